@@ -1,0 +1,41 @@
+"""The errors that users can meet."""
+
+
+class BCacheError(Exception):
+    """Base of every error of this package. Its message is one line that names the cause."""
+
+
+class ConfigError(BCacheError, ValueError):
+    """A setting, option or policy name is wrong."""
+
+
+class StoreError(BCacheError):
+    """The policy's database or files can't be read or written."""
+
+
+class NewerFormat(BCacheError):
+    """The policy was written by a later version of this package."""
+
+
+class TrimmedPageMiss(BCacheError):
+    """A trimmed page was asked something that only the whole page can answer."""
+
+    def __init__(self, url: str, question: str) -> None:
+        super().__init__(url, question)
+        self.url = url
+        self.question = question
+
+    def __str__(self) -> str:
+        return f"the trimmed copy of {self.url} can't answer {self.question}"
+
+
+class RefetchFailed(BCacheError):
+    """A trimmed page couldn't answer, and the callback couldn't be run on the whole page instead."""
+
+
+class PageChanged(BCacheError):
+    """A script's page had to be fetched again, and the new version contradicts answers already given."""
+
+
+class FetchFailed(BCacheError):
+    """A script's page is not in the cache and couldn't be fetched."""
