@@ -1,0 +1,89 @@
+"""A WebDriver BiDi connection.
+
+Selenium's own starts a thread per event, which loses their order, and polls for each reply.
+"""
+
+import contextlib
+import itertools
+import json
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from concurrent.futures import TimeoutError as NoReply
+from typing import Any
+
+import websocket
+
+from scrapy_bcache.browser.errors import RenderFailed, one_line
+
+Message = dict[str, Any]
+CONNECT_SECONDS = 30
+LOST = "the browser crashed or was closed"
+
+
+class CommandFailed(RenderFailed):
+    """The browser is alive, and answered with an error."""
+
+
+class Bidi:
+    def __init__(self, url: str) -> None:
+        self.listener: Callable[[str, Message], None] = lambda event, data: None
+        self.closed = False
+        self._ids = itertools.count(1)
+        self._replies: dict[int, Future[Message]] = {}
+        self._socket = websocket.create_connection(
+            url,
+            timeout=CONNECT_SECONDS,
+            suppress_origin=True,
+            skip_utf8_validation=True,
+            http_no_proxy=["localhost", "127.0.0.1"],
+        )
+        self._socket.settimeout(None)
+        threading.Thread(target=self._read, name="bcache-browser-events", daemon=True).start()
+
+    def send(self, method: str, **params: Any) -> "Future[Message]":
+        """Start a command. Listeners must use this, since they run on the thread that reads replies."""
+        number = next(self._ids)
+        reply = self._replies[number] = Future()
+        try:
+            self._socket.send(json.dumps({"id": number, "method": method, "params": params}))
+        except (OSError, websocket.WebSocketException):
+            self.closed = True
+        if self.closed:
+            self._fail_replies()
+        return reply
+
+    def call(self, method: str, seconds: float, **params: Any) -> Message:
+        try:
+            return self.send(method, **params).result(max(seconds, 0))
+        except NoReply:
+            raise RenderFailed("the browser didn't answer in time") from None
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._socket.abort()
+
+    def _read(self) -> None:
+        try:
+            with contextlib.suppress(OSError, websocket.WebSocketException):
+                while text := self._socket.recv():
+                    self._dispatch(json.loads(text))
+        finally:
+            self.closed = True
+            self._socket.shutdown()
+            self._fail_replies()
+            self.listener("closed", {})
+
+    def _dispatch(self, message: Message) -> None:
+        if "method" in message:
+            self.listener(message["method"], message["params"])
+        elif reply := self._replies.pop(message.get("id", 0), None):
+            if "error" in message:
+                reply.set_exception(CommandFailed(one_line(message.get("message") or message["error"])))
+            else:
+                reply.set_result(message["result"])
+
+    def _fail_replies(self) -> None:
+        for number in list(self._replies):
+            if reply := self._replies.pop(number, None):
+                reply.set_exception(RenderFailed(LOST))

@@ -1,0 +1,48 @@
+"""The ways in which a browser fetch can end without a page."""
+
+from collections.abc import Sequence
+from pickle import PicklingError
+
+from scrapy_bcache.errors import BCacheError
+
+
+class BrowserError(BCacheError):
+    """Base of the errors of browser fetches."""
+
+
+class BrowserUnavailable(BrowserError):
+    """No browser is installed, or the chosen one can't be used."""
+
+
+class RenderFailed(BrowserError):
+    """The page didn't load, a wait timed out, or the browser crashed. Another try may succeed."""
+
+
+class RenderRefused(BrowserError):
+    """The request can't be carried out as it was made, so another try is no use."""
+
+
+class NoDriver(BrowserError):
+    """A spider used `meta["driver"]` where there is no live browser behind it."""
+
+
+class UnstorableWait(BrowserError, PicklingError):
+    """A `wait_until` exists only in this process, and a queue tried to store it."""
+
+
+class NotAPage(BrowserError):
+    """`url`, where the browser ended up, is not HTML and should be fetched over HTTP."""
+
+    def __init__(self, url: str, headers: Sequence[tuple[str, str]] = ()) -> None:
+        super().__init__(url)
+        self.url = url
+        self.headers = headers  # the cookies that were set on the way
+
+    def __str__(self) -> str:
+        return f"{self.url} is not an HTML page"
+
+
+def one_line(error: object) -> str:
+    """The gist of an error. Pages can choose its text, and Selenium appends a stack trace."""
+    text = str(getattr(error, "msg", None) or error).strip().partition("\n")[0]
+    return "".join(c if c.isprintable() else " " for c in text[:300]) or type(error).__name__

@@ -1,0 +1,124 @@
+"""Starting and stopping one Selenium driver: a local one, a remote one or the user's own."""
+
+import contextlib
+import logging
+import os
+import tempfile
+import threading
+from typing import Any
+
+from selenium import webdriver
+from selenium.webdriver.common.proxy import Proxy, ProxyType
+from selenium.webdriver.remote.client_config import ClientConfig
+
+from scrapy_bcache.browser.config import BrowserConfig
+from scrapy_bcache.browser.errors import RenderFailed
+from scrapy_bcache.browser.installed import locate
+from scrapy_bcache.browser.options import browser_options
+from scrapy_bcache.browser.processes import Processes
+
+QUIT_SECONDS = 5
+COMMAND_SECONDS = 120
+
+
+class Launch:
+    """`stop` may come from any thread at any time, also while `start` runs."""
+
+    def __init__(self, config: BrowserConfig) -> None:
+        self._config = config
+        self._lock = threading.Lock()
+        self._stopped = False
+        self._service: Any = None
+        self._processes: Processes | None = None
+        self._to_quit: Any = None
+
+    def start(self) -> Any:
+        _quieten_logs()
+        if self._config.factory:
+            return self._adopt(self._config.factory())
+        if self._config.remote:
+            options = browser_options(self._config.name or "firefox", self._config)
+            client = ClientConfig(self._config.remote, timeout=COMMAND_SECONDS)
+            return self._adopt(webdriver.Remote(self._config.remote, options=options, client_config=client))
+        return self._start_local()
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopped = True
+            driver, self._to_quit = self._to_quit, None
+            processes, self._processes = self._processes, None
+            if driver:
+                _quit(driver)
+            if processes:
+                processes.kill()
+            if self._service:
+                self._service.stop()
+
+    def _start_local(self) -> Any:
+        name, browser, program = locate(self._config)
+        options = browser_options(name, self._config)
+        options.binary_location = browser
+        url = self._start_service(name, program)
+        direct = Proxy({"proxyType": ProxyType.DIRECT})
+        client = ClientConfig(url, proxy=direct, timeout=COMMAND_SECONDS)
+        return webdriver.Remote(url, options=options, client_config=client)
+
+    def _start_service(self, name: str, program: str) -> str:
+        kind = webdriver.FirefoxService if name == "firefox" else webdriver.ChromeService
+        with self._lock:
+            self._check_running()
+            # A snap has a /tmp of its own, and wouldn't find our folder.
+            folder = None if program.startswith("/snap/") else tempfile.mkdtemp(prefix="bcache-")
+            env = {**os.environ, "TMPDIR": folder} if folder else None
+            # In a session of its own, the browser finishes its page when Ctrl-C asks for a clean stop.
+            self._service = kind(program, env=env, popen_kw={"start_new_session": True})
+            try:
+                self._service.start()
+            except BaseException:
+                if folder:
+                    os.rmdir(folder)
+                raise
+            self._processes = Processes(self._service.process.pid, folder)
+        return str(self._service.service_url)
+
+    def _adopt(self, driver: Any) -> Any:
+        process = getattr(getattr(driver, "service", None), "process", None)
+        with self._lock:
+            self._to_quit = driver
+            self._processes = Processes(process.pid) if process else None
+        if self._stopped:
+            self.stop()
+        self._check_running()
+        return driver
+
+    def _check_running(self) -> None:
+        if self._stopped:
+            raise RenderFailed("the browser was closed while it started")
+
+
+def _quit(driver: Any) -> None:
+    """Ask a driver to quit, without trusting it to answer."""
+
+    def quit_quietly() -> None:
+        with contextlib.suppress(Exception):
+            driver.quit()
+
+    thread = threading.Thread(target=quit_quietly, name="bcache-browser-quit", daemon=True)
+    try:
+        thread.start()
+    except RuntimeError:  # Python 3.12 starts no thread at exit
+        quit_quietly()
+    else:
+        thread.join(QUIT_SECONDS)
+
+
+def _quieten_logs() -> None:
+    """At DEBUG, which is Scrapy's default level, Selenium logs page source and cookies."""
+    selenium = logging.getLogger("selenium")
+    if selenium.level == logging.NOTSET:
+        selenium.setLevel(logging.INFO)
+    logging.getLogger("urllib3.connectionpool").addFilter(_is_not_driver_traffic)
+
+
+def _is_not_driver_traffic(record: logging.LogRecord) -> bool:
+    return "/session" not in record.getMessage() and "bcache-browser" not in (record.threadName or "")

@@ -1,0 +1,72 @@
+"""The options that browsers start with."""
+
+import os
+from typing import Any
+
+from scrapy_bcache.browser.config import BrowserConfig
+
+CHROMIUM_ARGUMENTS = (
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-domain-reliability",
+    "--disable-sync",
+    "--disable-breakpad",
+    "--no-pings",
+    "--no-first-run",
+    "--disable-dev-shm-usage",
+    "--disable-features=AutofillServerCommunication,OptimizationHints,MediaRouter,Translate,"
+    "NetworkTimeServiceQuerying,BackForwardCache,HttpsUpgrades",
+)
+# geckodriver already turns off updates, telemetry and safe browsing.
+FIREFOX_PREFERENCES = {
+    "network.captive-portal-service.enabled": False,
+    "network.connectivity-service.enabled": False,
+    "network.dns.disablePrefetch": True,
+    "network.prefetch-next": False,
+    "network.http.speculative-parallel-limit": 0,
+    "dom.push.connection.enabled": False,
+    "browser.region.update.enabled": False,
+    "browser.region.network.url": "",
+    "media.gmp-manager.updateEnabled": False,
+    "extensions.systemAddon.update.enabled": False,
+    "browser.sessionhistory.max_total_viewers": 0,
+    "dom.security.https_first": False,
+    # A request's proxy must not be bypassed, for this machine's addresses or when it is down.
+    "network.proxy.allow_hijacking_localhost": True,
+    "network.proxy.failover_direct": False,
+}
+
+
+def browser_options(name: str, config: BrowserConfig) -> Any:
+    options = _firefox(config) if name == "firefox" else _chromium(config)
+    for argument in config.arguments:
+        options.add_argument(argument)
+    options.enable_bidi = True
+    options.accept_insecure_certs = not config.verify_certificates
+    options.unhandled_prompt_behavior = "dismiss"
+    return options
+
+
+def _firefox(config: BrowserConfig) -> Any:
+    from selenium.webdriver.firefox.options import Options
+
+    options = Options()
+    for name, value in FIREFOX_PREFERENCES.items():
+        options.set_preference(name, value)  # type: ignore[arg-type]
+    if config.headless and not config.has_option("headless"):
+        options.add_argument("-headless")
+    return options
+
+
+def _chromium(config: BrowserConfig) -> Any:
+    from selenium.webdriver.chrome.options import Options
+
+    options = Options()
+    for argument in CHROMIUM_ARGUMENTS:
+        options.add_argument(argument)
+    if config.headless and not config.has_option("headless"):
+        options.add_argument("--headless=new")
+    # Chromium refuses to start as root with its sandbox on.
+    if not config.remote and os.name == "posix" and os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    return options

@@ -1,0 +1,101 @@
+"""Several browsers, each on a thread of its own."""
+
+import gc
+import threading
+import time
+from collections import deque
+from concurrent.futures import Future
+
+from scrapy_bcache.browser.browser import Browser
+from scrapy_bcache.browser.config import BrowserConfig
+from scrapy_bcache.browser.errors import BrowserUnavailable
+from scrapy_bcache.browser.loan import RECALLED, Loan
+from scrapy_bcache.browser.visit import Rendered, Visit
+
+Job = tuple[Visit, "Future[Rendered]"]
+
+
+class Pool:
+    """Starts a browser only when a visit finds none idle."""
+
+    def __init__(self, config: BrowserConfig, size: int) -> None:
+        self._config, self._size = config, size
+        self._browsers: list[Browser] = []
+        self._jobs: deque[Job] = deque()
+        self._changed = threading.Condition()
+        self._unfinished = 0
+        self._closed = False
+
+    def submit(self, visit: Visit) -> "Future[Rendered]":
+        result: Future[Rendered] = Future()
+        with self._changed:
+            if self._closed:
+                raise BrowserUnavailable("the browsers have been closed")
+            self._jobs.append((visit, result))
+            self._unfinished += 1
+            if len(self._browsers) < min(self._size, self._unfinished):
+                self._add_browser()
+            self._changed.notify()
+        return result
+
+    def close(self) -> None:
+        """End every browser. Visits that are under way or waiting fail."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+        for browser in self._browsers:
+            browser.close()
+
+    def _add_browser(self) -> None:
+        browser = Browser(self._config)
+        self._browsers.append(browser)
+        # An executor's threads would hold up a forced exit until their pages had loaded.
+        threading.Thread(target=self._work, args=(browser,), name="bcache-browser", daemon=True).start()
+
+    def _work(self, browser: Browser) -> None:
+        while job := self._next_job():
+            self._serve(browser, *job)
+            browser.tidy()
+
+    def _next_job(self) -> Job | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._jobs or self._closed)
+            return self._jobs.popleft() if self._jobs else None
+
+    def _serve(self, browser: Browser, visit: Visit, result: "Future[Rendered]") -> None:
+        if not result.set_running_or_notify_cancel():
+            self._count_finished()
+            return
+        try:
+            rendered = browser.fetch(visit)
+        except Exception as error:
+            self._count_finished()
+            result.set_exception(error)
+            return
+        if visit.keep_driver and rendered.body:
+            loan = rendered.loan = Loan(browser.driver)
+            result.set_result(rendered)
+            self._await_return(loan, visit.timeout)
+            self._count_finished()
+        else:
+            self._count_finished()
+            result.set_result(rendered)
+
+    def _count_finished(self) -> None:
+        with self._changed:
+            self._unfinished -= 1
+
+    def _await_return(self, loan: Loan, patience: float) -> None:
+        """Wait for a lent browser, but never keep other visits waiting for good."""
+        needed_since, next_collection = time.monotonic(), 1.0
+        while not loan.ended.wait(0.25) and not self._closed:
+            if not self._jobs:
+                needed_since = time.monotonic()
+            waited = time.monotonic() - needed_since
+            if waited > patience:
+                loan.end(RECALLED)
+            elif waited > next_collection:
+                # A loan also ends when its borrower is collected, and that may be part of a cycle.
+                gc.collect()
+                next_collection *= 2
+        loan.end()

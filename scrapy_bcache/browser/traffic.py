@@ -1,0 +1,197 @@
+"""The network side of one visit: it adds the request's headers, and learns what the server answered."""
+
+import threading
+from dataclasses import dataclass
+from urllib.parse import urljoin
+
+from scrapy_bcache.browser.bidi import LOST, Bidi, Message
+from scrapy_bcache.browser.errors import RenderFailed, one_line
+from scrapy_bcache.browser.visit import Visit, origin
+from scrapy_bcache.browser.wire import from_wire, to_wire
+
+HTML = ("text/html", "application/xhtml+xml")
+REDIRECTS = (301, 302, 303, 307, 308)
+BODILESS = (204, 205, 304)
+SHOWN_INLINE = ("text/plain", "image/", "json", "xml", "pdf")
+# These describe the document that was asked for, and would be wrong on what it loads.
+DOCUMENT_ONLY = ("accept", "referer", "origin", "content-type", "range", "cache-control", "pragma")
+EVENTS = [
+    "network.beforeRequestSent",
+    "network.responseStarted",
+    "network.authRequired",
+    "network.fetchError",
+    "browsingContext.load",
+    "browsingContext.downloadWillBegin",
+]
+
+
+@dataclass(frozen=True)
+class Head:
+    """The status and headers of a document."""
+
+    url: str
+    status: int
+    headers: list[tuple[str, str]]
+
+    @classmethod
+    def from_bidi(cls, response: Message) -> "Head":
+        # Browsers join repeated headers with line breaks.
+        headers = [
+            (header["name"], line)
+            for header in response["headers"]
+            for line in from_wire(header["value"]).split("\n")
+        ]
+        return cls(response["url"], response["status"], headers)
+
+    def get(self, name: str) -> str:
+        return next((value for key, value in self.headers if key.lower() == name), "")
+
+    @property
+    def location(self) -> str | None:
+        target = self.get("location").encode("latin-1").decode(errors="replace")
+        return urljoin(self.url, target) if target and self.status in REDIRECTS else None
+
+    @property
+    def media_type(self) -> str:
+        return self.get("content-type").partition(";")[0].strip().lower()
+
+    @property
+    def is_attachment(self) -> bool:
+        return self.get("content-disposition").lower().lstrip().startswith("attachment")
+
+    @property
+    def may_be_page(self) -> bool:
+        return self.status not in BODILESS and not self.is_attachment and self.media_type in ("", *HTML)
+
+    @property
+    def replaces_page(self) -> bool:
+        """Whether a browser leaves the page that it shows for this answer."""
+        inline = any(part in self.media_type for part in SHOWN_INLINE)
+        return self.may_be_page or (inline and self.status not in BODILESS and not self.is_attachment)
+
+
+class Traffic:
+    """Follows the documents of one tab. Its handlers run in order, on the connection's thread."""
+
+    def __init__(self, bidi: Bidi, tab: str, visit: Visit) -> None:
+        self.head: Head | None = None  # of the latest document
+        self.stopped = False  # `head` is the result, and there is no page to read
+        self.error: str | None = None
+        self.navigations = 0
+        self._bidi, self._tab, self._visit = bidi, tab, visit
+        self._navigation: str | None = None
+        self._request: str | None = None
+        self._challenged: set[str] = set()
+        self._settled = threading.Event()
+
+    def settle(self, seconds: float) -> None:
+        """Wait until no document is loading."""
+        if not self._settled.wait(max(seconds, 0)):
+            raise RenderFailed(f"it took longer than {self._visit.timeout:g} seconds")
+
+    @property
+    def settled(self) -> bool:
+        return self._settled.is_set()
+
+    def fail(self, reason: str) -> None:
+        self.error = self.error or reason
+        self._settled.set()
+
+    def __call__(self, event: str, data: Message) -> None:
+        match event:
+            case "network.beforeRequestSent":
+                self._on_request(data)
+            case "network.responseStarted":
+                self._on_response(data)
+            case "network.authRequired":
+                self._on_challenge(data)
+            case "network.fetchError" if data["request"]["request"] == self._request:
+                self.fail(one_line(data["errorText"]))
+            case "browsingContext.load" if self._is_current(data) and self._request:
+                self._settled.set()
+            case "browsingContext.downloadWillBegin" if self._is_current(data) and self._request:
+                self._stop()
+            case "closed":
+                self.fail(LOST)
+
+    def _is_current(self, data: Message) -> bool:
+        return data["context"] == self._tab and data["navigation"] == self._navigation
+
+    def _on_request(self, data: Message) -> None:
+        request = data["request"]
+        is_document = data["context"] == self._tab and data["navigation"] is not None
+        is_document = is_document and request["url"].startswith("http")
+        if is_document and not self.stopped:
+            self.navigations += data["navigation"] != self._navigation
+            self._navigation, self._request, self.error = data["navigation"], request["request"], None
+            self._settled.clear()
+        if not data["isBlocked"]:
+            return
+        if self.stopped:
+            self._bidi.send("network.failRequest", request=request["request"])
+        else:
+            changes = self._changes(request, is_document and self.navigations == 1)
+            self._bidi.send("network.continueRequest", request=request["request"], **changes)
+
+    def _changes(self, request: Message, is_first: bool) -> Message:
+        """The visit's headers go to its own origin only."""
+        if origin(request["url"]) != origin(self._visit.url):
+            return {}
+        theirs = {header["name"].lower() for header in request["headers"]}
+        ours = [(name, value) for name, value in self._visit.headers if is_first or _spreads(name, theirs)]
+        if not ours:
+            return {}
+        replaced = {name.lower() for name, _ in ours}
+        kept = [header for header in request["headers"] if header["name"].lower() not in replaced]
+        return {"headers": kept + [{"name": name, "value": to_wire(value)} for name, value in ours]}
+
+    def _on_response(self, data: Message) -> None:
+        request = data["request"]["request"]
+        if request == self._request:
+            self._on_document(Head.from_bidi(data["response"]))
+        if data["isBlocked"]:
+            self._bidi.send(
+                "network.failRequest" if self.stopped else "network.continueResponse", request=request
+            )
+
+    def _on_document(self, head: Head) -> None:
+        is_first = self.navigations == 1
+        if head.location and (not is_first or self._visit.follows(head.location)):
+            return
+        if not is_first and not head.replaces_page:
+            self._request = None
+            self._settled.set()
+            return
+        self.head = head
+        if head.location or not head.may_be_page:
+            self._stop()
+
+    def _stop(self) -> None:
+        self.stopped, self._request, self.error = True, None, None
+        self._settled.set()
+
+    def _on_challenge(self, data: Message) -> None:
+        request, proxy = data["request"]["request"], self._visit.proxy
+        answer: Message = {"action": "cancel"}
+        if (
+            data["response"]["status"] == 407
+            and proxy
+            and proxy.credentials
+            and request not in self._challenged
+        ):
+            self._challenged.add(request)
+            credentials = {
+                "type": "password",
+                "username": proxy.credentials[0],
+                "password": proxy.credentials[1],
+            }
+            answer = {"action": "provideCredentials", "credentials": credentials}
+        self._bidi.send("network.continueWithAuth", request=request, **answer)
+
+
+def _spreads(name: str, present: set[str]) -> bool:
+    """Whether a header also goes on what the page loads. One that the page set itself stands."""
+    name = name.lower()
+    if name in DOCUMENT_ONLY or name.startswith(("if-", "sec-")):
+        return False
+    return name == "accept-language" or name not in present

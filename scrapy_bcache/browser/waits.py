@@ -1,0 +1,144 @@
+"""Wait conditions as data: for cache keys, and for queues."""
+
+import functools
+import inspect
+import pickle
+import re
+import uuid
+from collections.abc import Callable
+from importlib import import_module
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from scrapy_bcache.browser.errors import UnstorableWait
+
+Condition = Callable[[Any], Any]
+
+SELENIUM = "selenium.webdriver.support.expected_conditions"
+PLAIN = (type(None), bool, int, float, str, bytes)
+MAX_DEPTH = 8
+
+
+def pack(value: Any) -> Any:
+    """A condition in a form that can be pickled: Selenium's own are closures, which can't."""
+    if isinstance(value, PLAIN):
+        return value
+    if isinstance(value, tuple | list):
+        return tuple(map(pack, value))
+    if call := _selenium_call(value):
+        return {"name": call[0], "arguments": pack(call[1])}
+    return _Custom(value)
+
+
+def unpack(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return tuple(map(unpack, value))
+    if isinstance(value, dict):
+        return getattr(import_module(SELENIUM), value["name"])(*unpack(value["arguments"]))
+    return value.condition if isinstance(value, _Custom) else value
+
+
+class _Custom:
+    def __init__(self, condition: Any) -> None:
+        self.condition = condition
+
+    def __deepcopy__(self, memo: object) -> "_Custom":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        try:
+            pickle.dumps(self.condition)
+        except Exception:
+            name = getattr(self.condition, "__qualname__", type(self.condition).__qualname__)
+            raise UnstorableWait(
+                f"wait_until={name} can't be stored in a queue; "
+                "use one of Selenium's expected_conditions or a module-level function"
+            ) from None
+        return _Custom, (self.condition,)
+
+
+def _selenium_call(value: Any) -> tuple[str, list[Any]] | None:
+    """The name and arguments of the call to Selenium that made a condition."""
+    if not isinstance(value, FunctionType) or value.__module__ != SELENIUM:
+        return None
+    name = value.__qualname__.partition(".")[0]
+    captured = _captured(value)
+    arguments = []
+    for parameter in inspect.signature(value.__globals__[name]).parameters.values():
+        if parameter.name not in captured:
+            return None
+        given = captured[parameter.name]
+        arguments += given if parameter.kind is parameter.VAR_POSITIONAL else [given]
+    return name, arguments
+
+
+def _captured(function: FunctionType) -> dict[str, Any]:
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name: cell.cell_contents for name, cell in cells}
+
+
+def signature(value: Any, names: frozenset[str] = frozenset(), depth: int = 0) -> Any:
+    """JSON data that differs for conditions that can behave differently, and is the same in every run.
+
+    `names` are those that the enclosing code mentions. Of an object such as the spider, only these count.
+    """
+    if isinstance(value, (*PLAIN, re.Pattern)):
+        return repr(value)
+    if depth > MAX_DEPTH:
+        return _unique()
+    inner = functools.partial(signature, names=names, depth=depth + 1)
+    if isinstance(value, tuple | list):
+        return [inner(each) for each in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(inner, value), key=repr)
+    if isinstance(value, dict):
+        return [[inner(key), inner(each)] for key, each in value.items()]
+    if isinstance(value, CodeType):
+        return [value.co_code.hex(), value.co_names, inner(value.co_consts)]
+    if isinstance(value, functools.partial):
+        return signature((value.func, value.args, value.keywords), names | _mentions(value.func), depth + 1)
+    if isinstance(value, MethodType):
+        return signature((value.__func__, value.__self__), names | _mentions(value), depth + 1)
+    if isinstance(value, FunctionType):
+        return _function_signature(value, depth + 1)
+    return _object_signature(value, names, depth + 1)
+
+
+def _function_signature(function: FunctionType, depth: int) -> Any:
+    if call := _selenium_call(function):
+        return [call[0], signature(call[1], depth=depth)]
+    if (function.__module__ or "").startswith("selenium.") and not function.__closure__:
+        return function.__qualname__
+    names = _mentions(function)
+    used = {name: function.__globals__[name] for name in sorted(names) if name in function.__globals__}
+    parts = function.__code__, function.__defaults__, function.__kwdefaults__, _captured(function), used
+    return [signature(part, names, depth) for part in parts]
+
+
+def _object_signature(value: Any, names: frozenset[str], depth: int) -> Any:
+    if isinstance(value, ModuleType):
+        plain = {
+            name: each for name, each in vars(value).items() if name in names and isinstance(each, PLAIN)
+        }
+        return [value.__name__, signature(plain)]
+    if inspect.isbuiltin(value):
+        return value.__qualname__
+    kind = value if isinstance(value, type) else type(value)
+    if not hasattr(value, "__dict__"):
+        return repr(value) if kind.__repr__ is not object.__repr__ else _unique()
+    if kind is not value and callable(value):
+        names |= {"__call__", *vars(value)}
+    used = {name: getattr(value, name) for name in sorted(names) if hasattr(value, name)}
+    return [kind.__qualname__, signature(used, names, depth)]
+
+
+def _mentions(value: Any) -> frozenset[str]:
+    code = getattr(value, "__code__", value)
+    if not isinstance(code, CodeType):
+        return frozenset()
+    return frozenset(code.co_names).union(*map(_mentions, code.co_consts))
+
+
+def _unique() -> str:
+    """For what can't be described. A miss is better than the page of another condition."""
+    return uuid.uuid4().hex

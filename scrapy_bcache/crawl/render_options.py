@@ -1,0 +1,58 @@
+"""Keeping the options of a SeleniumRequest, which Scrapy drops when it copies or stores a request.
+
+They travel in meta only while the request is queued. Left there, they would pass to any request that a
+spider makes with `meta=response.meta`.
+"""
+
+import sys
+from functools import partial
+from typing import Any
+
+from scrapy import Request
+
+from scrapy_bcache.browser.visit import Actions
+from scrapy_bcache.browser.waits import pack, unpack
+
+QUEUED = "_bcache_selenium"
+OPTIONS = ("wait_time", "wait_until", "screenshot", "script")
+
+
+def is_selenium_request(request: Request) -> bool:
+    if type(request) is Request:
+        return False
+    module = sys.modules.get("scrapy_selenium.http")
+    return module is not None and isinstance(request, module.SeleniumRequest)
+
+
+def actions_of(request: Request) -> Actions:
+    if not is_selenium_request(request):
+        return Actions()
+    _take_from_meta(request)
+    return Actions(**{name: getattr(request, name) for name in OPTIONS})
+
+
+def prepare_for_queue(request: Request) -> None:
+    _take_from_meta(request)
+    request.meta[QUEUED] = {name: pack(getattr(request, name)) for name in OPTIONS}
+
+
+def _take_from_meta(request: Request) -> None:
+    queued = request.meta.pop(QUEUED, None)
+    if "replace" in vars(request):
+        return
+    if queued and not any(getattr(request, name) for name in OPTIONS):
+        vars(request).update({name: unpack(value) for name, value in queued.items()})
+    _keep_on_copies(request)
+
+
+def _keep_on_copies(request: Request) -> None:
+    # Extending `attributes` instead would break `replace(cls=...)` and subclasses that fix an option.
+    vars(request)["replace"] = partial(_replace, request)
+
+
+def _replace(request: Request, /, *args: Any, **kwargs: Any) -> Request:
+    copy: Request = type(request).replace(request, *args, **kwargs)
+    if is_selenium_request(copy):
+        vars(copy).update({name: getattr(request, name) for name in OPTIONS if name not in kwargs})
+        _keep_on_copies(copy)
+    return copy

@@ -1,0 +1,163 @@
+"""A crawl's side of browser fetching: which requests are rendered, and by what."""
+
+import weakref
+from functools import partial
+from typing import Any
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.http.request import NO_CALLBACK
+from scrapy.settings import BaseSettings
+from scrapy.utils.asyncio import run_in_thread
+
+from scrapy_bcache.browser.loan import DriverHandle, Loan
+from scrapy_bcache.browser.pool import Pool
+from scrapy_bcache.browser.visit import Rendered, visit_key
+from scrapy_bcache.crawl.render_options import actions_of, is_selenium_request, prepare_for_queue
+from scrapy_bcache.crawl.render_pace import Pace
+from scrapy_bcache.crawl.render_settings import browser_config, pool_size
+from scrapy_bcache.crawl.render_threads import result_of
+from scrapy_bcache.crawl.render_visit import visit_for
+from scrapy_bcache.errors import ConfigError
+
+HANDLERS = {
+    "http": "scrapy_bcache.crawl.handler.HttpHandler",
+    "https": "scrapy_bcache.crawl.handler.HttpsHandler",
+}
+WRAPPED = "BCACHE_WRAPPED_HANDLERS"
+OLD_MIDDLEWARE = ("scrapy_selenium.SeleniumMiddleware", "scrapy_selenium.middlewares.SeleniumMiddleware")
+PNG = b"\x89PNG"
+
+
+def install(settings: BaseSettings) -> None:
+    """Put our download handlers in front of the project's, in the place of scrapy-selenium's middleware."""
+    handlers = settings["DOWNLOAD_HANDLERS"]
+    wrapped = settings.getdict(WRAPPED)
+    for scheme, ours in HANDLERS.items():
+        if scheme in handlers and handlers[scheme] in (None, ours):
+            continue
+        if scheme in handlers:
+            wrapped[scheme] = handlers[scheme]
+        handlers.set(scheme, ours, handlers.getpriority(scheme) or "addon")
+    if wrapped:
+        settings.set(WRAPPED, wrapped, "addon")
+    middlewares = settings["DOWNLOADER_MIDDLEWARES"]
+    for entry in list(middlewares):
+        if _path(entry) in OLD_MIDDLEWARE:
+            middlewares.set(entry, None, middlewares.getpriority(entry))
+
+
+def _path(component: Any) -> str:
+    return f"{component.__module__}.{component.__name__}" if isinstance(component, type) else str(component)
+
+
+class Rendering:
+    @classmethod
+    def of(cls, crawler: Crawler) -> "Rendering":
+        if "_bcache_rendering" not in vars(crawler):
+            vars(crawler)["_bcache_rendering"] = cls(crawler)
+        rendering: Rendering = vars(crawler)["_bcache_rendering"]
+        return rendering
+
+    def __init__(self, crawler: Crawler) -> None:
+        settings = crawler.settings
+        self._crawler = crawler
+        self._renders_all = settings.getbool("BCACHE_RENDER")
+        self._config = browser_config(settings)
+        self._size = pool_size(settings)
+        self._pool: Pool | None = None
+        self._pace = Pace()
+        self._keys: weakref.WeakKeyDictionary[Request, str] = weakref.WeakKeyDictionary()
+        self._loans: weakref.WeakKeyDictionary[Request, Loan] = weakref.WeakKeyDictionary()
+        crawler.signals.connect(self._on_scheduled, signals.request_scheduled)
+        crawler.signals.connect(self._on_response, signals.response_received)
+
+    def renders(self, request: Request) -> bool:
+        wanted = is_selenium_request(request) or request.meta.get("bcache_render")
+        if wanted is None and self._renders_all:
+            wanted = request.callback is not NO_CALLBACK and not request.url.endswith("/robots.txt")
+        return bool(wanted) and request.method == "GET" and request.url.startswith(("http:", "https:"))
+
+    def key(self, request: Request) -> str:
+        """How the request is rendered, for the cache key. Empty for a plain download."""
+        if not self.renders(request):
+            return ""
+        # A condition may change what it refers to while it runs, so it is described once.
+        if request not in self._keys:
+            self._check_handler(request.url.partition(":")[0])
+            self._keys[request] = visit_key(request.url, actions_of(request))
+        return self._keys[request]
+
+    def cacheable(self, request: Request) -> bool:
+        return not (request.meta.get("bcache_driver") and self.renders(request))
+
+    def on_hit(self, request: Request, screenshot: bytes | None) -> None:
+        _fill_meta(request, screenshot, None)
+
+    def release(self, request: Request) -> None:
+        """Give back the live driver of a request, if it has one."""
+        if self._loans and (loan := self._loans.pop(request, None)):
+            loan.end()
+
+    async def render(self, request: Request) -> Rendered:
+        self.release(request)
+        _drop_driver(request)
+        _fill_meta(request, None, None)
+        visit = await visit_for(request, self._crawler, self._config, partial(self.take_turn, request))
+        self._pool = self._pool or Pool(self._config, self._size)
+        rendered = await result_of(self._pool.submit(visit))
+        _fill_meta(request, rendered.screenshot, rendered.loan)
+        if rendered.loan:
+            self._loans[request] = rendered.loan
+            weakref.finalize(request, rendered.loan.end)
+        return rendered
+
+    def take_turn(self, request: Request) -> float:
+        """The seconds until the download delay lets this request reach its server."""
+        assert self._crawler.engine
+        name = request.meta.get("download_slot", "")
+        slot = self._crawler.engine.downloader.slots.get(name)
+        return self._pace.reserve(name, slot.download_delay()) if slot else 0
+
+    async def close(self) -> None:
+        pool, self._pool = self._pool, None
+        if pool:
+            await run_in_thread(pool.close)
+
+    def _check_handler(self, scheme: str) -> None:
+        handler = self._crawler.settings["DOWNLOAD_HANDLERS"].get(scheme)
+        if handler is not None and _path(handler) != HANDLERS[scheme]:
+            raise ConfigError(
+                f"{_path(handler)} has replaced the {scheme} handler that renders pages; "
+                "give scrapy_bcache.Addon the highest number in ADDONS"
+            )
+
+    def _on_scheduled(self, request: Request) -> None:
+        if "driver" in request.meta:
+            _drop_driver(request)
+        if is_selenium_request(request):
+            prepare_for_queue(request)
+
+    def _on_response(self, request: Request) -> None:
+        if self._loans and (loan := self._loans.get(request)):
+            loan.delivered = True
+
+
+def _drop_driver(request: Request) -> None:
+    """Forget the driver in copied meta. If no callback got it, this is a retry or redirect, and none will."""
+    handle = request.meta.get("driver")
+    if isinstance(handle, DriverHandle):
+        del request.meta["driver"]
+        if handle.bcache_loan and not handle.bcache_loan.delivered:
+            handle.bcache_loan.end()
+
+
+def _fill_meta(request: Request, screenshot: bytes | None, loan: Loan | None) -> None:
+    """Set the keys that scrapy-selenium sets, unless the spider uses them for data of its own."""
+    meta = request.meta
+    if loan or isinstance(meta.get("driver", DriverHandle()), DriverHandle):
+        meta["driver"] = DriverHandle(loan)
+    if screenshot:
+        meta["screenshot"] = screenshot
+    elif isinstance(meta.get("screenshot"), bytes) and meta["screenshot"].startswith(PNG):
+        del meta["screenshot"]
