@@ -44,10 +44,10 @@ class Browser:
                     count = "1 try" if tries == 1 else f"{tries} tries"
                     raise RenderFailed(f"{visit.url} wasn't rendered in {count}: {error}") from None
                 logger.debug("Rendering %s again (failed %d times): %s", visit.url, tries, error)
-            self.tidy(failed=True)
+            self.tidy()
             self._closed.wait(RETRY_PAUSE)
 
-    def tidy(self, failed: bool = False) -> None:
+    def tidy(self) -> None:
         if self._session:
             self._session.tidy()
 

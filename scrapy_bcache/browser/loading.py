@@ -13,7 +13,7 @@ from scrapy_bcache.browser.cookies import changes
 from scrapy_bcache.browser.errors import NotAPage, RenderFailed, RenderRefused, one_line
 from scrapy_bcache.browser.tab import Tab
 from scrapy_bcache.browser.traffic import BODILESS, HTML, Head, Traffic
-from scrapy_bcache.browser.visit import Rendered, Visit
+from scrapy_bcache.browser.visit import Rendered, Visit, origin
 
 POLL_SECONDS = 0.05
 ERROR_PAGES = ("chrome-error:", "about:")
@@ -43,6 +43,13 @@ class Loading:
         rendered = self._result(self._page())
         rendered.seconds = time.monotonic() - started
         return rendered
+
+    def stayed_home(self, rendered: Rendered) -> bool:
+        """Whether all that the visit may have stored is within reach of `Tab.wipe`."""
+        traffic, visit = self._traffic, self._visit
+        if visit.keep_driver or traffic.opened_window or "@" in urlsplit(visit.url).netloc:
+            return False
+        return bool(rendered.body) and traffic.navigations == 1 and origin(rendered.url) == origin(visit.url)
 
     def _on_navigated(self, reply: "Future[Message]") -> None:
         # A URL that the browser refuses outright causes no network event.

@@ -15,7 +15,9 @@ CHROMIUM_ARGUMENTS = (
     "--no-first-run",
     "--disable-dev-shm-usage",
     "--disable-features=AutofillServerCommunication,OptimizationHints,MediaRouter,Translate,"
-    "NetworkTimeServiceQuerying,BackForwardCache,HttpsUpgrades",
+    "NetworkTimeServiceQuerying,BackForwardCache,HttpsUpgrades,"
+    # These cost processor time on every page, for a window that nobody sees.
+    "WebUIOmniboxPopup,WebUIOmniboxAimPopup,InitialWebUI,WebUIReloadButton,RenderDocument",
 )
 # geckodriver already turns off updates, telemetry and safe browsing.
 FIREFOX_PREFERENCES = {
@@ -31,6 +33,11 @@ FIREFOX_PREFERENCES = {
     "extensions.systemAddon.update.enabled": False,
     "browser.sessionhistory.max_total_viewers": 0,
     "dom.security.https_first": False,
+    "fission.bfcacheInParent": False,
+    "places.history.enabled": False,
+    "browser.chrome.site_icons": False,
+    # The default asks a server that hangs up ten times per try.
+    "network.http.request.max-attempts": 2,
     # A request's proxy must not be bypassed, for this machine's addresses or when it is down.
     "network.proxy.allow_hijacking_localhost": True,
     "network.proxy.failover_direct": False,

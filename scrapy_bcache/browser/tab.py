@@ -1,6 +1,7 @@
 """A tab in a private session of its own, with its own cookies, storage and proxy."""
 
 import json
+import threading
 import time
 from typing import Any
 from urllib.parse import urlsplit
@@ -8,8 +9,10 @@ from urllib.parse import urlsplit
 from scrapy_bcache.browser.bidi import Bidi, CommandFailed, Message
 from scrapy_bcache.browser.cookies import Cookie
 from scrapy_bcache.browser.errors import RenderRefused
-from scrapy_bcache.browser.visit import Proxy, Visit
+from scrapy_bcache.browser.visit import Proxy, Visit, origin
 
+SETUP_SECONDS = 20
+LEAVE_SECONDS = 2
 CLOSE_SECONDS = 5
 # The page is stored as UTF-8, so what it says of its own encoding must agree.
 SNAPSHOT = """(() => {
@@ -24,12 +27,22 @@ SNAPSHOT = """(() => {
     html: doctype + (get("documentElement")?.outerHTML ?? ""),
   });
 })()"""
+# A blank page that the page opens itself keeps its process, which is slow to start, and its origin.
+LEAVE = 'location.replace("about:blank")'
+# What can't be wiped at once makes the answer false.
+WIPE = """(async () => {
+  localStorage.clear(); sessionStorage.clear(); window.name = "";
+  const lasting = [indexedDB.databases(), window.caches?.keys()];
+  for (const found of lasting) if ((await found)?.length) return false;
+  return location.href === "about:blank";
+})()"""
 
 
 class Tab:
     def __init__(self, bidi: Bidi, visit: Visit, is_firefox: bool) -> None:
         self.bidi = bidi
-        self.deadline = time.monotonic() + visit.timeout
+        self.identity = identity(visit)
+        self.deadline = time.monotonic() + SETUP_SECONDS
         options = {"proxy": _proxy_options(visit.proxy, is_firefox)} if visit.proxy else {}
         self._session: str = self.call("browser.createUserContext", **options)["userContext"]
         self._partition = {"type": "storageKey", "userContext": self._session}
@@ -74,9 +87,41 @@ class Tab:
         page: dict[str, str] = json.loads(self.evaluate(SNAPSHOT))
         return page
 
+    def wipe(self) -> bool:
+        """Leave the page and forget what it stored. False if only closing the tab can do that."""
+        self.deadline = time.monotonic() + CLOSE_SECONDS
+        try:
+            if not (self._leave() and self.evaluate(WIPE)):
+                return False
+            self.call("storage.deleteCookies", partition=self._partition)
+        except CommandFailed:
+            return False
+        return True
+
+    def _leave(self) -> bool:
+        left = threading.Event()
+
+        def listen(event: str, data: Message) -> None:
+            if data.get("isBlocked"):
+                self.bidi.send("network.failRequest", request=data["request"]["request"])
+            elif event == "browsingContext.load" and (data["context"], data["url"]) == (
+                self.id,
+                "about:blank",
+            ):
+                left.set()
+
+        self.bidi.listener = listen
+        self.bidi.send("script.evaluate", expression=LEAVE, target={"context": self.id}, awaitPromise=False)
+        return left.wait(LEAVE_SECONDS)
+
     def close(self) -> None:
         self.bidi.call("browser.removeUserContext", CLOSE_SECONDS, userContext=self._session)
         self.bidi.call("network.removeIntercept", CLOSE_SECONDS, intercept=self._intercept)
+
+
+def identity(visit: Visit) -> object:
+    """Only visits that agree in this may use a tab after one another."""
+    return visit.owner, visit.proxy, visit.user_agent, origin(visit.url)
 
 
 def _proxy_options(proxy: Proxy, is_firefox: bool) -> Message:

@@ -20,6 +20,7 @@ EVENTS = [
     "network.responseStarted",
     "network.authRequired",
     "network.fetchError",
+    "browsingContext.contextCreated",
     "browsingContext.load",
     "browsingContext.downloadWillBegin",
 ]
@@ -78,6 +79,7 @@ class Traffic:
         self.stopped = False  # `head` is the result, and there is no page to read
         self.error: str | None = None
         self.navigations = 0
+        self.opened_window = False
         self._bidi, self._tab, self._visit = bidi, tab, visit
         self._navigation: str | None = None
         self._request: str | None = None
@@ -111,6 +113,8 @@ class Traffic:
                 self._settled.set()
             case "browsingContext.downloadWillBegin" if self._is_current(data) and self._request:
                 self._stop()
+            case "browsingContext.contextCreated" if not data.get("parent") and data["context"] != self._tab:
+                self.opened_window = True
             case "closed":
                 self.fail(LOST)
 

@@ -31,11 +31,17 @@ async def visit_for(
         cookies=cookies_for(request, crawler),
         user_agent=_user_agent(request, config),
         proxy=_proxy(request, crawler),
-        owner=repr([meta.get("cookiejar"), meta.get("bcache_user"), meta.get("dont_merge_cookies")]),
+        owner=_owner(request),
         follows=await _redirect_rule(request, crawler),
         pause=pause,
         keep_driver=bool(meta.get("bcache_driver")),
     )
+
+
+def _owner(request: Request) -> str:
+    meta, headers = request.meta, request.headers
+    own_cookies = headers.get("Cookie") if meta.get("dont_merge_cookies") else request.cookies
+    return repr([meta.get("cookiejar"), meta.get("bcache_user"), own_cookies, headers.get("Authorization")])
 
 
 def _retries(request: Request, crawler: Crawler) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.http.request import NO_CALLBACK
-from scrapy.settings import BaseSettings
+from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 from scrapy.utils.asyncio import run_in_thread
 
 from scrapy_bcache.browser.loan import DriverHandle, Loan
@@ -38,7 +38,8 @@ def install(settings: BaseSettings) -> None:
             continue
         if scheme in handlers:
             wrapped[scheme] = handlers[scheme]
-        handlers.set(scheme, ours, handlers.getpriority(scheme) or "addon")
+        # Without a reactor, Scrapy puts in its own handlers later, at the project's priority.
+        handlers.set(scheme, ours, max(handlers.getpriority(scheme) or 0, SETTINGS_PRIORITIES["project"]))
     if wrapped:
         settings.set(WRAPPED, wrapped, "addon")
     middlewares = settings["DOWNLOADER_MIDDLEWARES"]
