@@ -9,6 +9,10 @@ class ConfigError(BCacheError, ValueError):
     """A setting, option or policy name is wrong."""
 
 
+class NoSuchPolicy(ConfigError):
+    """Nothing has been cached under this name or path."""
+
+
 class StoreError(BCacheError):
     """The policy's database or files can't be read or written."""
 
@@ -29,8 +33,8 @@ class TrimmedPageMiss(BCacheError):
         return f"the trimmed copy of {self.url} can't answer {self.question}"
 
 
-class RefetchFailed(BCacheError):
-    """A trimmed page couldn't answer, and the callback couldn't be run on the whole page instead."""
+class RollbackFailed(BCacheError):
+    """A trimmed page couldn't answer, and what the callback had done by then couldn't be undone."""
 
 
 class PageChanged(BCacheError):

@@ -1,0 +1,1 @@
+"""Traces of what is asked of a page, tracked selectors and tags, and trimming."""

@@ -1,0 +1,54 @@
+"""Tell the user's code from libraries'."""
+
+import sys
+import sysconfig
+from functools import lru_cache
+from pathlib import Path
+from types import FrameType
+
+from .trace import WholeReason
+
+_PATHS = sysconfig.get_paths()
+_LIBRARY_FOLDERS = (
+    _PATHS["stdlib"],
+    _PATHS["platstdlib"],
+    str(Path(__file__).parent.parent) + "/",
+    "<frozen",
+)
+
+# Helpers that read the whole page for the user, by the start of their module's name.
+HELPERS = {
+    "scrapy.loader": "ItemLoader(response=)",
+    "scrapy.linkextractors": "the stock LinkExtractor",
+    "scrapy.http.request.form": "a form helper",
+    "form2request": "a form helper",
+    "scrapy.selector": "Selector(response)",
+}
+
+
+@lru_cache(maxsize=4096)
+def is_library_file(file: str) -> bool:
+    return file.startswith(_LIBRARY_FOLDERS) or "site-packages" in file or "dist-packages" in file
+
+
+def is_library_module(name: str) -> bool:
+    module = sys.modules.get(name)
+    file = getattr(module, "__file__", None)
+    return is_library_file(file) if file else module is not None and name != "__main__"
+
+
+def blame(cause: str) -> WholeReason:
+    """The line of the user's code that is running now, and the helper that it called, if any."""
+    frame: FrameType | None = sys._getframe(1)
+    library = None
+    while frame is not None and is_library_file(frame.f_code.co_filename):
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith(("asyncio", "twisted", "scrapy.core")):
+            break
+        cause = next((helper for start, helper in HELPERS.items() if module.startswith(start)), cause)
+        if not module.startswith("scrapy_bcache"):
+            library = frame
+        frame = frame.f_back
+    # A CrawlSpider's rules run with none of the user's code on the stack.
+    culprit = library if frame is None or is_library_file(frame.f_code.co_filename) else frame
+    return WholeReason(cause, culprit.f_code.co_filename, culprit.f_lineno) if culprit else WholeReason(cause)

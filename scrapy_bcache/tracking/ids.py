@@ -1,0 +1,76 @@
+"""Node ids.
+
+Inside the package an id is a path from the document, such as `/html:0/body:0/p:2/@class`. A step is a name
+and its index among same-name siblings; text and comments are named `#text` and `#comment`.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+DOCUMENT = ""
+ROOT = "/html:0"
+TEXT = "#text"
+COMMENT = "#comment"
+ALL_ATTRIBUTES = "@*"
+
+WHOLE_RECORD = "/"
+EMPTY_RECORD = "-"
+
+MAX_DEPTH = 400
+
+
+def parent_of(node: str) -> str:
+    return node[: node.rfind("/")]
+
+
+def step_of(node: str) -> str:
+    return node[node.rfind("/") + 1 :]
+
+
+def name_of(node: str) -> str:
+    return step_of(node).rpartition(":")[0]
+
+
+def is_value(node: str) -> bool:
+    """Whether this is text or an attribute, which parsel hands out as a string."""
+    return node.startswith(("@", TEXT), node.rfind("/") + 1)
+
+
+def owner_of(node: str) -> str:
+    """The element itself, or the one that holds this text, comment or attribute."""
+    return parent_of(node) if step_of(node).startswith(("@", "#")) else node
+
+
+def needs_whole_page(node: str) -> bool:
+    # lxml's tree, which trimming works on, has no doctype node and no text beside <html>.
+    return node in (DOCUMENT, ROOT) or node.startswith(("/#text", "/#doctype"))
+
+
+def common_parent(nodes: Iterable[str]) -> str:
+    first, *others = (owner_of(node) for node in nodes)
+    for node in others:
+        while node != first and not node.startswith(first + "/"):
+            first = parent_of(first)
+    return first
+
+
+def record_id(node: str) -> str:
+    """The id that users see, which starts below <html>."""
+    return node[len(ROOT) + 1 :] if node.startswith(ROOT + "/") else ".." + node
+
+
+def nest(nodes: Iterable[str], mark: str) -> dict[str, Any]:
+    """Ids as nested dicts of steps, with the key `mark` wherever one ends."""
+    top: dict[str, Any] = {}
+    branches = {DOCUMENT: top}
+
+    def branch(node: str) -> dict[str, Any]:
+        found = branches.get(node)
+        if found is None:
+            parent, _, step = node.rpartition("/")
+            found = branches[node] = branch(parent)[step] = {}
+        return found
+
+    for node in nodes:
+        branch(node)[mark] = 1
+    return top

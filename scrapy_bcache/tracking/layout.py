@@ -1,0 +1,76 @@
+"""A layout: which nodes of the original page a trimmed file holds."""
+
+import base64
+import json
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from . import ids
+
+KEPT = 1
+TOKEN_BYTES = 3
+
+
+@dataclass
+class Layout:
+    # Original steps, nested in page order. A dict is a bare element, and KEPT is a node kept in full.
+    skeleton: dict[str, Any]
+    # The parsers ("lxml", "soup") that were checked to read the kept nodes back the same.
+    parsers: list[str]
+    # Stands in for the page's first 4,096 characters, where Scrapy looks for <base> and meta refresh.
+    prelude: str = ""
+    # For a fat page, short hashes of the tags, classes and ids outside the kept subtree.
+    outside: frozenset[bytes] | None = None
+
+    def encode(self) -> bytes:
+        outside = None if self.outside is None else base64.b64encode(b"".join(sorted(self.outside))).decode()
+        return json.dumps(
+            [self.skeleton, self.parsers, self.prelude, outside], separators=(",", ":")
+        ).encode()
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Layout":
+        skeleton, parsers, prelude, outside = json.loads(data)
+        if outside is not None:
+            joined = base64.b64decode(outside)
+            outside = frozenset(joined[at : at + TOKEN_BYTES] for at in range(0, len(joined), TOKEN_BYTES))
+        return cls(skeleton, parsers, prelude, outside)
+
+    @cached_property
+    def kept(self) -> set[str]:
+        """The ids of the topmost nodes that are kept in full."""
+        kept = set()
+        branches = [(ids.DOCUMENT, self.skeleton)]
+        for parent, branch in branches:
+            for step, below in branch.items():
+                if below == KEPT:
+                    kept.add(f"{parent}/{step}")
+                else:
+                    branches.append((f"{parent}/{step}", below))
+        return kept
+
+    def holder_of(self, node: str) -> str | None:
+        """The kept node that is or contains this one."""
+        kept = self.kept
+        while node:
+            if node in kept:
+                return node
+            node = ids.parent_of(node)
+        return None
+
+    def holds(self, node: str) -> bool:
+        if self.holder_of(node) is not None:
+            return True
+        parent, _, step = node.rpartition("/")
+        return step.startswith("@") and f"{parent}/{ids.ALL_ATTRIBUTES}" in self.kept
+
+    def only_inside(self, tokens: Iterable[str]) -> bool:
+        """Whether one of these tags, `.classes` or `#ids` surely occurred nowhere outside the kept subtree."""
+        return self.outside is not None and any(token_hash(token) not in self.outside for token in tokens)
+
+
+def token_hash(token: str) -> bytes:
+    return zlib.crc32(token.lower().encode(errors="replace")).to_bytes(4, "big")[:TOKEN_BYTES]

@@ -1,0 +1,78 @@
+"""The tree that `css` and `xpath` see."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import parsel
+from lxml import etree
+
+from . import ids, xpath
+from .layout import Layout
+from .trace import Answer
+from .tree import Tree, Untrackable
+
+
+class LxmlTree(Tree):
+    def __init__(self, text: str, layout: Layout | None, base_url: str | None) -> None:
+        root = parsel.Selector(text=text, type="html", base_url=base_url).root
+        # lxml has no document node. Comments, and a second <html> for what follows </html>, stand beside the root.
+        self._top = [*reversed(list(root.itersiblings(preceding=True))), root, *root.itersiblings()]
+        self._tails: dict[str, str] = {}
+        super().__init__(self._top, layout)
+        self.children(ids.DOCUMENT)
+        self._nodes[ids.ROOT] = root
+
+    def contents(self, node: Any) -> Iterable[tuple[str, Any]]:
+        text = None if node is self._top else node.text
+        contents = [(ids.TEXT, text)] if text else []
+        for child in node:
+            name, tail = child.tag, child.tail
+            contents.append((name if type(name) is str else ids.COMMENT, child))
+            if tail:
+                contents.append((ids.TEXT, tail))
+        return contents
+
+    def parent(self, node: Any) -> Any:
+        return node.getparent()
+
+    def attributes(self, node: Any) -> dict[str, Any]:
+        return dict(node.items())
+
+    def signature(self, node: Any) -> object:
+        if not isinstance(node, etree._Element):
+            return node
+        parts = [(part.tag, part.items(), part.text, part is node or part.tail) for part in node.iter()]
+        return parts, markup(node)
+
+    def evaluate(self, context: str, query: str) -> Answer:
+        result = xpath.run(query, self.node(context))
+        if isinstance(result, list):
+            return [self._result_id(found) for found in result]
+        return {"value": str(result) if isinstance(result, str) else result}
+
+    def _result_id(self, found: Any) -> str:
+        if isinstance(found, etree._Element):
+            return self.id_of(found)
+        if not self.tracking:
+            return self.adopt(str(found) if isinstance(found, str) else found, ids.TEXT)
+        owner = self.id_of(found.getparent())
+        if found.is_attribute:
+            if found.attrname == "*":
+                raise Untrackable("an attribute called *")
+            node_id = f"{owner}/@{found.attrname}"
+        else:
+            node_id = self._tail_id(owner) if found.is_tail else f"{owner}/{ids.TEXT}:0"
+        if node_id not in self._nodes:
+            self._nodes[node_id] = str(found)
+        return node_id
+
+    def _tail_id(self, owner: str) -> str:
+        if owner not in self._tails:
+            siblings = self.children(ids.parent_of(owner))
+            self._tails.update(zip(siblings, siblings[1:], strict=False))
+        return self._tails[owner]
+
+
+def markup(element: Any) -> str:
+    """An element as parsel's `get()` writes it."""
+    return etree.tostring(element, method="html", encoding="unicode", with_tail=False)

@@ -1,0 +1,111 @@
+"""A parsel selector whose queries and reads are tracked."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from lxml import html
+from scrapy.selector import Selector, SelectorList
+
+from . import ids, xpath
+from .document import MARKUP
+from .lxml_tree import markup
+from .page import Page
+
+
+class TrackedSelector(Selector):
+    """A handle on a node. It holds the node's id, so it works even where the node itself was trimmed away."""
+
+    __slots__ = ("node_id", "page", "query")
+
+    page: Page
+    node_id: str
+    query: str
+
+    @classmethod
+    def on(cls, page: Page, node_id: str, query: str, namespaces: dict[str, str]) -> "TrackedSelector":
+        self = object.__new__(cls)
+        self.page, self.node_id, self.query = page, node_id, query
+        self.type, self.namespaces, self.response = "html", dict(namespaces), None
+        return self
+
+    @property
+    def _expr(self) -> str | None:  # type: ignore[override]
+        return xpath.parts(self.query)[0] if self.query else None
+
+    @property
+    def root(self) -> Any:
+        return self._real("selector.root").root
+
+    def css(self, query: str) -> SelectorList:  # type: ignore[override]
+        if self.namespaces != xpath.NAMESPACES or ids.is_value(self.node_id):
+            return self.xpath(self._css2xpath(query))
+        return self._select("css " + query)
+
+    def xpath(  # type: ignore[override]
+        self, query: str, namespaces: Mapping[str, str] | None = None, **kwargs: Any
+    ) -> SelectorList:
+        signature = xpath.signature(query, {**self.namespaces, **(namespaces or {})}, kwargs)
+        if signature is not None and not ids.is_value(self.node_id):
+            return self._select(signature)
+        found: Any = self._real("a custom XPath function or variable").xpath(query, namespaces, **kwargs)
+        return SelectorList(found)
+
+    def _select(self, query: str) -> SelectorList:
+        page, namespaces = self.page, self.namespaces
+        answer = page.ask(self.node_id, query)
+        if isinstance(answer, dict):
+            expression = xpath.parts(query)[0]
+            return SelectorList([Selector(root=answer["value"], type="html", _expr=expression)])
+        on = TrackedSelector.on
+        return SelectorList([on(page, node, query, namespaces) for node in answer])
+
+    def get(self) -> Any:
+        node = self.page.read(self.node_id, MARKUP, self.query)
+        return str(node) if isinstance(node, str | tuple) else markup(node)
+
+    extract = get
+
+    @property
+    def attrib(self) -> dict[str, str]:
+        if ids.owner_of(self.node_id) != self.node_id:
+            return self.read().attrib
+        return dict(self.page.read(f"{self.node_id}/{ids.ALL_ATTRIBUTES}", MARKUP, self.query))
+
+    def jmespath(self, query: str, **kwargs: Any) -> Any:
+        return self.read().jmespath(query, **kwargs)
+
+    def drop(self) -> None:
+        self._real("drop()").drop()
+
+    def remove_namespaces(self) -> None:
+        self._real("remove_namespaces()").remove_namespaces()
+
+    def __bool__(self) -> bool:
+        # Only an attribute can be empty.
+        return bool(self.get()) if "/@" in self.node_id or not self.page.tracking else True
+
+    def __copy__(self) -> "TrackedSelector":
+        return self
+
+    def __deepcopy__(self, memo: Any) -> "TrackedSelector":
+        return self
+
+    def read(self, view: str = MARKUP) -> Selector:
+        """Read this node, and give a plain selector on it for use inside this package."""
+        return self._plain(self.page.read(self.node_id, view, self.query))
+
+    def as_link(self) -> Selector:
+        """A plain selector with as much of this one as `response.follow` looks at."""
+        if ids.owner_of(self.node_id) != self.node_id or not self.page.tracking:
+            return self.read()
+        name = ids.name_of(self.node_id)
+        href = self.page.read(self.node_id + "/@href", MARKUP, self.query) if name in ("a", "link") else None
+        return self._plain(html.Element(name if name.isalnum() else "other") if href is None else href)
+
+    def _real(self, cause: str) -> Selector:
+        if ids.is_value(self.node_id):
+            return self.read()
+        return self._plain(self.page.hand_over(cause, self.node_id))
+
+    def _plain(self, root: Any) -> Selector:
+        return Selector(root=root, type="html", namespaces=self.namespaces, _expr=self._expr)

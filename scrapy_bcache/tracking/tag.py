@@ -1,0 +1,314 @@
+"""Beautiful Soup tags and strings whose searches and reads are tracked."""
+
+import copy
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import bs4
+
+from ..transaction import Transaction
+from . import ids, soup_query
+from .document import SOUP, SOUP_LAID_OUT, SOUP_MARKUP, SOUP_TEXT, Document, lay_out
+from .page import Page
+from .reader import Reader
+
+# Generators that are walked one step at a time, so that a loop that breaks early records little.
+WALKS = {
+    "next_elements": "next_element",
+    "next_siblings": "next_sibling",
+    "parents": "parent",
+    "previous_elements": "previous_element",
+    "previous_siblings": "previous_sibling",
+}
+WRITERS = {"decode", "decode_contents", "encode", "encode_contents", "prettify", "renderContents"}
+ALIASES = {
+    "findChild": "find",
+    "findChildren": "find_all",
+    "next": "next_element",
+    "previous": "previous_element",
+    "has_key": "has_attr",
+}
+TAG_MEMBERS = frozenset(dir(bs4.Tag(name="a")))
+
+
+class TrackedElement:
+    """What tags and strings share: searching and moving about."""
+
+    __slots__ = ()
+
+    _page: Page
+    _id: str
+    _query: str
+    _t: Transaction | None
+
+    def _place(self, page: Page, node_id: str, query: str, t: Transaction | None) -> None:
+        for name, value in (("_page", page), ("_id", node_id), ("_query", query), ("_t", t)):
+            object.__setattr__(self, name, value)
+
+    def _read(self, view: str = SOUP_MARKUP, suffix: str = "") -> Any:
+        return self._page.read(self._id + suffix, view, self._query, self._t)
+
+    def _real(self, cause: str) -> Any:
+        return self._page.hand_over(cause, self._id, SOUP)
+
+    def _ask(self, name: str, /, *args: Any, **kwargs: Any) -> list[Callable[[], Any]]:
+        """A maker for each result. Making a string reads it, so that waits until it is wanted."""
+        t = self._t
+        if isinstance(kwargs.get("t"), Transaction | None):  # any other `t` filters on that attribute
+            t = kwargs.pop("t", None) or t
+        if "text" in kwargs and "string" not in kwargs:
+            kwargs["string"] = kwargs.pop("text")
+        page, query = self._page, soup_query.signature(name, args, kwargs)
+        if query is None:
+            found = soup_query.call(self._real("a function as a filter"), name, args, kwargs)
+            nodes: Iterable[str] = map(page.document.tree(SOUP).id_of, found)
+        else:
+            nodes = page.ask(self._id, query)
+        return [partial(_wrap, page, node, query or "", t) for node in nodes]
+
+    def _one(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        found = self._ask(name, *args, **kwargs)
+        return found[0]() if found else None
+
+    def _many(self, name: str, /, *args: Any, **kwargs: Any) -> "bs4.ResultSet[Any]":
+        return bs4.ResultSet(None, [make() for make in self._ask(name, *args, **kwargs)])
+
+    def _each(self, name: str) -> Iterator[Any]:
+        return (make() for make in self._ask(name))
+
+    def _walk(self, step: str) -> Iterator[Any]:
+        element = self
+        while (element := element._one(step)) is not None:
+            yield element
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name in soup_query.FINDS_ONE:
+            return partial(self._one, name)
+        if name in soup_query.FINDS_MANY:
+            return partial(self._many, name)
+        if name in soup_query.STEPS:
+            return self._one(name)
+        if name in WALKS:
+            return self._walk(WALKS[name])
+        modern = ALIASES.get(name) or re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), name)
+        if modern != name and name in TAG_MEMBERS and modern in TAG_MEMBERS:
+            return getattr(self, modern)
+        return self._other(name)
+
+    def _other(self, name: str) -> Any:
+        """Any other member of the real element, such as `decompose`."""
+        member = getattr(self._real(f"tag.{name}"), name)
+        if not callable(member) or isinstance(member, bs4.element.PageElement):
+            return member
+        return lambda *args, **kwargs: member(*map(_unwrap, args), **kwargs)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._real("changing a tag"), name, value)
+
+    def materialize(self, t: Transaction | None = None) -> Any:
+        """A real bs4 object: a copy, cut loose from the page."""
+        return copy.copy(self._page.read(self._id, SOUP_MARKUP, self._query, t or self._t))
+
+    def __copy__(self) -> Any:
+        return self.materialize()
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.materialize()
+
+
+class TrackedTag(TrackedElement, Reader):
+    """A handle on a tag, with the methods of `bs4.Tag`."""
+
+    __slots__ = ("__weakref__", "_id", "_page", "_query", "_t")
+
+    def __init__(self, page: Page, node_id: str, query: str = "", t: Transaction | None = None) -> None:
+        self._place(page, node_id, query, t)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        # bs4 code tells tags from strings with isinstance().
+        return bs4.BeautifulSoup if self._id == ids.DOCUMENT else bs4.Tag
+
+    def find(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The first match, or None. Takes Beautiful Soup's arguments, and `t=` for a transaction."""
+        return self._one("find", *args, **kwargs)
+
+    def find_all(self, /, *args: Any, **kwargs: Any) -> "bs4.ResultSet[Any]":
+        """Every match. Takes Beautiful Soup's arguments, and `t=` for a transaction."""
+        return self._many("find_all", *args, **kwargs)
+
+    __call__ = find_all
+
+    @property
+    def name(self) -> str:
+        if not self._page.tracking:
+            return str(self._real("tag.name").name)
+        return ids.name_of(self._id) or bs4.BeautifulSoup.ROOT_TAG_NAME
+
+    @property
+    def contents(self) -> list[Any]:
+        return list(self._each("contents"))
+
+    def get_text(self, *args: Any, **kwargs: Any) -> str:
+        return str(self._read(SOUP_TEXT).get_text(*args, **kwargs))
+
+    @property
+    def text(self) -> str:
+        return self.get_text()
+
+    @property
+    def stripped_strings(self) -> Iterator[str]:
+        return iter([str(string) for string in self._read(SOUP_TEXT).stripped_strings])
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        attributes = self._read(suffix="/" + ids.ALL_ATTRIBUTES)
+        return _Attributes(self, {name: _plain(value) for name, value in attributes.items()})
+
+    def get(self, key: str, default: Any = None) -> Any:
+        if not isinstance(key, str) or "/" in key or key == "*":
+            return self.attrs.get(key, default)
+        value = self._read(suffix="/@" + key)
+        return default if value is None else _plain(value)
+
+    def has_attr(self, key: str) -> bool:
+        return self.get(key) is not None
+
+    def get_attribute_list(self, key: str, default: Any = None) -> list[Any]:
+        value = self.get(key, default)
+        return value if isinstance(value, list) else [] if value is None else [value]
+
+    def __getitem__(self, key: str) -> Any:
+        value = self.get(key)
+        if value is None:
+            raise KeyError(key)
+        return value
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self._real("changing a tag")[key] = value
+
+    def __delitem__(self, key: str) -> None:
+        del self._real("changing a tag")[key]
+
+    def _other(self, name: str) -> Any:
+        if name in ("children", "descendants", "strings"):
+            return self._each("contents" if name == "children" else name)
+        if name in WRITERS:
+            return getattr(self._read(), name)
+        return super()._other(name) if name in TAG_MEMBERS else self.find(name)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._each("contents")
+
+    def __len__(self) -> int:
+        return len(self._ask("contents"))
+
+    def __contains__(self, other: Any) -> bool:
+        return other in self.contents
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, TrackedTag):
+            return (self._page, self._id) == (other._page, other._id) or bool(self._read() == other._read())
+        return isinstance(other, bs4.Tag) and bool(self._read() == other)
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+    def __repr__(self) -> str:
+        return str(self._read())
+
+    def plain_text(self) -> str:
+        if self._id == ids.DOCUMENT:
+            return "\n".join(filter(None, (tag.plain_text() for tag in self.select("html > :not(head)"))))
+        return lay_out(str(self._read(SOUP_LAID_OUT)))
+
+    def _hrefs(self) -> tuple[Document, Iterable[str]]:
+        hrefs = [tag.get("href") for tag in self._own_and_found(["a", "area"], "href")]
+        return self._page.document, hrefs
+
+    def _abbreviations(self) -> Iterable[tuple[str, str]]:
+        return [(tag.text, tag["title"]) for tag in self._own_and_found(["abbr", "acronym"], "title")]
+
+    def _own_and_found(self, names: list[str], attribute: str) -> list["TrackedTag"]:
+        own = [self] if self.name in names and self.has_attr(attribute) else []
+        return [*own, *self.find_all(names, {attribute: True})]
+
+
+class TrackedString(TrackedElement, str):
+    """A text or comment that has been read, with the methods of `bs4.NavigableString`."""
+
+    _kind: type
+    name = None
+
+    @classmethod
+    def at(cls, page: Page, node_id: str, query: str, t: Transaction | None) -> "TrackedString":
+        node = page.read(node_id, SOUP_MARKUP, query, t)
+        self = str.__new__(cls, node)
+        self._place(page, node_id, query, t)
+        object.__setattr__(self, "_kind", type(node))
+        return self
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self._kind
+
+    @property
+    def string(self) -> "TrackedString":
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        if not hasattr(self._kind(""), name):
+            raise AttributeError(f"'{self._kind.__name__}' object has no attribute '{name}'")
+        return super().__getattr__(name)
+
+    def _other(self, name: str) -> Any:
+        if name in ("get_text", "text", "strings", "stripped_strings", "output_ready"):
+            return getattr(self.materialize(), name)
+        return super()._other(name)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+
+class _Attributes(dict[str, Any]):
+    """A copy of a tag's attributes that passes changes on to the tag."""
+
+    def __init__(self, tag: TrackedTag, attributes: dict[str, Any]) -> None:
+        super().__init__(attributes)
+        self._tag = tag
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+def _passing_on(name: str) -> Callable[..., Any]:
+    def change(self: _Attributes, *args: Any, **kwargs: Any) -> Any:
+        getattr(self._tag._real("changing a tag").attrs, name)(*args, **kwargs)
+        return getattr(dict, name)(self, *args, **kwargs)
+
+    return change
+
+
+for _name in ("__delitem__", "__setitem__", "clear", "pop", "popitem", "setdefault", "update"):
+    setattr(_Attributes, _name, _passing_on(_name))
+
+
+def _wrap(page: Page, node_id: str, query: str, t: Transaction | None) -> Any:
+    if ids.step_of(node_id).startswith("#"):
+        return TrackedString.at(page, node_id, query, t)
+    return TrackedTag(page, node_id, query, t)
+
+
+def _unwrap(value: Any) -> Any:
+    return value._real("changing a tag") if isinstance(value, TrackedElement) else value
+
+
+def _plain(value: Any) -> Any:
+    return list(value) if isinstance(value, list) else str(value)

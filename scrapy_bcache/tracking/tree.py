@@ -1,0 +1,132 @@
+"""What lxml's and Beautiful Soup's trees have in common: nodes with ids."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from . import ids
+from .layout import KEPT, Layout
+from .trace import Answer
+
+
+class Untrackable(Exception):
+    """A node can't be given an id. The message says why."""
+
+
+class LayoutMismatch(Exception):
+    """A trimmed file doesn't parse to the nodes that its layout lists."""
+
+
+class Tree(ABC):
+    """A parsed page. Its nodes have the ids that they had in the original, even if it is trimmed."""
+
+    def __init__(self, document: Any, layout: Layout | None) -> None:
+        self.tracking = True
+        self._nodes: dict[str, Any] = {ids.DOCUMENT: document}
+        # By id(), as bs4 compares tags by content. _nodes keeps the objects alive.
+        self._ids: dict[int, str] = {id(document): ids.DOCUMENT}
+        self._children: dict[str, list[str]] = {}
+        if layout is not None:
+            self._unfold(layout.skeleton)
+
+    @abstractmethod
+    def evaluate(self, context: str, query: str) -> Answer:
+        """Run a query for real."""
+
+    @abstractmethod
+    def contents(self, node: Any) -> Iterable[tuple[str, Any]]:
+        """The name and the node of each child."""
+
+    @abstractmethod
+    def parent(self, node: Any) -> Any: ...
+
+    @abstractmethod
+    def attributes(self, node: Any) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def signature(self, node: Any) -> object:
+        """A value that is equal for two nodes only if no downward query can tell them apart."""
+
+    def node(self, node_id: str) -> Any:
+        """The node with this id. An attribute is its value, or None. Raises KeyError for other absent nodes."""
+        node = self._nodes.get(node_id)
+        if node is not None:
+            return node
+        parent, _, step = node_id.rpartition("/")
+        if step.startswith("@"):
+            attributes = self.attributes(self.node(parent))
+            return attributes if step == ids.ALL_ATTRIBUTES else attributes.get(step[1:])
+        self.children(parent)
+        return self._nodes[node_id]
+
+    def id_of(self, node: Any) -> str:
+        known = self._ids.get(id(node))
+        if known is not None:
+            return known
+        if not self.tracking:
+            return self.adopt(node)
+        line = []
+        ancestor = node
+        while id(ancestor) not in self._ids:
+            ancestor = self.parent(ancestor)
+            line.append(ancestor)
+        if len(line) + self._ids[id(ancestor)].count("/") > ids.MAX_DEPTH:
+            raise Untrackable("a page too deep to track")
+        for ancestor in reversed(line):
+            self.children(self._ids[id(ancestor)])
+        return self._ids[id(node)]
+
+    def adopt(self, node: Any, name: str = "?") -> str:
+        """Make up an id, for a tree that may have been changed and so isn't tracked any more."""
+        node_id = self._ids[id(node)] = f"/?/{name}:{len(self._nodes)}"
+        self._nodes[node_id] = node
+        return node_id
+
+    def children(self, parent: str) -> list[str]:
+        children = self._children.get(parent)
+        if children is None:
+            children = []
+            counts: dict[str, int] = {}
+            nodes, known = self._nodes, self._ids
+            for name, child in self.contents(self.node(parent)):
+                index = counts[name] = counts.get(name, -1) + 1
+                child_id = known[id(child)] = f"{parent}/{name}:{index}"
+                nodes[child_id] = child
+                children.append(child_id)
+            self._children[parent] = children
+        return children
+
+    def tokens_outside(self, subtree: str) -> Iterator[str]:
+        """Every tag name, `.class` and `#id` that is not in this subtree."""
+        skipped = self.node(subtree)
+        nodes = [self._nodes[ids.DOCUMENT]]
+        while nodes:
+            for name, child in self.contents(nodes.pop()):
+                if child is not skipped and not name.startswith("#"):
+                    nodes.append(child)
+                    attributes = self.attributes(child)
+                    classes = attributes.get("class", "")
+                    yield name
+                    yield from ("." + c for c in (classes.split() if isinstance(classes, str) else classes))
+                    if "id" in attributes:
+                        yield "#" + attributes["id"]
+
+    def _unfold(self, skeleton: dict[str, Any]) -> None:
+        branches = [(ids.DOCUMENT, skeleton)]
+        for parent, branch in branches:
+            children = self._children[parent] = []
+            found = iter(self.contents(self._nodes[parent]))
+            name = ""
+            for step, below in branch.items():
+                if step.startswith("@"):
+                    continue
+                if name == ids.TEXT and step.startswith(ids.TEXT):
+                    next(found, None)  # the empty comment that keeps two texts apart
+                name, child = next(found, ("", None))
+                if name != step.rpartition(":")[0]:
+                    raise LayoutMismatch(f"{parent}/{step}")
+                child_id = self._ids[id(child)] = f"{parent}/{step}"
+                self._nodes[child_id] = child
+                children.append(child_id)
+                if below != KEPT:
+                    branches.append((child_id, below))

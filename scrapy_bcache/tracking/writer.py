@@ -1,0 +1,124 @@
+"""Write HTML that parses back to the same nodes.
+
+lxml's own writer won't do: it percent-encodes URLs in attributes and drops the values of boolean ones.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from lxml import etree
+
+from . import ids
+from .layout import KEPT
+from .lxml_tree import markup
+from .tree import Tree
+
+# These three are as libxml2 has them, which isn't quite HTML5.
+VOID = {
+    "area",
+    "base",
+    "basefont",
+    "br",
+    "col",
+    "frame",
+    "hr",
+    "img",
+    "input",
+    "isindex",
+    "link",
+    "meta",
+    "param",
+}
+RAW_TEXT = {"iframe", "noembed", "noframes", "plaintext", "script", "style", "xmp"}
+BOOLEAN = frozenset(
+    {"checked", "compact", "declare", "defer", "disabled", "ismap", "multiple", "nohref", "noresize"}
+    | {"noshade", "nowrap", "readonly", "selected"}
+)
+
+START_TAG = re.compile(r"""<(?:[^>"']|"[^"]*"|'[^']*')*>""")
+
+
+class Writer:
+    def __init__(self, tree: Tree, was_bare: Callable[[Any, str], bool]) -> None:
+        """`was_bare` says if a boolean attribute had no value, which only Beautiful Soup's tree shows."""
+        self._tree = tree
+        self._was_bare = was_bare
+        self._out: list[str] = []
+
+    def write(self, wanted: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        """The HTML and skeleton for nested steps, in which a key KEPT marks what to keep in full."""
+        skeleton = self._children(ids.DOCUMENT, wanted)
+        return "".join(self._out), skeleton
+
+    def _children(self, parent: str, wanted: dict[Any, Any]) -> dict[str, Any]:
+        skeleton: dict[str, Any] = {step: KEPT for step in wanted if step.startswith("@")}
+        after_text = False
+        start = len(parent) + 1
+        for child in self._tree.children(parent) if len(wanted) > len(skeleton) else ():
+            step = child[start:]
+            below = wanted.get(step)
+            if below is None:
+                continue
+            node = self._tree.node(child)
+            is_text = isinstance(node, str)
+            if is_text:
+                self._out.append("<!---->" * after_text + _text(node, ids.name_of(parent)))
+                skeleton[step] = KEPT
+            elif "" in below:
+                self._in_full(node)
+                skeleton[step] = KEPT
+            else:
+                self._start(node, below)
+                skeleton[step] = self._children(child, below)
+                self._end(node.tag)
+            after_text = is_text
+        return skeleton
+
+    def _in_full(self, top: Any) -> None:
+        is_element = isinstance(top.tag, str)
+        for event, node in (
+            etree.iterwalk(top, ("start", "end", "comment")) if is_element else [("comment", top)]
+        ):
+            if event == "start":
+                self._start(node, None)
+                self._out.append(_text(node.text, node.tag))
+                continue
+            if event == "comment":
+                self._out.append(f"<!--{node.text or ''}-->")
+            else:
+                self._end(node.tag)
+            if node is not top:
+                self._out.append(_text(node.tail, ""))
+
+    def _start(self, node: Any, wanted: dict[str, Any] | None) -> None:
+        attributes = node.items()
+        if wanted is not None and ids.ALL_ATTRIBUTES not in wanted:
+            attributes = [(name, value) for name, value in attributes if "@" + name in wanted]
+        written = "".join(self._attribute(node, name, value, wanted is None) for name, value in attributes)
+        self._out.append(f"<{node.tag}{written}>")
+
+    def _attribute(self, node: Any, name: str, value: str, in_full: bool) -> str:
+        if name in BOOLEAN:
+            bare = value == name and self._was_bare(node, name)
+        else:
+            # `alt` and `alt=""` have one value, but are written back differently.
+            bare = in_full and not value and f' {name}=""' not in _start_tag(node)
+        quoted = value.replace("&", "&amp;").replace('"', "&quot;").replace("\r", "&#13;")
+        return f" {name}" if bare else f' {name}="{quoted}"'
+
+    def _end(self, name: str) -> None:
+        if name not in VOID:
+            self._out.append(f"</{name}>")
+
+
+def _start_tag(node: Any) -> str:
+    written = markup(node)
+    found = START_TAG.match(written)
+    return found[0] if found else written
+
+
+def _text(text: str | None, parent: str) -> str:
+    if not text or parent in RAW_TEXT:
+        return text or ""
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("\r", "&#13;")

@@ -1,0 +1,92 @@
+"""Compaction never changes an answer: messy pages, random programs, random rounds of trimming."""
+
+import os
+import random
+from collections import Counter
+
+import pytest
+
+from scrapy_bcache.errors import TrimmedPageMiss
+from scrapy_bcache.tracking import ids, xpath
+from scrapy_bcache.tracking.carry import Replay
+from scrapy_bcache.tracking.document import Document
+from scrapy_bcache.tracking.layout import Layout
+from scrapy_bcache.tracking.page import Page
+from scrapy_bcache.tracking.selector import TrackedSelector
+from scrapy_bcache.tracking.tag import TrackedTag
+from scrapy_bcache.tracking.trace import Trace, merge
+from scrapy_bcache.tracking.trim import CheckFailed, trim
+from tests.tracking.generate import Program, page, real_parsers
+
+PAGES = int(os.environ.get("BCACHE_TEST_PAGES", 150))
+URL = "http://example.test/"
+
+
+def run(program, document, traces):
+    """The program's log and its trace, after both the page and the traces have been through storage."""
+    layout = document.layout and Layout.decode(document.layout.encode())
+    known = merge(Trace.decode(trace.encode()) for trace in traces).answers
+    tracked = Page(Document(URL, document.body, "utf-8", layout), known)
+    selector = TrackedSelector.on(tracked, ids.ROOT, "", xpath.NAMESPACES)
+    return program.run(selector, TrackedTag(tracked, ids.DOCUMENT)), tracked.trace
+
+
+def check_one_page(seed, tally):
+    rng = random.Random(seed)
+    html = page(rng)
+    real = real_parsers(html)
+    document = Document(URL, html.encode(), "utf-8")
+    recorded = {}
+    for program in [Program(rng) for _ in range(rng.randint(1, 4))]:
+        log, recorded[program] = run(program, document, [])
+        assert log == program.run(*real), seed
+    for _ in range(3):
+        try:
+            document = trim(document, merge(recorded.values()), fat=rng.random() < 0.5) or document
+        except CheckFailed:
+            tally["check failed"] += 1
+        if document.layout is None:
+            return
+        tally["trimmed"] += 1
+        for program in recorded:
+            assert run(program, document, recorded.values())[0] == program.run(*real), seed
+        for program in [Program(rng, rng.choice([None, *recorded])) for _ in range(15)]:
+            try:
+                log, trace = run(program, document, recorded.values())
+            except TrimmedPageMiss:
+                tally["missed"] += 1
+                continue
+            assert log == program.run(*real), seed
+            tally["answered"] += 1
+            if rng.random() < 0.2:
+                recorded[program] = trace
+        recorded = dict(rng.sample(list(recorded.items()), rng.randint(1, len(recorded))))
+
+
+@pytest.mark.parametrize("batch", range(4))
+def test_every_answer_is_the_whole_pages_or_a_miss_and_recorded_queries_never_miss(batch):
+    tally = Counter()
+    for seed in range(batch * PAGES, (batch + 1) * PAGES):
+        check_one_page(seed, tally)
+    assert tally["trimmed"] > PAGES
+    assert min(tally["answered"], tally["missed"]) > PAGES
+    assert tally["check failed"] <= tally["trimmed"] / 50
+
+
+def test_traces_carried_to_a_page_with_a_new_token_answer_as_if_made_on_it():
+    for seed in range(PAGES):
+        rng = random.Random(seed)
+        html = page(rng)
+        old, new = (html.replace("<p>first", f"<x-ad></x-ad><p data-t={n}>first") for n in (1, 2))
+        program = Program(rng)
+        old_document, document = (Document(URL, text.encode(), "utf-8") for text in (old, new))
+        old_log, trace = run(program, old_document, [])
+        replay = Replay(document, trace)
+        carried, expected = replay.carry(trace), program.run(*real_parsers(new))
+        if old_log != expected and not trace.whole:
+            assert replay.differences(old_document), seed
+        try:
+            trimmed = trim(document, carried, fat=False) or document
+        except CheckFailed:
+            continue
+        assert run(program, trimmed, [carried])[0] == expected, seed
