@@ -1,0 +1,1 @@
+"""A policy's files and database. Traces and layouts are opaque bytes here."""

@@ -1,0 +1,178 @@
+"""Connections, and the little that differs between SQLite, MySQL and PostgreSQL."""
+
+import hashlib
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any, Protocol
+
+import sqlalchemy as sa
+
+from ..errors import ConfigError
+from . import schema
+from .location import DATABASE_FILE, Location
+
+LOCK_WAIT_SECONDS = 20
+DRIVERS = {
+    "mariadb": "mariadb+pymysql",
+    "mysql": "mysql+pymysql",
+    "postgres": "postgresql+psycopg",
+    "postgresql": "postgresql+psycopg",
+}
+
+
+class Database(Protocol):
+    engine: sa.Engine
+    label: str  # safe to show
+    policy_name: bytes
+
+    def exists(self) -> bool: ...
+
+    def create(self, connection: sa.Connection) -> None: ...
+
+    def lock(self, name: str) -> AbstractContextManager[bool]:
+        """Try for a lock that frees itself if its holder dies."""
+
+    def clock_offset(self) -> float:
+        """What to add to this machine's time to get the database's."""
+
+    def release_space(self) -> None: ...
+
+    def size(self) -> int | None: ...
+
+
+class SQLite:
+    def __init__(self, path: Path, label: str, policy_name: bytes = b"") -> None:
+        self._path = path.absolute()
+        self.label, self.policy_name = label, policy_name
+        self.engine = sa.create_engine(
+            "sqlite://", creator=self._connect, poolclass=sa.QueuePool, max_overflow=-1, hide_parameters=True
+        )
+
+    def _connect(self) -> sqlite3.Connection:
+        # Even reading a write-ahead-log database makes files beside it, unless nothing can change it.
+        frozen = not os.access(self._path.parent, os.W_OK) and not Path(f"{self._path}-wal").exists()
+        uri = self._path.as_uri() + "?immutable=1" * frozen
+        connection = sqlite3.connect(uri, uri=True, timeout=LOCK_WAIT_SECONDS, check_same_thread=False)
+        connection.execute("PRAGMA synchronous = NORMAL")
+        return connection
+
+    def exists(self) -> bool:
+        return self._path.exists()
+
+    def create(self, connection: sa.Connection) -> None:
+        self._path.chmod(0o600)
+        connection.exec_driver_sql("PRAGMA auto_vacuum = INCREMENTAL")
+        connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+        schema.metadata.create_all(connection)
+        connection.exec_driver_sql(schema.REQUESTS_VIEW)
+
+    @contextmanager
+    def lock(self, name: str) -> Iterator[bool]:
+        import filelock
+
+        lock = filelock.FileLock(self._path.with_name(".lock"), mode=0o600)
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            yield False
+            return
+        try:
+            yield True
+        finally:
+            lock.release()
+
+    def clock_offset(self) -> float:
+        return 0.0
+
+    def release_space(self) -> None:
+        with self.engine.connect() as connection:
+            driver: Any = connection.connection.driver_connection
+            driver.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE);")
+
+    def size(self) -> int | None:
+        return sum(path.stat().st_size for path in (self._path, Path(f"{self._path}-wal")) if path.exists())
+
+
+class Server:
+    def __init__(self, url: sa.URL, policy: str) -> None:
+        self._postgres = url.get_backend_name() == "postgresql"
+        self.policy_name = policy.encode()
+        self.label = f"{policy} at {url.set(query={}).render_as_string(hide_password=True)}"
+        timeouts = (
+            {"tcp_user_timeout": 60_000} if self._postgres else {"read_timeout": 60, "write_timeout": 60}
+        )
+        options = {"connect_timeout": 5, **timeouts}
+        self.engine = sa.create_engine(
+            url,
+            isolation_level="READ COMMITTED",
+            pool_pre_ping=True,
+            pool_size=8,
+            max_overflow=-1,
+            hide_parameters=True,
+            connect_args={name: value for name, value in options.items() if name not in url.query},
+        )
+
+    def exists(self) -> bool:
+        return True
+
+    def create(self, connection: sa.Connection) -> None:
+        schema.metadata.create_all(connection)
+
+    @contextmanager
+    def lock(self, name: str) -> Iterator[bool]:
+        # MySQL's locks are the whole server's, so the database is part of the name.
+        digest = hashlib.sha256(f"bcache {self.engine.url.database} {name}".encode()).digest()
+        if self._postgres:
+            attempt = sa.func.pg_try_advisory_lock(int.from_bytes(digest[:7], "big"))
+        else:
+            attempt = sa.func.get_lock(digest[:16].hex(), 0)
+        with self.engine.connect() as connection:
+            connection.detach()  # so that leaving ends the session, and with it the lock
+            held = bool(connection.scalar(sa.select(attempt)))
+            connection.commit()
+            yield held
+
+    def clock_offset(self) -> float:
+        now = "extract(epoch FROM clock_timestamp())" if self._postgres else "unix_timestamp(now(6))"
+        with self.engine.connect() as connection:
+            return float(connection.exec_driver_sql(f"SELECT {now}").scalar_one()) - time.time()
+
+    def release_space(self) -> None:
+        """Servers reuse freed space on their own."""
+
+    def size(self) -> int | None:
+        return None
+
+
+def open_database(location: Location) -> Database:
+    if not location.database_url:
+        return SQLite(location.folder / DATABASE_FILE, str(location.folder))
+    try:
+        url = sa.make_url(location.database_url)
+    except (sa.exc.ArgumentError, ValueError):
+        raise ConfigError(
+            "the database URL is malformed; write it as postgresql://USER:PASSWORD@HOST/NAME"
+        ) from None
+    backend = url.get_backend_name()
+    if backend == "sqlite" and url.database and url.database != ":memory:":
+        path = Path(url.database)
+        own = path.resolve() == (location.folder / DATABASE_FILE).resolve()
+        return SQLite(path, f"{location.name} in {path}", b"" if own else location.name.encode())
+    if backend not in DRIVERS:
+        raise ConfigError(
+            "the database URL must start with mysql://, mariadb://, postgresql:// or sqlite:///FILE"
+        )
+    try:
+        return Server(url.set(drivername=DRIVERS.get(url.drivername, url.drivername)), location.name)
+    except (ImportError, sa.exc.NoSuchModuleError):
+        extra = "postgresql" if backend.startswith("postgres") else "mysql"
+        raise ConfigError(f"the database's driver is missing: install scrapy-bcache[{extra}]") from None
+
+
+def sqlite_url(path: Path) -> str:
+    return sa.URL.create("sqlite", database=str(path)).render_as_string()

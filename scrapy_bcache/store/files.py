@@ -1,0 +1,85 @@
+"""The `data/` of a policy."""
+
+import os
+import secrets
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
+from urllib.parse import unquote, urlsplit
+
+from .location import Location
+
+
+class Files(Protocol):
+    def read(self, name: str) -> bytes | None: ...
+
+    def write(self, files: Mapping[str, bytes]) -> None: ...
+
+    def missing(self, names: Collection[str]) -> list[str]: ...
+
+    def delete(self, names: Collection[str]) -> None: ...
+
+    def names(self) -> Iterator[str]: ...
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._prefix = f"{path}{os.sep}"
+
+    def create(self) -> None:
+        make_private_folder(self._path.parent)
+        make_private_folder(self._path)
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            with open(self._prefix + name, "rb", buffering=0) as file:
+                return file.read()
+        except FileNotFoundError:
+            return None
+
+    def write(self, files: Mapping[str, bytes]) -> None:
+        if files and not self._path.is_dir():
+            self.create()
+        for name, data in files.items():
+            draft = f"{self._prefix}.{secrets.token_hex(8)}.tmp"
+            try:
+                with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                    file.write(data)
+                os.replace(draft, self._prefix + name)
+            except BaseException:
+                with suppress(OSError):
+                    os.unlink(draft)
+                raise
+
+    def missing(self, names: Collection[str]) -> list[str]:
+        return [name for name in names if not os.path.exists(self._prefix + name)]
+
+    def delete(self, names: Collection[str]) -> None:
+        for name in names:
+            with suppress(FileNotFoundError):
+                os.unlink(self._prefix + name)
+
+    def names(self) -> Iterator[str]:
+        with suppress(FileNotFoundError), os.scandir(self._path) as found:
+            yield from (file.name for file in found if not file.is_dir())
+
+
+def make_private_folder(path: Path) -> None:
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if path.stat().st_mode & 0o077:
+        with suppress(PermissionError):  # it is somebody else's, who chose to share it
+            path.chmod(0o700)
+
+
+def open_files(location: Location) -> Files:
+    if not location.data_url:
+        return Folder(location.folder / "data")
+    url = urlsplit(location.data_url)
+    if url.scheme == "file" or "://" not in location.data_url:
+        shared = Path(unquote(url.path) if url.scheme == "file" else location.data_url)
+        return Folder(shared.expanduser() / location.name / "data")
+    from .bucket import Bucket
+
+    return Bucket(location.data_url, location.name)
