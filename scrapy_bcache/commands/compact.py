@@ -1,0 +1,95 @@
+"""`scrapy bcache-compact`."""
+
+import argparse
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+
+from humanfriendly import format_size
+from humanfriendly.text import pluralize
+
+from ..compaction.compact import Compaction, Progress
+from ..compaction.settings import KEYS, check_value, load_settings
+from ..crawl.options import Options
+from ..errors import ConfigError
+from ..store.location import DATABASE_FILE, Location
+from .common import add_storage_options, locate, open_policy, printable
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--max-bytes", metavar="SIZE", help="the budget, such as 500MB, 2GiB or 1e9")
+    parser.add_argument("--strategy", help="what to keep of a page: all, fat or thin")
+    parser.add_argument("--priority", help="what to give up first: fifo, root-first or root-only")
+    parser.add_argument("--dry-run", action="store_true", help="say what would happen, and change nothing")
+    add_storage_options(parser)
+
+
+def run(options: Options, args: list[str], opts: argparse.Namespace) -> int:
+    given = {key: value for key in KEYS if (value := getattr(opts, key)) is not None}
+    overrides = options.overrides | {
+        key: check_value(key, value, "--" + key.replace("_", "-")) for key, value in given.items()
+    }
+    locations = [locate(options, name) for name in args] or _every_policy(options)
+    results = []
+    with ExitStack() as stack:
+        # Everything is opened and checked first, so that a mistake changes nothing.
+        policies = [stack.enter_context(open_policy(location)) for location in locations]
+        budgets = [load_settings(location.folder, overrides).max_bytes for location in locations]
+        for location, policy, budget in zip(locations, policies, budgets, strict=True):
+            with _progress_bar(location.name, in_bytes=budget is not None) as progress:
+                results.append(policy.compact(overrides, dry_run=opts.dry_run, progress=progress))
+            if not opts.json:
+                print(describe(results[-1]))
+    if opts.json:
+        print(json.dumps([asdict(result) for result in results], indent=2))
+    return 0
+
+
+def _every_policy(options: Options) -> list[Location]:
+    if options.database_url:
+        raise ConfigError("name the policies to compact, as a shared database may hold other projects' too")
+    found = sorted(options.folder.glob(f"*/{DATABASE_FILE}"))
+    if not found:
+        raise ConfigError(f"there is no policy in {options.folder}; crawl first, or give a policy's path")
+    return [Location(database.parent, None, options.data_url) for database in found]
+
+
+@contextmanager
+def _progress_bar(name: str, in_bytes: bool) -> Iterator[Progress | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from tqdm import tqdm
+
+    with tqdm(desc=printable(name), unit="B" if in_bytes else " pages", unit_scale=in_bytes) as bar:
+
+        def advance(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        yield advance
+
+
+def describe(done: Compaction) -> str:
+    before, after = (
+        f"{size} bytes" + f" ({format_size(size)})" * (size >= 1000)
+        for size in (done.bytes_before, done.bytes_after)
+    )
+    lines = [
+        f"{printable(done.policy)}{' (dry run, nothing changed)' * done.dry_run}: "
+        f"{pluralize(done.pages_trimmed, 'page')} trimmed, {pluralize(done.pages_deleted, 'page')} deleted, "
+        f"{before} before, {after} after"
+    ]
+    if done.checks_failed:
+        lines.append(
+            f"{pluralize(done.checks_failed, 'page')} not trimmed, as the trimmed copy didn't read back the same."
+        )
+    if done.max_bytes is not None and done.bytes_after > done.max_bytes:
+        lines.append(f"It is still over its budget of {format_size(done.max_bytes)}.")
+    if done.root_first_keeps_more:
+        lines.append(
+            "Priority fifo deleted pages that root-first would have kept by trimming the others first."
+        )
+    return "\n  ".join(lines)

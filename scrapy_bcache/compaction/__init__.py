@@ -1,0 +1,1 @@
+"""Decide what a policy gives up, and rewrite its pages."""
