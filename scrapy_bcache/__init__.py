@@ -1,1 +1,71 @@
 """A Scrapy page cache that compacts pages down to what your spiders read."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .browser import WebDriver as WebDriver
+    from .crawl.addon import Addon as Addon
+    from .crawl.downloader import CacheMiddleware as CacheMiddleware
+    from .crawl.entrance import EntranceMiddleware as EntranceMiddleware
+    from .crawl.errors import OfflineMiss as OfflineMiss
+    from .crawl.errors import RefetchFailed as RefetchFailed
+    from .crawl.guard import Guard as Guard
+    from .crawl.guard import OuterGuard as OuterGuard
+    from .crawl.links import LinkExtractor as LinkExtractor
+    from .crawl.pipeline import ItemPipeline as ItemPipeline
+    from .crawl.response import BCacheResponse as BCacheResponse
+    from .crawl.visit import discard as discard
+    from .errors import BCacheError as BCacheError
+    from .errors import ConfigError as ConfigError
+    from .errors import FetchFailed as FetchFailed
+    from .errors import NewerFormat as NewerFormat
+    from .errors import PageChanged as PageChanged
+    from .errors import RollbackFailed as RollbackFailed
+    from .errors import StoreError as StoreError
+    from .errors import TrimmedPageMiss as TrimmedPageMiss
+    from .policy import Policy as Policy
+    from .script.api import BeautifulCache as BeautifulCache
+    from .script.api import Compact as Compact
+    from .script.engine import bc_engine_factory as bc_engine_factory
+    from .transaction import Transaction as Transaction
+
+# Every `scrapy` command imports this package for its entry points, so nothing loads until it is asked for.
+_MODULES = {
+    "browser": ["WebDriver"],
+    "crawl.addon": ["Addon"],
+    "crawl.downloader": ["CacheMiddleware"],
+    "crawl.entrance": ["EntranceMiddleware"],
+    "crawl.errors": ["OfflineMiss", "RefetchFailed"],
+    "crawl.guard": ["Guard", "OuterGuard"],
+    "crawl.links": ["LinkExtractor"],
+    "crawl.pipeline": ["ItemPipeline"],
+    "crawl.response": ["BCacheResponse"],
+    "crawl.visit": ["discard"],
+    "errors": [
+        "BCacheError",
+        "ConfigError",
+        "FetchFailed",
+        "NewerFormat",
+        "PageChanged",
+        "RollbackFailed",
+        "StoreError",
+        "TrimmedPageMiss",
+    ],
+    "policy": ["Policy"],
+    "script.api": ["BeautifulCache", "Compact"],
+    "script.engine": ["bc_engine_factory"],
+    "transaction": ["Transaction"],
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+import scrapy_bcache
 from tests.support.crawling import ADDON, run_crawl
 from tests.support.site import Site
 
@@ -32,3 +33,11 @@ def crawl(policy):
         return run_crawl(spider_class, {**ours, **settings}, **arguments)
 
     return crawl
+
+
+@pytest.fixture
+def compact(policy):
+    def compact(dry_run=False, **settings):
+        return scrapy_bcache.Compact(policy, settings, dry_run=dry_run)
+
+    return compact

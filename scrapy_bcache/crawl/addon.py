@@ -1,0 +1,50 @@
+"""The add-on, which registers every component."""
+
+import logging
+
+from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
+from scrapy.settings import BaseSettings
+from scrapy.utils.conf import build_component_list
+from scrapy.utils.misc import load_object
+
+from ..errors import ConfigError
+from . import rendering
+from .options import is_enabled
+
+logger = logging.getLogger("scrapy_bcache")
+
+# The cache and the guard sit innermost and their partners outermost, so every other middleware is between them.
+COMPONENTS = [
+    ("DOWNLOADER_MIDDLEWARES", "scrapy_bcache.EntranceMiddleware", -1),
+    ("DOWNLOADER_MIDDLEWARES", "scrapy_bcache.CacheMiddleware", 2000),
+    ("SPIDER_MIDDLEWARES", "scrapy_bcache.OuterGuard", -1),
+    ("SPIDER_MIDDLEWARES", "scrapy_bcache.Guard", 2000),
+    ("ITEM_PIPELINES", "scrapy_bcache.ItemPipeline", -1),
+]
+
+
+class Addon:
+    def update_settings(self, settings: BaseSettings) -> None:
+        for setting, path, priority in COMPONENTS:
+            settings.setdefault_in_component_priority_dict(setting, load_object(path), priority)
+        rendering.install(settings)
+        if settings.getbool("HTTPCACHE_ENABLED") and is_enabled(settings):
+            settings.set_in_component_priority_dict("DOWNLOADER_MIDDLEWARES", HttpCacheMiddleware, None)
+            logger.info("scrapy-bcache is in charge of caching, so HTTPCACHE_ENABLED is ignored")
+
+
+def check_components(settings: BaseSettings) -> None:
+    """Without all of them, a trimmed page could give a wrong answer."""
+    missing = [
+        f'"{path}": {priority} to {setting}'
+        for setting, path, priority in COMPONENTS
+        if not any(
+            isinstance(component, type) and issubclass(component, load_object(path))
+            for component in map(load_object, build_component_list(settings.getdict(setting)))
+        )
+    ]
+    if missing:
+        raise ConfigError(
+            f"scrapy-bcache can't run safely: add {', and '.join(missing)}, "
+            'or register it with ADDONS = {"scrapy_bcache.Addon": 100} alone'
+        )

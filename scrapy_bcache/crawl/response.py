@@ -1,0 +1,132 @@
+"""The response that spiders get for HTML."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+from scrapy import Request
+from scrapy.http import HtmlResponse
+from scrapy.selector import SelectorList
+
+from ..tracking import ids, xpath
+from ..tracking.document import LAID_OUT, Document, lay_out
+from ..tracking.page import Page
+from ..tracking.reader import Reader
+from ..tracking.selector import TrackedSelector
+
+if TYPE_CHECKING:
+    from bs4 import ResultSet
+
+    from ..tracking.tag import TrackedTag
+
+STATUS_META = "bcache_status"
+
+# Scrapy looks at every response for its own ends, which is not the spider reading it.
+BODY_MEASURERS = {"scrapy.core.scraper", "scrapy.downloadermiddlewares.stats", "scrapy.extensions.throttle"}
+PRELUDE_READERS = {("scrapy.utils.response", "get_base_url"), ("scrapy.utils.response", "get_meta_refresh")}
+
+
+class BCacheResponse(HtmlResponse, Reader):
+    """An HtmlResponse that records what is read from it, and that also has Beautiful Soup's searches."""
+
+    __slots__ = ("_page", "_root_selector")
+
+    def __init__(self, *args: Any, page: Page | None = None, **kwargs: Any) -> None:
+        self._page = page
+        self._root_selector: TrackedSelector | None = None
+        super().__init__(*args, **kwargs)
+
+    @property
+    def page(self) -> Page:
+        if self._page is None:  # a copy, or a response that isn't cached
+            self._page = Page(Document(self.url, self._body, self.encoding))
+            self._page.hand_over("not cached")
+        return self._page
+
+    @property
+    def body(self) -> bytes:
+        if self._page is not None and sys._getframe(1).f_globals.get("__name__") not in BODY_MEASURERS:
+            self._page.use_whole("response.body")
+        return self._body
+
+    @property
+    def text(self) -> str:
+        if self._page is None:
+            return super().text
+        caller = sys._getframe(1)
+        if (caller.f_globals.get("__name__"), caller.f_code.co_name) in PRELUDE_READERS:
+            return self._page.document.prelude
+        self._page.use_whole("response.text")
+        return self._page.document.text
+
+    def replace(self, *args: Any, **kwargs: Any) -> Any:
+        if self._page is not None:
+            self._page.use_whole("response.replace()")
+        return super().replace(*args, **kwargs)
+
+    @property
+    def selector(self) -> TrackedSelector:
+        if self._root_selector is None:
+            self._root_selector = TrackedSelector.on(self.page, ids.ROOT, "", xpath.NAMESPACES)
+        return self._root_selector
+
+    @property
+    def soup(self) -> "TrackedTag":
+        """The page as a tracked `BeautifulSoup` object."""
+        from ..tracking.tag import TrackedTag  # CSS spiders don't pay for importing bs4
+
+        return TrackedTag(self.page, ids.DOCUMENT)
+
+    def find(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Beautiful Soup's `find`, tracked."""
+        return self.soup.find(*args, **kwargs)
+
+    def find_all(self, /, *args: Any, **kwargs: Any) -> "ResultSet[Any]":
+        """Beautiful Soup's `find_all`, tracked."""
+        return self.soup.find_all(*args, **kwargs)
+
+    def select(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Beautiful Soup's `select`, tracked."""
+        return self.soup.select(*args, **kwargs)
+
+    def select_one(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Beautiful Soup's `select_one`, tracked."""
+        return self.soup.select_one(*args, **kwargs)
+
+    def follow(self, url: Any, *args: Any, **kwargs: Any) -> Request:
+        return super().follow(_as_link(url), *args, **kwargs)
+
+    def follow_all(self, urls: Any = None, *args: Any, **kwargs: Any) -> Iterable[Request]:
+        given = [name for name in ("css", "xpath") if kwargs.get(name) is not None]
+        if urls is None and len(given) == 1:
+            urls = getattr(self, given[0])(kwargs.pop(given[0]))
+        if isinstance(urls, SelectorList):
+            urls = SelectorList(map(_as_link, urls))
+        return super().follow_all(urls, *args, **kwargs)
+
+    @property
+    def bcache_status(self) -> str | None:
+        """`new`, `changed`, `unchanged` or `gone` if the server was asked, and None for a plain hit."""
+        return self.request.meta.get(STATUS_META) if self.request else None
+
+    def plain_text(self) -> str:
+        return lay_out("".join(self._visible_parts()))
+
+    def _visible_parts(self) -> Iterator[str]:
+        # What follows </body> or </html> is shown by browsers too.
+        for part in self.xpath("/html/*[not(self::head)] | /html/text()[normalize-space()]"):
+            assert isinstance(part, TrackedSelector)
+            source = part.read(LAID_OUT).get()
+            yield escape(source) if ids.is_value(part.node_id) else source
+
+    def _hrefs(self) -> tuple[Document, Iterable[str]]:
+        return self.page.document, self.xpath("//a/@href | //area/@href").getall()
+
+    def _abbreviations(self) -> Iterable[tuple[str, str]]:
+        found = self.xpath("//abbr[@title] | //acronym[@title]")
+        return [("".join(tag.xpath(".//text()").getall()), tag.xpath("@title").get("")) for tag in found]
+
+
+def _as_link(target: Any) -> Any:
+    return target.as_link() if isinstance(target, TrackedSelector) else target

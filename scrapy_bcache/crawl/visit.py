@@ -1,0 +1,200 @@
+"""One response's way from the cache or the server to the end of its callback."""
+
+import re
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary, ref
+
+from scrapy import Request
+from scrapy.http import Response
+
+from ..errors import TrimmedPageMiss
+from ..store.history import Change
+from ..tracking.page import Page
+from ..tracking.trace import Trace, WholeReason
+from .cache import Cache, Found
+from .recorder import Recorder
+
+if TYPE_CHECKING:
+    from .holding import Held
+    from .session import Session
+
+# Private meta keys. They hold plain data, so that they survive JOBDIR and other workers.
+SCHEDULED = "_bcache_scheduled"
+REFETCH = "_bcache_refetch"
+RETRY = "_bcache_retry"
+
+INCIDENTAL_KEY = re.compile(r"(?i)^_|retr[yi]|attempt|tries|depth|download_|proxy|redirect_|bcache_status")
+
+VISITS: "WeakKeyDictionary[Request, Visit]" = WeakKeyDictionary()
+
+
+def discard(response: Response) -> None:
+    """Throw this page out of the cache, such as a captcha that came with status 200."""
+    visit = visit_of(response)
+    if visit is not None:
+        visit.recorder.reject()
+
+
+def visit_of(response: Any) -> "Visit | None":
+    request = getattr(response, "request", None)
+    return None if request is None else VISITS.get(request)
+
+
+class Visit:
+    """A download is saved only when its visit ends, so a rejected page never replaces a good one."""
+
+    def __init__(
+        self,
+        session: "Session",
+        cache: Cache,
+        request: Request,
+        found: Found,
+        page: Page | None,
+        page_key: bytes,
+    ) -> None:
+        self.cache, self.entry, self.page = cache, found.entry, page
+        self.page_key = page_key  # the same whichever cookies the server has set
+        self.recorder = Recorder(session, cache, found)
+        self.is_steady = any(use.author == self.recorder.author for use in found.uses)
+        self.is_trimmed = found.entry.layout is not None
+        self.downloaded = self.renewed = self.arrived = self.reached_callback = self.is_over = False
+        self.is_redirect = 300 <= found.entry.head.status < 400
+        self.was_abandoned = False
+        self.status: str | None = None
+        self.change: Change | None = None
+        self.retries_given_up: int | None = None  # set if the last page for this request was rejected
+        self.callback: Any = None
+        self.held: Held | None = None
+        self.passes = 0  # how many runs of the outer guard are under way
+        self.item_digests: dict[int, bytes] = {}
+        self.delivered: set[bytes] | None = None
+        self._session, self._request = session, ref(request)
+        if page is not None and self.is_trimmed:
+            page.on_miss = self._on_miss
+        VISITS[request] = self
+
+    @property
+    def request(self) -> Request:
+        """Only until the visit is over, for which time the session keeps it alive."""
+        request = self._request()
+        assert request is not None
+        return request
+
+    @property
+    def miss(self) -> TrimmedPageMiss | None:
+        return self.page.miss if self.page else None
+
+    def _on_miss(self, miss: TrimmedPageMiss) -> None:
+        if not self.reached_callback:
+            self.divert_errback()
+
+    def divert_errback(self) -> None:
+        """Whatever a middleware raises goes to the errback, which must not get a trimmed page."""
+        request = self.request
+        if not isinstance(request.errback, Recovery):
+            request.errback = Recovery(self, request.errback)
+
+    def restore_errback(self) -> None:
+        request = self.request
+        if isinstance(request.errback, Recovery):
+            request.errback = request.errback.original
+
+    def refetch(self, question: str, keep_whole: str = "") -> None:
+        """Send the request again, for the whole page. Nothing of this visit is recorded."""
+        if self.is_over:
+            return
+        self.restore_errback()
+        request = self.request
+        again = request.replace(dont_filter=True)
+        again.meta[REFETCH] = {
+            "url": request.url,
+            "question": question,
+            "status": self.entry.head.status,
+            "dont_filter": request.dont_filter,
+            "keep_whole": keep_whole,
+        }
+        self.finish(record=False)
+        self._session.count("refetch")
+        self._session.engine.crawl(again)
+
+    def notice(self, request: Request, is_own: bool) -> None:
+        """Take a request for the same page as a rejection of this one. `is_own` if it surely stems from it."""
+        mine = self.request
+        if (request.url, request.method, request.body) != (
+            mine.url,
+            mine.method,
+            mine.body,
+        ) or self.is_redirect:
+            return
+        is_retry = request.meta.get("retry_times", 0) > mine.meta.get("retry_times", 0)
+        if is_retry or (is_own and request.dont_filter and (not self.arrived or _is_repeat(mine, request))):
+            self.recorder.reject()
+            request.meta[RETRY] = request.url
+
+    def finish(self, record: bool = True, wanted: bool = False) -> None:
+        if self.is_over:
+            return
+        session, page = self._session, self.page
+        self.restore_errback()
+        if self.retries_given_up not in (None, session.retries_given_up()):
+            self.recorder.reject()
+        if (
+            record
+            and page
+            and self.arrived
+            and not self.reached_callback
+            and self.request.errback
+            and not self.is_trimmed
+        ):
+            page.use_whole(WholeReason("an errback"))
+        traces = (
+            page.drain() if page else [(None, Trace(whole=WholeReason("not HTML") if self.arrived else None))]
+        )
+        if not self.recorder.rejected:
+            self._report()
+        if record or self.renewed or wanted:
+            self.recorder.save(
+                traces if record else [], downloaded=self.downloaded, renewed=self.renewed, wanted=wanted
+            )
+        if page:
+            self.recorder.follow(page)
+        self.is_over, self.was_abandoned = True, not record
+        self.callback = self.held = None
+        self.cache.release(self.entry.key)
+        session.visits.pop(self, None)
+
+    def _report(self) -> None:
+        if self.downloaded:
+            self._session.count("store")
+        if self.status is not None and self.miss is None:  # after a miss, the refetch has the last word
+            self._session.count(self.status)
+        if self.change is not None:
+            self.cache.submit(self.change)
+
+
+class Recovery:
+    """Stands in for a request's errback."""
+
+    def __init__(self, visit: Visit, original: Any) -> None:
+        self.visit, self.original = visit, original
+
+    def __call__(self, failure: object = None) -> None:
+        miss = self.visit.miss
+        self.visit.refetch(miss.question if miss else "an errback")
+
+
+def _is_repeat(first: Request, second: Request) -> bool:
+    """Whether the second request would get the same page and do the same with it, for ever."""
+
+    def essence(request: Request) -> list[Any]:
+        kept = [
+            {k: v for k, v in given.items() if not INCIDENTAL_KEY.search(str(k))}
+            for given in (request.meta, request.cb_kwargs)
+        ]
+        return [request.cookies, *kept]
+
+    callbacks = {getattr(request.callback, "__name__", "parse") for request in (first, second)}
+    try:
+        return len(callbacks) == 1 and essence(first) == essence(second)
+    except (TypeError, ValueError):  # arrays and the like don't compare
+        return False

@@ -1,0 +1,147 @@
+"""The parts that a script's pages share: the stores, the browser and the unwritten reads."""
+
+import atexit
+import logging
+import sqlite3
+from os import PathLike
+from pathlib import Path
+from typing import Any
+from weakref import WeakSet
+
+from ..browser import WebDriver
+from ..errors import ConfigError, StoreError
+from ..pages import rebase
+from ..store.database import sqlite_url
+from ..store.location import Location
+from ..store.saving import Save, save_all
+from ..store.store import Store
+from .fetching import Fetcher
+
+logger = logging.getLogger("scrapy_bcache")
+
+LAZY_SAVES = 2000
+LAZY_BYTES = 32 * 2**20
+MAX_UNREAD = 200
+
+ENGINES: "WeakSet[Engine]" = WeakSet()
+
+
+class Engine:
+    def __init__(
+        self,
+        database_url: str | None,
+        driver: WebDriver | None,
+        lazy: bool,
+        render: bool,
+        data_url: str | None,
+    ) -> None:
+        self.fetcher = Fetcher(driver)
+        self.render = render
+        self.database_url, self.data_url = database_url, data_url
+        self._lazy = lazy
+        self._stores: dict[Path, Store] = {}
+        self._waiting: dict[Store, list[Save]] = {}
+        self._held: dict[bytes, int] = {}
+        self._unread: dict[object, tuple[Store, Save]] = {}
+        self._has_warned = False
+        ENGINES.add(self)
+        atexit.register(self.close)
+
+    def store(self, policy: str | PathLike[str]) -> Store:
+        folder = Path(policy).expanduser().resolve()
+        store = self._stores.get(folder)
+        if store is not None and not store.database.exists():  # the folder has been deleted since
+            self._waiting.pop(store, None)
+            self._unread = {token: unread for token, unread in self._unread.items() if unread[0] is not store}
+            store.close()
+            store = None
+        if store is None:
+            store = self._stores[folder] = Store(
+                Location(folder, self.database_url, self.data_url), create=True
+            )
+        return store
+
+    def uses(self, folder: Path) -> bool:
+        return folder.resolve() in self._stores
+
+    def save(self, store: Store, save: Save) -> None:
+        waiting = self._waiting.setdefault(store, [])
+        waiting.append(save)
+        self._held[save.entry.file] = len(save.body)
+        is_full = len(waiting) >= LAZY_SAVES or sum(self._held.values()) >= LAZY_BYTES
+        if not self._lazy or is_full or save.downloaded:
+            self._write()
+
+    def expect_reads(self, token: object, store: Store, nothing_read: Save) -> None:
+        """A page that is never read gets the record `-`, but that is known only at the end."""
+        self._unread[token] = store, nothing_read
+        if len(self._unread) > MAX_UNREAD:
+            self.save(*self._unread.pop(next(iter(self._unread))))
+
+    def forget_unread(self, token: object) -> None:
+        self._unread.pop(token, None)
+
+    def flush(self) -> None:
+        """Write all that is waiting."""
+        while self._unread:
+            store, save = self._unread.pop(next(iter(self._unread)))
+            self._waiting.setdefault(store, []).append(save)
+        self._write()
+
+    def _write(self) -> None:
+        waiting, self._waiting, self._held = self._waiting, {}, {}
+        for store, saves in waiting.items():
+            try:
+                if store.database.exists():
+                    save_all(store, saves, rebase)
+            except StoreError as error:
+                if not self._has_warned:
+                    logger.warning(
+                        "The cache can't be written, and the script goes on without saving: %s", error
+                    )
+                self._has_warned = True
+
+    def close(self) -> None:
+        """Save the reads and close the browser. It is called at exit, and the engine can be used again."""
+        try:
+            self.flush()
+        finally:
+            self.fetcher.close()
+            for store in self._stores.values():
+                store.close()
+
+    def __enter__(self) -> "Engine":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def bc_engine_factory(
+    db: sqlite3.Connection | str | None = None,
+    driver: WebDriver | None = None,
+    lazy: bool = False,
+    *,
+    render: bool = True,
+    data_url: str | None = None,
+) -> Engine:
+    """Make an engine of your own parts.
+
+    `db` is a connection to an SQLite file or a database URL, and defaults to each policy's requests.db.
+    `lazy` batches writes, and `render=False` fetches without a browser.
+    """
+    return Engine(_database_url(db), driver, lazy, render, data_url)
+
+
+def _database_url(db: Any) -> str | None:
+    if db is None or isinstance(db, str):
+        return db
+    if not isinstance(db, sqlite3.Connection):
+        raise ConfigError(f"db must be an sqlite3 connection or a database URL, not a {type(db).__name__}")
+    # Only the file is taken, so that reads can still be saved at exit when the connection has been closed.
+    path = db.execute("PRAGMA database_list").fetchone()[2]
+    if not path:
+        raise ConfigError(
+            "db is an in-memory database, which would lose track of the files; use POLICY/requests.db"
+        )
+    return sqlite_url(Path(path))
