@@ -4,7 +4,7 @@ import re
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary, ref
 
-from scrapy import Request
+from scrapy import Request, Spider
 from scrapy.http import Response
 
 from ..errors import TrimmedPageMiss
@@ -127,7 +127,7 @@ class Visit:
         ) or self.is_redirect:
             return
         is_retry = request.meta.get("retry_times", 0) > mine.meta.get("retry_times", 0)
-        if is_retry or (is_own and request.dont_filter and (not self.arrived or _is_repeat(mine, request))):
+        if is_retry or (is_own and request.dont_filter and (not self.arrived or _is_repeat(mine, request, self._session.spider))):
             self.recorder.reject()
             request.meta[RETRY] = request.url
 
@@ -183,18 +183,16 @@ class Recovery:
         self.visit.refetch(miss.question if miss else "an errback")
 
 
-def _is_repeat(first: Request, second: Request) -> bool:
+def _is_repeat(first: Request, second: Request, spider: Spider) -> bool:
     """Whether the second request would get the same page and do the same with it, for ever."""
 
     def essence(request: Request) -> list[Any]:
-        kept = [
-            {k: v for k, v in given.items() if not INCIDENTAL_KEY.search(str(k))}
-            for given in (request.meta, request.cb_kwargs)
-        ]
-        return [request.cookies, *kept]
+        callback = request.callback or spider.parse
+        carried = [*request.meta.items(), *request.cb_kwargs.items()]
+        kept = {key: value for key, value in carried if not INCIDENTAL_KEY.search(str(key))}
+        return [getattr(callback, "__code__", callback), request.cookies, kept]
 
-    callbacks = {getattr(request.callback, "__name__", "parse") for request in (first, second)}
     try:
-        return len(callbacks) == 1 and essence(first) == essence(second)
+        return essence(first) == essence(second)
     except (TypeError, ValueError):  # arrays and the like don't compare
         return False

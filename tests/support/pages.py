@@ -10,11 +10,11 @@ def filler(seed, size=3000):
     return f'<div class="advert">{random.Random(seed).randbytes(size // 2).hex()}</div>'
 
 
-def product(number, price=10, token="t0", size=3000):
+def product(number, price=10, token="t0", size=3000, extra=""):
     return (
         f"<html><head><title>Product {number}</title><meta name='token' content='{token}'></head><body>"
         f"<h1>Name {number}</h1><p class='price' data-token='{token}'>{price}</p>"
-        f"{filler(number, size)}<footer>Footer {number}</footer></body></html>"
+        f"{filler(number, size)}<footer>Footer {number}</footer>{extra}</body></html>"
     )
 
 

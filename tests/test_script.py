@@ -1,0 +1,140 @@
+"""The script API."""
+
+import itertools
+import sqlite3
+import subprocess
+import sys
+
+import bs4
+import pytest
+
+import scrapy_bcache as bc
+from scrapy_bcache.browser import installed_browsers
+from tests.support import peek
+from tests.support.needs import need
+from tests.support.pages import Names, filler, product
+from tests.support.site import Reply
+
+ROWS = "".join(f'<tr><td data-stat="school_name"><a href="/{n}">School {n}</a></td><td>{n}</td></tr>' for n in range(3))
+TABLE = f"<html><body>{filler(1)}<table>{ROWS}</table></body></html>"
+LINKS = [f"body:0/table:0/tr:{n}/td:0/a:0" for n in range(3)]
+
+
+@pytest.fixture
+def open_page(site, policy):
+    with bc.bc_engine_factory(render=False) as engine:
+        yield lambda path="/": bc.BeautifulCache(site.url(path), policy, engine)
+
+
+SCRIPT = """
+import sqlite3, sys
+import scrapy_bcache as bc
+url, policy = sys.argv[1:]
+
+soup = bc.BeautifulCache(url, policy)
+schools = soup.find_all("td", {"data-stat": "school_name"})
+print(schools[0].find("a").materialize())
+
+t = bc.Transaction()
+for school in soup.find_all("td", {"data-stat": "school_name"}, t=t):
+    link = school.find("a", t=t).materialize()
+
+print(bc.Compact(policy, settings={"max_bytes": 1e9, "strategy": "fat"}).pages_trimmed)
+
+db = sqlite3.connect(f"{policy}/requests.db", isolation_level=None)
+engine = bc.bc_engine_factory(db, bc.WebDriver(), lazy=True)
+soup = bc.BeautifulCache(url, policy, engine)
+db.close()
+print(soup.find("h1").text)
+"""
+
+
+def test_a_script_with_a_browser_shares_its_policy_with_a_crawl(site, crawl, policy):
+    need(installed_browsers(), "no browser with its driver is installed")
+    site["/"] = TABLE.replace("</table>", "</table><script>document.write('<h1>drawn</h1>')</script>")
+    done = subprocess.run([sys.executable, "-c", SCRIPT, site.url(), policy], capture_output=True, text=True)
+    assert done.stdout.splitlines() == ['<a href="/0">School 0</a>', "0", "drawn"], done.stderr
+    assert peek.record_ids(policy) == ["", "body:0/h1:0", *(link.replace("/tr", "/tbody:0/tr") for link in LINKS)]
+    assert crawl(Names, start_urls=[site.url()], BCACHE_RENDER=True).items == [{"name": "drawn"}]
+    assert site.take().count("/") == 1
+
+
+def test_each_read_is_a_transaction_unless_it_is_given_one(site, policy, open_page):
+    site["/"] = TABLE
+    cells = open_page().find_all("td", {"data-stat": "school_name"})
+    assert peek.record_ids(policy) == [""]
+    assert all(type(cell.find("a").materialize()) is bs4.Tag for cell in cells)
+    assert (peek.record_ids(policy), len(set(peek.query(policy, "SELECT ts FROM requests")))) == (["", *LINKS], 4)
+    assert [link.text for link in open_page().find_all("a", t=bc.Transaction())] == [f"School {n}" for n in range(3)]
+    assert len(set(peek.query(policy, "SELECT ts FROM requests"))) == 2
+
+
+def test_a_lazy_engine_writes_reads_later(site, policy, open_page):
+    site["/"] = TABLE
+    open_page()
+    with bc.bc_engine_factory(sqlite3.connect(policy / "requests.db"), lazy=True, render=False) as engine:
+        assert bc.BeautifulCache(site.url(), policy, engine).find("a").text == "School 0"
+        assert peek.record_ids(policy) == [""]
+    assert peek.record_ids(policy) == ["", LINKS[0]]
+
+
+def test_a_page_that_was_only_counted_replays(site, policy, open_page):
+    site["/"] = TABLE
+    assert len(open_page().find_all("td")) == 6
+    assert (bc.Compact(policy).pages_trimmed, peek.record_ids(policy)) == (1, ["-"])
+    assert (len(open_page().find_all("td")), site.take()) == (6, ["/"])
+
+
+def test_a_miss_refetches_in_place_even_if_a_token_has_changed(site, policy, open_page):
+    tokens = itertools.count()
+    site["/"] = lambda seen: product(0, token=next(tokens))
+    assert open_page().find("h1").text == "Name 0"
+    bc.Compact(policy)
+    heading = open_page().find("h1")
+    assert (heading.text, heading.find_next("footer").text, len(site.take())) == ("Name 0", "Footer 0", 2)
+    bc.Compact(policy)
+    assert (open_page().find("h1").find_next("footer").text, site.take()) == ("Footer 0", [])
+
+
+def test_two_versions_of_a_page_are_never_mixed(site, policy, open_page):
+    site["/"] = product(0)
+    assert open_page().find("h1").text == "Name 0"
+    bc.Compact(policy)
+    site["/"] = product(1)
+    soup = open_page()
+    assert soup.find("h1").text == "Name 0"
+    for _ in range(2):
+        with pytest.raises(bc.PageChanged, match="open the page again"):
+            soup.find("footer")
+    assert open_page().find("footer").text == "Footer 1"
+
+
+def test_a_failed_refetch_names_the_query_and_keeps_the_page(site, policy, open_page):
+    site["/"] = product(0)
+    assert open_page().find("h1").text == "Name 0"
+    bc.Compact(policy)
+    site["/"] = Reply("gone", 404)
+    with pytest.raises(bc.FetchFailed, match=f"{site.url()}.*find\\('footer'\\).*404"):
+        open_page().find("footer")
+    assert open_page().find("h1").text == "Name 0"
+
+
+def test_plain_pages_and_redirects_are_shared_with_crawls(site, crawl, open_page):
+    site["/old"], site["/new"] = Reply("", 301, {"Location": "/new"}), product(0)
+    site["/crawled"] = product(1)
+    crawl(Names, start_urls=[site.url("/crawled")])
+    soup = open_page("/old")
+    assert (soup.url, soup.status, open_page("/crawled").find("h1").text) == (site.url("/new"), 200, "Name 1")
+    assert crawl(Names, start_urls=[site.url("/old")]).items == [{"name": "Name 0"}]
+    assert site.take() == ["/crawled", "/new", "/old"]
+
+
+def test_errors_are_raised_and_not_stored(site, policy, open_page):
+    site["/"] = Reply("busy", 503)
+    with pytest.raises(bc.FetchFailed, match="503"):
+        open_page()
+    with pytest.raises(bc.FetchFailed, match="not a full URL"):
+        bc.BeautifulCache("example.test/page", policy)
+    with pytest.raises(bc.ConfigError, match="strategy"):
+        bc.Compact(policy, {"strategy": "slim"})
+    assert peek.urls(policy) == []
