@@ -34,7 +34,9 @@ def run_politely(run: Runner, settings: Settings, args: list[str], opts: argpars
         if unknown := next((arg for arg in args if arg.startswith("-")), None):
             raise ConfigError(f"there is no option {unknown}")
         options = Options.from_settings(settings)
-        database_url, data_url = opts.database_url or options.database_url, opts.data_url or options.data_url
+        # An empty option means local storage, whatever the settings say.
+        database_url = options.database_url if opts.database_url is None else opts.database_url or None
+        data_url = options.data_url if opts.data_url is None else opts.data_url or None
         return run(replace(options, database_url=database_url, data_url=data_url), args, opts)
     except BCacheError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
