@@ -1,0 +1,152 @@
+"""Work out who asked for each entry of Scrapy's cache, by going through them as the crawl did.
+
+That cache records neither cookie jars nor uncached requests, so pages are left out where a login may hide.
+"""
+
+from collections import defaultdict
+from contextlib import suppress
+from typing import NamedTuple
+from urllib.parse import SplitResult, parse_qsl, urldefrag, urljoin, urlsplit
+
+from scrapy import Request
+from scrapy.http import Response
+from w3lib.url import safe_url_string
+
+from ...pages import without_userinfo
+from ..cookies import Cookie, Jar, Source, parse_cookie
+from ..identity import CREDENTIAL_HEADER, LOGIN_FORM, LOGIN_PATH, Identities, Identity
+from .folder import BrokenEntry, Cached, decoded
+
+SOMEBODY = b"an unknown user"
+READING = ("GET", "HEAD")
+
+
+class Hop(NamedTuple):
+    request: Request
+    identity: Identity
+    response: Response
+
+
+class _UnforgettingJar(Jar):
+    """Entries are in the order of their responses, so one may carry a cookie that has since been replaced."""
+
+    def receive(self, host: bytes, headers: list[bytes], sent: list[Cookie], source: Source) -> None:
+        super().receive(host, headers, sent, source)
+        self._slots.clear()
+
+
+class Owners(Identities):
+    def __init__(self, index: list[Cached], ignored_headers: frozenset[bytes]) -> None:
+        super().__init__(lambda request: request.meta["cached"].fingerprint(request), ignored_headers)
+        self._jars = defaultdict(_UnforgettingJar)
+        self._cached = {_as_referer(cached.url): cached for cached in index}
+        self._posted = {_as_referer(cached.url) for cached in index if cached.method not in READING}
+        self._redirects: defaultdict[str, list[list[Hop]]] = defaultdict(list)  # chains, by their next URL
+        self._undated_logins: dict[Cookie, Cached] = {}
+        self._forms: set[str] = set()
+        for cached in index:
+            if cached.method not in READING:
+                with suppress(BrokenEntry):
+                    self._note_login(cached, cached.request())
+
+    def _note_login(self, cached: Cached, request: Request) -> None:
+        """An entry has the time of its last download. The first may have come before the pages behind it."""
+        is_login = LOGIN_FORM.search(request.body) or LOGIN_PATH.search(urlsplit(request.url).path)
+        if is_login and not cached.was_written_once():
+            self._undated_logins.update(dict.fromkeys(_cookies(request), cached))
+            self._forms.add(_referer(request))
+
+    def identify(self, cached: Cached, request: Request, response: Response) -> Identity | None:
+        """Call it for every entry, oldest first. None means that the page's user is in doubt."""
+        chains = self._redirects.pop(_as_referer(request.url), [])
+        chain = chains[-1] if chains else []
+        for hop in chain:  # again, since other users' logins at the same URL may have come in between
+            self.observe(*hop, cached=True)
+        request.meta.update(cached=cached, redirect_urls=[hop.request.url for hop in chain])
+        if self._follows_unseen_request(request):
+            self._doubt(_cookies(request))
+        identity = self.of(request)
+        self.observe(request, identity, response, cached=True)
+        is_ambiguous = len(chains) > 1 and any(hop.request.method not in READING for c in chains for hop in c)
+        if is_ambiguous or _logs_in_by_query(request):
+            self._doubt([*_cookies_set_by(response), *([] if is_ambiguous else identity.cookies)])
+        self._note_redirect(chain, request, identity, response)
+        in_doubt = (
+            is_ambiguous or SOMEBODY in identity.source.owners or self._may_follow_login(cached, identity)
+        )
+        return None if in_doubt else identity
+
+    def _doubt(self, cookies: list[Cookie]) -> None:
+        """Cookies that a login or the spider accounts for already keep their user apart."""
+        jar = self._jars[None]
+        anonymous = [cookie for cookie in cookies if not jar.source_of(cookie).owners]
+        jar.add_owner(anonymous, Source(frozenset([SOMEBODY])))
+
+    def _note_redirect(
+        self, chain: list[Hop], request: Request, identity: Identity, response: Response
+    ) -> None:
+        location = response.headers.get("Location")
+        if location and 300 <= response.status < 400:
+            with suppress(ValueError):
+                target = _as_referer(urljoin(request.url, safe_url_string(location)))
+                self._redirects[target].append([*chain, Hop(request, identity, response.replace(body=b""))])
+
+    def _follows_unseen_request(self, request: Request) -> bool:
+        """Such as a login with `dont_cache`, which may have logged in the session that was anonymous."""
+        referer = _referer(request)
+        came_from, url = _split(referer), _split(request.url)
+        if came_from.hostname != url.hostname or referer in self._posted or "Cookie" not in request.headers:
+            return False
+        page = self._cached.get(referer)
+        if page is None:
+            return bool(came_from.path.strip("/"))  # a bare origin is what a referrer policy leaves
+        return bool(LOGIN_PATH.search(came_from.path)) and page.status < 300 and not _links_to(page, url)
+
+    def _may_follow_login(self, cached: Cached, identity: Identity) -> bool:
+        logins = [self._undated_logins[c] for c in identity.cookies if c in self._undated_logins]
+        is_earlier = any(cached.timestamp < login.timestamp for login in logins)
+        return is_earlier and _as_referer(cached.url) not in self._forms
+
+
+def _links_to(page: Cached, url: SplitResult) -> bool:
+    name = url.path.rstrip("/").rpartition("/")[2]
+    try:
+        return bool(name) and name.encode() in decoded(page, page.request(), page.response()).body
+    except BrokenEntry:
+        return False
+
+
+def _logs_in_by_query(request: Request) -> bool:
+    url = _split(request.url)
+    names = " ".join(name for name, _ in parse_qsl(url.query)).lower().encode()
+    has_credentials = LOGIN_FORM.search(names) or (
+        LOGIN_PATH.search(url.path) and CREDENTIAL_HEADER.search(names)
+    )
+    return request.method in READING and bool(has_credentials)
+
+
+def _cookies(request: Request) -> list[Cookie]:
+    pairs = b";".join(request.headers.getlist("Cookie")).split(b";")
+    return [parse_cookie(pair) for pair in pairs if pair.strip()]
+
+
+def _cookies_set_by(response: Response) -> list[Cookie]:
+    return [parse_cookie(header.partition(b";")[0]) for header in response.headers.getlist("Set-Cookie")]
+
+
+def _referer(request: Request) -> str:
+    return _as_referer((request.headers.get("Referer") or b"").decode("latin-1"))
+
+
+def _as_referer(url: str) -> str:
+    try:
+        return without_userinfo(urldefrag(url).url)
+    except ValueError:
+        return url
+
+
+def _split(url: str) -> SplitResult:
+    try:
+        return urlsplit(url)
+    except ValueError:
+        return urlsplit("")

@@ -1,0 +1,60 @@
+"""What to do about each reason for a page to stay whole."""
+
+NOT_READ = "not read yet"
+NOT_COMPACTED = "not compacted yet"
+LEFT_LOOSE = "strategy all, or read since the last compaction"
+LEFT_FAT = "strategy fat"
+NOT_SMALLER = "a trimmed copy would be no smaller"
+CHECK_FAILED = "the trimmed copy read back differently"
+
+_SELECT = "select the part that you need with css(), xpath() or find()"
+_READ_ONLY = "leave the page as it is, and change a copy from tag.materialize()"
+_NO_EDIT = "select the parts to keep, instead of removing the others"
+
+# For uses that read the whole page. Their records stand after the code is mended.
+RAW_READS = {
+    "ItemLoader(response=)": "use `ItemLoader(selector=response.selector)`",
+    "the stock LinkExtractor": "use `scrapy_bcache.LinkExtractor`, which takes the same arguments",
+    "a form helper": "read the form's fields with css(), and build the request from them",
+    "Selector(response)": "use `response.selector`",
+    "response.text": f"{_SELECT}; for a regular expression, use `response.css(...).re(...)`",
+    "response.body": _SELECT,
+    "response.replace()": "query the response itself, not a copy",
+    "selector.root": "use `.attrib`, `.get()` or xpath() instead of lxml's element",
+    "reading the <html> element": f"{_SELECT}, not all of <html>",
+    "reading the document": f"{_SELECT}, not the whole document",
+    "a custom XPath function or variable": "use standard XPath functions, with text or numbers as variables",
+    "a function as a filter": "filter by name, attribute or pattern, then test the results in Python",
+    "drop()": _NO_EDIT,
+    "remove_namespaces()": "leave the call out, as HTML has no namespaces",
+    "changing a tag": _READ_ONLY,
+    "a response or selector handed on": "pass on the values that you need, not the response or a selector",
+    "an errback": "allow the status with `handle_httpstatus_list`, and handle it in the callback",
+    "bcache_whole": "take `bcache_whole` out of the request's meta",
+    "too many matches to track": "ask narrower queries",
+    "an attribute called *": "select attributes by name, not with @*",
+}
+
+OTHERS = {
+    NOT_READ: "crawl once, so that the cache learns what your spider reads",
+    NOT_COMPACTED: "run `scrapy bcache-compact {policy}`; a policy within its max_bytes is left as it is",
+    LEFT_LOOSE: "run `scrapy bcache-compact {policy} --strategy thin`",
+    LEFT_FAT: "run `scrapy bcache-compact {policy} --strategy thin`, as the reads span too much of the page",
+    NOT_SMALLER: "none is needed: the page is small, or most of it is read",
+    CHECK_FAILED: "none is needed, as the whole page answers correctly; please report the page as a bug",
+    "not HTML": "none, as only HTML is trimmed; max_bytes still evicts it",
+    "not a GET request": "none, as it can't be safely sent again; max_bytes still evicts it",
+    "behind a cached login": "log in live on each run, with `dont_cache` in the meta of the login requests",
+    "a custom response class": "let the download handler or middleware return a plain HtmlResponse",
+    "a use outside a callback": "none for robots.txt or media; yield other requests from a callback",
+    "a page too large to track": "none; max_bytes still evicts it",
+    "a page too deep to track": "none; max_bytes still evicts it",
+}
+
+
+def cure_for(cause: str, policy: str) -> str:
+    """`policy` is its name, ready for a shell."""
+    if cause in OTHERS:
+        return OTHERS[cause].format(policy=policy)
+    cure = RAW_READS.get(cause) or (_READ_ONLY if cause.startswith("tag.") else _SELECT)
+    return f"{cure}; then crawl again, run `scrapy bcache delete {policy} --raw-reads` and compact"

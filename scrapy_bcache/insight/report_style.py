@@ -1,0 +1,41 @@
+"""The report's style sheet."""
+
+STYLE = """
+:root { color-scheme: light dark; --page: #f5f6f8; --card: #fff; --ink: #1c2430; --soft: #5f6b7a;
+  --line: #e1e5ea; --bar: #3b6fd4; --good: #17794a; --bad: #b3362c; --read: #ffe58a; }
+@media (prefers-color-scheme: dark) {
+  :root { --page: #14181e; --card: #1d232b; --ink: #e4e8ee; --soft: #98a3b1; --line: #323b47;
+    --bar: #6f9bf0; --good: #5fd09a; --bad: #f08d84; --read: #66540f; } }
+* { box-sizing: border-box; }
+body { margin: 0 auto; padding: 24px; max-width: 1040px; background: var(--page); color: var(--ink);
+  font: 15px/1.45 system-ui, "Liberation Sans", sans-serif; }
+h1 { margin: 0; font-size: 26px; overflow-wrap: anywhere; }
+h2 { margin: 0 0 8px; font-size: 17px; }
+h3 { margin: 16px 0 0; font-size: 14px; overflow-wrap: anywhere; }
+p { margin: 4px 0; color: var(--soft); font-size: 13px; }
+section, .tiles div { background: var(--card); border: 1px solid var(--line); border-radius: 8px; }
+section { margin-top: 12px; padding: 14px 18px; }
+.tiles { display: grid; grid-template-columns: repeat(auto-fit, minmax(150px, 1fr)); gap: 12px;
+  margin-top: 14px; }
+.tiles div { padding: 10px 18px; color: var(--soft); font-size: 13px; }
+.tiles b { display: block; color: var(--ink); font-size: 22px; }
+table { width: 100%; border-collapse: collapse; font-size: 13px; }
+th { text-align: left; color: var(--soft); font-weight: 500; }
+th, td { padding: 5px 14px 5px 0; vertical-align: top; }
+td { border-top: 1px solid var(--line); overflow-wrap: anywhere; }
+td:first-child, .chart td { white-space: nowrap; }
+.chart td { border: 0; padding-block: 3px; font-size: 14px; }
+.chart td:nth-child(2) { width: 100%; }
+svg { display: block; width: 100%; height: 20px; }
+rect { fill: var(--bar); }
+rect.bound { opacity: .4; }
+rect.now { fill: var(--good); }
+.changed { color: var(--bar); } .new, ins { color: var(--good); } .gone, del { color: var(--bad); }
+ins { text-decoration: none; }
+pre, code { font: 12px/1.55 ui-monospace, "DejaVu Sans Mono", monospace; }
+pre { margin: 6px 0 0; padding: 10px 12px; max-height: 420px; overflow: auto; white-space: pre-wrap;
+  overflow-wrap: anywhere; tab-size: 2; background: var(--page); border-radius: 6px; }
+mark { background: var(--read); color: inherit; border-radius: 2px; }
+.frame { color: var(--ink); font-weight: 700; }
+.drop, pre i { color: var(--soft); }
+"""

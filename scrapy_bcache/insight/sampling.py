@@ -1,0 +1,66 @@
+"""Try the strategies on some pages, in memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from ..pages import document_of, trace_of
+from ..store import evicting
+from ..store.models import Entry, Kind, Shape, Use
+from ..store.schema import entries
+from ..store.store import Store
+from ..tracking.document import Document
+from ..tracking.trace import Trace
+from ..tracking.tree import LayoutMismatch
+from ..tracking.trim import CheckFailed, trim
+from .highlighting import Stretch, highlight
+
+SAMPLE_SIZE = 100
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One page's bytes under each strategy, before compression."""
+
+    url: str
+    is_trimmed: bool
+    sizes: dict[str, int]
+    fat_is_known: bool  # a thin page can't grow fat again
+    stored_bytes: int
+    source: list[Stretch]  # empty if the page has to stay whole
+
+
+def trials(store: Store, pages: int) -> Iterator[Trial]:
+    """For a sample spread evenly over the policy's `pages`."""
+    rows = store.scan(entries, [entries.c.id], columns=[entries.c.id])
+    chosen = [row.id for row in islice(rows, 0, None, max(1, -(-pages // SAMPLE_SIZE)))]
+    stored = evicting.bytes_held(store, chosen)
+    for entry, uses in evicting.load(store, chosen):
+        if (body := store.read(entry.file)) is not None:
+            yield _trial(
+                entry, body, [use for use in uses if use.kind == Kind.READS], stored.get(entry.id, 0)
+            )
+
+
+def _trial(entry: Entry, body: bytes, uses: list[Use], stored_bytes: int) -> Trial:
+    document, is_trimmed = document_of(entry, body), entry.layout is not None
+    thin = fat = document
+    if uses and not entry.head.never_trim:
+        trace = trace_of(uses)
+        thin = _trimmed(document, trace, fat=False)
+        fat = document if is_trimmed else _trimmed(document, trace, fat=True)
+    sizes = {"all": entry.size, "fat": len(fat.body), "thin": len(thin.body)}
+    fat_is_known = not is_trimmed or entry.shape == Shape.FAT
+    try:
+        source = highlight(document, thin.layout) if thin.layout else []
+    except LayoutMismatch:
+        source = []
+    return Trial(entry.url, is_trimmed, sizes, fat_is_known, stored_bytes, source)
+
+
+def _trimmed(document: Document, trace: Trace, fat: bool) -> Document:
+    try:
+        trimmed = trim(document, trace, fat)
+    except (CheckFailed, LayoutMismatch):
+        return document
+    return trimmed if trimmed and len(trimmed.body) <= len(document.body) else document
