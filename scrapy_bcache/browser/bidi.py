@@ -17,6 +17,7 @@ import websocket
 from scrapy_bcache.browser.errors import RenderFailed, one_line
 
 Message = dict[str, Any]
+Listener = Callable[[str, Message], None]
 CONNECT_SECONDS = 30
 LOST = "the browser crashed or was closed"
 
@@ -27,7 +28,8 @@ class CommandFailed(RenderFailed):
 
 class Bidi:
     def __init__(self, url: str) -> None:
-        self.listener: Callable[[str, Message], None] = lambda event, data: None
+        self.listeners: dict[str, Listener] = {}
+        self.envelope: Message = {}  # added to every command
         self.closed = False
         self._ids = itertools.count(1)
         self._replies: dict[int, Future[Message]] = {}
@@ -46,7 +48,7 @@ class Bidi:
         number = next(self._ids)
         reply = self._replies[number] = Future()
         try:
-            self._socket.send(json.dumps({"id": number, "method": method, "params": params}))
+            self._socket.send(json.dumps({"id": number, "method": method, "params": params, **self.envelope}))
         except (OSError, websocket.WebSocketException):
             self.closed = True
         if self.closed:
@@ -72,16 +74,20 @@ class Bidi:
             self.closed = True
             self._socket.shutdown()
             self._fail_replies()
-            self.listener("closed", {})
+            self._announce("closed", {})
 
     def _dispatch(self, message: Message) -> None:
         if "method" in message:
-            self.listener(message["method"], message["params"])
+            self._announce(message["method"], message["params"])
         elif reply := self._replies.pop(message.get("id", 0), None):
             if "error" in message:
                 reply.set_exception(CommandFailed(one_line(message.get("message") or message["error"])))
             else:
                 reply.set_result(message["result"])
+
+    def _announce(self, event: str, data: Message) -> None:
+        for listener in list(self.listeners.values()):
+            listener(event, data)
 
     def _fail_replies(self) -> None:
         for number in list(self._replies):

@@ -31,12 +31,12 @@ class Browser:
         return self._session and self._session.driver
 
     def fetch(self, visit: Visit) -> Rendered:
-        """Load a page and stay on it until `tidy`."""
+        """Load a page and stay on it until `tidy` or the next fetch."""
         tries = 0
         while True:
             tries += 1
             try:
-                return self._running().load(visit, lambda: self._closed.wait(visit.pause()))
+                return self._running().load(visit, self._closed.wait)
             except RenderRefused as error:
                 raise RenderRefused(f"{visit.url} can't be rendered: {error}") from error.__cause__
             except RenderFailed as error:

@@ -1,6 +1,7 @@
 """One try at one page."""
 
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 from urllib.parse import urlsplit
@@ -26,17 +27,17 @@ class Loading:
         self._driver, self._tab, self._visit = driver, tab, visit
         self._traffic = Traffic(tab.bidi, tab.id, visit)
         self._screenshot: bytes | None = None
-        for cookie in visit.cookies:
-            tab.set_cookie(cookie)
+        tab.prepare(driver, visit)
         self._cookies = tab.cookies() if visit.cookies else []
 
-    def run(self) -> Rendered:
+    def run(self, meanwhile: Callable[[], None]) -> Rendered:
         started = time.monotonic()
-        self._tab.bidi.listener = self._traffic
+        self._tab.listen(self._traffic)
         navigation = self._tab.bidi.send(
             "browsingContext.navigate", context=self._tab.id, url=self._visit.url, wait="none"
         )
         navigation.add_done_callback(self._on_navigated)
+        meanwhile()
         self._traffic.settle(self._tab.seconds_left)
         if not self._traffic.stopped and not self._traffic.error:
             self._act()
@@ -60,7 +61,7 @@ class Loading:
         actions = self._visit.actions
         self._tab.deadline += actions.wait_time or 0
         if actions.wait_until or actions.screenshot or actions.script or self._visit.keep_driver:
-            self._driver.switch_to.window(self._tab.id)
+            self._tab.hand_to(self._driver, self._visit)
         if actions.wait_until:
             self._wait(actions.wait_until, actions.wait_time or self._tab.seconds_left)
         elif actions.wait_time:

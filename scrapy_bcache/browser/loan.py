@@ -1,6 +1,7 @@
 """What a spider finds in `meta["driver"]`."""
 
 import threading
+import time
 from typing import Any
 
 from scrapy_bcache.browser.errors import NoDriver
@@ -23,6 +24,7 @@ class Loan:
         self.driver = driver
         self.ended = threading.Event()
         self.reason = RETURNED
+        self.last_use = time.monotonic()
         self.delivered = False  # the response got past the downloader middlewares
 
     def end(self, reason: str = RETURNED) -> None:
@@ -44,6 +46,7 @@ class DriverHandle:
             raise AttributeError(name)
         if loan is None or not live:
             raise NoDriver(loan.reason if loan else NOT_ASKED)
+        loan.last_use = time.monotonic()
         return getattr(loan.driver, name)
 
     def __deepcopy__(self, memo: object) -> "DriverHandle":

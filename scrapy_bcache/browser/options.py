@@ -33,9 +33,16 @@ FIREFOX_PREFERENCES = {
     "extensions.systemAddon.update.enabled": False,
     "browser.sessionhistory.max_total_viewers": 0,
     "dom.security.https_first": False,
+    "browser.chrome.site_icons": False,
+    # These cost processor time on every page, for a window that nobody sees.
     "fission.bfcacheInParent": False,
     "places.history.enabled": False,
-    "browser.chrome.site_icons": False,
+    "browser.cache.disk.enable": False,
+    "browser.newtab.preload": False,
+    "browser.pagethumbnails.capturing_disabled": True,
+    "browser.translations.enable": False,
+    "reader.parse-on-load.enabled": False,
+    "ui.prefersReducedMotion": 1,
     # The default asks a server that hangs up ten times per try.
     "network.http.request.max-attempts": 2,
     # A request's proxy must not be bypassed, for this machine's addresses or when it is down.

@@ -1,6 +1,5 @@
 """Several browsers, each on a thread of its own."""
 
-import gc
 import threading
 import time
 from collections import deque
@@ -25,6 +24,10 @@ class Pool:
         self._changed = threading.Condition()
         self._unfinished = 0
         self._closed = False
+
+    @property
+    def has_queue(self) -> bool:
+        return bool(self._jobs)
 
     def submit(self, visit: Visit) -> "Future[Rendered]":
         result: Future[Rendered] = Future()
@@ -55,7 +58,8 @@ class Pool:
     def _work(self, browser: Browser) -> None:
         while job := self._next_job():
             self._serve(browser, *job)
-            browser.tidy()
+            if not self._jobs:
+                browser.tidy()
 
     def _next_job(self) -> Job | None:
         with self._changed:
@@ -87,15 +91,10 @@ class Pool:
 
     def _await_return(self, loan: Loan, patience: float) -> None:
         """Wait for a lent browser, but never keep other visits waiting for good."""
-        needed_since, next_collection = time.monotonic(), 1.0
+        needed_since = time.monotonic()
         while not loan.ended.wait(0.25) and not self._closed:
             if not self._jobs:
                 needed_since = time.monotonic()
-            waited = time.monotonic() - needed_since
-            if waited > patience:
+            elif time.monotonic() - needed_since > patience:
                 loan.end(RECALLED)
-            elif waited > next_collection:
-                # A loan also ends when its borrower is collected, and that may be part of a cycle.
-                gc.collect()
-                next_collection *= 2
         loan.end()

@@ -18,6 +18,7 @@ from scrapy_bcache.errors import BCacheError
 
 START_SECONDS = 120
 GRACE_SECONDS = 2
+CLEAN_TABS = 2
 # A service worker could answer a later visit in the server's place.
 NO_SERVICE_WORKERS = "() => { delete Navigator.prototype.serviceWorker; }"
 
@@ -27,9 +28,9 @@ class Session:
         self.driver: Any = None
         self._launch = Launch(config)
         self._bidi: Bidi | None = None
-        self._tab: Tab | None = None
+        self._used: list[Tab] = []
+        self._clean: list[Tab] = []
         self._killed = False
-        self._reusable = False
 
     @property
     def alive(self) -> bool:
@@ -49,40 +50,46 @@ class Session:
             self._bidi.call("network.setCacheBehavior", START_SECONDS, cacheBehavior="bypass")
             self._bidi.call("script.addPreloadScript", START_SECONDS, functionDeclaration=NO_SERVICE_WORKERS)
 
-    def load(self, visit: Visit, hold_back: Callable[[], object]) -> Rendered:
-        self._reusable = False
+    def load(self, visit: Visit, hold_back: Callable[[float], object]) -> Rendered:
+        """Load a page and stay on it, until `tidy` or the next load."""
         with self._limit(START_SECONDS):
             tab = self._tab_for(visit)
+            self._used.append(tab)
             loading = Loading(self.driver, tab, visit)
-        hold_back()
+        if pause := visit.pause():
+            hold_back(pause)
         tab.deadline = time.monotonic() + visit.timeout
         with self._limit(visit.timeout + (visit.actions.wait_time or 0) + GRACE_SECONDS):
-            rendered = loading.run()
-        self._reusable = loading.stayed_home(rendered)
+            # The last page is cleared away while this one's server thinks.
+            rendered = loading.run(meanwhile=lambda: self.tidy(keep=1))
+        tab.reusable = loading.stayed_home(rendered)
         return rendered
 
-    def tidy(self) -> None:
-        """Leave the page, so that it stops running. A browser that can't is killed."""
+    def tidy(self, keep: int = 0) -> None:
+        """Leave all but the last `keep` pages, so that they stop running. A browser that can't is killed."""
         try:
-            # A new tab costs several times as much as a light page does.
-            if self._tab and not (self._reusable and self._tab.wipe()):
-                self._close_tab()
+            while len(self._used) > keep:
+                self._recycle(self._used.pop(0))
         except RenderFailed:
             self.kill()
 
+    def _recycle(self, tab: Tab) -> None:
+        # A new tab costs several times as much as a light page does.
+        if tab.reusable and tab.wipe():
+            self._clean.append(tab)
+        else:
+            tab.close()
+        if len(self._clean) > CLEAN_TABS:
+            self._clean.pop(0).close()
+
     def _tab_for(self, visit: Visit) -> Tab:
         assert self._bidi
-        if self._tab and self._tab.identity != identity(visit):
-            self._close_tab()
-        if self._tab is None:
-            self._tab = Tab(self._bidi, visit, self.driver.capabilities.get("browserName") == "firefox")
-        self._tab.deadline = time.monotonic() + SETUP_SECONDS
-        return self._tab
-
-    def _close_tab(self) -> None:
-        tab, self._tab = self._tab, None
-        if tab:
-            tab.close()
+        for tab in self._clean:
+            if tab.identity == identity(visit):
+                self._clean.remove(tab)
+                tab.reusable, tab.deadline = False, time.monotonic() + SETUP_SECONDS
+                return tab
+        return Tab(self._bidi, visit, self.driver.capabilities.get("browserName") == "firefox")
 
     def kill(self) -> None:
         self._killed = True

@@ -6,11 +6,14 @@ import time
 from typing import Any
 from urllib.parse import urlsplit
 
-from scrapy_bcache.browser.bidi import Bidi, CommandFailed, Message
+from scrapy_bcache.browser.bidi import Bidi, CommandFailed, Listener, Message
 from scrapy_bcache.browser.cookies import Cookie
+from scrapy_bcache.browser.devtools import DevTools, devtools_url
 from scrapy_bcache.browser.errors import RenderRefused
+from scrapy_bcache.browser.headers import headers_for
 from scrapy_bcache.browser.visit import Proxy, Visit, origin
 
+PHASES = ["beforeRequestSent", "responseStarted"]
 SETUP_SECONDS = 20
 LEAVE_SECONDS = 2
 CLOSE_SECONDS = 5
@@ -42,11 +45,18 @@ class Tab:
     def __init__(self, bidi: Bidi, visit: Visit, is_firefox: bool) -> None:
         self.bidi = bidi
         self.identity = identity(visit)
+        self.reusable = False
+        self._is_firefox = is_firefox
+        # Chromium's BiDi doesn't tell a proxy's demand for a password from a site's.
+        self._devtools_logs_in = bool(not is_firefox and visit.proxy and visit.proxy.credentials)
         self.deadline = time.monotonic() + SETUP_SECONDS
         options = {"proxy": _proxy_options(visit.proxy, is_firefox)} if visit.proxy else {}
         self._session: str = self.call("browser.createUserContext", **options)["userContext"]
         self._partition = {"type": "storageKey", "userContext": self._session}
-        self.id: str = self.call("browsingContext.create", type="tab", userContext=self._session)["context"]
+        # In a window of its own it counts as visible. Pages in background tabs are slowed down.
+        self.id: str = self.call("browsingContext.create", type="window", userContext=self._session)[
+            "context"
+        ]
         self.call(
             "browser.setDownloadBehavior", downloadBehavior={"type": "denied"}, userContexts=[self._session]
         )
@@ -54,8 +64,10 @@ class Tab:
             self.call(
                 "emulation.setUserAgentOverride", userAgent=visit.user_agent, userContexts=[self._session]
             )
-        phases = ["beforeRequestSent", "responseStarted", "authRequired"]
-        self._intercept = self.call("network.addIntercept", phases=phases, contexts=[self.id])["intercept"]
+        self._devtools: DevTools | None = None
+        self._intercept_id: str | None = None
+        self._intercept_ids: set[str] = set()  # a request can be reported after its intercept has gone
+        self._intercept()
 
     @property
     def seconds_left(self) -> float:
@@ -64,11 +76,21 @@ class Tab:
     def call(self, method: str, **params: Any) -> Message:
         return self.bidi.call(method, self.seconds_left, **params)
 
+    def listen(self, listener: Listener) -> None:
+        """Have `listener`, in the place of the last one, hear events. It must answer blocked requests."""
+
+        def on_event(event: str, data: Message) -> None:
+            is_foreign = data.get("isBlocked") and not self._intercept_ids.intersection(data["intercepts"])
+            if not is_foreign and (data.get("userContext") or self._session) == self._session:
+                listener(event, data)
+
+        self.bidi.listeners[self.id] = on_event
+
     def cookies(self) -> list[Cookie]:
         found = self.call("storage.getCookies", partition=self._partition)["cookies"]
         return [Cookie.from_bidi(cookie) for cookie in found]
 
-    def set_cookie(self, cookie: Cookie) -> None:
+    def _set_cookie(self, cookie: Cookie) -> None:
         try:
             self.call("storage.setCookie", cookie=cookie.to_bidi(), partition=self._partition)
         except CommandFailed:
@@ -94,6 +116,7 @@ class Tab:
             if not (self._leave() and self.evaluate(WIPE)):
                 return False
             self.call("storage.deleteCookies", partition=self._partition)
+            self._intercept()
         except CommandFailed:
             return False
         return True
@@ -101,7 +124,7 @@ class Tab:
     def _leave(self) -> bool:
         left = threading.Event()
 
-        def listen(event: str, data: Message) -> None:
+        def on_event(event: str, data: Message) -> None:
             if data.get("isBlocked"):
                 self.bidi.send("network.failRequest", request=data["request"]["request"])
             elif event == "browsingContext.load" and (data["context"], data["url"]) == (
@@ -110,13 +133,63 @@ class Tab:
             ):
                 left.set()
 
-        self.bidi.listener = listen
+        self.listen(on_event)
         self.bidi.send("script.evaluate", expression=LEAVE, target={"context": self.id}, awaitPromise=False)
         return left.wait(LEAVE_SECONDS)
 
     def close(self) -> None:
-        self.bidi.call("browser.removeUserContext", CLOSE_SECONDS, userContext=self._session)
-        self.bidi.call("network.removeIntercept", CLOSE_SECONDS, intercept=self._intercept)
+        self.deadline = time.monotonic() + CLOSE_SECONDS
+        self._close_devtools()
+        self.call("browser.removeUserContext", userContext=self._session)
+        self._stop_intercepting()
+        self.bidi.listeners.pop(self.id, None)
+
+    def prepare(self, driver: Any, visit: Visit) -> None:
+        if self._devtools_logs_in:
+            self._open_devtools(driver, visit)
+        for cookie in visit.cookies:
+            self._set_cookie(cookie)
+
+    def hand_to(self, driver: Any, visit: Visit) -> None:
+        """Make this the tab that Selenium's commands act on."""
+        if not self._is_firefox:
+            self._open_devtools(driver, visit)
+            self._stop_intercepting()
+        driver.switch_to.window(self.id)
+
+    def _open_devtools(self, driver: Any, visit: Visit) -> None:
+        if self._devtools:
+            return
+        if url := devtools_url(driver.capabilities):
+            self._devtools = DevTools(url, self.id, visit)
+        elif _needs_interception(visit):
+            raise RenderRefused(
+                "this server offers no DevTools connection, which Chromium needs for a proxy password, "
+                "and for headers during a wait or script; use Selenium Grid or Firefox"
+            )
+
+    def _intercept(self) -> None:
+        self._close_devtools()
+        if self._intercept_id is None:
+            phases = PHASES if self._devtools_logs_in else [*PHASES, "authRequired"]
+            added: str = self.call("network.addIntercept", phases=phases, contexts=[self.id])["intercept"]
+            self._intercept_id = added
+            self._intercept_ids.add(added)
+
+    def _stop_intercepting(self) -> None:
+        intercept, self._intercept_id = self._intercept_id, None
+        if intercept:
+            self.call("network.removeIntercept", intercept=intercept)
+
+    def _close_devtools(self) -> None:
+        if self._devtools:
+            self._devtools.close()
+            self._devtools = None
+
+
+def _needs_interception(visit: Visit) -> bool:
+    names = {name.lower() for name, _ in headers_for(visit, visit.url, (), is_first=False)}
+    return bool(names - {"accept-language"} or (visit.proxy and visit.proxy.credentials))
 
 
 def identity(visit: Visit) -> object:

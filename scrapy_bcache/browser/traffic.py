@@ -6,15 +6,14 @@ from urllib.parse import urljoin
 
 from scrapy_bcache.browser.bidi import LOST, Bidi, Message
 from scrapy_bcache.browser.errors import RenderFailed, one_line
-from scrapy_bcache.browser.visit import Visit, origin
+from scrapy_bcache.browser.headers import headers_for
+from scrapy_bcache.browser.visit import Visit
 from scrapy_bcache.browser.wire import from_wire, to_wire
 
 HTML = ("text/html", "application/xhtml+xml")
 REDIRECTS = (301, 302, 303, 307, 308)
 BODILESS = (204, 205, 304)
 SHOWN_INLINE = ("text/plain", "image/", "json", "xml", "pdf")
-# These describe the document that was asked for, and would be wrong on what it loads.
-DOCUMENT_ONLY = ("accept", "referer", "origin", "content-type", "range", "cache-control", "pragma")
 EVENTS = [
     "network.beforeRequestSent",
     "network.responseStarted",
@@ -105,7 +104,7 @@ class Traffic:
                 self._on_request(data)
             case "network.responseStarted":
                 self._on_response(data)
-            case "network.authRequired":
+            case "network.authRequired" if data["isBlocked"]:
                 self._on_challenge(data)
             case "network.fetchError" if data["request"]["request"] == self._request:
                 self.fail(one_line(data["errorText"]))
@@ -138,11 +137,8 @@ class Traffic:
             self._bidi.send("network.continueRequest", request=request["request"], **changes)
 
     def _changes(self, request: Message, is_first: bool) -> Message:
-        """The visit's headers go to its own origin only."""
-        if origin(request["url"]) != origin(self._visit.url):
-            return {}
-        theirs = {header["name"].lower() for header in request["headers"]}
-        ours = [(name, value) for name, value in self._visit.headers if is_first or _spreads(name, theirs)]
+        present = [header["name"] for header in request["headers"]]
+        ours = headers_for(self._visit, request["url"], present, is_first)
         if not ours:
             return {}
         replaced = {name.lower() for name, _ in ours}
@@ -191,11 +187,3 @@ class Traffic:
             }
             answer = {"action": "provideCredentials", "credentials": credentials}
         self._bidi.send("network.continueWithAuth", request=request, **answer)
-
-
-def _spreads(name: str, present: set[str]) -> bool:
-    """Whether a header also goes on what the page loads. One that the page set itself stands."""
-    name = name.lower()
-    if name in DOCUMENT_ONLY or name.startswith(("if-", "sec-")):
-        return False
-    return name == "accept-language" or name not in present

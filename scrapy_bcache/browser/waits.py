@@ -128,8 +128,20 @@ def _object_signature(value: Any, names: frozenset[str], depth: int) -> Any:
         return repr(value) if kind.__repr__ is not object.__repr__ else _unique()
     if kind is not value and callable(value):
         names |= {"__call__", *vars(value)}
+    used = _attributes(value, names)
+    return [kind.__qualname__, signature(used, names.union(*map(_mentions, used.values())), depth)]
+
+
+def _attributes(value: Any, names: frozenset[str]) -> dict[str, Any]:
+    """The attributes that are named, by the caller or by the object's own methods that it names."""
     used = {name: getattr(value, name) for name in sorted(names) if hasattr(value, name)}
-    return [kind.__qualname__, signature(used, names, depth)]
+    own = {name: each.__func__ for name, each in used.items() if _is_method_of(each, value)}
+    wider = names.union(*map(_mentions, own.values()))
+    return used | own if wider == names else _attributes(value, wider)
+
+
+def _is_method_of(attribute: Any, value: Any) -> bool:
+    return isinstance(attribute, MethodType) and attribute.__self__ is value
 
 
 def _mentions(value: Any) -> frozenset[str]:

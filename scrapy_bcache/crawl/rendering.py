@@ -1,5 +1,6 @@
 """A crawl's side of browser fetching: which requests are rendered, and by what."""
 
+import time
 import weakref
 from functools import partial
 from typing import Any
@@ -8,7 +9,7 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.http.request import NO_CALLBACK
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
-from scrapy.utils.asyncio import run_in_thread
+from scrapy.utils.asyncio import call_later, run_in_thread
 
 from scrapy_bcache.browser.loan import DriverHandle, Loan
 from scrapy_bcache.browser.pool import Pool
@@ -26,6 +27,7 @@ HANDLERS = {
 }
 WRAPPED = "BCACHE_WRAPPED_HANDLERS"
 OLD_MIDDLEWARE = ("scrapy_selenium.SeleniumMiddleware", "scrapy_selenium.middlewares.SeleniumMiddleware")
+WATCH_SECONDS = 0.5
 PNG = b"\x89PNG"
 
 
@@ -110,7 +112,7 @@ class Rendering:
         _fill_meta(request, rendered.screenshot, rendered.loan)
         if rendered.loan:
             self._loans[request] = rendered.loan
-            weakref.finalize(request, rendered.loan.end)
+            self._watch(request, rendered.loan)
         return rendered
 
     def take_turn(self, request: Request) -> float:
@@ -124,6 +126,18 @@ class Rendering:
         pool, self._pool = self._pool, None
         if pool:
             await run_in_thread(pool.close)
+
+    def _watch(self, request: Request, loan: Loan, was_idle: bool = False) -> None:
+        """End a loan that no callback will end, as after IgnoreRequest, once others need the browser."""
+        engine = self._crawler.engine
+        if loan.ended.is_set() or not engine or not engine.scraper.slot or not self._pool:
+            return
+        in_hand = request in engine.downloader.active or request in engine.scraper.slot.active
+        is_idle = not in_hand and time.monotonic() - loan.last_use > WATCH_SECONDS
+        if is_idle and was_idle and self._pool.has_queue:
+            loan.end()
+        else:
+            call_later(WATCH_SECONDS, self._watch, request, loan, is_idle)
 
     def _check_handler(self, scheme: str) -> None:
         handler = self._crawler.settings["DOWNLOAD_HANDLERS"].get(scheme)
