@@ -1,12 +1,14 @@
 """Turn what the store holds into what tracking works on, and back."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from urllib.parse import urlsplit
 
 from .store.models import Entry, Head, Kind, Use
 from .store.packing import checksum
+from .store.saving import Save, save_all
+from .store.store import Store
 from .tracking.carry import Replay
 from .tracking.document import Document
 from .tracking.layout import Layout
@@ -65,3 +67,16 @@ def rebase(entry: Entry, body: bytes, uses: list[Use]) -> list[Use]:
         replace(use_of(trace, use.digest[:-12], use.author, use.kind), ts=use.ts)
         for use, trace in zip(uses, traces, strict=True)
     ]
+
+
+def _agree(first: Entry, first_body: bytes, uses: list[Use], second: Entry, second_body: bytes) -> bool:
+    if (first.head.status, first.head.kind) != (second.head.status, second.head.kind):
+        return False
+    return not Replay(document_of(second, second_body), trace_of(uses)).differences(
+        document_of(first, first_body)
+    )
+
+
+def save_pages(store: Store, saves: Sequence[Save]) -> int:
+    """Returns the bytes in `data/` afterwards."""
+    return save_all(store, saves, rebase, _agree)

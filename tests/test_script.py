@@ -15,7 +15,9 @@ from tests.support.needs import need
 from tests.support.pages import Names, filler, product
 from tests.support.site import Reply
 
-ROWS = "".join(f'<tr><td data-stat="school_name"><a href="/{n}">School {n}</a></td><td>{n}</td></tr>' for n in range(3))
+ROWS = "".join(
+    f'<tr><td data-stat="school_name"><a href="/{n}">School {n}</a></td><td>{n}</td></tr>' for n in range(3)
+)
 TABLE = f"<html><body>{filler(1)}<table>{ROWS}</table></body></html>"
 LINKS = [f"body:0/table:0/tr:{n}/td:0/a:0" for n in range(3)]
 
@@ -54,7 +56,11 @@ def test_a_script_with_a_browser_shares_its_policy_with_a_crawl(site, crawl, pol
     site["/"] = TABLE.replace("</table>", "</table><script>document.write('<h1>drawn</h1>')</script>")
     done = subprocess.run([sys.executable, "-c", SCRIPT, site.url(), policy], capture_output=True, text=True)
     assert done.stdout.splitlines() == ['<a href="/0">School 0</a>', "0", "drawn"], done.stderr
-    assert peek.record_ids(policy) == ["", "body:0/h1:0", *(link.replace("/tr", "/tbody:0/tr") for link in LINKS)]
+    assert peek.record_ids(policy) == [
+        "",
+        "body:0/h1:0",
+        *(link.replace("/tr", "/tbody:0/tr") for link in LINKS),
+    ]
     assert crawl(Names, start_urls=[site.url()], BCACHE_RENDER=True).items == [{"name": "drawn"}]
     assert site.take().count("/") == 1
 
@@ -64,8 +70,13 @@ def test_each_read_is_a_transaction_unless_it_is_given_one(site, policy, open_pa
     cells = open_page().find_all("td", {"data-stat": "school_name"})
     assert peek.record_ids(policy) == [""]
     assert all(type(cell.find("a").materialize()) is bs4.Tag for cell in cells)
-    assert (peek.record_ids(policy), len(set(peek.query(policy, "SELECT ts FROM requests")))) == (["", *LINKS], 4)
-    assert [link.text for link in open_page().find_all("a", t=bc.Transaction())] == [f"School {n}" for n in range(3)]
+    assert (peek.record_ids(policy), len(set(peek.query(policy, "SELECT ts FROM requests")))) == (
+        ["", *LINKS],
+        4,
+    )
+    assert [link.text for link in open_page().find_all("a", t=bc.Transaction())] == [
+        f"School {n}" for n in range(3)
+    ]
     assert len(set(peek.query(policy, "SELECT ts FROM requests"))) == 2
 
 

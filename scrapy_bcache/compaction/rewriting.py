@@ -1,14 +1,17 @@
 """Rewrite one page from the records that it has left."""
 
+import logging
 from dataclasses import replace
 
+from ..errors import StoreError
 from ..pages import document_of, trace_of
 from ..store.evicting import Rewrite
 from ..store.models import Entry, Kind, Shape, Use
 from ..store.packing import checksum, pack, unpack
 from ..store.store import Store
-from ..tracking.tree import LayoutMismatch
-from ..tracking.trim import CheckFailed, trim
+from ..tracking.trim import trim
+
+logger = logging.getLogger("scrapy_bcache")
 
 SHAPES = {"all": Shape.LOOSE, "fat": Shape.FAT, "thin": Shape.THIN}
 
@@ -24,7 +27,10 @@ def rewrite(store: Store, entry: Entry, uses: list[Use], dropped: set[int], stra
     if strategy != "all" and not entry.head.never_trim:
         try:
             packed = _shrink(store, after, left, strategy == "fat")
-        except (CheckFailed, LayoutMismatch):
+        except StoreError:
+            raise
+        except Exception:  # CheckFailed, or a page that breaks a parser: neither may hold up the rest
+            logger.debug("%s can't be trimmed", entry.url, exc_info=True)
             after.check_failed = True
     return Rewrite(entry, uses, dropped, after, packed)
 

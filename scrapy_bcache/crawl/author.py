@@ -35,7 +35,8 @@ def author_of(spider: Spider) -> bytes:
         if (settings.getpriority(name) or 0) > SETTINGS_PRIORITIES["addon"]
         and not name.startswith(INCIDENTAL_SETTINGS)
     }
-    for values in (vars(spider), chosen):
+    # Scrapyd gives each run a `_job` of its own.
+    for values in ({**vars(spider), "_job": None}, chosen):
         digest.update(
             ascii(sorted((name, value) for name, value in values.items() if _is_simple(value))).encode()
         )

@@ -14,12 +14,14 @@ from scrapy.utils.asyncio import run_in_thread
 from ..compaction.compact import Compaction, compact
 from ..compaction.settings import load_settings
 from ..errors import NewerFormat, NoSuchPolicy, StoreError
-from ..pages import rebase
+from ..pages import save_pages
 from ..store import history
+from ..store.database import open_database
+from ..store.files import open_files
 from ..store.history import Change, Delivery, Run
 from ..store.location import Location
 from ..store.models import Entry, Use
-from ..store.saving import Save, save_all
+from ..store.saving import Save
 from ..store.store import Store
 from .background import Background
 from .options import Options
@@ -57,7 +59,7 @@ class Cache:
         )
         self._opening = threading.Lock()
         self._retry_at = 0.0
-        self._begun = False
+        self._begun = self._is_failing = False
         self._writer: Background[Job] | None = None
         # What lookups must see although it isn't written yet.
         self._unwritten: dict[bytes, Found] = {}
@@ -72,8 +74,12 @@ class Cache:
 
     def check(self) -> None:
         """Raise now for what no retry will mend."""
-        with suppress(NoSuchPolicy, StoreError):
-            self.store = Store(self._location)
+        if self._location.database_url:  # connecting would block the reactor
+            open_database(self._location)
+            open_files(self._location)
+        else:
+            with suppress(NoSuchPolicy, StoreError):
+                self.store = Store(self._location)
 
     async def open(self) -> Store | None:
         """None while the policy is out of reach."""
@@ -91,7 +97,7 @@ class Cache:
     def _open(self) -> None:
         with self._opening, suppress(NoSuchPolicy):
             if self.store is None and time.monotonic() >= self._retry_at:
-                with self._tolerating(pause=True):
+                with self.tolerating(pause=True):
                     self.store = Store(self._location, create=not self._offline)
 
     async def find(self, keys: tuple[bytes, bytes], wants_uses: Callable[[Entry], bool]) -> Found | None:
@@ -116,7 +122,7 @@ class Cache:
 
     async def _read(self, read: Callable[[], T], is_slow: bool = False) -> T | None:
         is_remote = self.store is not None and self.store.is_remote
-        with self._tolerating(pause=is_remote):
+        with self.tolerating(pause=is_remote):
             # A local read takes less time than a hop to a thread and back.
             return await run_in_thread(read) if is_remote or is_slow else read()
         return None
@@ -153,16 +159,17 @@ class Cache:
     def _write(self, jobs: list[Job]) -> None:
         store = self._opened
         saves = [job for job in jobs if isinstance(job, Save)]
-        written = 0
-        with self._tolerating():
+        written, self._is_failing = 0, True
+        with self.tolerating():
             self._write_history(store, jobs)
             for chunk in self._chunks(saves):
-                total = save_all(store, chunk, rebase)
+                total = save_pages(store, chunk)
                 written += len(chunk)
                 for save in chunk:
                     self.release(save.entry.key)
                 if self._compacts and total > OVERSHOOT * (self.settings.max_bytes or 0):
                     self._compact(store, wait=False)
+            self._is_failing = False
         for save in saves[written:]:
             self.release(save.entry.key)
 
@@ -203,7 +210,9 @@ class Cache:
             store = self.store
             if store is None:
                 return
-            with self._tolerating(), store:
+            with self.tolerating(), store:
+                if self._is_failing:  # don't wait for a locked database once more
+                    return
                 if finished and self.has_spider_pages:
                     with store.writing() as ledger:
                         history.confirm_deliveries(ledger, self._run)
@@ -222,7 +231,7 @@ class Cache:
         return self._writer is not None and self._writer.is_alive
 
     @contextmanager
-    def _tolerating(self, pause: bool = False) -> Iterator[None]:
+    def tolerating(self, pause: bool = False) -> Iterator[None]:
         try:
             yield
         except (NewerFormat, NoSuchPolicy):

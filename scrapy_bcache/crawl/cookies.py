@@ -3,10 +3,14 @@
 import hashlib
 import re
 import time
-from dataclasses import dataclass, replace
+from collections import OrderedDict
+from dataclasses import dataclass
 from http.cookiejar import http2time  # type: ignore[attr-defined]
+from urllib.parse import ParseResult
 
 Cookie = tuple[bytes, bytes]
+
+MAX_REPLACED = 1000
 
 
 @dataclass(frozen=True)
@@ -41,37 +45,42 @@ class Jar:
     def __init__(self) -> None:
         self._sources: dict[Cookie, Source] = {}
         self._slots: dict[tuple[bytes, ...], Cookie] = {}
+        # A request that is under way may still carry a cookie that has just been replaced.
+        self._replaced: OrderedDict[Cookie, Source] = OrderedDict()
 
     def source_of(self, cookie: Cookie) -> Source:
-        return self._sources.get(cookie) or own_source(cookie)
+        return self._sources.get(cookie) or self._replaced.get(cookie) or own_source(cookie)
 
     def add_owner(self, cookies: list[Cookie], source: Source) -> None:
         for cookie in cookies:
             self._sources[cookie] = self.source_of(cookie).joined(source)
 
-    def receive(self, host: bytes, headers: list[bytes], sent: list[Cookie], source: Source) -> None:
+    def receive(self, url: ParseResult, headers: list[bytes], sent: list[Cookie], source: Source) -> None:
         """Note a response's Set-Cookie headers."""
-        for header in headers:
-            cookie, attributes = _parse_set_cookie(header)
-            if _is_removal(cookie, attributes) and any(
-                c[0] == cookie[0] and self.source_of(c).owners for c in sent
-            ):
+        received = [_parse_set_cookie(header) for header in headers]
+        owned = [cookie for cookie in sent if self.source_of(cookie).owners]
+        for cookie, attributes in received:
+            if any(name == cookie[0] for name, _ in owned) and _is_removal(cookie, attributes):
                 # A logout: the cookies that are left no longer stand for the same user.
                 logout = Source(frozenset([token(b"removed", cookie[0])]))
-                self.add_owner([other for other in sent if self.source_of(other).owners], logout)
+                self.add_owner(owned, logout)
                 source = source.joined(logout)
-        for header in headers:
-            cookie, attributes = _parse_set_cookie(header)
-            slot = (attributes.get(b"domain", host).lstrip(b"."), attributes.get(b"path", b""), cookie[0])
-            old = self._slots.get(slot)
-            if old is not None and old != cookie:
-                self._sources.pop(old, None)
-            self._slots[slot] = cookie
+        for cookie, attributes in received:
+            domain = attributes.get(b"domain") or (url.hostname or "").encode()
+            path = attributes.get(b"path") or url.path.rpartition("/")[0].encode()
+            self._fill((domain.lstrip(b"."), path, cookie[0]), cookie)
             known = self._sources.get(cookie) or (own_source(cookie) if cookie in sent else None)
             if known is None:
                 self._sources[cookie] = source
-            elif not (known.owners and cookie in sent):  # merely renewing a session makes no new user
-                self._sources[cookie] = replace(known.joined(source), setter=known.setter)
+            elif cookie not in owned:  # merely renewing a session makes no new user
+                self._sources[cookie] = known.joined(source)
+
+    def _fill(self, slot: tuple[bytes, ...], cookie: Cookie) -> None:
+        old, self._slots[slot] = self._slots.get(slot), cookie
+        if old is not None and old != cookie and old in self._sources:
+            self._replaced[old] = self._sources.pop(old)
+            if len(self._replaced) > MAX_REPLACED:
+                self._replaced.popitem(last=False)
 
 
 def _parse_set_cookie(header: bytes) -> tuple[Cookie, dict[bytes, bytes]]:

@@ -135,7 +135,7 @@ class CacheMiddleware:
 
     def _decoded(self, request: Request, response: Response) -> Response:
         """Pages are tracked and stored decoded, so this can't wait for the turn of Scrapy's middleware."""
-        if b"Content-Encoding" not in response.headers or b"Location" in response.headers:
+        if b"Content-Encoding" not in response.headers or 300 <= response.status < 400:
             return response
         decoder = self._crawler.get_downloader_middleware(HttpCompressionMiddleware)
         decoded = decoder.process_response(request, response) if decoder else response

@@ -1,8 +1,8 @@
-"""Errors that reach an errback. They are logged here, so Scrapy is told to ignore them."""
+"""Errors that this package logs or mends itself, and that Scrapy therefore mustn't log."""
 
-from scrapy.exceptions import IgnoreRequest
+from scrapy.exceptions import IgnoreRequest, StopDownload
 
-from ..errors import BCacheError
+from ..errors import BCacheError, TrimmedPageMiss
 
 
 class OfflineMiss(BCacheError, IgnoreRequest):
@@ -11,3 +11,11 @@ class OfflineMiss(BCacheError, IgnoreRequest):
 
 class RefetchFailed(BCacheError, IgnoreRequest):
     """A trimmed page couldn't answer, and the whole page couldn't be fetched."""
+
+
+class QuietMiss(TrimmedPageMiss, StopDownload):
+    """A miss in a signal handler, which will be mended. Scrapy logs any exception there but this kind."""
+
+    def __init__(self, url: str, question: str) -> None:
+        Exception.__init__(self, url, question)
+        self.url, self.question, self.fail = url, question, False

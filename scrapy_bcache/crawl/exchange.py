@@ -16,7 +16,7 @@ from ..tracking.trace import WholeReason
 from .cache import Cache, Found
 from .heads import head_of, header_pairs, replay, with_searches
 from .identity import Identity, depends_on_cookies
-from .response import STATUS_META
+from .response import STATUS_META, BCacheResponse
 from .session import Session
 from .visit import REFETCH, RETRY, VISITS, Visit
 
@@ -156,10 +156,10 @@ class Exchange:
         screenshot = screenshot if isinstance(screenshot, bytes) else None
         entry = new_entry(key, request.url, head, response.body, self._store.now(), screenshot)
         document = document_of(entry, response.body, response.url) if head.kind == HTML else None
-        if old is None:
-            change = changes.first_sight(entry)
-        else:
-            change = changes.compare(old.entry, old.body, old.uses, entry, document)
+        change = changes.first_sight(entry)
+        if old is not None:
+            with self._cache.tolerating():
+                change = changes.compare(old.entry, old.body, old.uses, entry, document)
         page = Page(document) if document else None
         visit = self._begin(request, Found(entry, response.body, screenshot), page, unwritten=True)
         visit.downloaded = True
@@ -167,6 +167,8 @@ class Exchange:
             visit.retries_given_up = self._session.retries_given_up()
         await self._report(request, change)
         response = with_searches(response, page)
+        if page is not None and not isinstance(response, BCacheResponse):
+            page.use_whole(WholeReason(head.never_trim))
         response.request = request
         return response
 

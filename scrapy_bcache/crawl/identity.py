@@ -10,7 +10,6 @@ from scrapy import Request
 from scrapy.http import Response
 from scrapy.settings.default_settings import DEFAULT_REQUEST_HEADERS
 from scrapy.utils.httpobj import urlparse_cached
-from scrapy.utils.python import to_bytes
 from scrapy.utils.request import fingerprint
 
 from .cookies import Cookie, Jar, Source, own_source, parse_cookie, token
@@ -113,9 +112,7 @@ class Identities:
         if url.username:
             credentials.append(token(url.netloc.encode()))
         source = identity.source.joined(login or Source()).joined(Source(frozenset(credentials)))
-        jar.receive(
-            to_bytes(url.hostname or ""), headers, identity.cookies, replace(source, setter=identity.request)
-        )
+        jar.receive(url, headers, identity.cookies, replace(source, setter=identity.request))
 
     def _jar(self, request: Request) -> Jar | None:
         managed = self._has_jars and not request.meta.get("dont_merge_cookies")

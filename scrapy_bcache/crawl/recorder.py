@@ -51,7 +51,7 @@ class Recorder:
         page.on_activity, page.on_miss = self._late_activity, self._late_miss
 
     def _late_activity(self, page: Page) -> None:
-        if not (page.is_trimmed or page.read_whole or self._session.is_converting or _in_signal_handler()):
+        if not (page.is_trimmed or page.read_whole or self._session.is_converting or in_signal_handler()):
             # A miss in some other callback couldn't be rolled back.
             page.use_whole(HANDED_ON)
         self._session.read_late[page] = self
@@ -67,7 +67,7 @@ def handed_on_by(callback: Any) -> WholeReason:
     return WholeReason(HANDED_ON, code.co_filename, code.co_firstlineno) if code else WholeReason(HANDED_ON)
 
 
-def _in_signal_handler() -> bool:
+def in_signal_handler() -> bool:
     frame: Any = sys._getframe(1)
     while frame is not None and not frame.f_globals.get("__name__", "").startswith("pydispatch"):
         frame = frame.f_back

@@ -23,7 +23,7 @@ from .cache import Cache
 from .options import Options
 from .recorder import Recorder
 from .rendering import Rendering
-from .visit import SCHEDULED, Recovery, Visit
+from .visit import SCHEDULED, Recovery, Visit, visit_of
 from .waiting import wait_while
 
 logger = logging.getLogger("scrapy_bcache")
@@ -62,6 +62,7 @@ class Session:
             self.cache(None).check()
         crawler.signals.connect(self._opened, signals.spider_opened)
         crawler.signals.connect(self._scheduled, signals.request_scheduled)
+        crawler.signals.connect(self._spider_error, signals.spider_error)
         crawler.signals.connect(self._closed, signals.spider_closed)
 
     @property
@@ -77,6 +78,10 @@ class Session:
     @cached_property
     def run(self) -> Run:
         return Run(self._run_id, hashlib.blake2b(str(self.spider.name).encode(), digest_size=4).digest())
+
+    @cached_property
+    def author(self) -> bytes:
+        return author_of(self.spider)
 
     def cache(self, policy: str | None) -> Cache:
         name = (self.options.policy or self.spider.name) if policy is None else policy
@@ -128,7 +133,7 @@ class Session:
             visit.finish()
 
     def _opened(self) -> None:
-        self.author = author_of(self.spider)
+        _ = self.author  # before any callback changes the spider
         self._ticker.start(TICK_SECONDS, now=False)
         atexit.register(self._save_at_exit)
 
@@ -143,6 +148,14 @@ class Session:
                 if visit.arrived:
                     visit.notice(request, is_own=False)
         request.meta[SCHEDULED] = True
+
+    def _spider_error(self, response: Any) -> None:
+        """What a middleware raises from `process_spider_exception` passes no guard."""
+        visit = visit_of(response)
+        if visit is not None and not visit.passes:
+            if visit.miss:
+                visit.refetch(visit.miss.question)
+            visit.finish()
 
     def _tick(self) -> None:
         self.settle()

@@ -1,6 +1,5 @@
 """Remember mutable state, so that it can be put back in place."""
 
-import io
 import itertools
 import random
 from collections import deque
@@ -218,10 +217,9 @@ class Walker:
             return attributes
         if _is_collection(cls):
             return attributes if cls.__dictoffset__ or _slot_names(cls) else _refuse
-        # A cycle of proxies or user agents is the same wherever it stands.
-        return (
-            _refuse if issubclass(cls, Iterator) and not issubclass(cls, io.IOBase | itertools.cycle) else ()
-        )
+        # A library's iterator, such as a cursor, is outside the spider. A cycle is alike wherever it stands.
+        is_iterator = issubclass(cls, Iterator) and cls.__module__ in ("builtins", "itertools")
+        return _refuse if is_iterator and cls is not itertools.cycle else ()
 
 
 class Snapshot:

@@ -12,7 +12,8 @@ from ..store.history import Change
 from ..tracking.page import Page
 from ..tracking.trace import Trace, WholeReason
 from .cache import Cache, Found
-from .recorder import Recorder
+from .errors import QuietMiss
+from .recorder import Recorder, in_signal_handler
 
 if TYPE_CHECKING:
     from .holding import Held
@@ -87,6 +88,8 @@ class Visit:
     def _on_miss(self, miss: TrimmedPageMiss) -> None:
         if not self.reached_callback:
             self.divert_errback()
+            if in_signal_handler():
+                raise QuietMiss(miss.url, miss.question)
 
     def divert_errback(self) -> None:
         """Whatever a middleware raises goes to the errback, which must not get a trimmed page."""
@@ -127,7 +130,11 @@ class Visit:
         ) or self.is_redirect:
             return
         is_retry = request.meta.get("retry_times", 0) > mine.meta.get("retry_times", 0)
-        if is_retry or (is_own and request.dont_filter and (not self.arrived or _is_repeat(mine, request, self._session.spider))):
+        if is_retry or (
+            is_own
+            and request.dont_filter
+            and (not self.arrived or _is_repeat(mine, request, self._session.spider))
+        ):
             self.recorder.reject()
             request.meta[RETRY] = request.url
 

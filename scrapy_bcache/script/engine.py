@@ -10,10 +10,10 @@ from weakref import WeakSet
 
 from ..browser import WebDriver
 from ..errors import ConfigError, StoreError
-from ..pages import rebase
+from ..pages import save_pages
 from ..store.database import sqlite_url
 from ..store.location import Location
-from ..store.saving import Save, save_all
+from ..store.saving import Save
 from ..store.store import Store
 from .fetching import Fetcher
 
@@ -93,7 +93,7 @@ class Engine:
         for store, saves in waiting.items():
             try:
                 if store.database.exists():
-                    save_all(store, saves, rebase)
+                    save_pages(store, saves)
             except StoreError as error:
                 if not self._has_warned:
                     logger.warning(

@@ -15,7 +15,7 @@ from ..errors import ConfigError
 from . import schema
 from .location import DATABASE_FILE, Location
 
-LOCK_WAIT_SECONDS = 20
+LOCK_WAIT_SECONDS = 15
 DRIVERS = {
     "mariadb": "mariadb+pymysql",
     "mysql": "mysql+pymysql",

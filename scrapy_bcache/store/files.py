@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Protocol
 from urllib.parse import unquote, urlsplit
 
-from .location import Location
+from .location import DATABASE_FILE, Location
+
+OWN_NAMES = (DATABASE_FILE, "data", "settings.yaml", ".lock")
 
 
 class Files(Protocol):
@@ -68,7 +70,8 @@ class Folder:
 
 def make_private_folder(path: Path) -> None:
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if path.stat().st_mode & 0o077:
+    # A folder that holds other things too is left as it is; what the policy puts there is private anyway.
+    if path.stat().st_mode & 0o077 and all(name.startswith(OWN_NAMES) for name in os.listdir(path)):
         with suppress(PermissionError):  # it is somebody else's, who chose to share it
             path.chmod(0o700)
 

@@ -15,6 +15,8 @@ from .store import Store
 
 # Turns uses of another version of a page into uses of this whole one, one for one.
 Rebase = Callable[[Entry, bytes, list[Use]], list[Use]]
+# Says whether these uses of the first page would have read the same from the second, whole one.
+Agree = Callable[[Entry, bytes, list[Use], Entry, bytes], bool]
 
 
 @dataclass
@@ -41,13 +43,13 @@ class Save:
         return {name: pack(body) for name, body in self.bodies.items()} if is_new else {}
 
 
-def save_all(store: Store, saves: Sequence[Save], rebase: Rebase) -> int:
+def save_all(store: Store, saves: Sequence[Save], rebase: Rebase, agree: Agree = lambda *_: False) -> int:
     """Returns the bytes in `data/` afterwards."""
     total = 0
     for group in _groups(saves):
         carried = _carry_early(store, group, rebase)
         with store.writing({name: data for save in group for name, data in save.packed.items()}) as ledger:
-            _Batch(store, ledger, rebase, carried).run(group)
+            _Batch(store, ledger, rebase, agree, carried).run(group)
         total = ledger.total
     return total
 
@@ -93,9 +95,15 @@ def _carry_early(store: Store, group: list[Save], rebase: Rebase) -> dict[tuple[
 
 class _Batch:
     def __init__(
-        self, store: Store, ledger: Ledger, rebase: Rebase, carried: dict[tuple[int, bytes], Use]
+        self,
+        store: Store,
+        ledger: Ledger,
+        rebase: Rebase,
+        agree: Agree,
+        carried: dict[tuple[int, bytes], Use],
     ) -> None:
         self._store, self._ledger, self._rebase, self._carried = store, ledger, rebase, carried
+        self._agree = agree
         self._deleted: list[Entry] = []
         self._added: list[Entry] = []
         self._updated: list[tuple[Entry, Entry]] = []
@@ -138,11 +146,23 @@ class _Batch:
         elif same_page:
             self._revise(stored, save, made)
         elif save.downloaded:
-            self._deleted.append(stored)
-            self._add(save, [*self._carry(stored, save), *made])
-        elif stored.layout is None and (body := self._store.read(stored.file)) is not None:
-            # Somebody has fetched a newer version meanwhile.
+            self._replace(stored, save, made)
+        elif (body := self._store.read(stored.file)) is not None:
+            self._meet_newer(stored, body, save, made)
+
+    def _replace(self, stored: Entry, save: Save, made: list[Use]) -> None:
+        self._deleted.append(stored)
+        self._add(save, [*self._carry(stored, save), *made])
+
+    def _meet_newer(self, stored: Entry, body: bytes, save: Save, made: list[Use]) -> None:
+        """Somebody has fetched another version while this one was in use."""
+        if stored.layout is None:
             self._revise(stored, Save(stored, body), self._rebase(stored, body, made))
+        elif save.entry.layout is None and self._agree(
+            stored, body, self._uses_of(stored), save.entry, save.body
+        ):
+            # Theirs has been trimmed without these reads, and ours can serve both.
+            self._replace(stored, save, made)
 
     def _stamp(self, transaction: Transaction) -> int:
         salt = self._store.salt
@@ -181,11 +201,12 @@ class _Batch:
         if entry != stored:
             self._updated.append((stored, entry))
 
+    def _uses_of(self, stored: Entry) -> list[Use]:
+        select = sa.select(uses).where(uses.c.kind != int(Kind.ROOT))
+        return [Use.from_row(row) for row in self._ledger.select(select, uses.c.entry, [stored.id])]
+
     def _carry(self, stored: Entry, save: Save) -> list[Use]:
-        rows = self._ledger.select(
-            sa.select(uses).where(uses.c.kind != int(Kind.ROOT)), uses.c.entry, [stored.id]
-        )
-        old = [Use.from_row(row) for row in rows]
+        old = self._uses_of(stored)
         if all((stored.id, use.digest) in self._carried for use in old):
             return [replace(self._carried[stored.id, use.digest], ts=use.ts) for use in old]
         return self._rebase(save.entry, save.body, old)

@@ -69,10 +69,9 @@ class Store:
             return connection.execute(sa.select(policies).where(mine)).first()
 
     def _create(self) -> Any:
-        if isinstance(self.database, SQLite):
+        if isinstance(self.database, SQLite) or not self.location.data_url:
             make_private_folder(self.location.folder)
         if not self.location.data_url:
-            make_private_folder(self.location.folder)
             make_private_folder(self.location.folder / "data")
         while (row := self._policy_row()) is None:
             with self.database.lock("create") as held:

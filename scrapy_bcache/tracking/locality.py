@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 from . import css, ids, soup_query, xpath
@@ -71,7 +72,7 @@ def _soup_stays_inside(layout: Layout, holder: str, context: str, query: str) ->
 
 def _ignores_edge(layout: Layout, chain: list[css.Step], edge: set[str]) -> bool:
     """Soup Sieve matches earlier steps against ancestors too, of which only the names (`edge`) are left."""
-    for step, following in zip(chain, chain[1:], strict=False):
+    for step, following in pairwise(chain):
         if following.combinator in "+~" and following is not chain[-1]:
             return False
         by_name_only = not (step.tests_attributes or step.tests_position)

@@ -1,6 +1,7 @@
 """The tree that `css` and `xpath` see."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any
 
 import parsel
@@ -69,7 +70,7 @@ class LxmlTree(Tree):
     def _tail_id(self, owner: str) -> str:
         if owner not in self._tails:
             siblings = self.children(ids.parent_of(owner))
-            self._tails.update(zip(siblings, siblings[1:], strict=False))
+            self._tails.update(pairwise(siblings))
         return self._tails[owner]
 
 

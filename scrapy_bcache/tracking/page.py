@@ -121,8 +121,8 @@ class Page:
 
     def _fail(self, question: str) -> None:
         miss = TrimmedPageMiss(self.document.url, question)
+        self.miss = self.miss or miss
         if self.on_miss:
             self.on_miss(miss)
         if self.is_trimmed:
-            self.miss = self.miss or miss
             raise miss

@@ -44,7 +44,12 @@ def test_fifo_deletes_the_oldest_and_stops_at_the_budget(compact, policy, urls):
 
 def test_root_first_trims_before_it_deletes(compact, policy, urls):
     done = compact(max_bytes=3 * SIZE + 200, priority="root-first")
-    assert (done.pages_deleted, done.root_first_keeps_more, peek.urls(policy), whole(policy)) == (0, False, urls, urls[3:])
+    assert (done.pages_deleted, done.root_first_keeps_more, peek.urls(policy), whole(policy)) == (
+        0,
+        False,
+        urls,
+        urls[3:],
+    )
     compact(max_bytes=100, priority="root-first")
     assert (peek.urls(policy), whole(policy)) == (urls[4:], [])
 
@@ -58,12 +63,18 @@ def test_all_is_a_least_recently_used_cache(crawl, compact, policy, urls):
     crawl(Names, start_urls=urls[:1])
     assert compact(strategy="all").bytes_after == 6 * SIZE
     done = compact(max_bytes=2 * SIZE, strategy="all")
-    assert (done.pages_trimmed, done.root_first_keeps_more, peek.urls(policy)) == (0, False, [urls[0], urls[5]])
+    assert (done.pages_trimmed, done.root_first_keeps_more, peek.urls(policy)) == (
+        0,
+        False,
+        [urls[0], urls[5]],
+    )
     assert compact(max_bytes=SIZE - 1).pages_trimmed == 2
     assert peek.urls(policy) == [urls[0], urls[5]]
 
 
-@pytest.mark.parametrize("settings", [{}, {"max_bytes": 2 * SIZE}, {"max_bytes": 120, "priority": "root-first"}], ids=str)
+@pytest.mark.parametrize(
+    "settings", [{}, {"max_bytes": 2 * SIZE}, {"max_bytes": 120, "priority": "root-first"}], ids=str
+)
 def test_a_dry_run_changes_nothing_and_foretells_the_real_one(compact, policy, urls, settings):
     before = peek.contents(policy)
     foretold = compact(dry_run=True, **settings)
@@ -93,7 +104,11 @@ def test_a_transaction_across_pages_goes_as_one(site, crawl, compact, policy):
 
 @pytest.mark.parametrize(
     "settings, pages",
-    [({}, 6), ({"BCACHE_MAX_BYTES": "4kB"}, 2), ({"BCACHE_MAX_BYTES": 4000, "BCACHE_COMPACT_ON_CLOSE": False}, 6)],
+    [
+        ({}, 6),
+        ({"BCACHE_MAX_BYTES": "4kB"}, 2),
+        ({"BCACHE_MAX_BYTES": 4000, "BCACHE_COMPACT_ON_CLOSE": False}, 6),
+    ],
     ids=str,
 )
 def test_closing_a_spider_compacts_only_under_a_budget(site, crawl, policy, settings, pages):
@@ -147,7 +162,10 @@ def test_a_page_compacted_while_a_callback_reads_it_loses_no_read(site, crawl, c
 def test_a_repeat_run_adds_no_rows_and_deleting_gives_space_back(site, crawl, compact, policy):
     for number in range(5):
         site[f"/{number}"] = "<table>" + f"<tr><td>{number}</td><td>b</td></tr>" * 1500
-    Cells = spider(lambda self, r: {"cells": r.css("td::text").getall()}, start_urls=[site.url(f"/{n}") for n in range(5)])
+    Cells = spider(
+        lambda self, r: {"cells": r.css("td::text").getall()},
+        start_urls=[site.url(f"/{n}") for n in range(5)],
+    )
     sizes = []
     for _ in range(2):
         crawl(Cells)

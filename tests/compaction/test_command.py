@@ -22,7 +22,13 @@ def test_it_says_what_it_did_and_what_root_first_would_have_kept(policy, tmp_pat
     before = peek.data_bytes(policy)
     done = run_scrapy("bcache-compact", policy, "--max-bytes", "8 kB", cwd=tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
-    for part in ("1 page trimmed", "3 pages deleted", f"{before} bytes", f"{peek.data_bytes(policy)} bytes", "root-first"):
+    for part in (
+        "1 page trimmed",
+        "3 pages deleted",
+        f"{before} bytes",
+        f"{peek.data_bytes(policy)} bytes",
+        "root-first",
+    ):
         assert part in done.stdout
 
 
@@ -30,16 +36,27 @@ def test_by_default_it_takes_every_policy_and_options_beat_settings(policy, tmp_
     settings = {"BCACHE_DIR": policy.parent, "BCACHE_STRATEGY": "all"}
     done = run_scrapy("bcache-compact", "--json", "--strategy", "thin", settings=settings, cwd=tmp_path)
     (result,) = json.loads(done.stdout)
-    assert (result["policy"], result["pages_trimmed"], result["bytes_after"]) == ("test", 6, peek.data_bytes(policy))
+    assert (result["policy"], result["pages_trimmed"], result["bytes_after"]) == (
+        "test",
+        6,
+        peek.data_bytes(policy),
+    )
 
 
 @pytest.mark.parametrize(
     "arguments, cause",
-    [(["nowhere"], "no policy"), (["--max-bytes", "0"], "--max-bytes"), (["--priority", "lifo"], "lifo"), (["--budget"], "--budget")],
+    [
+        (["nowhere"], "no policy"),
+        (["--max-bytes", "0"], "--max-bytes"),
+        (["--priority", "lifo"], "lifo"),
+        (["--budget"], "--budget"),
+    ],
 )
 def test_a_mistake_gets_one_line_and_changes_nothing(policy, tmp_path, arguments, cause):
     before = peek.contents(tmp_path)
-    done = run_scrapy("bcache-compact", "test", *arguments, settings={"BCACHE_DIR": policy.parent}, cwd=tmp_path)
+    done = run_scrapy(
+        "bcache-compact", "test", *arguments, settings={"BCACHE_DIR": policy.parent}, cwd=tmp_path
+    )
     (line,) = done.stderr.splitlines()
     assert (done.returncode, done.stdout, cause in line) == (2, "", True)
     assert peek.contents(tmp_path) == before
@@ -47,7 +64,13 @@ def test_a_mistake_gets_one_line_and_changes_nothing(policy, tmp_path, arguments
 
 def test_a_terminal_gets_a_progress_bar(policy, tmp_path):
     ours, theirs = pty.openpty()
-    subprocess.run(scrapy_command("bcache-compact", policy), stderr=theirs, cwd=tmp_path, check=True, env={**os.environ, "TQDM_NROWS": "24", "TQDM_NCOLS": "80"})
+    subprocess.run(
+        scrapy_command("bcache-compact", policy),
+        stderr=theirs,
+        cwd=tmp_path,
+        check=True,
+        env={**os.environ, "TQDM_NROWS": "24", "TQDM_NCOLS": "80"},
+    )
     assert b"6/6" in os.read(ours, 65536)
     os.close(ours)
     os.close(theirs)
@@ -55,5 +78,10 @@ def test_a_terminal_gets_a_progress_bar(policy, tmp_path):
 
 def test_other_scrapy_commands_load_nothing_heavy():
     code = "import sys, scrapy_bcache.commands; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert [name for name in loaded if name.startswith("scrapy_bcache")] == ["scrapy_bcache", "scrapy_bcache.commands"]
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    ).stdout.split()
+    assert [name for name in loaded if name.startswith("scrapy_bcache")] == [
+        "scrapy_bcache",
+        "scrapy_bcache.commands",
+    ]

@@ -15,7 +15,11 @@ RECORDS = ["body:0/div:0/p:0/a:1", "body:0/div:0/p:2"]
 
 def with_find(self, response):
     links = response.find_all("a")
-    return {"n": len(links), "a": str(links[1].materialize()), "p": str(response.find_all("p")[2].materialize())}
+    return {
+        "n": len(links),
+        "a": str(links[1].materialize()),
+        "p": str(response.find_all("p")[2].materialize()),
+    }
 
 
 def with_css(self, response):

@@ -145,8 +145,18 @@ def test_depth_referer_and_the_dupe_filter_are_undisturbed(site, crawl, compact)
 
     def parse(self, response):
         request = response.request
-        yield {"at": [response.meta["depth"], request.headers.get("Referer"), request.dont_filter, request.priority]}
-        yield {"value": response.css(self.query).get(), "meta": [key for key in response.meta if "_bcache" in key]}
+        yield {
+            "at": [
+                response.meta["depth"],
+                request.headers.get("Referer"),
+                request.dont_filter,
+                request.priority,
+            ]
+        }
+        yield {
+            "value": response.css(self.query).get(),
+            "meta": [key for key in response.meta if "_bcache" in key],
+        }
         yield from response.follow_all(css="a")
 
     options = {"start_urls": [site.url()], "DEPTH_PRIORITY": 1}
@@ -229,7 +239,10 @@ def test_held_output_is_released_before_another_exception(crawl, urls, error):
 
     cached, live = (crawl(spider(parse), cache=cache, start_urls=urls[:1]) for cache in (True, False))
     assert cached.items == live.items == [{"name": "Name 0"}]
-    assert (cached.stats["finish_reason"], len(cached.errors)) == (live.stats["finish_reason"], len(live.errors))
+    assert (cached.stats["finish_reason"], len(cached.errors)) == (
+        live.stats["finish_reason"],
+        len(live.errors),
+    )
 
 
 def test_a_malformed_query_raises_without_a_download(site, crawl, urls):
@@ -292,7 +305,9 @@ def test_state_that_cannot_be_copied_makes_a_changed_spider_fetch_first(site, cr
 def test_two_spiders_settle_although_every_fetch_has_a_new_token(site, crawl, compact):
     tokens = itertools.count()
     site["/"] = lambda seen: product(0, token=next(tokens)).replace("<h1>", "<i></i>" * next(tokens) + "<h1>")
-    Footers = spider(lambda self, r: {"footer": r.find("footer").text, "price": r.find("p")["class"]}, name="footers")
+    Footers = spider(
+        lambda self, r: {"footer": r.find("footer").text, "price": r.find("p")["class"]}, name="footers"
+    )
     for cls in (Names, Footers):
         crawl(cls, start_urls=[site.url()])
         assert compact().pages_trimmed == 1

@@ -10,12 +10,17 @@ from tests.support.pages import Names, Prices, product, shop, starting_with
 from tests.support.site import Reply
 
 GOOD = [{"name": "Name 0"}]
-VALIDATORS = {"ETag": ('"v1"', "If-None-Match"), "Last-Modified": ("Mon, 05 Jan 2026 10:00:00 GMT", "If-Modified-Since")}
+VALIDATORS = {
+    "ETag": ('"v1"', "If-None-Match"),
+    "Last-Modified": ("Mon, 05 Jan 2026 10:00:00 GMT", "If-Modified-Since"),
+}
 
 
 def serve_conditionally(site, header="ETag"):
     value, condition = VALIDATORS[header]
-    site["/"] = lambda seen: Reply("", 304) if seen.headers[condition] == value else Reply(product(0), headers={header: value})
+    site["/"] = lambda seen: (
+        Reply("", 304) if seen.headers[condition] == value else Reply(product(0), headers={header: value})
+    )
 
 
 def age(policy, seconds):
@@ -95,7 +100,12 @@ def test_offline_serves_expired_pages_and_counts_the_misses(site, crawl, policy)
     site.take()
     requests = [*map(scrapy.Request, urls[:7]), scrapy.Request(urls[7], meta={"dont_cache": True})]
     requests.append(scrapy.Request(urls[8], meta={"bcache_render": True}))
-    options = {"BCACHE_OFFLINE": True, "BCACHE_EXPIRATION_SECS": 1, "BCACHE_REFRESH": True, "BCACHE_MAX_BYTES": 1}
+    options = {
+        "BCACHE_OFFLINE": True,
+        "BCACHE_EXPIRATION_SECS": 1,
+        "BCACHE_REFRESH": True,
+        "BCACHE_MAX_BYTES": 1,
+    }
     done = crawl(type("Some", (Names,), {"start": starting_with(*requests)}), **options)
     (error,) = done.errors
     assert (done.items, site.take(), peek.urls(policy)) == (GOOD, [], urls[:1])

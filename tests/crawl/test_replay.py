@@ -48,10 +48,11 @@ def describe(self, response):
 @pytest.mark.parametrize("kind", REPLIES)
 def test_a_response_is_the_same_live_cached_and_compacted(site, crawl, compact, kind):
     site["/"] = REPLIES[kind]
-    run = lambda **options: [
-        sorted(map(repr, item.items()))
-        for item in crawl(spider(describe), start_urls=[site.url()], **options).scraped
-    ]
+
+    def run(**options):
+        done = crawl(spider(describe), start_urls=[site.url()], **options)
+        return [sorted(map(repr, item.items())) for item in done.scraped]
+
     expected = run(cache=False)
     assert len(expected) == 1
     assert run() == expected

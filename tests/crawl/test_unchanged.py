@@ -87,9 +87,10 @@ SOUP = {
 
 def check_unchanged(site, crawl, compact, policy, ours, reference):
     site["/"] = PAGE
-    make = lambda read: spider(
-        lambda self, response: {"value": repr(read(response))}, start_urls=[site.url()]
-    )
+
+    def make(read):
+        return spider(lambda self, response: {"value": repr(read(response))}, start_urls=[site.url()])
+
     expected = crawl(make(reference), cache=False).items
     assert len(expected) == 1
     assert crawl(make(ours)).items == expected

@@ -18,7 +18,11 @@ from tests.support.site import Reply
 
 def whoami(seen):
     basic = seen.headers.get("Authorization", "").removeprefix("Basic ")
-    name = seen.cookies.get("user") or seen.headers.get("X-Api-Key") or base64.b64decode(basic).decode().partition(":")[0]
+    name = (
+        seen.cookies.get("user")
+        or seen.headers.get("X-Api-Key")
+        or base64.b64decode(basic).decode().partition(":")[0]
+    )
     return f"<h1>{name or 'nobody'}</h1>"
 
 
@@ -31,11 +35,15 @@ def asking(*requests):
 
 
 ASK_AS = {
-    "authorization": lambda url, who: scrapy.Request(url, headers={"Authorization": b"Basic " + base64.b64encode(f"{who}:x".encode())}),
+    "authorization": lambda url, who: scrapy.Request(
+        url, headers={"Authorization": b"Basic " + base64.b64encode(f"{who}:x".encode())}
+    ),
     "http_user": lambda url, who: scrapy.Request(url, meta={"http_user": who, "http_pass": "x"}),
     "header": lambda url, who: scrapy.Request(url, headers={"X-Api-Key": who}),
     "cookies": lambda url, who: scrapy.Request(url, cookies={"user": who}),
-    "cookie header": lambda url, who: scrapy.Request(url, headers={"Cookie": f"user={who}"}, meta={"dont_merge_cookies": True}),
+    "cookie header": lambda url, who: scrapy.Request(
+        url, headers={"Cookie": f"user={who}"}, meta={"dont_merge_cookies": True}
+    ),
     "bcache_user": lambda url, who: scrapy.Request(url, cookies={"user": who}, meta={"bcache_user": who}),
 }
 
@@ -56,7 +64,9 @@ class Sessions:
 
     def __init__(self, site, style="on login"):
         self.style, self.users, self.numbers = style, {}, itertools.count()
-        site["/form"] = lambda seen: self.reply(f"<form>{next(self.numbers)}</form>", None, style == "with the form")
+        site["/form"] = lambda seen: self.reply(
+            f"<form>{next(self.numbers)}</form>", None, style == "with the form"
+        )
         site["/login"] = self.login
         site["/welcome"] = lambda seen: self.reply("welcome", seen.path[9:], style == "after a redirect")
         site["/me"] = site["/more"] = self.me
@@ -94,11 +104,16 @@ class LoggingIn(scrapy.Spider):
             meta = {"cookiejar": user} if self.users[1:] else {}
             meta |= {"bcache_user": user} if self.live else {}
             request = scrapy.Request(self.origin + "/form", self.log_in, meta=meta, dont_filter=True)
-            yield request.replace(meta={**meta, "dont_cache": self.live}, cb_kwargs={"user": user, "meta": meta})
+            yield request.replace(
+                meta={**meta, "dont_cache": self.live}, cb_kwargs={"user": user, "meta": meta}
+            )
 
     def log_in(self, response, user, meta):
         body = f"user={user}&password=hunter2&csrf={response.css('form::text').get()}"
-        options = {"meta": {**meta, "dont_cache": self.live}, "cb_kwargs": {"paths": self.paths, "meta": meta}}
+        options = {
+            "meta": {**meta, "dont_cache": self.live},
+            "cb_kwargs": {"paths": self.paths, "meta": meta},
+        }
         yield response.follow("/login", self.walk, method="POST", body=body, dont_filter=True, **options)
 
     def walk(self, response, paths, meta):
@@ -140,8 +155,8 @@ def test_a_live_login_gets_hits_and_old_cookies_do_not_end_its_session(site, cra
 
 def test_a_tracking_cookie_on_every_response_costs_no_request(site, crawl, compact):
     numbers = itertools.count()
-    links = "".join(f"<a href=/{n}></a>" for n in range(30))
-    for path in ["/", *(f"/{n}" for n in range(30))]:
+    links = "".join(f"<a href=/{n % 3}/{n}></a>" for n in range(30))
+    for path in ["/", *(f"/{n % 3}/{n}" for n in range(30))]:
         site[path] = lambda seen: Reply(product(0, extra=links), headers={"Set-Cookie": f"t={next(numbers)}"})
     Following = spider(lambda self, r: [{"url": r.url}, *r.follow_all(css="a")], start_urls=[site.url()])
     first = crawl(Following).items
@@ -154,13 +169,18 @@ def test_a_page_that_varies_by_cookie_counts_the_request_that_set_it(site, crawl
     site["/set"] = lambda seen: Reply("", 302, {"Set-Cookie": f"user={seen.path[5:]}", "Location": "/"})
     site["/"] = lambda seen: Reply(whoami(seen), headers=header)
     for who, requests in ("ann", 2), ("bob", 2), ("ann", 0):
-        assert (names(crawl(Names, start_urls=[site.url(f"/set?{who}")])), len(site.take())) == ([who], requests)
+        assert (names(crawl(Names, start_urls=[site.url(f"/set?{who}")])), len(site.take())) == (
+            [who],
+            requests,
+        )
 
 
 def test_headers_can_be_left_out_of_the_key(site, crawl):
     site["/"] = product(0)
     for nonce in "12":
-        crawl(asking(scrapy.Request(site.url(), headers={"X-Nonce": nonce})), BCACHE_IGNORE_HEADERS=["x-nonce"])
+        crawl(
+            asking(scrapy.Request(site.url(), headers={"X-Nonce": nonce})), BCACHE_IGNORE_HEADERS=["x-nonce"]
+        )
     assert site.take() == ["/"]
 
 
@@ -177,12 +197,21 @@ def test_credentials_never_reach_the_disk(site, crawl, compact, policy):
     assert len(crawl(asking(*requests), password="sesame").items) == 3
     compact()
     tables = [name for (name,) in peek.query(policy, "SELECT name FROM sqlite_master WHERE type = 'table'")]
-    blobs = [v for table in tables for row in peek.query(policy, f"SELECT * FROM {table}") for v in row if isinstance(v, bytes)]
+    blobs = [
+        v
+        for table in tables
+        for row in peek.query(policy, f"SELECT * FROM {table}")
+        for v in row
+        if isinstance(v, bytes)
+    ]
     unpacked = [zstandard.decompress(blob) for blob in blobs if blob.startswith(b"\x28\xb5\x2f\xfd")]
     disk = b"".join([*peek.contents(policy).values(), *unpacked])
     assert site.url().encode() in disk
     digests = [*map(fingerprint, requests), hashlib.sha256(b"password=sesame").digest()]
-    assert not any(secret in disk for secret in [b"sesame", *(d[:12] for d in digests), *(d.hex().encode() for d in digests)])
+    assert not any(
+        secret in disk
+        for secret in [b"sesame", *(d[:12] for d in digests), *(d.hex().encode() for d in digests)]
+    )
 
 
 def test_a_policy_is_private_to_its_owner(site, crawl, policy):

@@ -15,7 +15,9 @@ from tests.support.crawling import ADDON, run_scrapy
 from tests.support.pages import Names, product, spider, starting_with
 from tests.support.site import Reply
 
-PAGE = product(0).replace("<footer>", "<form action=/go><input name=q value=1></form><a href=/x>x</a><footer>")
+PAGE = product(0).replace(
+    "<footer>", "<form action=/go><input name=q value=1></form><a href=/x>x</a><footer>"
+)
 
 
 @pytest.fixture
@@ -52,7 +54,7 @@ def drop(response):
 def append(response):
     body = response.css("body")[0]
     body.root.append(body.root.makeelement("h1", id="new"))
-    return response.css("h1::attr(id)").getall() + [len(response.css("h1"))]
+    return [response.css("h1::attr(id)").getall(), len(response.css("h1"))]
 
 
 def decompose(response):
@@ -92,7 +94,11 @@ def test_a_way_round_is_right_keeps_the_page_whole_and_says_why(site, crawl, com
 
 
 @pytest.mark.parametrize("way", ["meta", "cb_kwargs", "self"])
-@pytest.mark.parametrize("part", [lambda r: r, lambda r: r.css("body"), lambda r: r.find("body")], ids=["response", "selector", "tag"])
+@pytest.mark.parametrize(
+    "part",
+    [lambda r: r, lambda r: r.css("body"), lambda r: r.find("body")],
+    ids=["response", "selector", "tag"],
+)
 def test_a_page_handed_on_to_another_callback_is_whole(site, crawl, compact, policy, url, way, part):
     site["/next"] = product(1)
 
@@ -103,11 +109,15 @@ def test_a_page_handed_on_to_another_callback_is_whole(site, crawl, compact, pol
         def parse(self, response):
             if way == "self":
                 self.kept = part(response)
-            yield response.follow("/next", self.later, **{way: {"kept": part(response)}} if way != "self" else {})
+            yield response.follow(
+                "/next", self.later, **{way: {"kept": part(response)}} if way != "self" else {}
+            )
 
         def later(self, response, kept=None):
             kept = kept or response.meta.get("kept") or self.kept
-            yield {"value": kept.css(self.query).get() if isinstance(kept, list) else str(kept.find(self.query))}
+            yield {
+                "value": kept.css(self.query).get() if isinstance(kept, list) else str(kept.find(self.query))
+            }
 
     assert crawl(Handing, query="footer").items == [{"value": "<footer>Footer 0</footer>"}]
     compact()
@@ -148,7 +158,9 @@ def test_an_errback_gets_a_whole_page(site, crawl, compact):
     crawl(Names, start_urls=[site.url()])
     assert compact().pages_trimmed == 1
     site.take()
-    request = scrapy.Request(site.url(), errback=lambda failure: {"why": failure.value.response.css("footer::text").get()})
+    request = scrapy.Request(
+        site.url(), errback=lambda failure: {"why": failure.value.response.css("footer::text").get()}
+    )
     for requests in (["/"], []):
         done = crawl(spider(None, start=starting_with(request)))
         assert (done.items, done.errors, site.take()) == ([{"why": "Footer 0"}], [], requests)
@@ -227,9 +239,23 @@ def test_reads_by_middlewares_and_signal_handlers_are_guarded(site, crawl, compa
         start=starting_with(scrapy.Request(url, errback=lambda failure: {"errback": True})),
     )
     for requests in (["/"], []):
-        assert crawl(Noting, **settings).items == [{"name": "Name 0", "noted": "Footer 0"}]
+        done = crawl(Noting, **settings)
+        assert (done.items, done.errors) == ([{"name": "Name 0", "noted": "Footer 0"}], [])
         assert site.take() == requests
         assert (compact().bytes_after < 500) == (Measuring not in settings.get("DOWNLOADER_MIDDLEWARES", ()))
+
+
+class OnException:
+    def process_spider_exception(self, response, exception):
+        return [{"why": response.css("footer::text").get()}]
+
+
+def test_a_miss_while_handling_an_exception_is_fetched_again(site, crawl, compact):
+    site["/"] = Reply(product(0), 404)
+    crawl(Names, start_urls=[site.url()])
+    assert compact().pages_trimmed == 1
+    done = crawl(Names, start_urls=[site.url()], SPIDER_MIDDLEWARES={OnException: 500})
+    assert done.items == [{"why": "Footer 0"}]
 
 
 class AfterItems:
@@ -258,7 +284,10 @@ def test_a_page_too_deep_or_too_large_to_track_is_whole_and_right(site, crawl, c
         done = crawl(Names, start_urls=[site.url("/deep"), site.url("/large")])
         assert done.items == [{"name": "Name 0"}, {"name": "deep"}]
         assert compact().pages_trimmed == 0
-    assert sorted(reason.cause for reason in reasons(policy)) == ["a page too deep to track", "a page too large to track"]
+    assert sorted(reason.cause for reason in reasons(policy)) == [
+        "a page too deep to track",
+        "a page too large to track",
+    ]
     assert site.take() == ["/deep", "/large"]
 
 
