@@ -1,0 +1,106 @@
+"""The spider that every benchmark runs, and the floor."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import scrapy
+from scrapy import signals
+from scrapy.http import HtmlResponse
+
+META = {"name": "description", "property": "og:title", "itemprop": "datePublished"}
+
+
+def _text(tag):
+    return tag and tag.text
+
+
+def _soup(response):
+    if hasattr(response, "find"):
+        return response.soup
+    from bs4 import BeautifulSoup
+
+    return BeautifulSoup(response.text, "lxml")
+
+
+def field_css(response):
+    meta = [response.css(f'meta[{name}="{value}"]::attr(content)').get() for name, value in META.items()]
+    return [response.css("title::text").get(), response.css("h1::text").get(), meta]
+
+
+def field_find(soup):
+    meta = [soup.find("meta", {name: value}) for name, value in META.items()]
+    return [_text(soup.find("title")), _text(soup.find("h1")), [tag and tag.get("content") for tag in meta]]
+
+
+def positional_css(response):
+    return [
+        response.css("li:nth-child(2) > a::attr(href)").getall()[:5],
+        response.xpath("(//p)[3]").get(),
+        response.xpath("//h2/following-sibling::*[1]//text()").getall()[:5],
+        response.xpath("(//img)[last()]/../@class").get(),
+        len(response.css("div")),
+    ]
+
+
+def positional_find(soup):
+    paragraphs, images = soup.find_all("p"), soup.find_all("img")
+    return [
+        [link.get("href") for link in soup.select("li:nth-child(2) > a")[:5]],
+        [str(paragraph) for paragraph in paragraphs[2:3]],
+        [_text(heading.find_next_sibling()) for heading in soup.find_all("h2", limit=3)],
+        images and images[-1].parent.get("class"),
+        len(soup.find_all("div")),
+    ]
+
+
+READERS = {
+    "field-css": field_css,
+    "article-css": lambda response: ["".join(p.css("::text").getall()) for p in response.css("p")],
+    "link-css": lambda response: response.css("a::attr(href)").getall(),
+    "table-css": lambda response: [row.css("td::text").getall() for row in response.css("tr")],
+    "positional-css": positional_css,
+    "field-find": field_find,
+    "article-find": lambda soup: [p.text for p in soup.find_all("p")],
+    "link-find": lambda soup: [link["href"] for link in soup.find_all("a", href=True)],
+    "table-find": lambda soup: [[cell.text for cell in row.find_all("td")] for row in soup.find_all("tr")],
+    "positional-find": positional_find,
+}
+
+
+class Bench(scrapy.Spider):
+    """Writes a digest of its items and its stats to the file `report`."""
+
+    name = "bench"
+    allowed_domains = ["127.0.0.1"]
+
+    async def start(self):
+        self.digest = 0
+        self.crawler.signals.connect(self.add, signals.item_scraped)
+        first = int(getattr(self, "first", 0))
+        for number in range(first, first + int(self.count)):
+            # Otherwise Scrapy queues every start request at once, and that hides the cache's own memory.
+            if self.crawler.engine.needs_backout():
+                await self.crawler.signals.wait_for(signals.scheduler_empty)
+            yield scrapy.Request(f"{self.base}/{number}", dont_filter=True)
+
+    def parse(self, response):
+        page = _soup(response) if self.reader.endswith("find") else response
+        yield {"url": response.url, "value": READERS[self.reader](page)}
+
+    def add(self, item):
+        self.digest ^= int.from_bytes(hashlib.sha256(json.dumps(item).encode()).digest(), "big")
+
+    def closed(self, reason):
+        stats = {
+            name: value for name, value in self.crawler.stats.get_stats().items() if isinstance(value, int)
+        }
+        Path(self.report).write_text(json.dumps({**stats, "digest": self.digest}))
+
+
+class Floor:
+    """No cache can be faster than this: a tiny page, from memory."""
+
+    def process_request(self, request):
+        body = b"<html><head><title>t</title></head><body><h1>h</h1></body></html>"
+        return HtmlResponse(request.url, body=body, encoding="utf-8")
