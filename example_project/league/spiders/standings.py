@@ -5,6 +5,7 @@ from typing import Any
 from urllib.parse import urljoin
 
 from scrapy import Request, Spider
+from scrapy.http import Response
 
 from scrapy_bcache import BCacheResponse
 
@@ -14,9 +15,10 @@ class StandingsSpider(Spider):
     custom_settings = {"BCACHE_RENDER": True}
 
     async def start(self) -> AsyncIterator[Request]:
-        yield Request(urljoin(self.settings["LEAGUE_URL"], "standings.html"), self.parse_table)
+        yield Request(urljoin(self.settings["LEAGUE_URL"], "standings.html"))
 
-    def parse_table(self, response: BCacheResponse) -> Iterator[dict[str, Any]]:
+    def parse(self, response: Response) -> Iterator[dict[str, Any]]:
+        assert isinstance(response, BCacheResponse)  # every HTML response is one; this tells the type checker
         for cell in response.find_all("td", {"data-stat": "school_name"}):
             # Finding a tag keeps nothing. Reading it does, so the link and the wins outlive compaction.
             link = cell.find("a").materialize()
