@@ -22,6 +22,7 @@ class Action:
 
 def _on_policy(run: Callable[[Policy, list[str], argparse.Namespace], int]) -> Runner:
     def run_opened(options: Options, args: list[str], opts: argparse.Namespace) -> int:
+        opts.policy = args[0]  # as typed
         with open_policy(locate(options, args[0])) as policy:
             return run(policy, args[1:], opts)
 

@@ -12,6 +12,7 @@ from ..errors import ConfigError
 from ..insight.excerpts import around_difference
 from ..insight.listing import PageChange, PageInfo, StoredPage
 from ..insight.stats import Reason, Stats
+from ..insight.stats import stats as gather_stats
 from ..policy import Policy
 from .common import printable
 from .printing import local_time, print_json, print_json_list, print_table, printable_lines
@@ -21,7 +22,7 @@ VALUE_WIDTH = 40
 
 
 def stats(policy: Policy, args: list[str], opts: argparse.Namespace) -> int:
-    found = policy.stats()
+    found = gather_stats(policy.store, opts.policy)
     if opts.json:
         print_json(found)
         return 0

@@ -10,6 +10,7 @@ from dataclasses import replace
 from datetime import datetime, timezone
 from html import escape
 from pathlib import Path, PurePath
+from statistics import mean
 from typing import Any
 
 from humanfriendly import format_size
@@ -28,7 +29,7 @@ from .stats import Reason, Stats, stats
 
 MAX_REASONS, MAX_CHANGES, MAX_DETAILS, VALUE_WIDTH = 10, 200, 10, 160
 SOURCES_OF_EACH_KIND, MAX_SOURCE_LENGTH = 3, 30_000
-LONGEST_DROPPED, LONGEST_READ = 600, 4000
+LONGEST_DROPPED, LONGEST_READ = 400, 4000
 
 _STYLE_HASH = base64.b64encode(hashlib.sha256(STYLE.encode()).digest()).decode()
 CSP = f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; base-uri 'none'; form-action 'none'"
@@ -69,15 +70,15 @@ def _section(title: str, *parts: str) -> str:
     return f"<section><h2>{title}</h2>{''.join(parts)}</section>\n"
 
 
-def _table(headings: list[str], rows: Iterable[list[str]]) -> str:
+def _table(kind: str, headings: list[str], rows: Iterable[list[str]]) -> str:
     head = "".join(f"<th>{heading}</th>" for heading in headings)
     body = "".join(f"<tr><td>{'</td><td>'.join(row)}</td></tr>\n" for row in rows)
-    return f"<table><tr>{head}</tr>\n{body}</table>" if body else ""
+    return f'<table class="{kind}"><tr>{head}</tr>\n{body}</table>' if body else ""
 
 
 def _tiles(totals: Stats) -> str:
     tiles = {
-        f"pages, {totals.trimmed:,} of them trimmed": f"{totals.pages:,}",
+        f"pages, {totals.trimmed:,} trimmed": f"{totals.pages:,}",
         "as downloaded": format_size(totals.original_bytes),
         "in data/": format_size(totals.data_bytes),
         "saved": f"{totals.saved_bytes / (totals.original_bytes or 1):.1%}",
@@ -92,27 +93,22 @@ def _chart(sample: list[Trial], pages: int) -> str:
     if not sample:
         return _section("Size by strategy", "<p>There is no page to measure.</p>")
     unknown = sum(not trial.fat_is_known for trial in sample)
-    sizes = {name: sum(trial.sizes[name] for trial in sample) for name in ("all", "fat", "thin")}
-    sizes["stored now"] = sum(trial.stored_bytes for trial in sample)
-    kinds = {"stored now": "now", "fat": "bound" if unknown else ""}
-    bars = "".join(_bar(name, size, max(sizes.values()), kinds.get(name, "")) for name, size in sizes.items())
+    sizes = {name: round(mean(trial.sizes[name] for trial in sample)) for name in ("all", "fat", "thin")}
+    largest = max(sizes.values())
+    bars = "".join(_bar(name, size, largest, name == "fat" and unknown > 0) for name, size in sizes.items())
     which = (
         "every page" if len(sample) >= pages else f"an even sample of {len(sample)} of the {pages:,} pages"
     )
-    note = (
-        f"Measured by trimming {which} in memory, to the reads on record. "
-        "The strategies' sizes are before compression, and the stored size is after it."
-    )
+    note = f"The mean page before compression, measured by trimming {which} in memory to the reads on record."
     if unknown:
         note += f" Fat is a lower bound: it can't be measured on the {pluralize(unknown, 'thin page')}."
     return _section("Size by strategy", f'<table class="chart">{bars}</table><p>{note}</p>')
 
 
-def _bar(name: str, size: int, largest: int, kind: str) -> str:
-    width = max(100 * size / (largest or 1), 0.3)
+def _bar(name: str, size: int, largest: int, is_bound: bool) -> str:
+    width, kind = max(100 * size / (largest or 1), 0.3), "bound" * is_bound
     picture = f'<svg aria-hidden="true"><rect class="{kind}" width="{width:.2f}%" height="20" rx="3"/></svg>'
-    label = "at least " * (kind == "bound") + format_size(size)
-    return f"<tr><td>{name}</td><td>{picture}</td><td>{label}</td></tr>"
+    return f"<tr><td>{name}</td><td>{picture}</td><td>{'at least ' * is_bound}{format_size(size)}</td></tr>"
 
 
 def _reasons(reasons: list[Reason]) -> str:
@@ -121,7 +117,9 @@ def _reasons(reasons: list[Reason]) -> str:
         for reason in reasons[:MAX_REASONS]
     ]
     return (
-        _section("Why pages stay whole", _table(["Pages", "Reason", "Where", "Cure"], rows)) if rows else ""
+        _section("Why pages stay whole", _table("reasons", ["Pages", "Reason", "Where", "Cure"], rows))
+        if rows
+        else ""
     )
 
 
@@ -145,7 +143,7 @@ def _changes(found: Iterable[PageChange]) -> str:
     summary = ", ".join(f"{counts[status]:,} {status}" for status in STATUS_ORDER)
     cut = f" The first {MAX_CHANGES} are listed." * (counts.total() > MAX_CHANGES)
     rows = (row for change in shown for row in _change_rows(change))
-    table = _table(["Status", "Page", "Query", "Old", "New"], rows)
+    table = _table("changes", ["Status", "Page", "Query", "Old", "New"], rows)
     return _section("Changes in the last crawl", f"<p>{summary}.{cut}</p>", table)
 
 

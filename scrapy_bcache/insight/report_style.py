@@ -24,12 +24,15 @@ th { text-align: left; color: var(--soft); font-weight: 500; }
 th, td { padding: 5px 14px 5px 0; vertical-align: top; }
 td { border-top: 1px solid var(--line); overflow-wrap: anywhere; }
 td:first-child, .chart td { white-space: nowrap; }
+.reasons td:nth-child(-n+3) { overflow-wrap: normal; }
+.changes td:nth-child(2) { min-width: 16em; }
+.changes td:nth-child(n+3) { min-width: 8em; }
+.reasons code { display: inline-block; }
 .chart td { border: 0; padding-block: 3px; font-size: 14px; }
 .chart td:nth-child(2) { width: 100%; }
 svg { display: block; width: 100%; height: 20px; }
 rect { fill: var(--bar); }
 rect.bound { opacity: .4; }
-rect.now { fill: var(--good); }
 .changed { color: var(--bar); } .new, ins { color: var(--good); } .gone, del { color: var(--bad); }
 ins { text-decoration: none; }
 pre, code { font: 12px/1.55 ui-monospace, "DejaVu Sans Mono", monospace; }

@@ -26,7 +26,6 @@ class Trial:
     is_trimmed: bool
     sizes: dict[str, int]
     fat_is_known: bool  # a thin page can't grow fat again
-    stored_bytes: int
     source: list[Stretch]  # empty if the page has to stay whole
 
 
@@ -34,15 +33,12 @@ def trials(store: Store, pages: int) -> Iterator[Trial]:
     """For a sample spread evenly over the policy's `pages`."""
     rows = store.scan(entries, [entries.c.id], columns=[entries.c.id])
     chosen = [row.id for row in islice(rows, 0, None, max(1, -(-pages // SAMPLE_SIZE)))]
-    stored = evicting.bytes_held(store, chosen)
     for entry, uses in evicting.load(store, chosen):
         if (body := store.read(entry.file)) is not None:
-            yield _trial(
-                entry, body, [use for use in uses if use.kind == Kind.READS], stored.get(entry.id, 0)
-            )
+            yield _trial(entry, body, [use for use in uses if use.kind == Kind.READS])
 
 
-def _trial(entry: Entry, body: bytes, uses: list[Use], stored_bytes: int) -> Trial:
+def _trial(entry: Entry, body: bytes, uses: list[Use]) -> Trial:
     document, is_trimmed = document_of(entry, body), entry.layout is not None
     thin = fat = document
     if uses and not entry.head.never_trim:
@@ -55,7 +51,7 @@ def _trial(entry: Entry, body: bytes, uses: list[Use], stored_bytes: int) -> Tri
         source = highlight(document, thin.layout) if thin.layout else []
     except LayoutMismatch:
         source = []
-    return Trial(entry.url, is_trimmed, sizes, fat_is_known, stored_bytes, source)
+    return Trial(entry.url, is_trimmed, sizes, fat_is_known, source)
 
 
 def _trimmed(document: Document, trace: Trace, fat: bool) -> Document:

@@ -40,7 +40,8 @@ class Stats:
     reasons: list[Reason]  # most pages first; a page with two raw reads counts for both
 
 
-def stats(store: Store) -> Stats:
+def stats(store: Store, called: str | None = None) -> Stats:
+    """`called` is how the commands in cures name the policy."""
     pages = trimmed = original = 0
     counts: Counter[WholeReason] = Counter()
     for entry, uses in store.all_pages():
@@ -50,10 +51,9 @@ def stats(store: Store) -> Stats:
         else:
             trimmed += 1
     name, data = store.location.name, store.total()
+    argument = shlex.quote(called or name)
     reasons = [
-        Reason(
-            why.cause, why.file or None, why.line or None, count, cures.cure_for(why.cause, shlex.quote(name))
-        )
+        Reason(why.cause, why.file or None, why.line or None, count, cures.cure_for(why.cause, argument))
         for why, count in counts.most_common()
     ]
     with store.failures():

@@ -72,7 +72,7 @@ def test_switching_costs_no_download(site, crawl, old_crawl, bcache, folder, gzi
     assert bcache("check", "test").code == 0
 
 
-def test_tracking_cookies_cost_no_download(site, crawl, old_crawl, bcache, folder):
+def test_tracking_cookies_cost_no_download(site, crawl, old_crawl, bcache, folder, monkeypatch):
     visits = itertools.count()
     links = "".join(f"<a href='/page?{number}'></a>" for number in range(30))
     site["/"] = site["/page"] = lambda seen: Reply(
@@ -86,7 +86,9 @@ def test_tracking_cookies_cost_no_download(site, crawl, old_crawl, bcache, folde
         yield from response.follow_all(css="a")
 
     old = old_crawl(spider(parse), start_urls=[site.url()])
-    assert bcache("import", "test", folder, "--json").json["imported"] == 33
+    with monkeypatch.context() as patch:
+        patch.setattr("scrapy_bcache.crawl.cookies.MAX_REPLACED", 0)  # as if the crawl were far longer
+        assert bcache("import", "test", folder, "--json").json["imported"] == 33
     assert (crawl(spider(parse), start_urls=[site.url()]).items, site.take()) == (old.items, [])
 
 
@@ -247,11 +249,32 @@ def test_a_page_behind_a_login_goes_to_its_user_only(site, crawl, old_crawl, bca
 @pytest.mark.parametrize("how", ["uncached", "query", "fetched again"])
 def test_a_login_that_the_cache_hides_leaks_nothing(site, crawl, old_crawl, bcache, folder, style, how):
     serve_members(site, style)
-    assert old_crawl(Members, origin=site.origin, user="ann", how=how).items == [{"user": "ann"}]
+    old = old_crawl(Members, origin=site.origin, user="ann", how=how, REFERER_ENABLED=how != "query")
+    assert old.items == [{"user": "ann"}]
     if how == "fetched again":
         set_time(entry_of(folder, site.url("/login")), time.time() + 60)
     assert bcache("import", "test", folder, "--json").json["imported"] >= 1
     assert served_offline(crawl, site) == []
+
+
+@pytest.mark.parametrize("shown_to_all", [False, True])
+def test_a_logout_link_betrays_a_login_that_left_no_referer(
+    site, crawl, old_crawl, bcache, folder, shown_to_all
+):
+    serve_members(site, "in place")
+    link, account = "<a href='/users/log-out'></a>", site.pages["/account"]
+    site["/account"] = lambda seen: account(seen) + link
+    if shown_to_all:
+        site["/"] = Reply(link, headers={"Set-Cookie": "sid=new"})
+    old_crawl(
+        Members,
+        origin=site.origin,
+        user=None if shown_to_all else "ann",
+        how="uncached",
+        REFERER_ENABLED=False,
+    )
+    assert bcache("import", "test", folder, "--json").json["unknown_user"] == int(not shown_to_all)
+    assert served_offline(crawl, site) == ["nobody"] * shown_to_all
 
 
 def test_logins_at_the_same_time_are_not_confused(site, crawl, old_crawl, bcache, folder):

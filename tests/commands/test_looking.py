@@ -178,7 +178,7 @@ def test_the_same_from_python(site, crawl, policy, tmp_path):
     assert peek.urls(tmp_path / "copy") == urls[1:]
 
 
-def test_actions_work_on_shared_storage(site, crawl, bcache, tmp_path):
+def test_copy_leaves_two_separate_policies(site, crawl, bcache, tmp_path):
     urls = shop(site, 2)
     crawl(Names, start_urls=urls)
     database, data = f"sqlite:///{tmp_path}/shared.db", tmp_path / "files"

@@ -37,8 +37,8 @@ def test_the_chart_foretells_compaction(site, crawl, compact, report, policy):
         page = product(number, size=100).replace("<h1>", "<p>menu</p><main><hr><h1>")
         site[f"/{number}"] = page.replace("<div", "</main><div")
     crawl(Prices, start_urls=[site.url(f"/{number}") for number in range(3)])
-    sizes = {name: parse_size(label) for name, label in chart(report()).items()}
-    assert sizes["all"] == sizes["stored now"] == peek.data_bytes(policy)
+    sizes = {name: 3 * parse_size(label) for name, label in chart(report()).items()}
+    assert sizes["all"] == peek.data_bytes(policy)
     for strategy in ("fat", "thin"):
         assert compact(strategy=strategy).bytes_after == sizes[strategy]
     assert sizes["thin"] < sizes["fat"] < sizes["all"]

@@ -52,6 +52,7 @@ def test_the_named_cure_lets_pages_shrink(site, crawl, compact, bcache, policy, 
     assert (reason["file"], reason["line"], reason["pages"]) == (__file__, line, 3)
     assert "use `ItemLoader(selector=response.selector)`" in reason["cure"]
     assert f"{__file__}:{line}" in bcache("stats", "test").out
+    assert f"delete {policy} --raw-reads" in bcache("stats", policy).out
 
     assert "`scrapy bcache delete test --raw-reads`" in reason["cure"]
     crawl(spider(with_selector), start_urls=urls)

@@ -64,14 +64,17 @@ def _saves(store: Store, index: Iterable[Cached], owners: Owners, result: Import
     for cached in index:
         try:
             request, response = cached.request(), cached.response()
+            whole = decoded(cached, request, response)
             # Even a page that is skipped may have set cookies.
-            identity = owners.identify(cached, request, response)
+            identity = owners.identify(cached, request, whole or response)
             if not is_storable(response.status):
                 result.error_status += 1
+            elif whole is None:
+                result.broken += 1
             elif identity is None:
                 result.unknown_user += 1
             else:
-                yield _candidate(store, cached, request, decoded(cached, request, response), identity)
+                yield _candidate(store, cached, request, whole, identity)
         except BrokenEntry:
             result.broken += 1
 

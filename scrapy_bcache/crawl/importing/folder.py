@@ -8,7 +8,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -156,16 +156,17 @@ def _read(path: str, is_gzipped: bool, limit: int) -> bytes:
     return bytes(data)
 
 
-def decoded(cached: Cached, request: Request, response: Response) -> Response:
-    """A whole download, as the cache would have kept it."""
-    with _or_broken():
+def decoded(cached: Cached, request: Request, response: Response) -> Response | None:
+    """The response as a crawl would have kept it, or None if it is incomplete or doesn't decode."""
+    with suppress(BrokenEntry), _or_broken():
         if _is_partial(cached, response):
-            raise BrokenEntry
+            return None
         if b"Location" in response.headers:
             return response
         result = _decoder().process_response(request, response)
-    assert isinstance(result, Response)
-    return result
+        assert isinstance(result, Response)
+        return result
+    return None
 
 
 def _is_partial(cached: Cached, response: Response) -> bool:

@@ -3,6 +3,7 @@
 That cache records neither cookie jars nor uncached requests, so pages are left out where a login may hide.
 """
 
+import re
 from collections import defaultdict
 from contextlib import suppress
 from typing import NamedTuple
@@ -19,6 +20,9 @@ from .folder import BrokenEntry, Cached, decoded
 
 SOMEBODY = b"an unknown user"
 READING = ("GET", "HEAD")
+LOGOUT_LINK = re.compile(
+    rb"""(?i)(href|action)=([^\s<>#]{0,200}[/=]|["'])?(log|sign)[_-]?o(ut|ff)[./?&"'\s>]"""
+)
 
 
 class Hop(NamedTuple):
@@ -28,11 +32,10 @@ class Hop(NamedTuple):
 
 
 class _UnforgettingJar(Jar):
-    """Entries are in the order of their responses, so one may carry a cookie that has since been replaced."""
+    """A later crawl that replayed old entries sent their cookies, however long ago those were replaced."""
 
-    def receive(self, host: bytes, headers: list[bytes], sent: list[Cookie], source: Source) -> None:
-        super().receive(host, headers, sent, source)
-        self._slots.clear()
+    def _fill(self, slot: tuple[bytes, ...], cookie: Cookie) -> None:
+        pass
 
 
 class Owners(Identities):
@@ -44,6 +47,7 @@ class Owners(Identities):
         self._redirects: defaultdict[str, list[list[Hop]]] = defaultdict(list)  # chains, by their next URL
         self._undated_logins: dict[Cookie, Cached] = {}
         self._forms: set[str] = set()
+        self._logout_for_all: set[str | None] = set()  # hosts
         for cached in index:
             if cached.method not in READING:
                 with suppress(BrokenEntry):
@@ -63,7 +67,7 @@ class Owners(Identities):
         for hop in chain:  # again, since other users' logins at the same URL may have come in between
             self.observe(*hop, cached=True)
         request.meta.update(cached=cached, redirect_urls=[hop.request.url for hop in chain])
-        if self._follows_unseen_request(request):
+        if self._offers_logout(request, response) or self._follows_unseen_request(request):
             self._doubt(_cookies(request))
         identity = self.of(request)
         self.observe(request, identity, response, cached=True)
@@ -91,6 +95,17 @@ class Owners(Identities):
                 target = _as_referer(urljoin(request.url, safe_url_string(location)))
                 self._redirects[target].append([*chain, Hop(request, identity, response.replace(body=b""))])
 
+    def _offers_logout(self, request: Request, response: Response) -> bool:
+        """It tells of a login unless the site shows that link to visitors with no cookie too."""
+        host = _split(request.url).hostname
+        if host in self._logout_for_all or not LOGOUT_LINK.search(response.body):
+            return False
+        if request.method in READING and not any(
+            name in request.headers for name in ("Cookie", "Authorization")
+        ):
+            self._logout_for_all.add(host)
+        return host not in self._logout_for_all
+
     def _follows_unseen_request(self, request: Request) -> bool:
         """Such as a login with `dont_cache`, which may have logged in the session that was anonymous."""
         referer = _referer(request)
@@ -111,9 +126,10 @@ class Owners(Identities):
 def _links_to(page: Cached, url: SplitResult) -> bool:
     name = url.path.rstrip("/").rpartition("/")[2]
     try:
-        return bool(name) and name.encode() in decoded(page, page.request(), page.response()).body
+        response = decoded(page, page.request(), page.response())
     except BrokenEntry:
         return False
+    return bool(name) and response is not None and name.encode() in response.body
 
 
 def _logs_in_by_query(request: Request) -> bool:
