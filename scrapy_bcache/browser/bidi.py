@@ -33,7 +33,7 @@ class Bidi:
         self.closed = False
         self._ids = itertools.count(1)
         self._replies: dict[int, Future[Message]] = {}
-        self._socket = websocket.create_connection(
+        self._socket: Any = websocket.create_connection(
             url,
             timeout=CONNECT_SECONDS,
             suppress_origin=True,
@@ -62,6 +62,7 @@ class Bidi:
             raise RenderFailed("the browser didn't answer in time") from None
 
     def close(self) -> None:
+        self.closed = True
         with contextlib.suppress(OSError):
             self._socket.abort()
 

@@ -36,7 +36,7 @@ class Browser:
         while True:
             tries += 1
             try:
-                return self._running().load(visit, self._closed.wait)
+                return self._running(visit).load(visit, self._closed.wait)
             except RenderRefused as error:
                 raise RenderRefused(f"{visit.url} can't be rendered: {error}") from error.__cause__
             except RenderFailed as error:
@@ -58,8 +58,8 @@ class Browser:
             self._session.kill()
         atexit.unregister(self.close)
 
-    def _running(self) -> "Session":
-        if self._session and self._session.alive:
+    def _running(self, visit: Visit) -> "Session":
+        if self._session and self._session.can_serve(visit):
             return self._session
         session = self._replace_session()
         try:

@@ -6,7 +6,12 @@ from concurrent.futures import Future
 from typing import Any
 from urllib.parse import urlsplit
 
-from selenium.common import JavascriptException, TimeoutException, WebDriverException
+from selenium.common import (
+    JavascriptException,
+    StaleElementReferenceException,
+    TimeoutException,
+    WebDriverException,
+)
 from selenium.webdriver.support.wait import WebDriverWait
 
 from scrapy_bcache.browser.bidi import CommandFailed, Message
@@ -83,7 +88,7 @@ class Loading:
                 raise RenderRefused(f"wait_until raised {type(error).__name__}: {one_line(error)}") from error
 
         try:
-            WebDriverWait(self._driver, seconds, POLL_SECONDS).until(met)
+            WebDriverWait(self._driver, seconds, POLL_SECONDS, [StaleElementReferenceException]).until(met)
         except TimeoutException:
             raise RenderFailed(f"wait_until wasn't met within {seconds:.3g} seconds") from None
 

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from selenium.common import WebDriverException
+
 from scrapy_bcache.browser.bidi import Bidi
 from scrapy_bcache.browser.config import BrowserConfig
 from scrapy_bcache.browser.errors import BrowserUnavailable, RenderFailed, one_line
@@ -13,7 +15,7 @@ from scrapy_bcache.browser.launch import Launch
 from scrapy_bcache.browser.loading import Loading
 from scrapy_bcache.browser.tab import SETUP_SECONDS, Tab, identity
 from scrapy_bcache.browser.traffic import EVENTS
-from scrapy_bcache.browser.visit import Rendered, Visit
+from scrapy_bcache.browser.visit import Proxy, Rendered, Visit
 from scrapy_bcache.errors import BCacheError
 
 START_SECONDS = 120
@@ -30,11 +32,22 @@ class Session:
         self._bidi: Bidi | None = None
         self._used: list[Tab] = []
         self._clean: list[Tab] = []
+        self._proxies: dict[str, Proxy] = {}
         self._killed = False
 
     @property
     def alive(self) -> bool:
         return self._bidi is not None and not self._bidi.closed and not self._killed
+
+    def can_serve(self, visit: Visit) -> bool:
+        """Firefox keeps one login per proxy, across private sessions. Another takes a new browser."""
+        if not (self.alive and visit.proxy and self._is_firefox):
+            return self.alive
+        return self._proxies.get(visit.proxy.url, visit.proxy) == visit.proxy
+
+    @property
+    def _is_firefox(self) -> bool:
+        return bool(self.driver.capabilities.get("browserName") == "firefox")
 
     def start(self) -> None:
         with self._limit(START_SECONDS, "the browser didn't start: "):
@@ -84,12 +97,14 @@ class Session:
 
     def _tab_for(self, visit: Visit) -> Tab:
         assert self._bidi
+        if visit.proxy:
+            self._proxies[visit.proxy.url] = visit.proxy
         for tab in self._clean:
             if tab.identity == identity(visit):
                 self._clean.remove(tab)
                 tab.reusable, tab.deadline = False, time.monotonic() + SETUP_SECONDS
                 return tab
-        return Tab(self._bidi, visit, self.driver.capabilities.get("browserName") == "firefox")
+        return Tab(self._bidi, visit, self._is_firefox)
 
     def kill(self) -> None:
         self._killed = True
@@ -109,7 +124,8 @@ class Session:
             raise
         except Exception as error:
             reason = "the browser stopped answering" if self._killed else one_line(error)
-            self.kill()
+            if not isinstance(error, WebDriverException):
+                self.kill()
             raise RenderFailed(prefix + reason) from None
         finally:
             timer.cancel()

@@ -1,6 +1,7 @@
 """The network side of one visit: it adds the request's headers, and learns what the server answered."""
 
 import threading
+import time
 from dataclasses import dataclass
 from urllib.parse import urljoin
 
@@ -14,6 +15,7 @@ HTML = ("text/html", "application/xhtml+xml")
 REDIRECTS = (301, 302, 303, 307, 308)
 BODILESS = (204, 205, 304)
 SHOWN_INLINE = ("text/plain", "image/", "json", "xml", "pdf")
+ABORT_SECONDS = 0.5
 EVENTS = [
     "network.beforeRequestSent",
     "network.responseStarted",
@@ -82,13 +84,21 @@ class Traffic:
         self._bidi, self._tab, self._visit = bidi, tab, visit
         self._navigation: str | None = None
         self._request: str | None = None
+        self._answered = False
+        self._shown: Head | None = None  # of the page that stays if this navigation comes to nothing
         self._challenged: set[str] = set()
         self._settled = threading.Event()
 
     def settle(self, seconds: float) -> None:
         """Wait until no document is loading."""
-        if not self._settled.wait(max(seconds, 0)):
-            raise RenderFailed(f"it took longer than {self._visit.timeout:g} seconds")
+        deadline = time.monotonic() + seconds
+        while self._settled.wait(max(deadline - time.monotonic(), 0)):
+            # A page that moves on while it is still arriving aborts itself just before the next request.
+            if "ABORTED" in (self.error or ""):
+                time.sleep(ABORT_SECONDS)
+            if self.settled:
+                return
+        raise RenderFailed(f"it took longer than {self._visit.timeout:g} seconds")
 
     @property
     def settled(self) -> bool:
@@ -107,25 +117,27 @@ class Traffic:
             case "network.authRequired" if data["isBlocked"]:
                 self._on_challenge(data)
             case "network.fetchError" if data["request"]["request"] == self._request:
-                self.fail(one_line(data["errorText"]))
-            case "browsingContext.load" if self._is_current(data) and self._request:
+                self._on_error(one_line(data["errorText"]))
+            case "browsingContext.load" if self._is_current(data) and self._answered:
                 self._settled.set()
             case "browsingContext.downloadWillBegin" if self._is_current(data) and self._request:
-                self._stop()
+                self._on_download()
             case "browsingContext.contextCreated" if not data.get("parent") and data["context"] != self._tab:
                 self.opened_window = True
             case "closed":
                 self.fail(LOST)
 
     def _is_current(self, data: Message) -> bool:
-        return data["context"] == self._tab and data["navigation"] == self._navigation
+        return (data["context"], data["navigation"]) == (self._tab, self._navigation)
 
     def _on_request(self, data: Message) -> None:
         request = data["request"]
         is_document = data["context"] == self._tab and data["navigation"] is not None
         is_document = is_document and request["url"].startswith("http")
         if is_document and not self.stopped:
-            self.navigations += data["navigation"] != self._navigation
+            # Firefox keeps the navigation's id when a page moves on before it has finished loading.
+            self.navigations += request["request"] != self._request and not data["redirectCount"]
+            self._answered, self._shown = False, self.head
             self._navigation, self._request, self.error = data["navigation"], request["request"], None
             self._settled.clear()
         if not data["isBlocked"]:
@@ -159,12 +171,28 @@ class Traffic:
         if head.location and (not is_first or self._visit.follows(head.location)):
             return
         if not is_first and not head.replaces_page:
-            self._request = None
-            self._settled.set()
+            self._stay()
             return
-        self.head = head
+        self.head, self._answered = head, True
         if head.location or not head.may_be_page:
             self._stop()
+
+    def _on_download(self) -> None:
+        if self.navigations > 1:
+            self._stay()
+        elif self.head:
+            self._stop()
+
+    def _stay(self) -> None:
+        self.head, self._request = self._shown, None
+        self._settled.set()
+
+    def _on_error(self, reason: str) -> None:
+        # Chromium aborts an answer with no Content-Type once it sees that it can't show it.
+        if "ABORTED" in reason and self.head and not self.head.media_type and self.navigations == 1:
+            self._stop()
+        else:
+            self.fail(reason)
 
     def _stop(self) -> None:
         self.stopped, self._request, self.error = True, None, None

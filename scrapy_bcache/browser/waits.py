@@ -63,7 +63,7 @@ def _selenium_call(value: Any) -> tuple[str, list[Any]] | None:
         return None
     name = value.__qualname__.partition(".")[0]
     captured = _captured(value)
-    arguments = []
+    arguments: list[Any] = []
     for parameter in inspect.signature(value.__globals__[name]).parameters.values():
         if parameter.name not in captured:
             return None
@@ -125,7 +125,7 @@ def _object_signature(value: Any, names: frozenset[str], depth: int) -> Any:
         return value.__qualname__
     kind = value if isinstance(value, type) else type(value)
     if not hasattr(value, "__dict__"):
-        return repr(value) if kind.__repr__ is not object.__repr__ else _unique()
+        return repr(value) if " at 0x" not in repr(value) else _unique()
     if kind is not value and callable(value):
         names |= {"__call__", *vars(value)}
     used = _attributes(value, names)

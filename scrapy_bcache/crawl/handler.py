@@ -63,11 +63,11 @@ class RenderingHandler:
     async def _download(self, request: Request) -> Response:
         if self._plain is None:
             self._build_plain()
-        response: Response
         if self._takes_spider:
-            response = await ensure_awaitable(self._plain.download_request(request, self._crawler.spider))
+            pending = ensure_awaitable(self._plain.download_request(request, self._crawler.spider))
         else:
-            response = await self._plain.download_request(request)
+            pending = self._plain.download_request(request)
+        response: Response = await pending
         return response
 
     def _response(self, request: Request, page: Rendered) -> Response:

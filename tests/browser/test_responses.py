@@ -22,6 +22,9 @@ def test_status_headers_url_and_encoding_are_true(browser, site, other_site, fet
     site["/away"] = redirect(other_site.url("/there"))
     other_site["/there"] = DYNAMIC
     site["/by-script"] = "<script>location = '/gone'</script>"
+    site["/hasty"] = Reply(
+        "<script>location = '/gone'</script>" + " " * 4096, headers={"Content-Length": 9999}
+    )
     site["/alert"] = "<script>alert('hello')</script>" + DYNAMIC
     site["/russian"] = Reply(
         "<meta charset=windows-1251><p>Привет</p>".encode("cp1251"), headers={"Content-Type": "text/html"}
@@ -45,7 +48,7 @@ def test_status_headers_url_and_encoding_are_true(browser, site, other_site, fet
         b"7",
     )
     assert "Content-Encoding" not in page.headers and "Content-Length" not in page.headers
-    for path in ("/gone", "/moved", "/by-script"):
+    for path in ("/gone", "/moved", "/by-script", "/hasty"):
         assert (got[path].status, got[path].url, text(got[path])) == (410, site.url("/gone"), "rendered")
     assert got["/gone"].text.startswith("<!DOCTYPE html>")
     assert (got["/empty"].status, got["/empty"].xpath("normalize-space()").get()) == (403, "")
