@@ -53,10 +53,10 @@ def use_of(trace: Trace, spider: bytes = b"", author: bytes = b"", kind: int = K
     """`spider` keeps apart equal traces of different spiders, each of which has its own author."""
     encoded = trace.encode()
     digest = spider + hashlib.blake2b(encoded, digest_size=12, salt=bytes([kind])).digest()
-    return Use(kind, digest, author, trace.record_tree() if kind == Kind.READS else "{}", encoded)
+    return Use(kind, digest, author, trace.record_tree if kind == Kind.READS else "{}", encoded)
 
 
-def rebase(entry: Entry, body: bytes, uses: list[Use]) -> list[Use]:
+def _rebase(entry: Entry, body: bytes, uses: list[Use]) -> list[Use]:
     """Uses of another version of a page, as they would have been on this one."""
     traces = [Trace.decode(use.trace) for use in uses]
     if entry.head.kind == HTML and uses:
@@ -79,4 +79,4 @@ def _agree(first: Entry, first_body: bytes, uses: list[Use], second: Entry, seco
 
 def save_pages(store: Store, saves: Sequence[Save]) -> int:
     """Returns the bytes in `data/` afterwards."""
-    return save_all(store, saves, rebase, _agree)
+    return save_all(store, saves, _rebase, _agree)

@@ -34,6 +34,4 @@ def run(options: Options, args: list[str], opts: argparse.Namespace) -> int:
         print(json.dumps({"policy": target.name, "pages_copied": count}))
         return 0
     print(f"{printable(target.name)}: {pluralize(count, 'page')} copied")
-    if (source.folder, source.data_url) == (target.folder, target.data_url):
-        print("Both now use the same files, so don't crawl into the old one or compact it any more.")
     return 0

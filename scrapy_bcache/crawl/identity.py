@@ -22,7 +22,7 @@ TRANSPORT_HEADERS = frozenset(
 STOCK_HEADERS = {name.lower().encode(): [value.encode()] for name, value in DEFAULT_REQUEST_HEADERS.items()}
 CREDENTIAL_HEADER = re.compile(rb"auth|key|secret|session|user|(?<!csrf-)(?<!xsrf-)(?<!csrf)token")
 LOGIN_FORM = re.compile(rb"(?i)passw|passcode|passphrase|(?<![a-z])(pass|pwd?|secret|otp|pin)(?![a-z])")
-LOGIN_PATH = re.compile(r"(?i)log_?-?[io]n|sign_?-?in|auth(?!or)|session")
+LOGIN_PATH = re.compile(r"(?i)(?<!b)(?<!cata)log[_-]?[io]n|(?<!de)sign[_-]?in|auth(?!or)|session")
 MAX_OPEN_LOGINS = 1000
 
 
@@ -91,13 +91,15 @@ class Identities:
     def observe(self, request: Request, identity: Identity, response: Response, cached: bool) -> None:
         """Learn from a response, live or replayed. `cached` says that later runs will replay it."""
         headers = response.headers.getlist("Set-Cookie")
-        is_get = request.method in ("GET", "HEAD")
+        is_get = request.method in ("GET", "HEAD") and not logs_in_by_query(request)
         jar = self._jar(request) if headers or not is_get or self._open_logins else None
         if jar is None:
             return
         url = urlparse_cached(request)
         login = None if is_get else Source(frozenset([identity.request]), cached, not cached)
-        if login and (LOGIN_FORM.search(request.body) or LOGIN_PATH.search(url.path)):
+        if login and (
+            LOGIN_FORM.search(request.body) or LOGIN_PATH.search(url.path) or logs_in_by_query(request)
+        ):
             # Many sites log in the session that the form was served with, and set no cookie.
             jar.add_owner(identity.cookies, login)
         if is_get and _is_redirect(request):
@@ -128,6 +130,14 @@ class Identities:
             and not name.startswith(b"sec-")
             and values != STOCK_HEADERS.get(name)
         )
+
+
+def logs_in_by_query(request: Request) -> bool:
+    url = urlparse_cached(request)
+    if not url.query:
+        return False
+    names = " ".join(pair.partition("=")[0] for pair in url.query.split("&")).lower().encode()
+    return bool(LOGIN_FORM.search(names) or (LOGIN_PATH.search(url.path) and CREDENTIAL_HEADER.search(names)))
 
 
 def _is_redirect(request: Request) -> bool:

@@ -10,7 +10,8 @@ from scrapy.http import HtmlResponse
 from scrapy.selector import SelectorList
 
 from ..tracking import ids, xpath
-from ..tracking.document import LAID_OUT, Document, lay_out
+from ..tracking.document import LAID_OUT, Document
+from ..tracking.laying_out import lay_out
 from ..tracking.page import Page
 from ..tracking.reader import Reader
 from ..tracking.selector import TrackedSelector

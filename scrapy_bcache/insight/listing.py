@@ -1,6 +1,5 @@
 """A policy's pages, their contents, their records and their changes, as plain values."""
 
-import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,8 +8,9 @@ from ..changes import CHANGED, NEW, REMOVED
 from ..errors import StoreError
 from ..pages import document_of
 from ..store import evicting, history
-from ..store.models import Entry, Use
+from ..store.models import Entry, Kind, Use
 from ..store.store import BATCH, Store, batched
+from ..tracking.trace import Trace
 from .matching import NoSuchPage, at_url, no_such_page
 
 SORTED_AT_ONCE = 10_000
@@ -106,11 +106,10 @@ def _entries_at(store: Store, url: str, entry_id: int | None) -> list[Entry]:
 
 def _latest(uses: list[Use]) -> dict[str, int]:
     oldest_first = sorted(uses, key=lambda use: use.ts)
-    return {record: use.ts for use in oldest_first for record in _unfold(json.loads(use.records), [])}
+    return {record: use.ts for use in oldest_first for record in _record_ids(use)}
 
 
-def _unfold(tree: dict[str, Any], above: list[str]) -> Iterator[str]:
-    """The ids in `Trace.record_tree()`."""
-    for step, below in tree.items():
-        path = [*above, step] if step else above
-        yield from ["/".join(path)] if below == 1 else _unfold(below, path)
+def _record_ids(use: Use) -> list[str]:
+    if use.kind == Kind.READS:
+        return Trace.decode(use.trace).record_ids()
+    return [""] if use.kind == Kind.ROOT else []

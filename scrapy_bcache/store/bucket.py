@@ -29,10 +29,12 @@ class Bucket:
             options.update(
                 access_key_id=unquote(parts.username), secret_access_key=unquote(parts.password or "")
             )
+        prefix = f"{parts.path}/{policy}/data".replace("//", "/").strip("/")
+        self.label = f"{options.get('endpoint', '')} {parts.hostname}/{prefix}"
         try:
             self._store = S3Store(
                 parts.hostname,
-                prefix=f"{parts.path}/{policy}/data".replace("//", "/").strip("/"),
+                prefix=prefix,
                 client_options={"allow_http": True, "connect_timeout": timedelta(seconds=5)},
                 retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=10)},
                 **options,

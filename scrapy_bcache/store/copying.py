@@ -6,7 +6,7 @@ from dataclasses import replace
 import sqlalchemy as sa
 
 from ..errors import ConfigError
-from .files import make_private_folder
+from .files import make_private_folder, open_files
 from .location import Location
 from .models import Entry, Use
 from .packing import unpack
@@ -18,6 +18,9 @@ PAGES_AT_ONCE = 100
 
 def copy_policy(source: Store, target: Location) -> int:
     """Returns the number of pages copied. Those that the target has are skipped, so a copy can be resumed."""
+    if open_files(target).label == source.files.label:
+        # Each would take the other's files for orphans.
+        raise ConfigError("the copy needs files of its own; give it another name or another data URL")
     with Store(target, create=True) as store:
         if store.database.label == source.database.label:
             raise ConfigError(f"{source.database.label} is both the source and the target")

@@ -3,8 +3,9 @@
 import hashlib
 import os
 import sqlite3
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, Protocol
@@ -39,6 +40,11 @@ class Database(Protocol):
     def clock_offset(self) -> float:
         """What to add to this machine's time to get the database's."""
 
+    def quick_rows(self, statement: Any, parameters: Mapping[str, Any]) -> Sequence[Any]:
+        """Plain tuples, for a statement that is run for every page."""
+
+    def close(self) -> None: ...
+
     def release_space(self) -> None: ...
 
     def size(self) -> int | None: ...
@@ -51,6 +57,28 @@ class SQLite:
         self.engine = sa.create_engine(
             "sqlite://", creator=self._connect, poolclass=sa.QueuePool, max_overflow=-1, hide_parameters=True
         )
+
+        self._reader: sqlite3.Connection | None = None
+        self._reading = threading.Lock()
+        self._compiled: dict[Any, Any] = {}
+
+    def quick_rows(self, statement: Any, parameters: Mapping[str, Any]) -> Sequence[Any]:
+        # SQLAlchemy's pool and result objects take several times as long as the query.
+        if statement not in self._compiled:
+            self._compiled[statement] = statement.compile(self.engine)
+        compiled = self._compiled[statement]
+        with self._reading:
+            self._reader = self._reader or self._connect()
+            return self._reader.execute(
+                compiled.string, [parameters[name] for name in compiled.positiontup]
+            ).fetchall()
+
+    def close(self) -> None:
+        with self._reading:
+            if self._reader is not None:
+                self._reader.close()
+            self._reader = None
+        self.engine.dispose()
 
     def _connect(self) -> sqlite3.Connection:
         # Even reading a write-ahead-log database makes files beside it, unless nothing can change it.
@@ -116,6 +144,13 @@ class Server:
             hide_parameters=True,
             connect_args={name: value for name, value in options.items() if name not in url.query},
         )
+
+    def quick_rows(self, statement: Any, parameters: Mapping[str, Any]) -> Sequence[Any]:
+        with self.engine.connect() as connection:
+            return connection.execute(statement, parameters).all()
+
+    def close(self) -> None:
+        self.engine.dispose()
 
     def exists(self) -> bool:
         return True

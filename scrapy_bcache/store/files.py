@@ -14,6 +14,8 @@ OWN_NAMES = (DATABASE_FILE, "data", "settings.yaml", ".lock")
 
 
 class Files(Protocol):
+    label: str  # equal for the same place
+
     def read(self, name: str) -> bytes | None: ...
 
     def write(self, files: Mapping[str, bytes]) -> None: ...
@@ -27,6 +29,7 @@ class Files(Protocol):
 
 class Folder:
     def __init__(self, path: Path) -> None:
+        self.label = os.path.realpath(path)
         self._path = path
         self._prefix = f"{path}{os.sep}"
 

@@ -1,6 +1,7 @@
 """What the store holds."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
@@ -77,9 +78,12 @@ class Entry:
 
     @classmethod
     def from_row(cls, row: Any) -> "Entry":
-        row_id, _, key, url, head, fetched, origin, size, file, layout, *rest = row
+        row_id, _, key, url, head, fetched, origin, size, file, layout, screenshot, shape, wanted, failed = (
+            row
+        )
         layout = layout and decompress(layout)
-        return cls(key, url, Head.decode(head), fetched, origin, size, file, layout, *rest[:4], id=row_id)  # type: ignore[misc]
+        state = screenshot, shape, bool(wanted), bool(failed), row_id
+        return cls(key, url, Head.decode(head), fetched, origin, size, file, layout, *state)
 
 
 @dataclass
@@ -89,13 +93,14 @@ class Use:
     kind: int
     digest: bytes  # equal for repeats of one trace
     author: bytes  # identifies the code and arguments that last made it
-    records: str
+    records: str | Callable[[], str]  # a function puts off the work, which a repeat never needs
     trace: bytes
     ts: int = 0
     id: int = 0
 
     def to_row(self) -> dict[str, Any]:
         row = {**vars(self), "kind": int(self.kind), "trace": self.trace and compress(self.trace)}
+        row["records"] = self.records if isinstance(self.records, str) else self.records()
         del row["id"]
         return row
 

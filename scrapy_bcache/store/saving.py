@@ -43,7 +43,7 @@ class Save:
         return {name: pack(body) for name, body in self.bodies.items()} if is_new else {}
 
 
-def save_all(store: Store, saves: Sequence[Save], rebase: Rebase, agree: Agree = lambda *_: False) -> int:
+def save_all(store: Store, saves: Sequence[Save], rebase: Rebase, agree: Agree) -> int:
     """Returns the bytes in `data/` afterwards."""
     total = 0
     for group in _groups(saves):

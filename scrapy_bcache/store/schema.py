@@ -138,16 +138,23 @@ deliveries = sa.Table(
 REQUESTS_VIEW = """
 CREATE VIEW IF NOT EXISTS requests AS
 WITH RECURSIVE walk(entry, ts, path, below) AS (
-    SELECT bcache_uses.entry, bcache_uses.ts, step.key, step.value
-    FROM bcache_uses, json_each(bcache_uses.records) AS step
+    SELECT entry, ts, NULL, records FROM bcache_uses
   UNION ALL
-    SELECT walk.entry, walk.ts, walk.path || CASE step.key WHEN '' THEN '' ELSE '/' || step.key END, step.value
-    FROM walk, json_each(walk.below) AS step
-    WHERE walk.below != 1
+    SELECT walk.entry, walk.ts,
+        CASE
+            WHEN step.key = '' THEN coalesce(walk.path, '')
+            WHEN sibling.value IS NULL THEN coalesce(walk.path || '/', '') || step.key
+            ELSE coalesce(walk.path || '/', '') || substr(step.key, 1, instr(step.key, '/[') - 1) || ':' || sibling.value
+        END,
+        step.value
+    FROM walk, json_each(walk.below) AS step, json_each(
+        CASE WHEN instr(step.key, '/[') THEN substr(step.key, instr(step.key, '/[') + 1) ELSE '[null]' END
+    ) AS sibling
+    WHERE walk.below IS NOT 1
 )
 SELECT bcache_entries.url AS url, walk.path AS id, max(walk.ts) / 1e6 AS ts
 FROM walk JOIN bcache_entries ON bcache_entries.id = walk.entry
-WHERE walk.below = 1
+WHERE walk.below IS 1
 GROUP BY walk.entry, walk.path
 ORDER BY 3
 """

@@ -89,7 +89,7 @@ class Store:
         return row
 
     def close(self) -> None:
-        self.database.engine.dispose()
+        self.database.close()
 
     def __enter__(self) -> "Store":
         return self
@@ -122,13 +122,13 @@ class Store:
 
     def find(self, *keys: bytes) -> Entry | None:
         """The entry of the first of one or two keys that has one."""
-        rows = self.rows(_FIND, {"policy": self.id, "first": keys[0], "second": keys[-1]})
         with self.failures():
-            return Entry.from_row(min(rows, key=lambda row: row.key != keys[0])) if rows else None
+            rows = self.database.quick_rows(_FIND, {"policy": self.id, "first": keys[0], "second": keys[-1]})
+            return min(map(Entry.from_row, rows), key=lambda entry: entry.key != keys[0], default=None)
 
     def uses_of(self, entry: Entry) -> list[Use]:
         with self.failures():
-            return [Use.from_row(row) for row in self.rows(_USES, {"entry": entry.id})]
+            return list(map(Use.from_row, self.database.quick_rows(_USES, {"entry": entry.id})))
 
     def read(self, name: bytes) -> bytes | None:
         """A body, or None if its file is missing or damaged."""

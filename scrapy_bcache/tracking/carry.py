@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from . import ids
-from .document import Document, describe
+from .document import LAID_OUT, SOUP_LAID_OUT, Document, describe
 from .trace import Answer, Answers, Trace, WholeReason
 from .tree import LayoutMismatch, Untrackable
 
@@ -104,7 +104,10 @@ class Replay:
                 before = _show(old, node, view) if compared else None
                 for new, query in compared:
                     if before != (after := self._new.show(new, view)):
-                        differences.append(Difference(query and describe(query), _label(node), before, after))
+                        asked = (
+                            "plain_text()" if view in (LAID_OUT, SOUP_LAID_OUT) else query and describe(query)
+                        )
+                        differences.append(Difference(asked, _label(node), before, after))
         return list(dict.fromkeys(differences))
 
     @property

@@ -7,6 +7,7 @@ from w3lib.encoding import html_to_unicode
 from w3lib.html import get_base_url, get_meta_refresh
 
 from . import soup_query, xpath
+from .laying_out import lay_out
 from .layout import Layout
 from .locality import is_local
 from .lxml_tree import LxmlTree, markup
@@ -112,13 +113,3 @@ class Document:
             return str(found.get_text())
         source = markup(found) if parser_of(view) == LXML else str(found)
         return lay_out(source) if view in (LAID_OUT, SOUP_LAID_OUT) else source
-
-
-def lay_out(html: str) -> str:
-    """HTML as plain text, broken into lines as a browser would."""
-    # Imported here because few spiders ask for it.
-    from inscriptis import get_text
-    from inscriptis.css_profiles import CSS_PROFILES
-    from inscriptis.model.config import ParserConfig
-
-    return str(get_text(html, ParserConfig(css=CSS_PROFILES["strict"]))).strip("\n")

@@ -1,14 +1,19 @@
 """The tree that `find` and `find_all` see."""
 
+import re
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
-from bs4 import BeautifulSoup, Comment, Doctype, Tag
+from bs4 import BeautifulSoup, Comment, Doctype, Tag, UnusualUsageWarning
 
 from . import ids, soup_query
 from .layout import Layout
 from .trace import Answer
 from .tree import Tree
+
+# Its advice, such as to use an XML parser on XHTML, is about a call that isn't the user's.
+warnings.filterwarnings("ignore", category=UnusualUsageWarning, module=re.escape(__name__))
 
 STRING_NAMES: dict[type, str] = {Comment: ids.COMMENT, Doctype: "#doctype"}
 

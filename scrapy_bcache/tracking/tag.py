@@ -10,7 +10,8 @@ import bs4
 
 from ..transaction import Transaction
 from . import ids, soup_query
-from .document import SOUP, SOUP_LAID_OUT, SOUP_MARKUP, SOUP_TEXT, Document, lay_out
+from .document import SOUP, SOUP_LAID_OUT, SOUP_MARKUP, SOUP_TEXT, Document
+from .laying_out import lay_out
 from .page import Page
 from .reader import Reader
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from json.encoder import encode_basestring_ascii
 from typing import Any
 
 from . import ids
@@ -13,6 +14,7 @@ Answer = list[str] | dict[str, Any]
 Answers = dict[str, dict[str, Answer]]
 
 END = ""
+_LEAF = {END: 1}
 
 
 @dataclass(frozen=True)
@@ -57,15 +59,30 @@ class Trace:
         return [*whole, *map(ids.record_id, self.nodes_read())] or [ids.EMPTY_RECORD]
 
     def record_tree(self) -> str:
-        """The record ids as nested JSON objects, which share prefixes and which SQL can unfold."""
+        """The record ids as nested JSON objects of steps, which is small and which SQL can unfold.
+
+        An id ends at a value 1 or a key "". Siblings with the same ids below them share a key: `td/[0,2]`.
+        """
         outside = ids.nest(self.nodes_read(), END)
         tree = outside.pop(ids.ROOT[1:], {})
         if outside:
             tree[".."] = outside
         if self.whole:
-            tree[ids.WHOLE_RECORD] = {END: 1}
-        text = json.dumps(tree or {ids.EMPTY_RECORD: {END: 1}}, separators=(",", ":"), check_circular=False)
-        return text.replace(':{"":1}', ":1")
+            tree[ids.WHOLE_RECORD] = _LEAF
+        return _fold(tree or {ids.EMPTY_RECORD: _LEAF})
+
+
+def _fold(tree: dict[str, Any]) -> str:
+    groups: dict[tuple[str, str], list[str]] = {}
+    for step, below in tree.items():
+        folded = "1" if step == END or below == _LEAF else _fold(below)
+        name = step if step.startswith("@") else step.rpartition(":")[0] or step
+        groups.setdefault((name, folded), []).append(step)
+    members = []
+    for (name, folded), steps in groups.items():
+        key = f"{name}/[{','.join([step[len(name) + 1 :] for step in steps])}]" if steps[1:] else steps[0]
+        members.append(f"{encode_basestring_ascii(key)}:{folded}")
+    return "{" + ",".join(members) + "}"
 
 
 def merge(traces: Iterable[Trace]) -> Trace:

@@ -161,7 +161,7 @@ def test_a_page_compacted_while_a_callback_reads_it_loses_no_read(site, crawl, c
 
 def test_a_repeat_run_adds_no_rows_and_deleting_gives_space_back(site, crawl, compact, policy):
     for number in range(5):
-        site[f"/{number}"] = "<table>" + f"<tr><td>{number}</td><td>b</td></tr>" * 1500
+        site[f"/{number}"] = "<table>" + f"<tr><td>{number}</td><td>b</td></tr>" * 6000
     Cells = spider(
         lambda self, r: {"cells": r.css("td::text").getall()},
         start_urls=[site.url(f"/{n}") for n in range(5)],

@@ -1,10 +1,18 @@
 """The example in docs/compaction.md."""
 
+import random
+
 import pytest
 
 import scrapy_bcache as bc
+from scrapy_bcache.pages import document_of, new_entry, save_pages, use_of
+from scrapy_bcache.store.models import Head
+from scrapy_bcache.store.saving import Save
+from scrapy_bcache.tracking.trace import merge
 from tests.support import peek
 from tests.support.pages import spider
+from tests.tracking.generate import Program, page
+from tests.tracking.test_promise import run
 
 DIV = "<div><p><a>1</a><a>2</a></p><p><a>3</a><a>4</a></p><p>5 <span>my_span</span></p></div>"
 PAGE = f"<html><head></head><body>{DIV}<div><p><a>6</a> 7 and beyond</p></div></body></html>"
@@ -33,9 +41,9 @@ def test_records_and_pages(site, crawl, compact, policy, parse):
     expected = [{"n": 5, "a": "<a>2</a>", "p": "<p>5 <span>my_span</span></p>"}]
     assert crawl(spider(parse), start_urls=[site.url()]).items == expected
     assert peek.record_ids(policy) == ["", *RECORDS]
-    for strategy, page in ("fat", FAT), ("fat", FAT), ("thin", THIN), ("thin", THIN), ("fat", THIN):
+    for strategy, stored in ("fat", FAT), ("fat", FAT), ("thin", THIN), ("thin", THIN), ("fat", THIN):
         compact(strategy=strategy)
-        assert (peek.bodies(policy), peek.record_ids(policy)) == ([page], RECORDS)
+        assert (peek.bodies(policy), peek.record_ids(policy)) == ([stored], RECORDS)
         assert crawl(spider(parse), start_urls=[site.url()]).items == expected
     assert site.take() == ["/"]
 
@@ -66,3 +74,18 @@ def test_the_kinds_of_record(site, crawl, policy):
     crawl(spider(lambda self, r: {"href": r.find("a")["href"]}), start_urls=[site.url()])
     after = dict(peek.query(policy, "SELECT id, ts FROM requests"))
     assert {id for id in after if after[id] != before[id]} == {"body:0/a:0/@href"}
+
+
+def test_the_view_lists_the_records_of_any_trace(policy):
+    saves, expected = [], {}
+    with bc.Policy.create(policy) as opened:
+        for seed in range(40):
+            rng = random.Random(seed)
+            body = page(rng).encode()
+            entry = new_entry(bytes([seed]), str(seed), Head(200, [], "html", "utf-8"), body, 0)
+            trace = merge(run(Program(rng), document_of(entry, body), [])[1] for _ in range(12))
+            saves.append(Save(entry, body, uses=[(bc.Transaction(), use_of(trace))]))
+            expected[entry.url] = sorted(trace.record_ids())
+        save_pages(opened.store, saves)
+    assert {url: peek.record_ids(policy, url) for url in expected} == expected
+    assert any("/[" in records for (records,) in peek.query(policy, "SELECT records FROM bcache_uses"))

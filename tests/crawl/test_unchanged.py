@@ -229,6 +229,7 @@ def test_text_and_link_helpers_are_tracked(site, crawl, compact):
     site["/"] = (
         f"<html><head><base href='/base/'><script>/*{filler(1)}*/</script></head><body><h1>Head</h1>"
         "<p>An <abbr title='Example'>EA</abbr><br>line<script>hidden()</script></p><ul><li>item</li></ul>"
+        "<dl><dt>term</dt><dd>meaning</dd></dl>"
         "<table><tr><td>a</td><td>b</td></tr><tr><td>c</td><td>d</td></tr></table>"
         "<nav><a href='x#one'>x</a> <a href='x#two'>x</a> <a href='mailto:a@b'>m</a> <a href='http://['>?</a></nav>"
     )
@@ -242,7 +243,17 @@ def test_text_and_link_helpers_are_tracked(site, crawl, compact):
             "text": [p.plain_text(), r.soup.plain_text().split() == r.plain_text().split()],
         }
 
-    lines = [["Head"], ["An", "EA"], ["line"], ["*", "item"], ["a", "b"], ["c", "d"], ["x", "x", "m", "?"]]
+    lines = [
+        ["Head"],
+        ["An", "EA"],
+        ["line"],
+        ["*", "item"],
+        ["term"],
+        ["meaning"],
+        ["a", "b"],
+        ["c", "d"],
+        ["x", "x", "m", "?"],
+    ]
     links = [site.url("/base/x")]
     expected = [
         {

@@ -136,6 +136,13 @@ def test_form_logins_are_kept_apart_and_replay(site, crawl, compact, style):
     assert (names(crawl(LoggingIn, origin=site.origin, users=["ann"])), site.take()) == (["ann"] * 2, [])
 
 
+def test_a_login_by_query_string_is_a_login(site, crawl):
+    site["/enter"] = Reply("", 302, {"Set-Cookie": "user=ann", "Location": "/"})
+    site["/"] = whoami
+    assert names(crawl(Names, start_urls=[site.url("/enter?name=ann&password=x")])) == ["ann"]
+    assert names(crawl(Names, start_urls=[site.url()])) == ["nobody"]
+
+
 def test_a_logout_ends_the_user(site, crawl):
     Sessions(site)
     done = crawl(LoggingIn, origin=site.origin, users=["ann"], paths=["/me", "/logout", "/me"])

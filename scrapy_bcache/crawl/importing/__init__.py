@@ -7,8 +7,8 @@ from pathlib import Path
 from scrapy import Request
 from scrapy.http import Response
 
-from ...pages import is_storable, new_entry, rebase
-from ...store.saving import Save, save_all
+from ...pages import is_storable, new_entry, save_pages
+from ...store.saving import Save
 from ...store.store import Store
 from ..heads import head_of
 from ..identity import Identity, depends_on_cookies
@@ -44,7 +44,7 @@ def import_httpcache(
     owners = Owners(index, ignored_headers)
     for batch in _batches(_saves(store, _watched(index, progress), owners, result)):
         wanted = [save for candidate in batch if (save := _if_newer(store, *candidate))]
-        save_all(store, wanted, rebase)
+        save_pages(store, wanted)
         result.imported += len(wanted)
         result.already_there += len(batch) - len(wanted)
     return result

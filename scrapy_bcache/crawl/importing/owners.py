@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from contextlib import suppress
 from typing import NamedTuple
-from urllib.parse import SplitResult, parse_qsl, urldefrag, urljoin, urlsplit
+from urllib.parse import SplitResult, urldefrag, urljoin, urlsplit
 
 from scrapy import Request
 from scrapy.http import Response
@@ -15,7 +15,7 @@ from w3lib.url import safe_url_string
 
 from ...pages import without_userinfo
 from ..cookies import Cookie, Jar, Source, parse_cookie
-from ..identity import CREDENTIAL_HEADER, LOGIN_FORM, LOGIN_PATH, Identities, Identity
+from ..identity import LOGIN_FORM, LOGIN_PATH, Identities, Identity
 from .folder import BrokenEntry, Cached, decoded
 
 SOMEBODY = b"an unknown user"
@@ -72,8 +72,8 @@ class Owners(Identities):
         identity = self.of(request)
         self.observe(request, identity, response, cached=True)
         is_ambiguous = len(chains) > 1 and any(hop.request.method not in READING for c in chains for hop in c)
-        if is_ambiguous or _logs_in_by_query(request):
-            self._doubt([*_cookies_set_by(response), *([] if is_ambiguous else identity.cookies)])
+        if is_ambiguous:
+            self._doubt(_cookies_set_by(response))
         self._note_redirect(chain, request, identity, response)
         in_doubt = (
             is_ambiguous or SOMEBODY in identity.source.owners or self._may_follow_login(cached, identity)
@@ -130,15 +130,6 @@ def _links_to(page: Cached, url: SplitResult) -> bool:
     except BrokenEntry:
         return False
     return bool(name) and response is not None and name.encode() in response.body
-
-
-def _logs_in_by_query(request: Request) -> bool:
-    url = _split(request.url)
-    names = " ".join(name for name, _ in parse_qsl(url.query)).lower().encode()
-    has_credentials = LOGIN_FORM.search(names) or (
-        LOGIN_PATH.search(url.path) and CREDENTIAL_HEADER.search(names)
-    )
-    return request.method in READING and bool(has_credentials)
 
 
 def _cookies(request: Request) -> list[Cookie]:
