@@ -13,8 +13,7 @@ LABEL_WIDTH, PANEL_WIDTH, BAR_WIDTH, ROW_HEIGHT = 140, 300, 220, 28
 
 def draw(figures: dict) -> str:
     parts = [
-        _text(LABEL_WIDTH - 10, _y(row) + 14, label, 'text-anchor="end"')
-        for row, label in enumerate(ROWS.values())
+        _text(LABEL_WIDTH - 10, _y(row) + 14, label, 'text-anchor="end"') for row, label in enumerate(ROWS.values())
     ]
     for panel, (suffix, (title, unit)) in enumerate(PANELS.items()):
         left = LABEL_WIDTH + panel * PANEL_WIDTH

@@ -59,7 +59,7 @@ def _ours(bench: Bench, job: Job, replay_whole: bool = True) -> dict:
 
 
 def field(bench: Bench) -> dict:
-    """The field spider with CSS, beside each of Scrapy's caches. The rounds take turns, so that drift hits all alike."""
+    """The field spider with CSS, beside each of Scrapy's caches. They take turns, so that drift hits all alike."""
     job, rounds = bench.job("field-css"), []
     for _ in range(bench.repeats):
         figures = {"floor_s": job.crawl(FLOOR, None).seconds, **_ours(bench, job)}
@@ -97,9 +97,7 @@ def table(bench: Bench) -> dict:
             job.fill(settings)
             before = database.stat().st_size
             one = {"plain_s": job.replay(plain).seconds, "whole_s": job.replay(settings).seconds}
-            rounds.append(
-                one | {"database_growth": database.stat().st_size - before, "database_mb": before / 1e6}
-            )
+            rounds.append(one | {"database_growth": database.stat().st_size - before, "database_mb": before / 1e6})
         figures[reader] = _medians(rounds)
     for rows in SCALES:
         figures[f"{rows} rows"] = _ours(bench, bench.job("table-css", "rows", 1, rows))
@@ -124,26 +122,20 @@ def scale(bench: Bench) -> dict:
         "no_budget_s": lambda: compact(settings)[0],
         "under_budget_s": lambda: compact(settings, "--max-bytes", "1TB")[0],
     }
-    figures["nothing to do"] = _medians(
-        [{name: run().seconds for name, run in runs.items()} for _ in range(9)]
-    )
+    figures["nothing to do"] = _medians([{name: run().seconds for name, run in runs.items()} for _ in range(9)])
     return figures
 
 
 def startup(bench: Bench) -> dict:
     """`scrapy version`, with our commands and without."""
     ways = {"with_s": ["-c", "import scrapy.cmdline as c; c.execute()"], "without_s": ["-c", WITHOUT_US]}
-    return _medians(
-        [{name: scrapy("version", python=way).seconds for name, way in ways.items()} for _ in range(21)]
-    )
+    return _medians([{name: scrapy("version", python=way).seconds for name, way in ways.items()} for _ in range(21)])
 
 
 def exactness(bench: Bench) -> dict:
     """Every spider on each given page once: the items must equal the uncached ones, with no request."""
     figures = {}
-    for reader in (
-        f"{kind}-{api}" for kind in ("field", "article", "link", "positional") for api in ("css", "find")
-    ):
+    for reader in (f"{kind}-{api}" for kind in ("field", "article", "link", "positional") for api in ("css", "find")):
         job, settings = bench.job(reader, count=len(bench.pages)), bcache(bench.fresh("ours"))
         job.fill({})
         job.fill(settings)
@@ -151,9 +143,7 @@ def exactness(bench: Bench) -> dict:
         for strategy in ("fat", "thin"):
             result = compact(settings, "--strategy", strategy)[1]
             job.replay(settings)
-            figures[reader] |= {
-                f"{strategy}_{name}": result[name] for name in ("pages_trimmed", "checks_failed")
-            }
+            figures[reader] |= {f"{strategy}_{name}": result[name] for name in ("pages_trimmed", "checks_failed")}
     return figures
 
 
@@ -178,12 +168,8 @@ def backends(bench: Bench) -> dict:
                 "compact": compact(settings)[0],
                 "replay": job.replay(settings),
             }
-            figures[name] = {
-                f"{what}_ms_per_page": run.seconds / job.count * 1000 for what, run in runs.items()
-            }
+            figures[name] = {f"{what}_ms_per_page": run.seconds / job.count * 1000 for what, run in runs.items()}
     return figures
 
 
-MEASURES = {
-    measure.__name__: measure for measure in (field, spiders, table, scale, startup, exactness, backends)
-}
+MEASURES = {measure.__name__: measure for measure in (field, spiders, table, scale, startup, exactness, backends)}

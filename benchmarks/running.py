@@ -80,9 +80,7 @@ class Job:
             "report": report,
         }
         arguments = [part for name, value in given.items() for part in ("-a", f"{name}={value}")]
-        done = scrapy(
-            "runspider", ROOT / "benchmarks/spiders.py", *arguments, settings={**COMMON, **settings}
-        )
+        done = scrapy("runspider", ROOT / "benchmarks/spiders.py", *arguments, settings={**COMMON, **settings})
         done.stats = json.loads(report.read_text())
         if done.stats.get("item_scraped_count") != self.count:
             sys.exit(f"{self.reader} lost items with {settings}")

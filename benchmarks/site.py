@@ -13,29 +13,27 @@ def load(folder: Path) -> list[bytes]:
     files = sorted([*folder.glob("*.html"), *folder.glob("*.html.gz")])
     if not files:
         sys.exit(f"{folder} has no .html or .html.gz files")
-    return [
-        gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes() for file in files
-    ]
+    return [gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes() for file in files]
 
 
 def real_page(pages: list[bytes], number: int) -> bytes:
     """One of the given pages, marked where each spider reads, so that no two bodies are shared even when trimmed."""
     page = re.sub(rb"(?i)<title[^>]*>", rb"\g<0>[%d] " % number, pages[number % len(pages)], count=1)
-    return re.sub(
-        rb"(?i)<body[^>]*>", rb'\g<0><p><a href="/mark/%d">%d</a></p>' % (number, number), page, count=1
-    )
+    return re.sub(rb"(?i)<body[^>]*>", rb'\g<0><p><a href="/mark/%d">%d</a></p>' % (number, number), page, count=1)
 
 
 def table_page(number: int, rows: int = TABLE_ROWS) -> bytes:
-    cells = (
-        "".join(f"<td>{number}.{row}.{column}</td>" for column in range(TABLE_COLUMNS)) for row in range(rows)
-    )
-    return f"<html><head><title>Table</title></head><body><table><tr>{'</tr><tr>'.join(cells)}</tr></table></body></html>".encode()
+    cells = ("".join(f"<td>{number}.{row}.{column}</td>" for column in range(TABLE_COLUMNS)) for row in range(rows))
+    return _page("Table", f"<table><tr>{'</tr><tr>'.join(cells)}</tr></table>")
 
 
 def small_page(number: int) -> bytes:
     unread = "".join(f"<li>{number * 7919 + line}</li>" for line in range(40))
-    return f"<html><head><title>Page {number}</title></head><body><h1>{number}</h1><ul>{unread}</ul></body></html>".encode()
+    return _page(f"Page {number}", f"<h1>{number}</h1><ul>{unread}</ul>")
+
+
+def _page(title: str, body: str) -> bytes:
+    return f"<html><head><title>{title}</title></head><body>{body}</body></html>".encode()
 
 
 async def serve(pages: list[bytes]) -> None:
@@ -51,7 +49,9 @@ async def serve(pages: list[bytes]) -> None:
             while True:
                 _, kind, number = (await reader.readuntil(b"\r\n\r\n")).split()[1].decode().split("/")
                 body = makers[kind](int(number))
-                head = f"HTTP/1.1 200 OK\r\nContent-Type: text/html; charset=utf-8\r\nContent-Length: {len(body)}\r\n\r\n"
+                head = (
+                    f"HTTP/1.1 200 OK\r\nContent-Type: text/html; charset=utf-8\r\nContent-Length: {len(body)}\r\n\r\n"
+                )
                 writer.write(head.encode() + body)
                 await writer.drain()
         except (asyncio.IncompleteReadError, ConnectionError):

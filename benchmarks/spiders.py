@@ -92,9 +92,7 @@ class Bench(scrapy.Spider):
         self.digest ^= int.from_bytes(hashlib.sha256(json.dumps(item).encode()).digest(), "big")
 
     def closed(self, reason):
-        stats = {
-            name: value for name, value in self.crawler.stats.get_stats().items() if isinstance(value, int)
-        }
+        stats = {name: value for name, value in self.crawler.stats.get_stats().items() if isinstance(value, int)}
         Path(self.report).write_text(json.dumps({**stats, "digest": self.digest}))
 
 

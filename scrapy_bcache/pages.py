@@ -31,9 +31,7 @@ def without_userinfo(url: str) -> str:
     return url.replace(netloc, netloc.rpartition("@")[2], 1)
 
 
-def new_entry(
-    key: bytes, url: str, head: Head, body: bytes, now: float, screenshot: bytes | None = None
-) -> Entry:
+def new_entry(key: bytes, url: str, head: Head, body: bytes, now: float, screenshot: bytes | None = None) -> Entry:
     name = checksum(body)
     picture = checksum(screenshot) if screenshot else None
     return Entry(key, without_userinfo(url), head, now, name, len(body), name, screenshot=picture)
@@ -72,9 +70,7 @@ def _rebase(entry: Entry, body: bytes, uses: list[Use]) -> list[Use]:
 def _agree(first: Entry, first_body: bytes, uses: list[Use], second: Entry, second_body: bytes) -> bool:
     if (first.head.status, first.head.kind) != (second.head.status, second.head.kind):
         return False
-    return not Replay(document_of(second, second_body), trace_of(uses)).differences(
-        document_of(first, first_body)
-    )
+    return not Replay(document_of(second, second_body), trace_of(uses)).differences(document_of(first, first_body))
 
 
 def save_pages(store: Store, saves: Sequence[Save]) -> int:

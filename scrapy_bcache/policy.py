@@ -110,9 +110,7 @@ class Policy:
         from .crawl.importing import import_httpcache, spider_folder
 
         ignored = frozenset(name.strip().lower().encode() for name in ignore_headers)
-        return import_httpcache(
-            self.store, spider_folder(folder, self.store.location.name), ignored, progress
-        )
+        return import_httpcache(self.store, spider_folder(folder, self.store.location.name), ignored, progress)
 
     def report(self, file: str | PathLike[str]) -> Path:
         """Write a self-contained HTML report, and return its path."""

@@ -15,9 +15,7 @@ from tests.support.needs import need
 from tests.support.pages import Names, filler, product
 from tests.support.site import Reply
 
-ROWS = "".join(
-    f'<tr><td data-stat="school_name"><a href="/{n}">School {n}</a></td><td>{n}</td></tr>' for n in range(3)
-)
+ROWS = "".join(f'<tr><td data-stat="school_name"><a href="/{n}">School {n}</a></td><td>{n}</td></tr>' for n in range(3))
 TABLE = f"<html><body>{filler(1)}<table>{ROWS}</table></body></html>"
 LINKS = [f"body:0/table:0/tr:{n}/td:0/a:0" for n in range(3)]
 
@@ -74,9 +72,7 @@ def test_each_read_is_a_transaction_unless_it_is_given_one(site, policy, open_pa
         ["", *LINKS],
         4,
     )
-    assert [link.text for link in open_page().find_all("a", t=bc.Transaction())] == [
-        f"School {n}" for n in range(3)
-    ]
+    assert [link.text for link in open_page().find_all("a", t=bc.Transaction())] == [f"School {n}" for n in range(3)]
     assert len(set(peek.query(policy, "SELECT ts FROM requests"))) == 2
 
 

@@ -53,14 +53,10 @@ class DevTools:
 
     def _on_event(self, event: str, data: Message) -> None:
         if event == "Fetch.requestPaused":
-            self._link.send(
-                "Fetch.continueRequest", requestId=data["requestId"], **self._changes(data["request"])
-            )
+            self._link.send("Fetch.continueRequest", requestId=data["requestId"], **self._changes(data["request"]))
         elif event == "Fetch.authRequired":
             answer = self._answer(data)
-            self._link.send(
-                "Fetch.continueWithAuth", requestId=data["requestId"], authChallengeResponse=answer
-            )
+            self._link.send("Fetch.continueWithAuth", requestId=data["requestId"], authChallengeResponse=answer)
 
     def _changes(self, request: Message) -> Message:
         ours = headers_for(self._visit, request["url"], request["headers"], is_first=False)

@@ -56,6 +56,4 @@ class DriverHandle:
         return DriverHandle, ()
 
     def __repr__(self) -> str:
-        return (
-            "<live browser>" if self.bcache_loan and not self.bcache_loan.ended.is_set() else "<no browser>"
-        )
+        return "<live browser>" if self.bcache_loan and not self.bcache_loan.ended.is_set() else "<no browser>"

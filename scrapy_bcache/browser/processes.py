@@ -28,9 +28,7 @@ class Processes:
         targets = [-self._group] if self._group else [process.pid for process in self._known]
         command = ["/bin/sh", "-c", WATCHDOG, "bcache-watchdog", self._folder or "", *map(str, targets)]
         quiet = subprocess.DEVNULL
-        return subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
-        )
+        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True)
 
     def kill(self) -> None:
         doomed = self._family()

@@ -54,16 +54,10 @@ class Tab:
         self._session: str = self.call("browser.createUserContext", **options)["userContext"]
         self._partition = {"type": "storageKey", "userContext": self._session}
         # In a window of its own it counts as visible. Pages in background tabs are slowed down.
-        self.id: str = self.call("browsingContext.create", type="window", userContext=self._session)[
-            "context"
-        ]
-        self.call(
-            "browser.setDownloadBehavior", downloadBehavior={"type": "denied"}, userContexts=[self._session]
-        )
+        self.id: str = self.call("browsingContext.create", type="window", userContext=self._session)["context"]
+        self.call("browser.setDownloadBehavior", downloadBehavior={"type": "denied"}, userContexts=[self._session])
         if visit.user_agent:
-            self.call(
-                "emulation.setUserAgentOverride", userAgent=visit.user_agent, userContexts=[self._session]
-            )
+            self.call("emulation.setUserAgentOverride", userAgent=visit.user_agent, userContexts=[self._session])
         self._devtools: DevTools | None = None
         self._intercept_id: str | None = None
         self._intercept_ids: set[str] = set()  # a request can be reported after its intercept has gone

@@ -39,9 +39,7 @@ class Head:
     def from_bidi(cls, response: Message) -> "Head":
         # Browsers join repeated headers with line breaks.
         headers = [
-            (header["name"], line)
-            for header in response["headers"]
-            for line in from_wire(header["value"]).split("\n")
+            (header["name"], line) for header in response["headers"] for line in from_wire(header["value"]).split("\n")
         ]
         return cls(response["url"], response["status"], headers)
 
@@ -162,9 +160,7 @@ class Traffic:
         if request == self._request:
             self._on_document(Head.from_bidi(data["response"]))
         if data["isBlocked"]:
-            self._bidi.send(
-                "network.failRequest" if self.stopped else "network.continueResponse", request=request
-            )
+            self._bidi.send("network.failRequest" if self.stopped else "network.continueResponse", request=request)
 
     def _on_document(self, head: Head) -> None:
         is_first = self.navigations == 1
@@ -201,12 +197,7 @@ class Traffic:
     def _on_challenge(self, data: Message) -> None:
         request, proxy = data["request"]["request"], self._visit.proxy
         answer: Message = {"action": "cancel"}
-        if (
-            data["response"]["status"] == 407
-            and proxy
-            and proxy.credentials
-            and request not in self._challenged
-        ):
+        if data["response"]["status"] == 407 and proxy and proxy.credentials and request not in self._challenged:
             self._challenged.add(request)
             credentials = {
                 "type": "password",

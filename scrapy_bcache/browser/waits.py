@@ -117,9 +117,7 @@ def _function_signature(function: FunctionType, depth: int) -> Any:
 
 def _object_signature(value: Any, names: frozenset[str], depth: int) -> Any:
     if isinstance(value, ModuleType):
-        plain = {
-            name: each for name, each in vars(value).items() if name in names and isinstance(each, PLAIN)
-        }
+        plain = {name: each for name, each in vars(value).items() if name in names and isinstance(each, PLAIN)}
         return [value.__name__, signature(plain)]
     if inspect.isbuiltin(value):
         return value.__qualname__

@@ -32,9 +32,7 @@ def _on_policy(run: Callable[[Policy, list[str], argparse.Namespace], int]) -> R
 ACTIONS = {
     "stats": Action(_on_policy(looking.stats), "POLICY", (1,), ("json",)),
     "list": Action(_on_policy(looking.pages), "POLICY [PATTERN]", (1, 2), ("json",)),
-    "show": Action(
-        _on_policy(looking.show), "POLICY URL [--reads] [--entry N]", (2,), ("json", "reads", "entry")
-    ),
+    "show": Action(_on_policy(looking.show), "POLICY URL [--reads] [--entry N]", (2,), ("json", "reads", "entry")),
     "changes": Action(_on_policy(looking.changes), "POLICY", (1,), ("json",)),
     "report": Action(_on_policy(looking.report), "POLICY [-o FILE]", (1,), ("output",)),
     "delete": Action(_on_policy(changing.delete), changing.DELETE_USAGE, (1, 2), ("json", "raw_reads")),
@@ -55,9 +53,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--entry", metavar="N", help="show: which of the URL's entries, as numbered by list")
     parser.add_argument("--raw-reads", action="store_true", help="delete: only the reads of whole pages")
     parser.add_argument("--fix", action="store_true", help="check: repair what is found")
-    parser.add_argument(
-        "-o", "--output", metavar="FILE", help="report: the file (default: POLICY-report.html)"
-    )
+    parser.add_argument("-o", "--output", metavar="FILE", help="report: the file (default: POLICY-report.html)")
     copy.add_options(parser)
     add_storage_options(parser)
 

@@ -43,9 +43,7 @@ def check(policy: Policy, args: list[str], opts: argparse.Namespace) -> int:
     if opts.json:
         print_json(done)
     else:
-        rows = (
-            [problem.kind, problem.file or "", problem.url or problem.detail] for problem in done.problems
-        )
+        rows = ([problem.kind, problem.file or "", problem.url or problem.detail] for problem in done.problems)
         print_table(["Problem", "File", "About"], rows)
         found = pluralize(len(done.problems), "problem") + (" fixed" if done.fixed else "; repair with --fix")
         verdict = found if done.problems else "no problems"

@@ -19,12 +19,8 @@ Runner = Callable[[Options, list[str], argparse.Namespace], int]
 
 
 def add_storage_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--database-url", metavar="URL", help="a shared database (default: BCACHE_DATABASE_URL)"
-    )
-    parser.add_argument(
-        "--data-url", metavar="URL", help="a shared folder or bucket (default: BCACHE_DATA_URL)"
-    )
+    parser.add_argument("--database-url", metavar="URL", help="a shared database (default: BCACHE_DATABASE_URL)")
+    parser.add_argument("--data-url", metavar="URL", help="a shared folder or bucket (default: BCACHE_DATA_URL)")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
@@ -65,6 +61,4 @@ def open_policy(location: Location) -> Policy:
 
 def printable(text: str) -> str:
     """Text on one line, with nothing that a terminal would obey."""
-    return re.sub(
-        r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]", lambda c: ascii(c[0])[1:-1], text
-    )
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]", lambda c: ascii(c[0])[1:-1], text)

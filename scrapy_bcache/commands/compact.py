@@ -74,8 +74,7 @@ def _progress_bar(name: str, in_bytes: bool) -> Iterator[Progress | None]:
 
 def describe(done: Compaction) -> str:
     before, after = (
-        f"{size} bytes" + f" ({format_size(size)})" * (size >= 1000)
-        for size in (done.bytes_before, done.bytes_after)
+        f"{size} bytes" + f" ({format_size(size)})" * (size >= 1000) for size in (done.bytes_before, done.bytes_after)
     )
     lines = [
         f"{printable(done.policy)}{' (dry run, nothing changed)' * done.dry_run}: "
@@ -89,7 +88,5 @@ def describe(done: Compaction) -> str:
     if done.max_bytes is not None and done.bytes_after > done.max_bytes:
         lines.append(f"It is still over its budget of {format_size(done.max_bytes)}.")
     if done.root_first_keeps_more:
-        lines.append(
-            "Priority fifo deleted pages that root-first would have kept by trimming the others first."
-        )
+        lines.append("Priority fifo deleted pages that root-first would have kept by trimming the others first.")
     return "\n  ".join(lines)

@@ -74,9 +74,7 @@ def show(policy: Policy, args: list[str], opts: argparse.Namespace) -> int:
     if opts.reads and opts.json:
         print_json_list(policy.reads(args[0], entry=entry))
     elif opts.reads:
-        rows = (
-            [read.entry, read.id or '""', local_time(read.ts)] for read in policy.reads(args[0], entry=entry)
-        )
+        rows = ([read.entry, read.id or '""', local_time(read.ts)] for read in policy.reads(args[0], entry=entry))
         print_table(["Entry", "Id", "Time"], rows)
     elif opts.json:
         page = policy.show(args[0], entry=entry)

@@ -133,17 +133,13 @@ class _Run:
             to_free = self.result.bytes_before - (self._settings.max_bytes or 0)
             self._progress(to_free - max(self._excess(), 0), to_free)
 
-    def _step(
-        self, entry_ids: Iterable[int], is_victim: Callable[[Use], bool], may_delete: bool = True
-    ) -> None:
+    def _step(self, entry_ids: Iterable[int], is_victim: Callable[[Use], bool], may_delete: bool = True) -> None:
         def plan(page: tuple[Entry, list[Use]]) -> Rewrite:
             entry, uses = page
             dropped = self._books.already_dropped(entry.id) | {use.id for use in uses if is_victim(use)}
             return rewrite(self._store, entry, uses, dropped, self._settings.strategy)
 
-        pages = [
-            page for page in evicting.load(self._store, list(entry_ids)) if page[0].key not in self._in_flight
-        ]
+        pages = [page for page in evicting.load(self._store, list(entry_ids)) if page[0].key not in self._in_flight]
         rewrites = [planned for planned in self._pool.map(plan, pages) if planned.after or may_delete]
         self._measure_last_deleted(rewrites)
         for done in self._books.apply(rewrites):

@@ -72,9 +72,7 @@ def _parse_size(value: Any) -> int | None:
     except ValueError:
         return None
     # "1.500" may be meant as fifteen hundred.
-    return (
-        int(number) if math.isfinite(number) and (number <= 0 or not _looks_grouped(text, number)) else None
-    )
+    return int(number) if math.isfinite(number) and (number <= 0 or not _looks_grouped(text, number)) else None
 
 
 def _looks_grouped(text: str, number: float) -> bool:

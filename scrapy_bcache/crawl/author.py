@@ -32,14 +32,11 @@ def author_of(spider: Spider) -> bytes:
     chosen = {
         name: settings[name]
         for name in map(str, settings)
-        if (settings.getpriority(name) or 0) > SETTINGS_PRIORITIES["addon"]
-        and not name.startswith(INCIDENTAL_SETTINGS)
+        if (settings.getpriority(name) or 0) > SETTINGS_PRIORITIES["addon"] and not name.startswith(INCIDENTAL_SETTINGS)
     }
     # Scrapyd gives each run a `_job` of its own.
     for values in ({**vars(spider), "_job": None}, chosen):
-        digest.update(
-            ascii(sorted((name, value) for name, value in values.items() if _is_simple(value))).encode()
-        )
+        digest.update(ascii(sorted((name, value) for name, value in values.items() if _is_simple(value))).encode())
     return digest.digest()
 
 

@@ -54,9 +54,7 @@ class Cache:
         self.compactions: list[Compaction] = []
         self.has_spider_pages = False
         self._location, self._run, self._offline = location, run, options.offline
-        self._compacts = (
-            options.compact_on_close and not options.offline and self.settings.max_bytes is not None
-        )
+        self._compacts = options.compact_on_close and not options.offline and self.settings.max_bytes is not None
         self._opening = threading.Lock()
         self._retry_at = 0.0
         self._begun = self._is_failing = False

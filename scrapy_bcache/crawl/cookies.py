@@ -93,7 +93,5 @@ def _is_removal(cookie: Cookie, attributes: dict[bytes, bytes]) -> bool:
     # A replayed cookie can be past its date without anyone having logged out, so only a date long gone counts.
     long_gone = expires is not None and expires < time.time() - 5 * 365 * 86400
     return (
-        cookie[1] in (b"", b"deleted")
-        or long_gone
-        or bool(re.fullmatch(rb"0|-\d+", attributes.get(b"max-age", b"")))
+        cookie[1] in (b"", b"deleted") or long_gone or bool(re.fullmatch(rb"0|-\d+", attributes.get(b"max-age", b"")))
     )

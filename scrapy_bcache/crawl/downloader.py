@@ -56,9 +56,7 @@ class CacheMiddleware:
             return self._serve(request, exchange)
         if session.options.offline:
             session.missed_offline(without_userinfo(request.url))
-            raise OfflineMiss(
-                f"BCACHE_OFFLINE is on, and the cache can't serve {without_userinfo(request.url)}"
-            )
+            raise OfflineMiss(f"BCACHE_OFFLINE is on, and the cache can't serve {without_userinfo(request.url)}")
         if exchange is None:
             self._uncached[request] = identity
             return None

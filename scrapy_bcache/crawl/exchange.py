@@ -26,9 +26,7 @@ INCOMPLETE_FLAGS = {"dataloss", "download_stopped"}
 
 
 class Exchange:
-    def __init__(
-        self, session: Session, cache: Cache, store: Store, request: Request, identity: Identity
-    ) -> None:
+    def __init__(self, session: Session, cache: Cache, store: Store, request: Request, identity: Identity) -> None:
         self._session, self._cache, self._store = session, cache, store
         self.identity = identity
         self.old: Found | None = None
@@ -49,19 +47,13 @@ class Exchange:
 
     async def look_up(self, request: Request) -> None:
         self.old = await self._find()
-        if (
-            self.old
-            and self.old.entry.head.status in range(300, 400)
-            and self._has_passed(request, self.old.entry)
-        ):
+        if self.old and self.old.entry.head.status in range(300, 400) and self._has_passed(request, self.old.entry):
             self.identity = replace(self.identity, lap=self.identity.lap + 1)
             self.old = await self._find()
 
     async def _find(self) -> Found | None:
         keys = self._store.key(self.identity.private), self._store.key(self.identity.shared)
-        return await self._cache.find(
-            keys, lambda entry: entry.layout is not None or not self._is_fresh(entry)
-        )
+        return await self._cache.find(keys, lambda entry: entry.layout is not None or not self._is_fresh(entry))
 
     def _has_passed(self, request: Request, entry: Entry) -> bool:
         """Whether this is a page that redirects to itself to set cookies, which the request already has."""
@@ -124,9 +116,7 @@ class Exchange:
     async def renew(self, request: Request, not_modified: Response, live_cookies: set[bytes]) -> Response:
         assert self.old is not None
         entry = self.old.entry
-        fresh = [
-            (name, value) for name, value in header_pairs(not_modified) if name.lower() in RENEWED_HEADERS
-        ]
+        fresh = [(name, value) for name, value in header_pairs(not_modified) if name.lower() in RENEWED_HEADERS]
         names = {name.lower() for name, _ in fresh}
         headers = [(name, value) for name, value in entry.head.headers if name.lower() not in names]
         head = replace(entry.head, headers=headers + fresh)
@@ -142,9 +132,7 @@ class Exchange:
             return False
         old = self.old.entry if self.old else None
         # A trimmed page fetched only for more of its content stays, for the spiders that it still serves.
-        only_for_content = (
-            old is not None and old.layout is not None and (self.is_refetch or self._is_fresh(old))
-        )
+        only_for_content = old is not None and old.layout is not None and (self.is_refetch or self._is_fresh(old))
         return not (old and only_for_content and 300 <= response.status != old.head.status)
 
     async def keep(self, request: Request, response: Response) -> Response:

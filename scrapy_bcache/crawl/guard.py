@@ -86,9 +86,7 @@ class OuterGuard(_Middleware):
             if visit.request.errback:
                 visit.divert_errback()
 
-    async def process_spider_output(
-        self, response: Response, result: AsyncIterator[Any]
-    ) -> AsyncIterator[Any]:
+    async def process_spider_output(self, response: Response, result: AsyncIterator[Any]) -> AsyncIterator[Any]:
         visit = visit_of(response)
         if visit is not None:
             visit.passes += 1
@@ -169,9 +167,7 @@ class OuterGuard(_Middleware):
             else:
                 carried = [vars(holder)] if holder is self._session.spider else []
             if carried and refers_to(page, carried):
-                page.use_whole(
-                    handed_on_by(visit.callback or visit.request.callback or self._session.spider.parse)
-                )
+                page.use_whole(handed_on_by(visit.callback or visit.request.callback or self._session.spider.parse))
                 return
 
     def _release(self, visit: Visit, output: Any) -> Any:

@@ -53,18 +53,12 @@ def header_pairs(response: Response) -> list[tuple[str, str]]:
     ]
 
 
-def replay(
-    request: Request, head: Head, body: bytes, page: Page | None, live_cookies: Container[bytes]
-) -> Response:
+def replay(request: Request, head: Head, body: bytes, page: Page | None, live_cookies: Container[bytes]) -> Response:
     """`live_cookies` are those of a live login, which a cookie from an earlier session must not overwrite."""
     headers: dict[bytes, list[bytes]] = {}
     for name, text in head.headers:
         value = text.encode("latin-1")
-        if (
-            not live_cookies
-            or name.lower() != "set-cookie"
-            or value.partition(b"=")[0].strip() not in live_cookies
-        ):
+        if not live_cookies or name.lower() != "set-cookie" or value.partition(b"=")[0].strip() not in live_cookies:
             headers.setdefault(name.encode("latin-1"), []).append(value)
     extras: dict[str, Any] = {"encoding": head.encoding} if head.encoding else {}
     if page is not None:

@@ -72,9 +72,7 @@ class Identities:
         for other in (*sources, *map(own_source, _given_cookies(request))):
             source = source.joined(other)
         user = meta.get("bcache_user")
-        who = (
-            [_text(meta.get("cookiejar")), *sorted(source.owners)] if user is None else [b"user", _text(user)]
-        )
+        who = [_text(meta.get("cookiejar")), *sorted(source.owners)] if user is None else [b"user", _text(user)]
         headers = [part for name, values in self._headers(request) for part in (name, token(*values))]
         userinfo = urlparse_cached(request).netloc.rpartition("@")[0].encode()
         asked = token(self._fingerprint(request), rendering.encode(), userinfo, token(*headers), *who)
@@ -97,9 +95,7 @@ class Identities:
             return
         url = urlparse_cached(request)
         login = None if is_get else Source(frozenset([identity.request]), cached, not cached)
-        if login and (
-            LOGIN_FORM.search(request.body) or LOGIN_PATH.search(url.path) or logs_in_by_query(request)
-        ):
+        if login and (LOGIN_FORM.search(request.body) or LOGIN_PATH.search(url.path) or logs_in_by_query(request)):
             # Many sites log in the session that the form was served with, and set no cookie.
             jar.add_owner(identity.cookies, login)
         if is_get and _is_redirect(request):

@@ -34,6 +34,8 @@ def _convert(value: Any, copying: bool, done: dict[int, Any]) -> Any:
     cls = type(value)
     if cls in ATOMS:
         return value
+    if cls is list and not copying and ATOMS.issuperset(map(type, value)):
+        return value
     if issubclass(cls, Selector):
         return value.get()
     if _is_tracked_element(cls):
@@ -55,9 +57,7 @@ def _convert_dict(value: dict[Any, Any], copying: bool, done: dict[int, Any]) ->
     if ATOMS.issuperset(map(type, value.values())) and ATOMS.issuperset(map(type, value)):
         return target
     pairs = [(_convert(key, False, done), _convert(part, copying, done)) for key, part in value.items()]
-    if any(
-        new[0] is not old[0] or new[1] is not old[1] for new, old in zip(pairs, value.items(), strict=True)
-    ):
+    if any(new[0] is not old[0] or new[1] is not old[1] for new, old in zip(pairs, value.items(), strict=True)):
         target.clear()
         for key, part in pairs:
             target[key] = part
@@ -65,16 +65,8 @@ def _convert_dict(value: dict[Any, Any], copying: bool, done: dict[int, Any]) ->
 
 
 def _convert_sequence(value: Any, copying: bool, done: dict[int, Any]) -> Any:
-    if (
-        not copying
-        and ATOMS.issuperset(map(type, value))
-        and type(value).__name__ not in ("ResultSet", "SelectorList")
-    ):
-        return value
     parts = [_convert(part, copying, done) for part in value]
-    if all(new is old for new, old in zip(parts, value, strict=True)) and (
-        parts or not isinstance(value, list)
-    ):
+    if all(new is old for new, old in zip(parts, value, strict=True)) and (parts or not isinstance(value, list)):
         return copy.copy(value) if copying else value
     if isinstance(value, list):
         return parts
@@ -120,6 +112,4 @@ def refers_to(page: Page, value: Any, depth: int = SEARCH_DEPTH) -> bool:
     if depth == 0 or not isinstance(value, dict | list | tuple | deque):
         return False
     parts = reversed(value.values() if isinstance(value, dict) else value)
-    return any(
-        refers_to(page, part, depth - 1) for part in islice(parts, SEARCH_WIDTH) if type(part) not in ATOMS
-    )
+    return any(refers_to(page, part, depth - 1) for part in islice(parts, SEARCH_WIDTH) if type(part) not in ATOMS)

@@ -42,9 +42,7 @@ class Options:
             overrides={key: check_value(key, settings[name], name) for key, name in given.items()},
             compact_on_close=_flag(settings, "BCACHE_COMPACT_ON_CLOSE", True),
             offline=_flag(settings, "BCACHE_OFFLINE"),
-            expiration=_parsed(
-                settings, "BCACHE_EXPIRATION_SECS", settings.getfloat, 0.0, "a number of seconds"
-            ),
+            expiration=_parsed(settings, "BCACHE_EXPIRATION_SECS", settings.getfloat, 0.0, "a number of seconds"),
             refresh=_flag(settings, "BCACHE_REFRESH"),
             only_changed=_flag(settings, "BCACHE_ONLY_CHANGED"),
             ignored_fields=frozenset(name.strip() for name in settings.getlist("BCACHE_IGNORE_FIELDS")),

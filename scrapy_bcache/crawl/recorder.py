@@ -35,9 +35,7 @@ class Recorder:
         if self.rejected:
             return
         session, found = self._session, self._found
-        uses = [
-            (t or self._transaction, use_of(trace, session.run.spider, self.author)) for t, trace in traces
-        ]
+        uses = [(t or self._transaction, use_of(trace, session.run.spider, self.author)) for t, trace in traces]
         self._cache.save(Save(found.entry, found.body, found.screenshot, uses=uses, **flags))
 
     def reject(self) -> None:

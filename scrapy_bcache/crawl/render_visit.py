@@ -18,9 +18,7 @@ from scrapy_bcache.crawl.render_options import actions_of
 NOT_FORWARDED = (b"Cookie", b"User-Agent", b"Proxy-Authorization", b"Accept-Encoding", b"Connection")
 
 
-async def visit_for(
-    request: Request, crawler: Crawler, config: BrowserConfig, pause: Callable[[], float]
-) -> Visit:
+async def visit_for(request: Request, crawler: Crawler, config: BrowserConfig, pause: Callable[[], float]) -> Visit:
     meta = request.meta
     return Visit(
         url=request.url,

@@ -3,7 +3,7 @@
 import asyncio
 import sys
 import types
-from collections.abc import Callable, Coroutine, Generator, Iterable
+from collections.abc import Callable, Coroutine, Generator
 from typing import Any
 
 from scrapy import Request
@@ -65,9 +65,7 @@ class Rollback:
             journal.restore()
 
     @types.coroutine
-    def follow(
-        self, work: Coroutine[Any, Any, None], on_pause: Callable[[], None]
-    ) -> Generator[Any, Any, None]:
+    def follow(self, work: Coroutine[Any, Any, None], on_pause: Callable[[], None]) -> Generator[Any, Any, None]:
         """Await `work`, noticing each time that it lets other code run."""
         step: Callable[[Any], Any] = work.send
         value = None
@@ -98,12 +96,20 @@ class Rollbacks:
         modules = {sys.modules.get(cls.__module__): None for cls in classes}
         middlewares = crawler.engine.scraper.spidermw.middlewares
         own = [mw for mw in middlewares if is_users_module(type(mw).__module__, spider)]
+        self._last: Snapshot | None = None
         self._roots = [spider, *classes, *filter(None, modules), *own]
 
     def start(self, request: Request, callback: object, steady: bool) -> Rollback:
         budget = STEADY_BUDGET if steady else float("inf")
 
-        def journal(roots: Iterable[Any]) -> Journal:
-            return Journal(lambda: self._walker.snapshot(roots, budget))
+        def spider_state() -> Snapshot:
+            # Most callbacks change nothing, and comparing costs less than copying.
+            if self._last is None or self._last.changed():
+                self._last = None
+                self._last = self._walker.snapshot(self._roots, budget)
+            return self._last
 
-        return Rollback([journal(self._roots), journal([request.meta, request.cb_kwargs, callback])])
+        if steady and self._last is not None and self._last.size > budget:
+            self._last = None
+        carried = [request.meta, request.cb_kwargs, callback]
+        return Rollback([Journal(spider_state), Journal(lambda: self._walker.snapshot(carried, budget))])

@@ -191,9 +191,7 @@ class Session:
             self._report(name, cache)
         if self._offline_misses:
             count = self.stats.get_value("bcache/offline_miss")
-            logger.error(
-                "Offline, %d requests missed the cache. The first: %s", count, " ".join(self._offline_misses)
-            )
+            logger.error("Offline, %d requests missed the cache. The first: %s", count, " ".join(self._offline_misses))
 
     def _report(self, name: str, cache: Cache) -> None:
         totals: dict[str, Any] = {
@@ -206,6 +204,6 @@ class Session:
                 self.count(outcome, times)
         if cache.compactions:
             logger.info(
-                "Compacted policy %(name)r: %(pages_trimmed)d pages trimmed, %(pages_deleted)d deleted, %(size)d bytes left",
+                "Compacted policy %(name)r: %(pages_trimmed)d pages trimmed, %(pages_deleted)d deleted, %(size)d B left",
                 {**totals, "name": name, "size": cache.compactions[-1].bytes_after},
             )

@@ -70,11 +70,7 @@ class _Set(_Part):
 
 class _Dict(_Part):
     def read(self) -> Any:
-        return (
-            [*self.target.keys(), *dict.values(self.target)]
-            if type(self.target) is dict
-            else self._in_order()
-        )
+        return [*self.target.keys(), *dict.values(self.target)] if type(self.target) is dict else self._in_order()
 
     def _in_order(self) -> list[Any]:
         keys = list(self.target.keys())
@@ -96,18 +92,14 @@ class _Attributes(_Part):
         return dict(getattr(self.target, "__dict__", ()))
 
     def children(self) -> Iterable[Any]:
-        values = [
-            value for name, value in self.held.items() if name[:2] != "__" and name not in SKIPPED_NAMES
-        ]
+        values = [value for name, value in self.held.items() if name[:2] != "__" and name not in SKIPPED_NAMES]
         if isinstance(self.target, ModuleType):
             return [value for value in values if isinstance(value, PLAIN_CONTAINERS)]
         return [value for value in values if type(value) is not FunctionType]
 
     def changed(self) -> bool:
-        now = self.read()
-        return len(now) != len(self.held) or any(
-            now.get(name, _UNSET) is not v for name, v in self.held.items()
-        )
+        now, held = self.read(), self.held
+        return now.keys() != held.keys() or not all(map(is_, map(now.get, held), held.values()))
 
     def restore(self) -> None:
         now = self.read()
@@ -174,6 +166,7 @@ class Walker:
         """Raises TooBig before doing more work than `budget` elements take."""
         parts: list[_Part] = []
         seen: set[int] = set()
+        size = 0
         todo = list(roots)
         parts += [_Attributes(root) for root in todo if isinstance(root, type | ModuleType | Spider)]
         todo += [child for part in parts for child in part.children()]
@@ -188,20 +181,18 @@ class Walker:
                 plan = self._plans[cls] = self._plan(cls)
             if not plan:
                 continue
-            budget -= CONTAINER_COST + (len(thing) if issubclass(cls, (*PLAIN_CONTAINERS, tuple)) else 0)
-            if budget < 0:
+            size += CONTAINER_COST + (len(thing) if issubclass(cls, (*PLAIN_CONTAINERS, tuple)) else 0)
+            if size > budget:
                 raise TooBig
             found = [kind(thing) for kind in plan] if isinstance(plan, tuple) else []
             parts += found
             for children in [part.children() for part in found] if found else [plan(thing)]:  # type: ignore[operator]
                 if not ATOMS.issuperset(map(type, children)):
                     todo += children
-        return Snapshot(parts)
+        return Snapshot(parts, size)
 
     def _plan(self, cls: type) -> tuple[type[_Part], ...] | Callable[[Any], Iterable[Any]]:
-        if issubclass(
-            cls, type | ModuleType | Spider | BaseSettings | Request | Response | Selector | SelectorList
-        ):
+        if issubclass(cls, type | ModuleType | Spider | BaseSettings | Request | Response | Selector | SelectorList):
             return ()
         if cls.__module__.startswith(("scrapy_bcache.", "bs4.")):
             return ()
@@ -223,8 +214,8 @@ class Walker:
 
 
 class Snapshot:
-    def __init__(self, parts: list[_Part]) -> None:
-        self._parts = parts
+    def __init__(self, parts: list[_Part], size: int = 0) -> None:
+        self._parts, self.size = parts, size
 
     def changed(self) -> bool:
         return any(part.changed() for part in self._parts)
@@ -261,9 +252,7 @@ def _is_collection(cls: type) -> bool:
 
 def _slot_names(cls: type) -> list[str]:
     bases = (base for base in cls.__mro__ if "__slots__" in vars(base))
-    return [
-        name for base in bases for name, value in vars(base).items() if type(value) is MemberDescriptorType
-    ]
+    return [name for base in bases for name, value in vars(base).items() if type(value) is MemberDescriptorType]
 
 
 _KINDS: list[tuple[Any, type[_Part]]] = [

@@ -131,9 +131,7 @@ class Visit:
             return
         is_retry = request.meta.get("retry_times", 0) > mine.meta.get("retry_times", 0)
         if is_retry or (
-            is_own
-            and request.dont_filter
-            and (not self.arrived or _is_repeat(mine, request, self._session.spider))
+            is_own and request.dont_filter and (not self.arrived or _is_repeat(mine, request, self._session.spider))
         ):
             self.recorder.reject()
             request.meta[RETRY] = request.url
@@ -154,9 +152,7 @@ class Visit:
             and not self.is_trimmed
         ):
             page.use_whole(WholeReason("an errback"))
-        traces = (
-            page.drain() if page else [(None, Trace(whole=WholeReason("not HTML") if self.arrived else None))]
-        )
+        traces = page.drain() if page else [(None, Trace(whole=WholeReason("not HTML") if self.arrived else None))]
         if not self.recorder.rejected:
             self._report()
         if record or self.renewed or wanted:

@@ -14,14 +14,10 @@ SECRET_NAME = re.compile(
     r"|(?<![a-z])(pass|pwd?|sig|sid|sess|code|state|otp|pin|hash|appid|access|tok|[kt])(?![a-z])"
 )
 USERINFO = re.compile(r"""(?i)(//|\\/\\/|%2F%2F)[^\s/?#"<>]{1,500}(?=@|%40)""")
-PARAMETER = re.compile(
-    r"(?i)(?:[?&;#]|\\u0026|\\x26|%(?:25)?(?:3F|26))([\w.%\[\]-]{1,80}?)(?:=|%(?:25)?3D|\\u003d)"
-)
+PARAMETER = re.compile(r"(?i)(?:[?&;#]|\\u0026|\\x26|%(?:25)?(?:3F|26))([\w.%\[\]-]{1,80}?)(?:=|%(?:25)?3D|\\u003d)")
 PARAMETER_VALUE = re.compile(r"""[^\s&#"<>]*""")
 # Such as "apiKey": "..." in a script, or data-token="..." in a tag.
-ASSIGNMENT = re.compile(
-    r"""(?<![\w-])([\w-]{3,40})(["']?\s{0,3}[:=]\s{0,3})("[^"\n]{1,4096}"|'[^'\n]{1,4096}')"""
-)
+ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]{3,40})(["']?\s{0,3}[:=]\s{0,3})("[^"\n]{1,4096}"|'[^'\n]{1,4096}')""")
 WORD = re.compile(r"[A-Za-z0-9_-]{6,}")
 UUID = re.compile(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 

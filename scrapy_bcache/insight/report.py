@@ -96,9 +96,7 @@ def _chart(sample: list[Trial], pages: int) -> str:
     sizes = {name: round(mean(trial.sizes[name] for trial in sample)) for name in ("all", "fat", "thin")}
     largest = max(sizes.values())
     bars = "".join(_bar(name, size, largest, name == "fat" and unknown > 0) for name, size in sizes.items())
-    which = (
-        "every page" if len(sample) >= pages else f"an even sample of {len(sample)} of the {pages:,} pages"
-    )
+    which = "every page" if len(sample) >= pages else f"an even sample of {len(sample)} of the {pages:,} pages"
     note = f"The mean page before compression, measured by trimming {which} in memory to the reads on record."
     if unknown:
         note += f" Fat is a lower bound: it can't be measured on the {pluralize(unknown, 'thin page')}."
@@ -117,9 +115,7 @@ def _reasons(reasons: list[Reason]) -> str:
         for reason in reasons[:MAX_REASONS]
     ]
     return (
-        _section("Why pages stay whole", _table("reasons", ["Pages", "Reason", "Where", "Cure"], rows))
-        if rows
-        else ""
+        _section("Why pages stay whole", _table("reasons", ["Pages", "Reason", "Where", "Cure"], rows)) if rows else ""
     )
 
 

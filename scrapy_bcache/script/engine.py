@@ -56,9 +56,7 @@ class Engine:
             store.close()
             store = None
         if store is None:
-            store = self._stores[folder] = Store(
-                Location(folder, self.database_url, self.data_url), create=True
-            )
+            store = self._stores[folder] = Store(Location(folder, self.database_url, self.data_url), create=True)
         return store
 
     def uses(self, folder: Path) -> bool:
@@ -96,9 +94,7 @@ class Engine:
                     save_pages(store, saves)
             except StoreError as error:
                 if not self._has_warned:
-                    logger.warning(
-                        "The cache can't be written, and the script goes on without saving: %s", error
-                    )
+                    logger.warning("The cache can't be written, and the script goes on without saving: %s", error)
                 self._has_warned = True
 
     def close(self) -> None:
@@ -141,7 +137,5 @@ def _database_url(db: Any) -> str | None:
     # Only the file is taken, so that reads can still be saved at exit when the connection has been closed.
     path = db.execute("PRAGMA database_list").fetchone()[2]
     if not path:
-        raise ConfigError(
-            "db is an in-memory database, which would lose track of the files; use POLICY/requests.db"
-        )
+        raise ConfigError("db is an in-memory database, which would lose track of the files; use POLICY/requests.db")
     return sqlite_url(Path(path))

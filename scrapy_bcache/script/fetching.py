@@ -32,8 +32,8 @@ class Fetcher:
         self._driver = self._driver or WebDriver()
         try:
             page = self._driver.fetch(url)
-        except NotAPage:
-            return self._download(url, follow=True)
+        except NotAPage as other:
+            return self._download(other.url, follow=True)
         return HtmlResponse(page.url, page.status, _headers(page.headers), page.body, encoding="utf-8")
 
     def _download(self, url: str, follow: bool) -> Response:

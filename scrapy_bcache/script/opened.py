@@ -63,9 +63,7 @@ class OpenedPage:
         if not is_storable(response.status) or (status is not None and 300 <= response.status != status):
             raise FetchFailed(f"{without_userinfo(self._request.url)} answered with status {response.status}")
         key = self._keys[0 if depends_on_cookies(response) else 1]
-        entry = new_entry(
-            key, self._request.url, head_of(self._request, response), response.body, self._store.now()
-        )
+        entry = new_entry(key, self._request.url, head_of(self._request, response), response.body, self._store.now())
         self._engine.save(self._store, Save(entry, response.body, downloaded=True))
         return entry, response.body
 
@@ -76,9 +74,7 @@ class OpenedPage:
         for t, trace in traces:
             if trace.has_reads:
                 self._engine.forget_unread(self._token)
-            self._engine.save(
-                self._store, self._use(t, trace, Kind.READS if trace.has_reads else Kind.QUERIES)
-            )
+            self._engine.save(self._store, self._use(t, trace, Kind.READS if trace.has_reads else Kind.QUERIES))
 
     def _use(self, t: Transaction | None, trace: Trace, kind: Kind) -> Save:
         return Save(self.entry, self._body, uses=[(t or Transaction(), use_of(trace, kind=kind))])

@@ -26,9 +26,7 @@ class Bucket:
             raise ConfigError("the data URL must be a folder, file://FOLDER or s3://BUCKET/PREFIX")
         options: dict[str, Any] = dict(parse_qsl(parts.query))
         if parts.username:
-            options.update(
-                access_key_id=unquote(parts.username), secret_access_key=unquote(parts.password or "")
-            )
+            options.update(access_key_id=unquote(parts.username), secret_access_key=unquote(parts.password or ""))
         prefix = f"{parts.path}/{policy}/data".replace("//", "/").strip("/")
         self.label = f"{options.get('endpoint', '')} {parts.hostname}/{prefix}"
         try:
@@ -53,9 +51,7 @@ class Bucket:
         _in_parallel(lambda name: self._store.put(name, files[name]), files)
 
     def missing(self, names: Collection[str]) -> list[str]:
-        return [
-            name for name, there in zip(names, _in_parallel(self._exists, names), strict=True) if not there
-        ]
+        return [name for name, there in zip(names, _in_parallel(self._exists, names), strict=True) if not there]
 
     def _exists(self, name: str) -> bool:
         try:

@@ -76,8 +76,7 @@ def advice_on_damage() -> Iterator[None]:
         if type(cause) is not sqlite3.DatabaseError:  # its subclasses are for locks, full disks and so on
             raise
         raise StoreError(
-            f"{error}; the database is damaged beyond repair, "
-            "so restore it from a backup, or delete it and crawl again"
+            f"{error}; the database is damaged beyond repair, so restore it from a backup, or delete it and crawl again"
         ) from cause
 
 
@@ -165,10 +164,7 @@ def _unused_files(store: Store) -> list[Problem]:
     innocent |= {row.name.hex() for row in _miscounted(store.rows, store.id)}
     suspects = _unlisted(store, suspects)
     innocent.update(store.files.missing(suspects))
-    return [
-        Problem(ORPHAN if CHECKSUM.fullmatch(name) else STRAY, name)
-        for name in sorted(set(suspects) - innocent)
-    ]
+    return [Problem(ORPHAN if CHECKSUM.fullmatch(name) else STRAY, name) for name in sorted(set(suspects) - innocent)]
 
 
 def _unlisted(store: Store, names: list[str]) -> list[str]:
@@ -191,9 +187,7 @@ def _open_file_names() -> set[str]:
 def _refuse_wrong_place(store: Store, pages: int, problems: list[Problem]) -> None:
     """With a wrong or forgotten data URL, repairing would throw away a sound policy."""
     location = store.location
-    is_plainly_local = (
-        not (location.database_url or location.data_url) and (location.folder / "data").is_dir()
-    )
+    is_plainly_local = not (location.database_url or location.data_url) and (location.folder / "data").is_dir()
     missing = {problem.entry for problem in problems if problem.kind == MISSING_FILE}
     if pages and len(missing) == pages and not is_plainly_local:
         raise ConfigError(
@@ -224,9 +218,7 @@ def _correct_books(store: Store, ledger: Ledger, missized: Collection[bytes]) ->
 
     wrong = _miscounted(lambda select: ledger.connection.execute(select).all(), store.id)
     ledger.change(sa.delete(files).where(files.c.policy == store.id), files.c.name, [r.name for r in wrong])
-    ledger.insert(
-        files, [{"name": r.name, "size": size_of(r.name), "refs": int(r.used)} for r in wrong if r.used]
-    )
+    ledger.insert(files, [{"name": r.name, "size": size_of(r.name), "refs": int(r.used)} for r in wrong if r.used])
     ledger.unused.update(row.name for row in wrong if not row.used)
     ledger.update(files, [{"name": name, "size": size_of(name)} for name in missized], "name")
     ledger.total = int(ledger.connection.scalar(_sum_of_sizes(store.id)))
@@ -237,9 +229,7 @@ def _delete_damaged(store: Store, ledger: Ledger, problems: list[Problem]) -> No
     still_bad = {name for name in _checksums(problems, BAD_FILE, MISSING_FILE) if _fault(store, name)}
     bad_rows = {problem.entry for problem in problems if problem.kind == BAD_ROW}
     rows = ledger.select(sa.select(entries), entries.c.id, {problem.entry for problem in problems})
-    ledger.delete_entries(
-        [_husk(row) for row in rows if row.id in bad_rows or still_bad & {row.file, row.screenshot}]
-    )
+    ledger.delete_entries([_husk(row) for row in rows if row.id in bad_rows or still_bad & {row.file, row.screenshot}])
 
 
 def _husk(row: Any) -> Entry:

@@ -42,9 +42,7 @@ def _adopt_salt(source: Store, target: Store) -> None:
         any_entry = sa.select(entries.c.id).where(entries.c.policy == target.id).limit(1)
         if target.salt != source.salt and ledger.connection.scalar(any_entry) is not None:
             raise ConfigError(f"{target.database.label} already holds other pages; copy to a new policy")
-        ledger.connection.execute(
-            sa.update(policies).where(policies.c.id == target.id).values(salt=source.salt)
-        )
+        ledger.connection.execute(sa.update(policies).where(policies.c.id == target.id).values(salt=source.salt))
 
 
 def _copy_pages(source: Store, target: Store, pages: list[tuple[Entry, list[Use]]]) -> int:
@@ -72,6 +70,4 @@ def _copy_history(source: Store, target: Store, table: sa.Table, key: list[str])
             known = sa.select(*columns).where(table.c.policy == target.id)
             there = set(map(tuple, ledger.select(known, table.c.key, {row.key for row in rows})))
             new = (row._asdict() for row in rows)
-            ledger.insert(
-                table, [{**row, "policy": target.id} for row in new if tuple(map(row.get, key)) not in there]
-            )
+            ledger.insert(table, [{**row, "policy": target.id} for row in new if tuple(map(row.get, key)) not in there])

@@ -69,9 +69,7 @@ class SQLite:
         compiled = self._compiled[statement]
         with self._reading:
             self._reader = self._reader or self._connect()
-            return self._reader.execute(
-                compiled.string, [parameters[name] for name in compiled.positiontup]
-            ).fetchall()
+            return self._reader.execute(compiled.string, [parameters[name] for name in compiled.positiontup]).fetchall()
 
     def close(self) -> None:
         with self._reading:
@@ -131,9 +129,7 @@ class Server:
         self._postgres = url.get_backend_name() == "postgresql"
         self.policy_name = policy.encode()
         self.label = f"{policy} at {url.set(query={}).render_as_string(hide_password=True)}"
-        timeouts = (
-            {"tcp_user_timeout": 60_000} if self._postgres else {"read_timeout": 60, "write_timeout": 60}
-        )
+        timeouts = {"tcp_user_timeout": 60_000} if self._postgres else {"read_timeout": 60, "write_timeout": 60}
         options = {"connect_timeout": 5, **timeouts}
         self.engine = sa.create_engine(
             url,
@@ -190,18 +186,14 @@ def open_database(location: Location) -> Database:
     try:
         url = sa.make_url(location.database_url)
     except (sa.exc.ArgumentError, ValueError):
-        raise ConfigError(
-            "the database URL is malformed; write it as postgresql://USER:PASSWORD@HOST/NAME"
-        ) from None
+        raise ConfigError("the database URL is malformed; write it as postgresql://USER:PASSWORD@HOST/NAME") from None
     backend = url.get_backend_name()
     if backend == "sqlite" and url.database and url.database != ":memory:":
         path = Path(url.database)
         own = path.resolve() == (location.folder / DATABASE_FILE).resolve()
         return SQLite(path, f"{location.name} in {path}", b"" if own else location.name.encode())
     if backend not in DRIVERS:
-        raise ConfigError(
-            "the database URL must start with mysql://, mariadb://, postgresql:// or sqlite:///FILE"
-        )
+        raise ConfigError("the database URL must start with mysql://, mariadb://, postgresql:// or sqlite:///FILE")
     try:
         return Server(url.set(drivername=DRIVERS.get(url.drivername, url.drivername)), location.name)
     except (ImportError, sa.exc.NoSuchModuleError):

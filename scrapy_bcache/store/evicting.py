@@ -51,9 +51,7 @@ def count_shaped(store: Store, shapes: Collection[Shape]) -> int:
 
 def load(store: Store, entry_ids: Collection[int]) -> list[tuple[Entry, list[Use]]]:
     select = sa.select(entries).order_by(entries.c.id)
-    rows = [
-        row for part in batched(entry_ids, BATCH) for row in store.rows(select.where(entries.c.id.in_(part)))
-    ]
+    rows = [row for part in batched(entry_ids, BATCH) for row in store.rows(select.where(entries.c.id.in_(part)))]
     found = store.uses_by_entry([row.id for row in rows])
     with store.failures():
         return [(Entry.from_row(row), found[row.id]) for row in rows]
@@ -62,9 +60,7 @@ def load(store: Store, entry_ids: Collection[int]) -> list[tuple[Entry, list[Use
 def bytes_held(store: Store, entry_ids: Collection[int]) -> dict[int, int]:
     """The most that deleting each of these entries could free."""
     select = sa.select(entries.c.id, entries.c.file, entries.c.screenshot)
-    rows = [
-        row for part in batched(entry_ids, BATCH) for row in store.rows(select.where(entries.c.id.in_(part)))
-    ]
+    rows = [row for part in batched(entry_ids, BATCH) for row in store.rows(select.where(entries.c.id.in_(part)))]
     found = file_facts(store, {name for row in rows for name in row[1:] if name})
     return {row.id: sum(found[name].size for name in row[1:] if name in found) for row in rows}
 

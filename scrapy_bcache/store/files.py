@@ -10,6 +10,7 @@ from urllib.parse import unquote, urlsplit
 
 from .location import DATABASE_FILE, Location
 
+READ_BYTES = 2**16
 OWN_NAMES = (DATABASE_FILE, "data", "settings.yaml", ".lock")
 
 
@@ -39,10 +40,17 @@ class Folder:
 
     def read(self, name: str) -> bytes | None:
         try:
-            with open(self._prefix + name, "rb", buffering=0) as file:
-                return file.read()
+            file = os.open(self._prefix + name, os.O_RDONLY | getattr(os, "O_BINARY", 0))
         except FileNotFoundError:
             return None
+        try:
+            # Most files take one read. A file object would make twice as many system calls.
+            parts = [os.read(file, READ_BYTES)]
+            while len(parts[-1]) == READ_BYTES:
+                parts.append(os.read(file, READ_BYTES))
+            return b"".join(parts)
+        finally:
+            os.close(file)
 
     def write(self, files: Mapping[str, bytes]) -> None:
         if files and not self._path.is_dir():

@@ -51,9 +51,7 @@ def mark_reported(ledger: Ledger) -> None:
 def confirm_deliveries(ledger: Ledger, run: Run) -> None:
     mine = sa.update(deliveries).where(deliveries.c.policy == ledger.policy, deliveries.c.run == run.id)
     # MySQL assigns from left to right.
-    ledger.connection.execute(
-        mine.ordered_values(("delivered", deliveries.c.pending), ("pending", b""), ("run", 0))
-    )
+    ledger.connection.execute(mine.ordered_values(("delivered", deliveries.c.pending), ("pending", b""), ("run", 0)))
 
 
 def add_changes(ledger: Ledger, found: Sequence[Change]) -> None:
@@ -68,9 +66,7 @@ def add_changes(ledger: Ledger, found: Sequence[Change]) -> None:
         elif old.status == "changed":
             old.details += change.details
     ledger.change(sa.delete(changes).where(mine), changes.c.key, keys)
-    rows = [
-        {**vars(change), "details": _encode(change.details), "reported": False} for change in merged.values()
-    ]
+    rows = [{**vars(change), "details": _encode(change.details), "reported": False} for change in merged.values()]
     ledger.insert(changes, rows)
 
 
@@ -86,12 +82,8 @@ def all_changes(store: Store) -> Iterator[Change]:
 
 
 def add_deliveries(ledger: Ledger, run: Run, made: Sequence[Delivery]) -> None:
-    select = sa.select(deliveries).where(
-        deliveries.c.policy == ledger.policy, deliveries.c.spider == run.spider
-    )
-    known = {
-        row.key: row for row in ledger.select(select, deliveries.c.key, {delivery.key for delivery in made})
-    }
+    select = sa.select(deliveries).where(deliveries.c.policy == ledger.policy, deliveries.c.spider == run.spider)
+    known = {row.key: row for row in ledger.select(select, deliveries.c.key, {delivery.key for delivery in made})}
     items = {key: _split(row.pending) for key, row in known.items() if row.run == run.id}
     for delivery in made:
         digests = items.setdefault(delivery.key, set())

@@ -35,11 +35,7 @@ class Ledger:
         return self.clock
 
     def select(self, statement: Any, column: Any, values: Iterable[Any]) -> list[Any]:
-        return [
-            row
-            for part in _parts(values)
-            for row in self.connection.execute(statement.where(column.in_(part)))
-        ]
+        return [row for part in _parts(values) for row in self.connection.execute(statement.where(column.in_(part)))]
 
     def change(self, statement: Any, column: Any, values: Iterable[Any]) -> None:
         for part in _parts(values):
@@ -64,9 +60,7 @@ class Ledger:
         """Insert entries and set their ids."""
         self.insert(entries, [entry.to_row() for entry in new])
         select = sa.select(entries.c.key, entries.c.id).where(entries.c.policy == self.policy)
-        row_ids = {
-            row.key: row.id for row in self.select(select, entries.c.key, [entry.key for entry in new])
-        }
+        row_ids = {row.key: row.id for row in self.select(select, entries.c.key, [entry.key for entry in new])}
         for entry in new:
             entry.id = row_ids[entry.key]
             self._refs.update(entry.files)

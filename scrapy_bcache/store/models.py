@@ -78,9 +78,7 @@ class Entry:
 
     @classmethod
     def from_row(cls, row: Any) -> "Entry":
-        row_id, _, key, url, head, fetched, origin, size, file, layout, screenshot, shape, wanted, failed = (
-            row
-        )
+        row_id, _, key, url, head, fetched, origin, size, file, layout, screenshot, shape, wanted, failed = row
         layout = layout and decompress(layout)
         state = screenshot, shape, bool(wanted), bool(failed), row_id
         return cls(key, url, Head.decode(head), fetched, origin, size, file, layout, *state)

@@ -112,9 +112,7 @@ class _Batch:
 
     def run(self, group: list[Save]) -> None:
         ledger = self._ledger
-        current = {
-            entry.key: entry for entry in ledger.entries_by(entries.c.key, [s.entry.key for s in group])
-        }
+        current = {entry.key: entry for entry in ledger.entries_by(entries.c.key, [s.entry.key for s in group])}
         self._use_ids = self._known_uses(group, current)
         for save in group:
             self._decide(save, current.get(save.entry.key))
@@ -158,9 +156,7 @@ class _Batch:
         """Somebody has fetched another version while this one was in use."""
         if stored.layout is None:
             self._revise(stored, Save(stored, body), self._rebase(stored, body, made))
-        elif save.entry.layout is None and self._agree(
-            stored, body, self._uses_of(stored), save.entry, save.body
-        ):
+        elif save.entry.layout is None and self._agree(stored, body, self._uses_of(stored), save.entry, save.body):
             # Theirs has been trimmed without these reads, and ours can serve both.
             self._replace(stored, save, made)
 

@@ -144,7 +144,8 @@ WITH RECURSIVE walk(entry, ts, path, below) AS (
         CASE
             WHEN step.key = '' THEN coalesce(walk.path, '')
             WHEN sibling.value IS NULL THEN coalesce(walk.path || '/', '') || step.key
-            ELSE coalesce(walk.path || '/', '') || substr(step.key, 1, instr(step.key, '/[') - 1) || ':' || sibling.value
+            ELSE coalesce(walk.path || '/', '')
+                || substr(step.key, 1, instr(step.key, '/[') - 1) || ':' || sibling.value
         END,
         step.value
     FROM walk, json_each(walk.below) AS step, json_each(

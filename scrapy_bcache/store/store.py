@@ -1,6 +1,6 @@
 """An open policy: reading from it, and the lock that every writer takes."""
 
-import hmac
+import hashlib
 import secrets
 import sqlite3
 import time
@@ -80,9 +80,7 @@ class Store:
                         self.database.create(connection)
                         new = {"name": self.database.policy_name, "salt": secrets.token_bytes(16)}
                         connection.execute(
-                            sa.insert(policies).values(
-                                **new, format=schema.FORMAT, total=0, clock=0, sweeps=0
-                            )
+                            sa.insert(policies).values(**new, format=schema.FORMAT, total=0, clock=0, sweeps=0)
                         )
             if not held:
                 time.sleep(0.02)
@@ -114,7 +112,7 @@ class Store:
 
     def key(self, identity: bytes) -> bytes:
         """Identities hold credentials, so only a salted hash of them is stored."""
-        return hmac.digest(self.salt, identity, "sha256")[:16]
+        return hashlib.blake2b(identity, digest_size=16, key=self.salt).digest()
 
     def rows(self, statement: Any, parameters: Mapping[str, Any] | None = None) -> Sequence[Any]:
         with self.failures(), self.database.engine.connect() as connection:

@@ -104,9 +104,7 @@ class Replay:
                 before = _show(old, node, view) if compared else None
                 for new, query in compared:
                     if before != (after := self._new.show(new, view)):
-                        asked = (
-                            "plain_text()" if view in (LAID_OUT, SOUP_LAID_OUT) else query and describe(query)
-                        )
+                        asked = "plain_text()" if view in (LAID_OUT, SOUP_LAID_OUT) else query and describe(query)
                         differences.append(Difference(asked, _label(node), before, after))
         return list(dict.fromkeys(differences))
 

@@ -8,11 +8,7 @@ from cssselect import SelectorError, parse, parser
 
 # These look at nothing but an element, its contents and its siblings.
 LOCAL_PSEUDO_CLASSES = frozenset(
-    {
-        f"{which}-{what}"
-        for which in ("first", "last", "only", "nth", "nth-last")
-        for what in ("child", "of-type")
-    }
+    {f"{which}-{what}" for which in ("first", "last", "only", "nth", "nth-last") for what in ("child", "of-type")}
     | {"empty", "contains", "-soup-contains"}
 )
 

@@ -43,7 +43,7 @@ def owner_of(node: str) -> str:
 
 def needs_whole_page(node: str) -> bool:
     # lxml's tree, which trimming works on, has no doctype node and no text beside <html>.
-    return node in (DOCUMENT, ROOT) or node.startswith(("/#text", "/#doctype"))
+    return len(node) < 20 and (node in (DOCUMENT, ROOT) or node.startswith(("/#text", "/#doctype")))
 
 
 def common_parent(nodes: Iterable[str]) -> str:

@@ -27,9 +27,7 @@ class Layout:
 
     def encode(self) -> bytes:
         outside = None if self.outside is None else base64.b64encode(b"".join(sorted(self.outside))).decode()
-        return json.dumps(
-            [self.skeleton, self.parsers, self.prelude, outside], separators=(",", ":")
-        ).encode()
+        return json.dumps([self.skeleton, self.parsers, self.prelude, outside], separators=(",", ":")).encode()
 
     @classmethod
     def decode(cls, data: bytes) -> "Layout":
@@ -43,13 +41,14 @@ class Layout:
     def kept(self) -> set[str]:
         """The ids of the topmost nodes that are kept in full."""
         kept = set()
-        branches = [(ids.DOCUMENT, self.skeleton)]
-        for parent, branch in branches:
+        parents, branches = [ids.DOCUMENT], [self.skeleton]
+        for parent, branch in zip(parents, branches, strict=True):
             for step, below in branch.items():
                 if below == KEPT:
                     kept.add(f"{parent}/{step}")
                 else:
-                    branches.append((f"{parent}/{step}", below))
+                    parents.append(f"{parent}/{step}")
+                    branches.append(below)
         return kept
 
     def holder_of(self, node: str) -> str | None:

@@ -98,9 +98,7 @@ def _starts_inside(layout: Layout, query: str) -> bool:
     else:
         chains = None
     return chains is not None and all(
-        layout.only_inside(first.tokens)
-        and not first.tests_position
-        and all(step.combinator in " >" for step in rest)
+        layout.only_inside(first.tokens) and not first.tests_position and all(step.combinator in " >" for step in rest)
         for first, *rest in chains
     )
 
@@ -114,9 +112,7 @@ def _find_tokens(name: Any = None, attrs: Any = None, *_: Any, **keywords: Any) 
     """The tag, class and id that every result of `find` with these arguments has."""
     attrs = attrs if isinstance(attrs, dict) else {"class": attrs}
     # bs4 takes several filters for one attribute as alternatives.
-    classes = [
-        v for v in (attrs.get("class"), keywords.get("class"), keywords.get("class_")) if v is not None
-    ]
+    classes = [v for v in (attrs.get("class"), keywords.get("class"), keywords.get("class_")) if v is not None]
     names = [v for v in (attrs.get("id"), keywords.get("id")) if v is not None]
     tokens = [name] if isinstance(name, str) and name and ":" not in name else []
     if len(classes) == 1 and isinstance(classes[0], str):

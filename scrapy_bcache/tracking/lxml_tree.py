@@ -1,5 +1,6 @@
 """The tree that `css` and `xpath` see."""
 
+import threading
 from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any
@@ -13,9 +14,21 @@ from .trace import Answer
 from .tree import Tree, Untrackable
 
 
+class _Parsers(threading.local):
+    def __init__(self) -> None:
+        # As parsel's, but reused, and without lxml.html's element classes, which only a whole page hands over.
+        self.for_trimmed = etree.HTMLParser(recover=True, encoding="utf-8", huge_tree=True)
+
+
+_parsers = _Parsers()
+
+
 class LxmlTree(Tree):
     def __init__(self, text: str, layout: Layout | None, base_url: str | None) -> None:
-        root = parsel.Selector(text=text, type="html", base_url=base_url).root
+        if layout is None:
+            root = parsel.Selector(text=text, type="html", base_url=base_url).root
+        else:
+            root = etree.fromstring(text.encode(), _parsers.for_trimmed)
         # lxml has no document node. Comments, and a second <html> for what follows </html>, stand beside the root.
         self._top = [*reversed(list(root.itersiblings(preceding=True))), root, *root.itersiblings()]
         self._tails: dict[str, str] = {}
@@ -32,6 +45,9 @@ class LxmlTree(Tree):
             if tail:
                 contents.append((ids.TEXT, tail))
         return contents
+
+    def first_text(self, node: Any) -> Any:
+        return node.text
 
     def parent(self, node: Any) -> Any:
         return node.getparent()

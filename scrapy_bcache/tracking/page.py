@@ -9,7 +9,7 @@ from . import ids
 from .callers import blame
 from .document import LXML, Document, describe, parser_of
 from .trace import Answer, Answers, Trace, WholeReason
-from .tree import LayoutMismatch, Untrackable
+from .tree import LayoutMismatch, Tree, Untrackable
 
 MAX_TRACKED_BYTES = 64 * 2**20
 MAX_TRACKED_MATCHES = 5_000_000
@@ -29,6 +29,7 @@ class Page:
         self.on_miss: Callable[[TrimmedPageMiss], None] | None = None
         self.on_activity: Callable[[Page], None] | None = None
         self._transactions: dict[Transaction, Trace] = {}
+        self._trees: dict[str, Tree] = {}  # by view, once a read in it has succeeded
         self.read_whole = False
         self._matches = 0
         if document.layout is None and len(document.body) > MAX_TRACKED_BYTES:
@@ -82,13 +83,24 @@ class Page:
         if ids.needs_whole_page(node):
             self.use_whole("reading the <html> element" if node == ids.ROOT else "reading the document", t)
             return self.document.node(node, view)
-        if self.document.layout is not None and not (self.document.holds(node, view) and self._parses(view)):
+        tree = self._trees.get(view)
+        layout = self.document.layout
+        if layout is not None and not ((tree and node in layout.kept) or self._holds(node, view)):
             self._fail(f"{describe(query)} at {ids.record_id(node)}" if query else ids.record_id(node))
+            tree = None
+        if tree is None:
+            tree = self._trees[view] = self.document.tree(parser_of(view))
         if self.tracking:
-            self._trace_of(t).reads.setdefault(view, {})[node] = None
+            reads = (self.trace if t is None else self._trace_of(t)).reads
+            if view not in reads:
+                reads[view] = {}
+            reads[view][node] = None
             if self.on_activity:
                 self.on_activity(self)
-        return self.document.node(node, view)
+        return tree.node(node)
+
+    def _holds(self, node: str, view: str) -> bool:
+        return self.document.holds(node, view) and self._parses(view)
 
     def use_whole(self, cause: str | WholeReason, t: Transaction | None = None) -> None:
         """Count the whole page as read."""
@@ -124,5 +136,6 @@ class Page:
         self.miss = self.miss or miss
         if self.on_miss:
             self.on_miss(miss)
+            self._trees.clear()
         if self.is_trimmed:
             raise miss

@@ -8,16 +8,13 @@ from typing import Any
 PREFIX = "soup "
 
 FINDS_ONE = frozenset(
-    {"find", "find_next", "find_next_sibling", "find_parent", "find_previous", "find_previous_sibling"}
-    | {"select_one"}
+    {"find", "find_next", "find_next_sibling", "find_parent", "find_previous", "find_previous_sibling"} | {"select_one"}
 )
 FINDS_MANY = frozenset(
     {"find_all", "find_all_next", "find_all_previous", "find_next_siblings", "find_parents"}
     | {"find_previous_siblings", "select"}
 )
-STEPS = frozenset(
-    {"next_element", "next_sibling", "parent", "previous_element", "previous_sibling", "string"}
-)
+STEPS = frozenset({"next_element", "next_sibling", "parent", "previous_element", "previous_sibling", "string"})
 LISTS = frozenset({"contents", "descendants", "strings"})
 
 _encode_json = json.JSONEncoder(separators=(",", ":")).encode
@@ -29,10 +26,17 @@ class _Unstable(Exception):
 
 def signature(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
     """None if an argument, such as a function, can't be written down."""
+    if not kwargs and len(args) == 1 and type(args[0]) is str:
+        return _simple_signature(name, args[0])
     try:
         return PREFIX + _encode_json([name, _dump(args), {key: _dump(kwargs[key]) for key in sorted(kwargs)}])
     except _Unstable:
         return None
+
+
+@lru_cache(maxsize=2048)
+def _simple_signature(name: str, argument: str) -> str:
+    return PREFIX + _encode_json([name, [argument], {}])
 
 
 @lru_cache(maxsize=2048)

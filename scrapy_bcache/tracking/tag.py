@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -31,6 +31,7 @@ ALIASES = {
     "previous": "previous_element",
     "has_key": "has_attr",
 }
+_set = object.__setattr__  # assigning an attribute would change the tag
 TAG_MEMBERS = frozenset(dir(bs4.Tag(name="a")))
 
 
@@ -45,8 +46,10 @@ class TrackedElement:
     _t: Transaction | None
 
     def _place(self, page: Page, node_id: str, query: str, t: Transaction | None) -> None:
-        for name, value in (("_page", page), ("_id", node_id), ("_query", query), ("_t", t)):
-            object.__setattr__(self, name, value)
+        _set(self, "_page", page)
+        _set(self, "_id", node_id)
+        _set(self, "_query", query)
+        _set(self, "_t", t)
 
     def _read(self, view: str = SOUP_MARKUP, suffix: str = "") -> Any:
         return self._page.read(self._id + suffix, view, self._query, self._t)
@@ -54,8 +57,8 @@ class TrackedElement:
     def _real(self, cause: str) -> Any:
         return self._page.hand_over(cause, self._id, SOUP)
 
-    def _ask(self, name: str, /, *args: Any, **kwargs: Any) -> list[Callable[[], Any]]:
-        """A maker for each result. Making a string reads it, so that waits until it is wanted."""
+    def _ask(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Collection[str], Callable[[str], Any]]:
+        """The results' ids, and what makes one into an element. That reads a string, so it waits until it is wanted."""
         t = self._t
         if isinstance(kwargs.get("t"), Transaction | None):  # any other `t` filters on that attribute
             t = kwargs.pop("t", None) or t
@@ -64,20 +67,22 @@ class TrackedElement:
         page, query = self._page, soup_query.signature(name, args, kwargs)
         if query is None:
             found = soup_query.call(self._real("a function as a filter"), name, args, kwargs)
-            nodes: Iterable[str] = map(page.document.tree(SOUP).id_of, found)
+            nodes: Collection[str] = list(map(page.document.tree(SOUP).id_of, found))
         else:
             nodes = page.ask(self._id, query)
-        return [partial(_wrap, page, node, query or "", t) for node in nodes]
+        return nodes, partial(_wrap, page, query or "", t)
 
     def _one(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        found = self._ask(name, *args, **kwargs)
-        return found[0]() if found else None
+        nodes, wrap = self._ask(name, *args, **kwargs)
+        return next(map(wrap, nodes), None)
 
     def _many(self, name: str, /, *args: Any, **kwargs: Any) -> "bs4.ResultSet[Any]":
-        return bs4.ResultSet(None, [make() for make in self._ask(name, *args, **kwargs)])
+        nodes, wrap = self._ask(name, *args, **kwargs)
+        return bs4.ResultSet(None, list(map(wrap, nodes)))
 
     def _each(self, name: str) -> Iterator[Any]:
-        return (make() for make in self._ask(name))
+        nodes, wrap = self._ask(name)
+        return map(wrap, nodes)
 
     def _walk(self, step: str) -> Iterator[Any]:
         element = self
@@ -159,7 +164,7 @@ class TrackedTag(TrackedElement, Reader):
 
     @property
     def text(self) -> str:
-        return self.get_text()
+        return str(self._page.read(self._id, SOUP_TEXT, self._query, self._t).get_text())
 
     @property
     def stripped_strings(self) -> Iterator[str]:
@@ -206,7 +211,7 @@ class TrackedTag(TrackedElement, Reader):
         return self._each("contents")
 
     def __len__(self) -> int:
-        return len(self._ask("contents"))
+        return len(self._ask("contents")[0])
 
     def __contains__(self, other: Any) -> bool:
         return other in self.contents
@@ -253,7 +258,7 @@ class TrackedString(TrackedElement, str):
         node = page.read(node_id, SOUP_MARKUP, query, t)
         self = str.__new__(cls, node)
         self._place(page, node_id, query, t)
-        object.__setattr__(self, "_kind", type(node))
+        _set(self, "_kind", type(node))
         return self
 
     @property  # type: ignore[misc]
@@ -301,8 +306,8 @@ for _name in ("__delitem__", "__setitem__", "clear", "pop", "popitem", "setdefau
     setattr(_Attributes, _name, _passing_on(_name))
 
 
-def _wrap(page: Page, node_id: str, query: str, t: Transaction | None) -> Any:
-    if ids.step_of(node_id).startswith("#"):
+def _wrap(page: Page, query: str, t: Transaction | None, node_id: str) -> Any:
+    if "/#" in node_id:
         return TrackedString.at(page, node_id, query, t)
     return TrackedTag(page, node_id, query, t)
 

@@ -8,6 +8,8 @@ from . import ids
 from .layout import KEPT, Layout
 from .trace import Answer
 
+_ONLY_TEXT = {f"{ids.TEXT}:0": KEPT}
+
 
 class Untrackable(Exception):
     """A node can't be given an id. The message says why."""
@@ -26,6 +28,7 @@ class Tree(ABC):
         # By id(), as bs4 compares tags by content. _nodes keeps the objects alive.
         self._ids: dict[int, str] = {id(document): ids.DOCUMENT}
         self._children: dict[str, list[str]] = {}
+        self._bare: dict[str, dict[str, Any]] = {}
         if layout is not None:
             self._unfold(layout.skeleton)
 
@@ -36,6 +39,10 @@ class Tree(ABC):
     @abstractmethod
     def contents(self, node: Any) -> Iterable[tuple[str, Any]]:
         """The name and the node of each child."""
+
+    def first_text(self, node: Any) -> Any:
+        """A shortcut to the text that an element starts with. None makes the caller go by `contents`."""
+        return None
 
     @abstractmethod
     def parent(self, node: Any) -> Any: ...
@@ -84,7 +91,9 @@ class Tree(ABC):
 
     def children(self, parent: str) -> list[str]:
         children = self._children.get(parent)
-        if children is None:
+        if children is None and parent in self._bare:
+            children = [f"{parent}/{step}" for step in self._bare[parent] if step[0] != "@"]
+        elif children is None:
             children = []
             counts: dict[str, int] = {}
             nodes, known = self._nodes, self._ids
@@ -112,21 +121,27 @@ class Tree(ABC):
                         yield "#" + attributes["id"]
 
     def _unfold(self, skeleton: dict[str, Any]) -> None:
-        branches = [(ids.DOCUMENT, skeleton)]
-        for parent, branch in branches:
-            children = self._children[parent] = []
-            found = iter(self.contents(self._nodes[parent]))
+        nodes, known = self._nodes, self._ids
+        self._bare[ids.DOCUMENT] = skeleton
+        parents = [ids.DOCUMENT]
+        for parent in parents:
+            found = iter(self.contents(nodes[parent]))
             name = ""
-            for step, below in branch.items():
-                if step.startswith("@"):
+            for step, below in self._bare[parent].items():
+                if step[0] == "@":
                     continue
                 if name == ids.TEXT and step.startswith(ids.TEXT):
                     next(found, None)  # the empty comment that keeps two texts apart
                 name, child = next(found, ("", None))
+                child_id = known[id(child)] = f"{parent}/{step}"
                 if name != step.rpartition(":")[0]:
-                    raise LayoutMismatch(f"{parent}/{step}")
-                child_id = self._ids[id(child)] = f"{parent}/{step}"
-                self._nodes[child_id] = child
-                children.append(child_id)
-                if below != KEPT:
-                    branches.append((child_id, below))
+                    raise LayoutMismatch(child_id)
+                nodes[child_id] = child
+                if below == KEPT:
+                    continue
+                self._bare[child_id] = below
+                # The commonest bare element by far is one around a single text.
+                if below == _ONLY_TEXT and (text := self.first_text(child)):
+                    nodes[f"{child_id}/{ids.TEXT}:0"] = text
+                else:
+                    parents.append(child_id)

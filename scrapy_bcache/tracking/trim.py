@@ -35,16 +35,12 @@ def trim(document: Document, trace: Trace, fat: bool) -> Document | None:
     needed = [parser for parser in available if parser in map(parser_of, trace.reads)]
     try:
         # New queries may come to a fat page through either parser.
-        return _cut(
-            document, [subtree] if subtree else read, subtree, needed, available if subtree else needed
-        )
+        return _cut(document, [subtree] if subtree else read, subtree, needed, available if subtree else needed)
     except (KeyError, Untrackable) as error:
         raise CheckFailed(f"the parsers disagree about {error}") from None
 
 
-def _cut(
-    source: Document, keep: list[str], subtree: str | None, needed: list[str], hoped: list[str]
-) -> Document:
+def _cut(source: Document, keep: list[str], subtree: str | None, needed: list[str], hoped: list[str]) -> Document:
     wanted = ids.nest(keep, "")
     root = wanted.setdefault(ids.ROOT[1:], {})
     if any(not USUAL_PLACE.match(node) for node in keep):

@@ -77,9 +77,7 @@ class Writer:
 
     def _in_full(self, top: Any) -> None:
         is_element = isinstance(top.tag, str)
-        for event, node in (
-            etree.iterwalk(top, ("start", "end", "comment")) if is_element else [("comment", top)]
-        ):
+        for event, node in etree.iterwalk(top, ("start", "end", "comment")) if is_element else [("comment", top)]:
             if event == "start":
                 self._start(node, None)
                 self._out.append(_text(node.text, node.tag))

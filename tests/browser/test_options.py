@@ -45,9 +45,7 @@ def test_options_work_and_survive_copies_but_do_not_spread(browser, site, other_
         SeleniumRequest(url=site.url("/lambda"), wait_until=lambda driver: driver.find_element("id", "late")),
         SeleniumRequest(url=site.url("/sleep"), wait_time=1),
         SeleniumRequest(url=site.url("/form"), script="go.click()"),
-        SeleniumRequest(
-            url=site.url("/never"), wait_until=LATE_ONE, wait_time=0.1, meta={"max_retry_times": 1}
-        ),
+        SeleniumRequest(url=site.url("/never"), wait_until=LATE_ONE, wait_time=0.1, meta={"max_retry_times": 1}),
         SeleniumRequest(url=site.url("/broken"), script="nothing()"),
         spider=Spider,
         JOBDIR=str(tmp_path),
@@ -100,9 +98,7 @@ def test_live_driver_comes_back_however_the_response_ends(browser, site, other_s
     urls = [site.url(path) for path in ("/retry", "/ignored", "/refresh", "/first")]
 
     # With this timeout, a driver that was lost would hold up the only browser beyond the test's patience.
-    outcome = fetch(
-        browser, *urls, spider=Driving, DOWNLOADER_MIDDLEWARES={Ignoring: 10}, DOWNLOAD_TIMEOUT=900
-    )
+    outcome = fetch(browser, *urls, spider=Driving, DOWNLOADER_MIDDLEWARES={Ignoring: 10}, DOWNLOAD_TIMEOUT=900)
 
     assert outcome.got == {site.url(path): path for path in ("/retry", "/landed", "/first", "/last")}
     with pytest.raises(NoDriver, match="went back to the pool"):

@@ -140,9 +140,7 @@ def test_no_browser_or_profile_outlives_an_interrupted_crawl(browser, signals, s
     }
     site["/page?plain"] = DYNAMIC
     command = scrapy_command(*spider_command, settings=settings)
-    crawl = subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True
-    )
+    crawl = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True)
     try:
         assert loading.wait(60)
         processes = browser_processes(psutil.Process(crawl.pid))
@@ -179,7 +177,5 @@ def test_old_project_settings_work_without_the_asyncio_reactor(mode, chromium, s
 
     run = run_scrapy(*spider_command, settings={**QUIET, **ADDON, **settings, **mode})
 
-    assert sorted(item["text"] for item in json.loads(run.stdout)) == ["file", "plain", "rendered"], (
-        run.stderr
-    )
+    assert sorted(item["text"] for item in json.loads(run.stdout)) == ["file", "plain", "rendered"], run.stderr
     assert "AsyncioSelectorReactor" not in run.stderr and "ERROR" not in run.stderr

@@ -67,9 +67,7 @@ def test_cookies_flow_through_their_jar_and_no_other(browser, site, fetch):
             yield SeleniumRequest(url=site.url(f"/me?{name}"), meta={"name": name, "cookiejar": name[:3]})
 
     def log_in(response):
-        yield SeleniumRequest(
-            url=site.url("/login"), meta={"name": "login", "cookiejar": "ann", "then": later}
-        )
+        yield SeleniumRequest(url=site.url("/login"), meta={"name": "login", "cookiejar": "ann", "then": later})
 
     start = Request(site.url("/start"), cookies={"old": "0"}, meta={"cookiejar": "ann", "then": log_in})
     got = fetch(browser, start, CONCURRENT_REQUESTS=1).got

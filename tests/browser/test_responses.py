@@ -22,9 +22,7 @@ def test_status_headers_url_and_encoding_are_true(browser, site, other_site, fet
     site["/away"] = redirect(other_site.url("/there"))
     other_site["/there"] = DYNAMIC
     site["/by-script"] = "<script>location = '/gone'</script>"
-    site["/hasty"] = Reply(
-        "<script>location = '/gone'</script>" + " " * 4096, headers={"Content-Length": 9999}
-    )
+    site["/hasty"] = Reply("<script>location = '/gone'</script>" + " " * 4096, headers={"Content-Length": 9999})
     site["/alert"] = "<script>alert('hello')</script>" + DYNAMIC
     site["/russian"] = Reply(
         "<meta charset=windows-1251><p>Привет</p>".encode("cp1251"), headers={"Content-Type": "text/html"}
@@ -36,9 +34,7 @@ def test_status_headers_url_and_encoding_are_true(browser, site, other_site, fet
     paths = [*site.pages.keys() - {"/stay", "/app"}, "/app#/a", "/app#/b", "/app#/c"]
     requests = [Request(site.url(path)) for path in paths]
 
-    got = fetch(
-        browser, *requests, Request(site.url("/stay"), meta={"dont_redirect": True}), BCACHE_RENDER=True
-    ).got
+    got = fetch(browser, *requests, Request(site.url("/stay"), meta={"dont_redirect": True}), BCACHE_RENDER=True).got
 
     page = got["/gzip"]
     assert (type(page), page.encoding, text(page), page.headers["X-Id"]) == (

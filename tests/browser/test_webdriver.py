@@ -42,9 +42,7 @@ def test_script_browser_fetches_fresh_pages_and_closes(browser, site, other_site
     site["/away"] = redirect(other_site.url("/page"))
     other_site["/page"] = Reply(DYNAMIC + "é", 404, {"X-Id": "7"})
     site["/json"] = Reply("{}", headers={"Content-Type": "application/json"})
-    site["/news"] = in_turn(
-        *[Reply(body, headers={"Cache-Control": "max-age=999"}) for body in ("old", "new")]
-    )
+    site["/news"] = in_turn(*[Reply(body, headers={"Cache-Control": "max-age=999"}) for body in ("old", "new")])
     site["/stores"] = STORES
     site["/flaky"] = in_turn(*[Reply("x", headers={"Content-Length": 9, "Connection": "close"})] * 3, DYNAMIC)
 

@@ -97,9 +97,7 @@ def test_imported_pages_are_trimmed_once_read(site, crawl, old_crawl, compact, b
     old_crawl(Names, start_urls=urls)
     bcache("import", "test", folder)
     assert compact().pages_trimmed == 0
-    assert [reason["cause"] for reason in bcache("stats", "test", "--json").json["reasons"]] == [
-        "not read yet"
-    ]
+    assert [reason["cause"] for reason in bcache("stats", "test", "--json").json["reasons"]] == ["not read yet"]
     crawl(Names, start_urls=urls)
     assert compact().pages_trimmed == 3
 
@@ -120,9 +118,7 @@ def test_age_is_kept_and_newer_pages_stay(site, crawl, old_crawl, bcache, folder
 def test_pages_revalidated_by_scrapy_are_found(site, crawl, old_crawl, bcache, folder):
     for version in "12":
         site["/"] = Reply(f"<h1>{version}</h1>", headers={"ETag": version, "Cache-Control": "no-cache"})
-        old_crawl(
-            Names, start_urls=[site.url()], HTTPCACHE_POLICY="scrapy.extensions.httpcache.RFC2616Policy"
-        )
+        old_crawl(Names, start_urls=[site.url()], HTTPCACHE_POLICY="scrapy.extensions.httpcache.RFC2616Policy")
     bcache("import", "test", folder)
     assert crawl(Names, start_urls=[site.url()], BCACHE_OFFLINE=True).items == [{"name": "2"}]
 
@@ -231,9 +227,7 @@ def serve_members(site, style):
 
 
 def served_offline(crawl, site, **arguments):
-    return [
-        item["user"] for item in crawl(Members, origin=site.origin, BCACHE_OFFLINE=True, **arguments).items
-    ]
+    return [item["user"] for item in crawl(Members, origin=site.origin, BCACHE_OFFLINE=True, **arguments).items]
 
 
 @pytest.mark.parametrize("style", ["in place", "new session", "redirect"])
@@ -258,9 +252,7 @@ def test_a_login_that_the_cache_hides_leaks_nothing(site, crawl, old_crawl, bcac
 
 
 @pytest.mark.parametrize("shown_to_all", [False, True])
-def test_a_logout_link_betrays_a_login_that_left_no_referer(
-    site, crawl, old_crawl, bcache, folder, shown_to_all
-):
+def test_a_logout_link_betrays_a_login_that_left_no_referer(site, crawl, old_crawl, bcache, folder, shown_to_all):
     serve_members(site, "in place")
     link, account = "<a href='/users/log-out'></a>", site.pages["/account"]
     site["/account"] = lambda seen: account(seen) + link
@@ -291,10 +283,7 @@ def test_logins_at_the_same_time_are_not_confused(site, crawl, old_crawl, bcache
     serve_members(site, "redirect")
     old_crawl(Two, users=["ann", "bob"])
     logins = [
-        body.parent
-        for name in (b"ann", b"bob")
-        for body in folder.rglob("request_body")
-        if name in body.read_bytes()
+        body.parent for name in (b"ann", b"bob") for body in folder.rglob("request_body") if name in body.read_bytes()
     ]
     others = [entry_of(folder, site.url(path)) for path in ("/enter?ann", "/enter?bob", "/account")]
     for moment, entry in enumerate(logins + others):

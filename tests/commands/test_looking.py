@@ -63,9 +63,7 @@ def test_show_on_a_terminal_obeys_no_control_character(site, crawl, policy):
     site["/"] = "<p>a\x1b]0;title\x07\x9b2J\rb</p>\n<p>c</p>"
     crawl(Bodies, start_urls=[site.url()])
     ours, theirs = os.openpty()
-    subprocess.run(
-        scrapy_command("bcache", "show", policy, site.url()), stdout=theirs, check=True, timeout=60
-    )
+    subprocess.run(scrapy_command("bcache", "show", policy, site.url()), stdout=theirs, check=True, timeout=60)
     shown = os.read(ours, 4096).decode()
     os.close(ours), os.close(theirs)
     assert shown.splitlines() == [r"<p>a\x1b]0;title\x07\x9b2J\rb</p>", "<p>c</p>"]

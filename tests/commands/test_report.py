@@ -62,11 +62,7 @@ def test_empty_and_untrimmable_policies_have_reports(site, crawl, report, policy
     assert "no page to measure" in report()
     crawl(Bodies, start_urls=shop(site, 1))
     html = report()
-    assert (
-        "response.text" in html
-        and "pages.py:" in html
-        and os.path.dirname(os.path.dirname(__file__)) not in html
-    )
+    assert "response.text" in html and "pages.py:" in html and os.path.dirname(os.path.dirname(__file__)) not in html
 
 
 def test_no_key_token_or_cookie_is_shared(site, crawl, report):

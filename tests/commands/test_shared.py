@@ -11,9 +11,7 @@ from tests.support import servers
 from tests.support.pages import Bodies, Names, product, shop
 
 
-@pytest.fixture(
-    params=[[servers.MariaDB], [servers.PostgreSQL, servers.S3]], ids=["mariadb", "postgresql+s3"]
-)
+@pytest.fixture(params=[[servers.MariaDB], [servers.PostgreSQL, servers.S3]], ids=["mariadb", "postgresql+s3"])
 def storage(request, tmp_path):
     """A database URL and a data URL."""
     with ExitStack() as stack:

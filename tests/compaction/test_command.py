@@ -54,9 +54,7 @@ def test_by_default_it_takes_every_policy_and_options_beat_settings(policy, tmp_
 )
 def test_a_mistake_gets_one_line_and_changes_nothing(policy, tmp_path, arguments, cause):
     before = peek.contents(tmp_path)
-    done = run_scrapy(
-        "bcache-compact", "test", *arguments, settings={"BCACHE_DIR": policy.parent}, cwd=tmp_path
-    )
+    done = run_scrapy("bcache-compact", "test", *arguments, settings={"BCACHE_DIR": policy.parent}, cwd=tmp_path)
     (line,) = done.stderr.splitlines()
     assert (done.returncode, done.stdout, cause in line) == (2, "", True)
     assert peek.contents(tmp_path) == before
@@ -78,9 +76,7 @@ def test_a_terminal_gets_a_progress_bar(policy, tmp_path):
 
 def test_other_scrapy_commands_load_nothing_heavy():
     code = "import sys, scrapy_bcache.commands; print(*sys.modules)"
-    loaded = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, check=True
-    ).stdout.split()
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert [name for name in loaded if name.startswith("scrapy_bcache")] == [
         "scrapy_bcache",
         "scrapy_bcache.commands",

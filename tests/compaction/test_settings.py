@@ -30,9 +30,7 @@ def test_other_ways_to_write_the_same(tmp_path, text):
     assert load(tmp_path, text) == PolicySettings(500_000_000, "fat", "root-first")
 
 
-@pytest.mark.parametrize(
-    "text", ["", "\n", "# nothing\n", "---\n", "max_bytes:\n", "max_bytes: null\n", "\ufeff"]
-)
+@pytest.mark.parametrize("text", ["", "\n", "# nothing\n", "---\n", "max_bytes:\n", "max_bytes: null\n", "\ufeff"])
 def test_an_empty_file_gives_the_defaults(tmp_path, text):
     assert load(tmp_path, text) == PolicySettings(None, "thin", "fifo")
 
@@ -60,10 +58,7 @@ def test_sizes(tmp_path, text, size):
         ("budget: 5", '"budget" is not a setting'),
         ("max_bytes: 0", "at least 1 byte"),
         ("max_bytes: -5", "at least 1 byte"),
-        *[
-            (f"max_bytes: {size}", f'max_bytes is "{size}"')
-            for size in ("5 bananas", "1,5GB", "1.500", "inf", "true")
-        ],
+        *[(f"max_bytes: {size}", f'max_bytes is "{size}"') for size in ("5 bananas", "1,5GB", "1.500", "inf", "true")],
         ("max_bytes:5", "with a space after the colon"),
         ("- fat", "must be lines such as"),
         ("strategy: fat\nstrategy: thin", "set twice"),
@@ -79,9 +74,7 @@ def test_a_mistake_gets_one_line_that_names_it(tmp_path, text, cause):
     assert "\n" not in str(error.value)
 
 
-@pytest.mark.parametrize(
-    "name", ["BCACHE_STRATEGY", "BCACHE_MAX_BYTES", "BCACHE_OFFLINE", "BCACHE_EXPIRATION_SECS"]
-)
+@pytest.mark.parametrize("name", ["BCACHE_STRATEGY", "BCACHE_MAX_BYTES", "BCACHE_OFFLINE", "BCACHE_EXPIRATION_SECS"])
 def test_a_wrong_setting_stops_the_crawl_before_it_starts(site, crawl, name):
     with pytest.raises(ConfigError, match=f"{name} is .lots."):
         crawl(Names, start_urls=[site.url()], **{name: "lots"})

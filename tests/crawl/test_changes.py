@@ -37,9 +37,7 @@ def prices(site):
     return prices
 
 
-def test_a_refresh_of_thin_pages_reports_and_emits_exactly_the_new_prices(
-    site, crawl, compact, policy, prices
-):
+def test_a_refresh_of_thin_pages_reports_and_emits_exactly_the_new_prices(site, crawl, compact, policy, prices):
     urls = [site.url(f"/{number}") for number in prices]
     assert crawl(Prices, start_urls=urls).stats["bcache/new"] == 10
     assert compact().pages_trimmed == 10
@@ -98,9 +96,7 @@ def test_new_fields_and_prices_from_a_list_page_come_out_and_links_are_followed(
 
     def run(*prices, **arguments):
         site["/"] = "".join(f"<a href=/{n}>{price}</a>" for n, price in enumerate(prices)) + filler(1)
-        return sorted(
-            item["price"] for item in crawl(Listed, BCACHE_IGNORE_FIELDS="at", **RECRAWL, **arguments).items
-        )
+        return sorted(item["price"] for item in crawl(Listed, BCACHE_IGNORE_FIELDS="at", **RECRAWL, **arguments).items)
 
     assert run(1, 2) == ["1", "2"]
     assert run(1, 2) == []
@@ -118,7 +114,7 @@ def test_an_interrupted_crawl_loses_no_change(site, crawl, policy, prices):
     urls = [site.url(f"/{number}") for number in prices]
     crawl(Prices, start_urls=urls)
     prices.update(dict.fromkeys(prices, 11))
-    cut = crawl(Prices, start_urls=urls, CLOSESPIDER_ITEMCOUNT=2, CONCURRENT_REQUESTS=1, **RECRAWL)
+    cut = crawl(Prices, start_urls=urls, CLOSESPIDER_ITEMCOUNT=2, CONCURRENT_REQUESTS=1, DOWNLOAD_DELAY=0.05, **RECRAWL)
     assert 2 <= cut.stats["bcache/changed"] < 10
     done = crawl(Prices, start_urls=urls, **RECRAWL)
     assert (len(done.items), done.stats["bcache/changed"], len(changes(policy))) == (10, 10, 10)

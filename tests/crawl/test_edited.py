@@ -305,9 +305,7 @@ def test_state_that_cannot_be_copied_makes_a_changed_spider_fetch_first(site, cr
 def test_two_spiders_settle_although_every_fetch_has_a_new_token(site, crawl, compact):
     tokens = itertools.count()
     site["/"] = lambda seen: product(0, token=next(tokens)).replace("<h1>", "<i></i>" * next(tokens) + "<h1>")
-    Footers = spider(
-        lambda self, r: {"footer": r.find("footer").text, "price": r.find("p")["class"]}, name="footers"
-    )
+    Footers = spider(lambda self, r: {"footer": r.find("footer").text, "price": r.find("p")["class"]}, name="footers")
     for cls in (Names, Footers):
         crawl(cls, start_urls=[site.url()])
         assert compact().pages_trimmed == 1

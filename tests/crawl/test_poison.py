@@ -162,9 +162,7 @@ def test_a_stopped_download_is_not_stored(site, crawl, policy):
 
 def test_httpcache_gives_way(site, crawl, tmp_path):
     site["/"] = in_turn(Reply("busy", 503), product(0))
-    done = crawl(
-        Names, start_urls=[site.url()], HTTPCACHE_ENABLED=True, HTTPCACHE_DIR=str(tmp_path / "theirs")
-    )
+    done = crawl(Names, start_urls=[site.url()], HTTPCACHE_ENABLED=True, HTTPCACHE_DIR=str(tmp_path / "theirs"))
     assert done.items == GOOD
     assert sum("in charge" in record.getMessage() for record in done.records) == 1
     assert not (tmp_path / "theirs").exists()

@@ -57,9 +57,7 @@ PARSEL = {
     "comments": lambda r: r.xpath("//comment()").getall(),
     "urljoin": lambda r: r.urljoin("x"),
     "follow": lambda r: [r.follow(r.css("li a")[0]).url, r.follow(r.css("a::attr(href)")[1]).url],
-    "follow_all": lambda r: [
-        q.url for q in (*r.follow_all(css="a, li"), *r.follow_all(r.css("a::attr(href)")))
-    ],
+    "follow_all": lambda r: [q.url for q in (*r.follow_all(css="a, li"), *r.follow_all(r.css("a::attr(href)")))],
     "loader": load,
 }
 SOUP = {
@@ -216,10 +214,7 @@ def test_leftover_tags_and_selectors_become_strings_before_other_pipelines(site,
     }
     expected = repr(cls(value=["<b>1</b>", "T", nested, cls(value="1")]))
     for _ in range(2):
-        assert (
-            crawl(spider(parse), start_urls=[site.url()], ITEM_PIPELINES={Collect: 0}).spider.piped
-            == expected
-        )
+        assert crawl(spider(parse), start_urls=[site.url()], ITEM_PIPELINES={Collect: 0}).spider.piped == expected
         compact()
     assert site.take() == ["/"]
     assert compact().bytes_after < 500

@@ -19,9 +19,7 @@ from tests.support.site import Reply
 def whoami(seen):
     basic = seen.headers.get("Authorization", "").removeprefix("Basic ")
     name = (
-        seen.cookies.get("user")
-        or seen.headers.get("X-Api-Key")
-        or base64.b64decode(basic).decode().partition(":")[0]
+        seen.cookies.get("user") or seen.headers.get("X-Api-Key") or base64.b64decode(basic).decode().partition(":")[0]
     )
     return f"<h1>{name or 'nobody'}</h1>"
 
@@ -64,9 +62,7 @@ class Sessions:
 
     def __init__(self, site, style="on login"):
         self.style, self.users, self.numbers = style, {}, itertools.count()
-        site["/form"] = lambda seen: self.reply(
-            f"<form>{next(self.numbers)}</form>", None, style == "with the form"
-        )
+        site["/form"] = lambda seen: self.reply(f"<form>{next(self.numbers)}</form>", None, style == "with the form")
         site["/login"] = self.login
         site["/welcome"] = lambda seen: self.reply("welcome", seen.path[9:], style == "after a redirect")
         site["/me"] = site["/more"] = self.me
@@ -104,9 +100,7 @@ class LoggingIn(scrapy.Spider):
             meta = {"cookiejar": user} if self.users[1:] else {}
             meta |= {"bcache_user": user} if self.live else {}
             request = scrapy.Request(self.origin + "/form", self.log_in, meta=meta, dont_filter=True)
-            yield request.replace(
-                meta={**meta, "dont_cache": self.live}, cb_kwargs={"user": user, "meta": meta}
-            )
+            yield request.replace(meta={**meta, "dont_cache": self.live}, cb_kwargs={"user": user, "meta": meta})
 
     def log_in(self, response, user, meta):
         body = f"user={user}&password=hunter2&csrf={response.css('form::text').get()}"
@@ -185,9 +179,7 @@ def test_a_page_that_varies_by_cookie_counts_the_request_that_set_it(site, crawl
 def test_headers_can_be_left_out_of_the_key(site, crawl):
     site["/"] = product(0)
     for nonce in "12":
-        crawl(
-            asking(scrapy.Request(site.url(), headers={"X-Nonce": nonce})), BCACHE_IGNORE_HEADERS=["x-nonce"]
-        )
+        crawl(asking(scrapy.Request(site.url(), headers={"X-Nonce": nonce})), BCACHE_IGNORE_HEADERS=["x-nonce"])
     assert site.take() == ["/"]
 
 
@@ -216,8 +208,7 @@ def test_credentials_never_reach_the_disk(site, crawl, compact, policy):
     assert site.url().encode() in disk
     digests = [*map(fingerprint, requests), hashlib.sha256(b"password=sesame").digest()]
     assert not any(
-        secret in disk
-        for secret in [b"sesame", *(d[:12] for d in digests), *(d.hex().encode() for d in digests)]
+        secret in disk for secret in [b"sesame", *(d[:12] for d in digests), *(d.hex().encode() for d in digests)]
     )
 
 

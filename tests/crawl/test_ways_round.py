@@ -15,9 +15,7 @@ from tests.support.crawling import ADDON, run_scrapy
 from tests.support.pages import Names, product, spider, starting_with
 from tests.support.site import Reply
 
-PAGE = product(0).replace(
-    "<footer>", "<form action=/go><input name=q value=1></form><a href=/x>x</a><footer>"
-)
+PAGE = product(0).replace("<footer>", "<form action=/go><input name=q value=1></form><a href=/x>x</a><footer>")
 
 
 @pytest.fixture
@@ -109,15 +107,11 @@ def test_a_page_handed_on_to_another_callback_is_whole(site, crawl, compact, pol
         def parse(self, response):
             if way == "self":
                 self.kept = part(response)
-            yield response.follow(
-                "/next", self.later, **{way: {"kept": part(response)}} if way != "self" else {}
-            )
+            yield response.follow("/next", self.later, **{way: {"kept": part(response)}} if way != "self" else {})
 
         def later(self, response, kept=None):
             kept = kept or response.meta.get("kept") or self.kept
-            yield {
-                "value": kept.css(self.query).get() if isinstance(kept, list) else str(kept.find(self.query))
-            }
+            yield {"value": kept.css(self.query).get() if isinstance(kept, list) else str(kept.find(self.query))}
 
     assert crawl(Handing, query="footer").items == [{"value": "<footer>Footer 0</footer>"}]
     compact()

@@ -85,9 +85,7 @@ def test_pages_are_printed_at_their_least_depth_and_exported(site, run):
 
 
 def test_crawl_stays_on_its_site_and_carries_on_past_bad_pages(site, other_site, run):
-    site["/"] = page(
-        "Home", other_site.url(), "/away", "/gone", "/error", "/cut", "/pdf", "/private", "/fine"
-    )
+    site["/"] = page("Home", other_site.url(), "/away", "/gone", "/error", "/cut", "/pdf", "/private", "/fine")
     site["/robots.txt"] = Reply("User-agent: *\nDisallow: /private", headers={"Content-Type": "text/plain"})
     site["/away"] = Reply(status=302, headers={"Location": other_site.url("/moved")})
     site["/error"] = Reply("sorry", 500)

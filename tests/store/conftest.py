@@ -14,9 +14,7 @@ def _server_fixture(cls):
     return fixture
 
 
-mariadb, postgresql, redis, s3 = map(
-    _server_fixture, (servers.MariaDB, servers.PostgreSQL, servers.Redis, servers.S3)
-)
+mariadb, postgresql, redis, s3 = map(_server_fixture, (servers.MariaDB, servers.PostgreSQL, servers.Redis, servers.S3))
 
 
 @pytest.fixture(params=["sqlite", "mariadb", "postgresql", "postgresql+s3"])

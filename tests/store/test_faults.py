@@ -110,18 +110,14 @@ def start(site, policy, tmp_path):
 
     def start(*prefix, settings=(), **arguments):
         given = [
-            part
-            for name, value in {"origin": site.origin, **arguments}.items()
-            for part in ("-a", f"{name}={value}")
+            part for name, value in {"origin": site.origin, **arguments}.items() for part in ("-a", f"{name}={value}")
         ]
         settings = {**QUIET, **ADDON, "BCACHE_DIR": policy.parent, "LOG_LEVEL": "WARNING", **dict(settings)}
         command = [
             *prefix,
             *scrapy_command("runspider", "shop.py", "-o", "-:jsonl", *given, settings=settings),
         ]
-        return subprocess.Popen(
-            command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-        )
+        return subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
     return start
 
@@ -145,9 +141,7 @@ def test_a_read_only_policy_still_gives_hits(site, crawl, start, policy):
     for path in (policy / "data", policy / "requests.db", policy):
         path.chmod(0o500)
     # Root writes anywhere unless it gives that up.
-    prefix = (
-        ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"] if os.geteuid() == 0 else []
-    )
+    prefix = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"] if os.geteuid() == 0 else []
     values, log = outcome(start(*prefix, count=3))
     assert (len(values), len(log.splitlines()), site.take()) == (3, 1, ["/2"]), log
 
@@ -207,9 +201,7 @@ execute(["scrapy", "bcache-compact", sys.argv[1]])
 def test_ctrl_c_in_a_compaction_keeps_what_was_done(site, crawl, compact, policy, tmp_path):
     urls = shop(site, 6)
     crawl(Names, start_urls=urls)
-    done = subprocess.run(
-        [sys.executable, "-c", INTERRUPTED, policy], cwd=tmp_path, capture_output=True, text=True
-    )
+    done = subprocess.run([sys.executable, "-c", INTERRUPTED, policy], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (130, "Interrupted. What was done is kept.\n")
     assert compact().pages_trimmed == 4
     assert len(crawl(Names, start_urls=urls, BCACHE_OFFLINE=True).items) == 6

@@ -84,9 +84,7 @@ def worker(tmp_path):
 def test_three_workers_a_compaction_and_a_kill(site, worker, postgresql, redis, tmp_path):
     need(MANUAL.is_dir(), "Debian's postgresql-doc-15 is not installed")
     for file in MANUAL.iterdir():
-        site[f"/{file.name}"] = Reply(
-            file.read_bytes(), headers={"Content-Type": mimetypes.guess_type(file)[0]}
-        )
+        site[f"/{file.name}"] = Reply(file.read_bytes(), headers={"Content-Type": mimetypes.guess_type(file)[0]})
     url = site.url("/index.html")
     expected = worker({}, url=url)()
     pages = len(site.take())
@@ -187,17 +185,13 @@ def test_a_script_takes_a_database_url(site, crawl, mariadb, policy):
         assert bc.BeautifulCache(page, policy, engine).find("h1").text == "Name 0"
         assert bc.Compact(policy).pages_trimmed == 1
     Finder = spider(lambda self, response: {"name": response.find("h1").text})
-    assert crawl(Finder, start_urls=[page], BCACHE_DATABASE_URL=url, BCACHE_OFFLINE=True).items == [
-        {"name": "Name 0"}
-    ]
+    assert crawl(Finder, start_urls=[page], BCACHE_DATABASE_URL=url, BCACHE_OFFLINE=True).items == [{"name": "Name 0"}]
 
 
 def test_the_copy_command(site, crawl, mariadb, s3, policy, tmp_path):
     urls, database, data = shop(site), mariadb.new_url(), s3.new_url()
     crawl(Names, start_urls=urls)
-    done = run_scrapy(
-        "bcache", "copy", policy, "--to-database-url", database, "--to-data-url", data, cwd=tmp_path
-    )
+    done = run_scrapy("bcache", "copy", policy, "--to-database-url", database, "--to-data-url", data, cwd=tmp_path)
     assert (done.stdout, done.stderr) == ("test: 3 pages copied\n", "")
     shared = {
         "BCACHE_DATABASE_URL": database,
@@ -207,13 +201,9 @@ def test_the_copy_command(site, crawl, mariadb, s3, policy, tmp_path):
     assert len(crawl(Names, start_urls=urls, BCACHE_OFFLINE=True, **shared).items) == 3
 
 
-@pytest.mark.parametrize(
-    "url", ["postgresql://me:{}@127.0.0.1:{}/db", "mysql://me:{}@127.0.0.1:{}/db", "me:{}@{}"]
-)
+@pytest.mark.parametrize("url", ["postgresql://me:{}@127.0.0.1:{}/db", "mysql://me:{}@127.0.0.1:{}/db", "me:{}@{}"])
 def test_a_wrong_url_gets_one_line_without_its_password(tmp_path, url):
-    done = run_scrapy(
-        "bcache-compact", "shop", "--database-url", url.format(PASSWORD, free_port()), cwd=tmp_path
-    )
+    done = run_scrapy("bcache-compact", "shop", "--database-url", url.format(PASSWORD, free_port()), cwd=tmp_path)
     (line,) = done.stderr.splitlines()
     assert done.returncode != 0
     assert PASSWORD not in line

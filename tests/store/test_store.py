@@ -83,9 +83,7 @@ def test_many_pages_are_scanned_and_evicted_in_order(store, monkeypatch):
     save(store, *(download(store, f"http://h/{n}", product(n)) for n in range(10, 40)))
     done = compact(
         store,
-        PolicySettings(
-            max_bytes=len("<html><body><h1>Name 10</h1></body></html>") * 10, priority="root-first"
-        ),
+        PolicySettings(max_bytes=len("<html><body><h1>Name 10</h1></body></html>") * 10, priority="root-first"),
     )
     assert [entry.url for entry in store.all_entries()] == [f"http://h/{n}" for n in range(30, 40)]
     assert (done.pages_trimmed, done.pages_deleted) == (10, 20)

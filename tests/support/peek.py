@@ -21,9 +21,7 @@ def urls(policy):
 
 def bodies(policy):
     files = [file.read_bytes() for file in (policy / "data").iterdir()]
-    return sorted(
-        zstandard.decompress(data) if data.startswith(b"\x28\xb5\x2f\xfd") else data for data in files
-    )
+    return sorted(zstandard.decompress(data) if data.startswith(b"\x28\xb5\x2f\xfd") else data for data in files)
 
 
 def data_bytes(policy):

@@ -65,9 +65,7 @@ class Server:
 
     def spawn(self, *command):
         with open(self.folder / "log", "ab") as log:
-            return subprocess.Popen(
-                list(map(str, command)), user=self.user, cwd=self.folder, stdout=log, stderr=log
-            )
+            return subprocess.Popen(list(map(str, command)), user=self.user, cwd=self.folder, stdout=log, stderr=log)
 
     def start(self):
         self.process = self.spawn(*self.command())
@@ -76,9 +74,7 @@ class Server:
             try:
                 return self.ping()
             except (OSError, sa.exc.DBAPIError):
-                assert self.process.poll() is None and time.monotonic() < deadline, (
-                    self.folder / "log"
-                ).read_text()
+                assert self.process.poll() is None and time.monotonic() < deadline, (self.folder / "log").read_text()
                 time.sleep(0.1)
 
     def ping(self):
@@ -110,10 +106,7 @@ class PostgreSQL(Database):
         super().__init__()
 
     def prepare(self):
-        assert (
-            self.spawn(self.initdb, "-D", "data", "-U", "bcache", "-A", "trust", "-E", "UTF8", "-N").wait()
-            == 0
-        )
+        assert self.spawn(self.initdb, "-D", "data", "-U", "bcache", "-A", "trust", "-E", "UTF8", "-N").wait() == 0
 
     def command(self):
         return [self.postgres, "-D", "data", "-p", self.port, "-h", "127.0.0.1", "-k", self.folder]
@@ -132,9 +125,7 @@ class MariaDB(Database):
 
     def __init__(self):
         module("pymysql")
-        self.install, self.daemon = (
-            program(name, "mariadb-server") for name in ("mariadb-install-db", "mariadbd")
-        )
+        self.install, self.daemon = (program(name, "mariadb-server") for name in ("mariadb-install-db", "mariadbd"))
         super().__init__()
 
     def options(self):
@@ -167,9 +158,7 @@ class MariaDB(Database):
 
     def new_url(self):
         name = f"db{next(self.numbers)}"
-        self.execute(
-            f"CREATE DATABASE {name}", f"GRANT ALL ON {name}.* TO bcache@localhost IDENTIFIED BY '{PASSWORD}'"
-        )
+        self.execute(f"CREATE DATABASE {name}", f"GRANT ALL ON {name}.* TO bcache@localhost IDENTIFIED BY '{PASSWORD}'")
         return f"mysql://bcache:{PASSWORD}@127.0.0.1:{self.port}/{name}"
 
 

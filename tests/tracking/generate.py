@@ -82,17 +82,13 @@ def page(rng):
         attributes = "".join(" " + attribute for attribute in rng.sample(ATTRIBUTES, rng.randint(0, 2)))
         return f"<{tag}{attributes}>{nodes(depth + 1)}" + f"</{tag}>" * (rng.random() < 0.93)
 
-    start = rng.choice(
-        ["", "<!DOCTYPE html>\n<!-- top -->", "<html lang=en><head> <title>T</title></head><body>"]
-    )
+    start = rng.choice(["", "<!DOCTYPE html>\n<!-- top -->", "<html lang=en><head> <title>T</title></head><body>"])
     return f"{start}<p>first</p>{nodes(0)}<div id=main>{nodes(0)}</div>{nodes(0)}"
 
 
 def _compound(rng):
     name = rng.choice([*NAMES, "*", "*"])
-    extra = rng.choice(
-        ["", "", "", "", ".a", ".b", ".c", "#x", "#main", "[href]", ":first-child", ":nth-child(2)"]
-    )
+    extra = rng.choice(["", "", "", "", ".a", ".b", ".c", "#x", "#main", "[href]", ":first-child", ":nth-child(2)"])
     return (
         name
         + extra
@@ -139,9 +135,9 @@ def _xpath(rng):
         ]
     )
     path = axis + name + test + rng.choice(["", "", "/text()", "/@href", "/@*", "/.."])
-    return rng.choice(
-        ["{}"] * 6 + ["count({})", "normalize-space({})", "boolean({})", "({})[2]", "{} | .//b"]
-    ).format(path)
+    return rng.choice(["{}"] * 6 + ["count({})", "normalize-space({})", "boolean({})", "({})[2]", "{} | .//b"]).format(
+        path
+    )
 
 
 def _parsel_step(rng):
@@ -211,9 +207,7 @@ class Program:
     def __init__(self, rng, base=None):
         self.is_soup = base.is_soup if base else rng.random() < 0.5
         make = _soup_step if self.is_soup else _parsel_step
-        fresh = [
-            (make(rng), rng.choice([slice(1), slice(3), slice(-1, None)])) for _ in range(rng.randint(1, 2))
-        ]
+        fresh = [(make(rng), rng.choice([slice(1), slice(3), slice(-1, None)])) for _ in range(rng.randint(1, 2))]
         self.steps = base.steps + fresh[:1] if base else fresh
         self.read = rng.choice(SOUP_READS if self.is_soup else PARSEL_READS)
 

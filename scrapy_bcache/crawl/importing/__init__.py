@@ -79,9 +79,7 @@ def _saves(store: Store, index: Iterable[Cached], owners: Owners, result: Import
             result.broken += 1
 
 
-def _candidate(
-    store: Store, cached: Cached, request: Request, response: Response, identity: Identity
-) -> Candidate:
+def _candidate(store: Store, cached: Cached, request: Request, response: Response, identity: Identity) -> Candidate:
     keys = store.key(identity.private), store.key(identity.shared)
     head = head_of(request, response, identity.source.cached_login)
     key = keys[0] if depends_on_cookies(response) else keys[1]

@@ -105,9 +105,7 @@ def _refusal(folder: Path, inside: list[Path], spiders: list[Path]) -> str:
         names = ", ".join(path.name for path in spiders)
         return f"{folder} has the caches of several spiders ({names}); give the folder of one"
     if any(DBM_FILE.search(path.name) and path.is_file() for path in [folder, *inside]):
-        return (
-            f"{folder} is a DBM cache, which can't be read without unpickling; only filesystem caches import"
-        )
+        return f"{folder} is a DBM cache, which can't be read without unpickling; only filesystem caches import"
     if not folder.is_dir():
         return f"there is no folder {folder}"
     return f"{folder} holds no Scrapy filesystem cache; give a folder such as .scrapy/httpcache"
@@ -139,9 +137,7 @@ def _from_meta(path: Path) -> Cached:
         if not url.startswith(("http://", "https://")) or not 0 <= timestamp < math.inf:
             raise BrokenEntry
         final = url if meta.get("response_url", url) == url else meta["response_url"]
-        return Cached(
-            timestamp, str(path), is_gzipped, sys.intern(meta["method"]), url, int(meta["status"]), final
-        )
+        return Cached(timestamp, str(path), is_gzipped, sys.intern(meta["method"]), url, int(meta["status"]), final)
 
 
 def _read(path: str, is_gzipped: bool, limit: int) -> bytes:
@@ -175,9 +171,7 @@ def _is_partial(cached: Cached, response: Response) -> bool:
     if has_body and length.isdigit() and len(response.body) < int(length):
         return True
     # The flags are in a pickle, which is only searched.
-    extras = (
-        cached.read("response_data") if os.path.exists(os.path.join(cached.path, "response_data")) else b""
-    )
+    extras = cached.read("response_data") if os.path.exists(os.path.join(cached.path, "response_data")) else b""
     return any(flag.encode() in extras for flag in INCOMPLETE_FLAGS)
 
 

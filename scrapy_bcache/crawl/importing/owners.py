@@ -20,9 +20,7 @@ from .folder import BrokenEntry, Cached, decoded
 
 SOMEBODY = b"an unknown user"
 READING = ("GET", "HEAD")
-LOGOUT_LINK = re.compile(
-    rb"""(?i)(href|action)=([^\s<>#]{0,200}[/=]|["'])?(log|sign)[_-]?o(ut|ff)[./?&"'\s>]"""
-)
+LOGOUT_LINK = re.compile(rb"""(?i)(href|action)=([^\s<>#]{0,200}[/=]|["'])?(log|sign)[_-]?o(ut|ff)[./?&"'\s>]""")
 
 
 class Hop(NamedTuple):
@@ -75,9 +73,7 @@ class Owners(Identities):
         if is_ambiguous:
             self._doubt(_cookies_set_by(response))
         self._note_redirect(chain, request, identity, response)
-        in_doubt = (
-            is_ambiguous or SOMEBODY in identity.source.owners or self._may_follow_login(cached, identity)
-        )
+        in_doubt = is_ambiguous or SOMEBODY in identity.source.owners or self._may_follow_login(cached, identity)
         return None if in_doubt else identity
 
     def _doubt(self, cookies: list[Cookie]) -> None:
@@ -86,9 +82,7 @@ class Owners(Identities):
         anonymous = [cookie for cookie in cookies if not jar.source_of(cookie).owners]
         jar.add_owner(anonymous, Source(frozenset([SOMEBODY])))
 
-    def _note_redirect(
-        self, chain: list[Hop], request: Request, identity: Identity, response: Response
-    ) -> None:
+    def _note_redirect(self, chain: list[Hop], request: Request, identity: Identity, response: Response) -> None:
         location = response.headers.get("Location")
         if location and 300 <= response.status < 400:
             with suppress(ValueError):
@@ -100,9 +94,7 @@ class Owners(Identities):
         host = _split(request.url).hostname
         if host in self._logout_for_all or not LOGOUT_LINK.search(response.body):
             return False
-        if request.method in READING and not any(
-            name in request.headers for name in ("Cookie", "Authorization")
-        ):
+        if request.method in READING and not any(name in request.headers for name in ("Cookie", "Authorization")):
             self._logout_for_all.add(host)
         return host not in self._logout_for_all
 

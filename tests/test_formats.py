@@ -1,0 +1,73 @@
+"""Every released storage format still opens, whole. `python -m tests.test_formats` adds today's to the fixtures."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import scrapy
+
+import scrapy_bcache as bc
+from scrapy_bcache.store.schema import FORMAT
+from tests.support import peek
+from tests.support.crawling import ADDON, run_crawl
+from tests.support.pages import product
+from tests.support.site import Reply, Site
+
+FIXTURES = Path(__file__).with_name("fixtures")
+ORIGIN = "http://shop.example"
+ITEMS = [
+    {"at": "/fat", "name": "Name 1", "price": ["price"], "paragraphs": "1.0"},
+    {"at": "/json", "value": [1]},
+    {"at": "/private", "name": "Name 3", "price": ["price"], "paragraphs": "1.0"},
+    {"at": "/thin", "name": "Name 0", "price": ["price"], "paragraphs": "1.0"},
+    {"at": "/whole", "name": "Name 2", "price": ["price"], "paragraphs": "1.0"},
+]
+
+
+class Shop(scrapy.Spider):
+    name = "shop"
+    paths = ("/moved", "/fat", "/whole", "/json", "/private")
+    proxy = None
+
+    async def start(self):
+        for path in self.paths:
+            who = {"headers": {"X-Api-Key": "key"}, "cookies": {"user": "one"}} if path == "/private" else {}
+            yield scrapy.Request(ORIGIN + path, meta={"proxy": self.proxy, "cookiejar": path}, **who)
+
+    def parse(self, response):
+        at = response.url.removeprefix(ORIGIN)
+        if at == "/json":
+            return {"at": at, "value": response.json()}
+        name, count = response.css("h1::text").get(), response.xpath("count(//p)").get()
+        return {"at": at, "name": name, "price": response.find("p")["class"], "paragraphs": count}
+
+
+def test_there_is_a_fixture_for_todays_format():
+    assert (FIXTURES / f"format-{FORMAT}" / "requests.db").exists()
+
+
+@pytest.mark.parametrize("fixture", sorted(FIXTURES.glob("format-*")), ids=lambda path: path.name)
+def test_it_opens_and_answers(crawl, compact, policy, fixture):
+    shutil.copytree(fixture, policy)
+    with bc.Policy(policy) as opened:
+        assert (opened.check().problems, [change.status for change in opened.changes()]) == ([], ["new"] * 3)
+    assert peek.record_ids(policy, ORIGIN + "/thin") == ["body:0/h1:0/#text:0", "body:0/p:0/@class"]
+    assert crawl(Shop, BCACHE_OFFLINE=True, BCACHE_ONLY_CHANGED=True).stats["bcache/item_unchanged"] == 5
+    assert compact().pages_trimmed == 3
+    assert crawl(Shop, BCACHE_OFFLINE=True).items == ITEMS
+
+
+def write_fixture(policy):
+    proxy = Site()
+    for number, path in enumerate(("/thin", "/fat", "/whole", "/private")):
+        proxy[ORIGIN + path] = product(number, size=5000)
+    proxy[ORIGIN + "/moved"] = Reply("", 301, {"Location": "/thin"})
+    proxy[ORIGIN + "/json"] = Reply("[1]", headers={"Content-Type": "application/json"})
+    for paths, strategy in (["/moved"], "thin"), (["/fat"], "fat"), (["/whole", "/json", "/private"], "all"):
+        run_crawl(Shop, {**ADDON, "BCACHE_POLICY": str(policy)}, paths=paths, proxy=proxy.origin)
+        bc.Compact(policy, {"strategy": strategy})
+    (policy / ".lock").unlink(missing_ok=True)
+
+
+if __name__ == "__main__":
+    write_fixture(FIXTURES.absolute() / f"format-{FORMAT}")
