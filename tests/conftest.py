@@ -1,12 +1,9 @@
-import os
 
 import pytest
 
 import scrapy_bcache
 from tests.support.crawling import ADDON, run_crawl
 from tests.support.site import Site
-
-os.environ.update(SE_OFFLINE="true", SE_AVOID_STATS="true")
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import itertools
 import sqlite3
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import bs4
 import pytest
@@ -12,7 +13,7 @@ import scrapy_bcache as bc
 from scrapy_bcache.browser import installed_browsers
 from tests.support import peek
 from tests.support.needs import need
-from tests.support.pages import Names, filler, product
+from tests.support.pages import Names, filler, product, shop
 from tests.support.site import Reply
 
 ROWS = "".join(f'<tr><td data-stat="school_name"><a href="/{n}">School {n}</a></td><td>{n}</td></tr>' for n in range(3))
@@ -145,3 +146,11 @@ def test_errors_are_raised_and_not_stored(site, policy, open_page):
     with pytest.raises(bc.ConfigError, match="strategy"):
         bc.Compact(policy, {"strategy": "slim"})
     assert peek.urls(policy) == []
+
+
+def test_threads_share_an_engine(site, policy, open_page):
+    shop(site, 24)
+    with ThreadPoolExecutor(4) as pool:
+        names = list(pool.map(lambda number: open_page(f"/{number}").find("h1").text, range(24)))
+    assert names == [f"Name {number}" for number in range(24)]
+    assert peek.record_ids(policy) == [""] * 24 + ["body:0/h1:0"] * 24

@@ -1,6 +1,7 @@
 """The add-on, which registers every component."""
 
 import logging
+import os
 
 from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
 from scrapy.settings import BaseSettings
@@ -8,8 +9,7 @@ from scrapy.utils.conf import build_component_list
 from scrapy.utils.misc import load_object
 
 from ..errors import ConfigError
-from . import rendering
-from .options import is_enabled
+from .options import is_enabled, is_offline
 
 logger = logging.getLogger("scrapy_bcache")
 
@@ -25,6 +25,11 @@ COMPONENTS = [
 
 class Addon:
     def update_settings(self, settings: BaseSettings) -> None:
+        if is_enabled(settings) and is_offline(settings):
+            # Scrapy's cookie middleware downloads a list of domains, unless told this before it is imported.
+            os.environ.setdefault("TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS", "")
+        from . import rendering
+
         for setting, path, priority in COMPONENTS:
             settings.setdefault_in_component_priority_dict(setting, load_object(path), priority)
         rendering.install(settings)

@@ -1,7 +1,5 @@
 """The outermost downloader middleware, which sees requests first and their outcomes last."""
 
-import logging
-from typing import NoReturn
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -9,13 +7,9 @@ from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 from twisted.internet.defer import Deferred
 
-from ..pages import without_userinfo
 from .downloader import CacheMiddleware
-from .errors import RefetchFailed
 from .session import Session
 from .visit import REFETCH, RETRY, SCHEDULED, VISITS
-
-logger = logging.getLogger("scrapy_bcache")
 
 
 class EntranceMiddleware:
@@ -46,7 +40,7 @@ class EntranceMiddleware:
         request.meta.pop(RETRY, None)
         refetch = request.meta.get(REFETCH)
         if refetch and refetch["url"] == request.url and 400 <= response.status != refetch["status"]:
-            self._fail(request, f"status {response.status}")
+            raise self._session.refetch_failed(request, f"status {response.status}")
         request.meta.pop(REFETCH, None)
         if (visit := VISITS.get(request)) and not visit.is_over:
             self._session.arrive(visit)
@@ -57,16 +51,6 @@ class EntranceMiddleware:
     def process_exception(self, request: Request, exception: Exception) -> Response | None:
         """Reached only when every retry has failed."""
         if REFETCH in request.meta:
-            self._fail(request, f"{type(exception).__name__}: {exception}")
+            raise self._session.refetch_failed(request, f"{type(exception).__name__}: {exception}")
         cache = self._session.crawler.get_downloader_middleware(CacheMiddleware)
         return cache.serve_stale(request, exception) if cache else None
-
-    def _fail(self, request: Request, cause: str) -> NoReturn:
-        refetch = request.meta.pop(REFETCH)
-        error = RefetchFailed(
-            f"The trimmed copy of {without_userinfo(refetch['url'])} can't answer {refetch['question']}, "
-            f"and fetching the page again failed ({cause})"
-        )
-        self._session.count("refetch_failed")
-        logger.error("%s", error)
-        raise error

@@ -41,7 +41,7 @@ class Options:
             policy=str(settings.get("BCACHE_POLICY") or "") or None,
             overrides={key: check_value(key, settings[name], name) for key, name in given.items()},
             compact_on_close=_flag(settings, "BCACHE_COMPACT_ON_CLOSE", True),
-            offline=_flag(settings, "BCACHE_OFFLINE"),
+            offline=is_offline(settings),
             expiration=_parsed(settings, "BCACHE_EXPIRATION_SECS", settings.getfloat, 0.0, "a number of seconds"),
             refresh=_flag(settings, "BCACHE_REFRESH"),
             only_changed=_flag(settings, "BCACHE_ONLY_CHANGED"),
@@ -62,6 +62,10 @@ class Options:
 
 def is_enabled(settings: BaseSettings) -> bool:
     return _flag(settings, "BCACHE_ENABLED", True)
+
+
+def is_offline(settings: BaseSettings) -> bool:
+    return _flag(settings, "BCACHE_OFFLINE")
 
 
 def _flag(settings: BaseSettings, name: str, default: bool = False) -> bool:

@@ -15,15 +15,17 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
 from scrapy.utils.asyncio import create_looping_call
 
+from ..pages import without_userinfo
 from ..store.history import Run
 from ..tracking.page import Page
 from .addon import check_components
 from .author import author_of
 from .cache import Cache
+from .errors import RefetchFailed
 from .options import Options
 from .recorder import Recorder
 from .rendering import Rendering
-from .visit import SCHEDULED, Recovery, Visit, visit_of
+from .visit import REFETCH, SCHEDULED, Recovery, Visit, visit_of
 from .waiting import wait_while
 
 logger = logging.getLogger("scrapy_bcache")
@@ -116,21 +118,22 @@ class Session:
         if not self._downloading:
             return
         active = self.engine.downloader.active
-        for visit in [
-            v for v in self._downloading if v.is_over or v.request not in active or v.request is next_request
-        ]:
-            self._downloading.discard(visit)
-            if visit.is_over:
-                continue
-            if visit.miss:
-                visit.refetch(visit.miss.question)
-                continue
-            visit.is_redirect |= visit.page is not None and visit.page.document.refreshes
-            if next_request is not None:
-                visit.notice(next_request, is_own=True)
-            if visit.entry.head.status < 300 and not visit.is_redirect:
-                visit.recorder.reject()
-            visit.finish()
+        ended = [v for v in self._downloading if v.is_over or v.request not in active or v.request is next_request]
+        self._downloading.difference_update(ended)
+        for visit in ended:
+            if not visit.is_over:
+                visit.cut_short(next_request)
+
+    def refetch_failed(self, request: Request, cause: str) -> RefetchFailed:
+        """Report it, and return the error for the errback."""
+        refetch = request.meta.pop(REFETCH)
+        error = RefetchFailed(
+            f"The trimmed copy of {without_userinfo(refetch['url'])} can't answer {refetch['question']}, "
+            f"and fetching the page again failed ({cause})"
+        )
+        self.count("refetch_failed")
+        logger.error("%s", error)
+        return error
 
     def _opened(self) -> None:
         _ = self.author  # before any callback changes the spider
@@ -194,16 +197,12 @@ class Session:
             logger.error("Offline, %d requests missed the cache. The first: %s", count, " ".join(self._offline_misses))
 
     def _report(self, name: str, cache: Cache) -> None:
-        totals: dict[str, Any] = {
-            "error": cache.errors,
-            "pages_trimmed": sum(done.pages_trimmed for done in cache.compactions),
-            "pages_deleted": sum(done.pages_deleted for done in cache.compactions),
-        }
-        for outcome, times in totals.items():
-            if times:
-                self.count(outcome, times)
-        if cache.compactions:
-            logger.info(
-                "Compacted policy %(name)r: %(pages_trimmed)d pages trimmed, %(pages_deleted)d deleted, %(size)d B left",
-                {**totals, "name": name, "size": cache.compactions[-1].bytes_after},
-            )
+        if cache.errors:
+            self.count("error", cache.errors)
+        if done := cache.compactions:
+            trimmed, deleted = sum(run.pages_trimmed for run in done), sum(run.pages_deleted for run in done)
+            self.count("pages_trimmed", trimmed)
+            self.count("pages_deleted", deleted)
+            hint = "; priority root-first would have kept more" * any(run.root_first_keeps_more for run in done)
+            message = "Compacted policy %r: %d pages trimmed, %d deleted, %d bytes left%s"
+            logger.info(message, name, trimmed, deleted, done[-1].bytes_after, hint)

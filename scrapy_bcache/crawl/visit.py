@@ -11,6 +11,7 @@ from ..errors import TrimmedPageMiss
 from ..store.history import Change
 from ..tracking.page import Page
 from ..tracking.trace import Trace, WholeReason
+from ..transaction import Transaction
 from .cache import Cache, Found
 from .errors import QuietMiss
 from .recorder import Recorder, in_signal_handler
@@ -120,51 +121,56 @@ class Visit:
         self._session.count("refetch")
         self._session.engine.crawl(again)
 
-    def notice(self, request: Request, is_own: bool) -> None:
+    def notice(self, request: Request, is_own: bool) -> bool:
         """Take a request for the same page as a rejection of this one. `is_own` if it surely stems from it."""
         mine = self.request
-        if (request.url, request.method, request.body) != (
-            mine.url,
-            mine.method,
-            mine.body,
-        ) or self.is_redirect:
-            return
-        is_retry = request.meta.get("retry_times", 0) > mine.meta.get("retry_times", 0)
-        if is_retry or (
-            is_own and request.dont_filter and (not self.arrived or _is_repeat(mine, request, self._session.spider))
-        ):
+        if self.is_redirect or (request.url, request.method, request.body) != (mine.url, mine.method, mine.body):
+            return False
+        is_again = request.meta.get("retry_times", 0) > mine.meta.get("retry_times", 0)
+        if not is_again and is_own and request.dont_filter:
+            is_again = not self.arrived or _is_repeat(mine, request, self._session.spider)
+        if is_again:
             self.recorder.reject()
             request.meta[RETRY] = request.url
+        return is_again
+
+    def cut_short(self, next_request: Request | None) -> None:
+        """A downloader middleware has raised, or has put a request, perhaps this one, in the response's place."""
+        if self.miss:
+            self.refetch(self.miss.question)
+            return
+        self.is_redirect |= self.page is not None and self.page.document.refreshes
+        is_retried = next_request is not None and self.notice(next_request, is_own=True)
+        if self.entry.head.status < 300 and not self.is_redirect:
+            self.recorder.reject()
+            if REFETCH in self.request.meta and not is_retried:
+                self._session.refetch_failed(self.request, "a downloader middleware dropped it")
+        self.finish()
 
     def finish(self, record: bool = True, wanted: bool = False) -> None:
         if self.is_over:
             return
-        session, page = self._session, self.page
         self.restore_errback()
-        if self.retries_given_up not in (None, session.retries_given_up()):
+        if self.retries_given_up not in (None, self._session.retries_given_up()):
             self.recorder.reject()
-        if (
-            record
-            and page
-            and self.arrived
-            and not self.reached_callback
-            and self.request.errback
-            and not self.is_trimmed
-        ):
-            page.use_whole(WholeReason("an errback"))
-        traces = page.drain() if page else [(None, Trace(whole=WholeReason("not HTML") if self.arrived else None))]
         if not self.recorder.rejected:
             self._report()
         if record or self.renewed or wanted:
-            self.recorder.save(
-                traces if record else [], downloaded=self.downloaded, renewed=self.renewed, wanted=wanted
-            )
-        if page:
-            self.recorder.follow(page)
+            traces = self._traces() if record else []
+            self.recorder.save(traces, downloaded=self.downloaded, renewed=self.renewed, wanted=wanted)
+        if self.page:
+            self.recorder.follow(self.page)
         self.is_over, self.was_abandoned = True, not record
         self.callback = self.held = None
         self.cache.release(self.entry.key)
-        session.visits.pop(self, None)
+        self._session.visits.pop(self, None)
+
+    def _traces(self) -> list[tuple[Transaction | None, Trace]]:
+        if self.page is None:
+            return [(None, Trace(whole=WholeReason("not HTML") if self.arrived else None))]
+        if self.arrived and not self.reached_callback and self.request.errback and not self.is_trimmed:
+            self.page.use_whole(WholeReason("an errback"))
+        return self.page.drain()
 
     def _report(self) -> None:
         if self.downloaded:

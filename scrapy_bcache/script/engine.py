@@ -3,9 +3,12 @@
 import atexit
 import logging
 import sqlite3
+import threading
+from collections.abc import Callable
+from functools import wraps
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 from weakref import WeakSet
 
 from ..browser import WebDriver
@@ -19,11 +22,24 @@ from .fetching import Fetcher
 
 logger = logging.getLogger("scrapy_bcache")
 
+Method = TypeVar("Method", bound=Callable[..., Any])
+
 LAZY_SAVES = 2000
 LAZY_BYTES = 32 * 2**20
 MAX_UNREAD = 200
 
 ENGINES: "WeakSet[Engine]" = WeakSet()
+
+
+def _locked(method: Method) -> Method:
+    """Threads may share an engine, as they do the default one."""
+
+    @wraps(method)
+    def call(engine: "Engine", *args: Any) -> Any:
+        with engine._lock:
+            return method(engine, *args)
+
+    return cast(Method, call)
 
 
 class Engine:
@@ -44,9 +60,11 @@ class Engine:
         self._held: dict[bytes, int] = {}
         self._unread: dict[object, tuple[Store, Save]] = {}
         self._has_warned = False
+        self._lock = threading.RLock()
         ENGINES.add(self)
         atexit.register(self.close)
 
+    @_locked
     def store(self, policy: str | PathLike[str]) -> Store:
         folder = Path(policy).expanduser().resolve()
         store = self._stores.get(folder)
@@ -62,6 +80,7 @@ class Engine:
     def uses(self, folder: Path) -> bool:
         return folder.resolve() in self._stores
 
+    @_locked
     def save(self, store: Store, save: Save) -> None:
         waiting = self._waiting.setdefault(store, [])
         waiting.append(save)
@@ -70,15 +89,18 @@ class Engine:
         if not self._lazy or is_full or save.downloaded:
             self._write()
 
+    @_locked
     def expect_reads(self, token: object, store: Store, nothing_read: Save) -> None:
         """A page that is never read gets the record `-`, but that is known only at the end."""
         self._unread[token] = store, nothing_read
         if len(self._unread) > MAX_UNREAD:
             self.save(*self._unread.pop(next(iter(self._unread))))
 
+    @_locked
     def forget_unread(self, token: object) -> None:
         self._unread.pop(token, None)
 
+    @_locked
     def flush(self) -> None:
         """Write all that is waiting."""
         while self._unread:

@@ -141,6 +141,9 @@ class Server:
             connect_args={name: value for name, value in options.items() if name not in url.query},
         )
 
+        if self._postgres:
+            sa.event.listen(self.engine, "connect", _limit_lock_waits)
+
     def quick_rows(self, statement: Any, parameters: Mapping[str, Any]) -> Sequence[Any]:
         with self.engine.connect() as connection:
             return connection.execute(statement, parameters).all()
@@ -178,6 +181,12 @@ class Server:
 
     def size(self) -> int | None:
         return None
+
+
+def _limit_lock_waits(connection: Any, _: Any) -> None:
+    """PostgreSQL would wait for ever behind a frozen worker. MySQL has a limit of its own."""
+    connection.cursor().execute(f"SET lock_timeout = {int(LOCK_WAIT_SECONDS * 1000)}")
+    connection.commit()
 
 
 def open_database(location: Location) -> Database:

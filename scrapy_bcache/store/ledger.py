@@ -53,7 +53,9 @@ class Ledger:
             self.connection.execute(sa.update(table).where(table.c.policy == self.policy, *found), renamed)
 
     def entries_by(self, column: Any, values: Iterable[Any]) -> list[Entry]:
-        rows = self.select(sa.select(entries).where(entries.c.policy == self.policy), column, values)
+        # Ids are unique across policies, and naming the policy would make SQLite scan all of it.
+        mine = [] if column is entries.c.id else [entries.c.policy == self.policy]
+        rows = self.select(sa.select(entries).where(*mine), column, values)
         return [Entry.from_row(row) for row in rows]
 
     def add_entries(self, new: Sequence[Entry]) -> None:

@@ -156,7 +156,9 @@ class Store:
 
     def scan(self, table: sa.Table, order: list[Any], *conditions: Any, columns: Any = None) -> Iterator[Any]:
         """This policy's rows, a batch at a time, so that neither memory nor a transaction grows."""
-        select = sa.select(*(columns or [table])).where(table.c.policy == self.id, *conditions)
+        # With nothing else to narrow it down, an index on the policy would be sorted anew for every batch.
+        policy = table.c.policy + 0 if order[0].name == "id" and not conditions else table.c.policy
+        select = sa.select(*(columns or [table])).where(policy == self.id, *conditions)
         select = select.order_by(*order).limit(BATCH)
         rows = self.rows(select)
         while True:

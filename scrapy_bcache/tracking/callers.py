@@ -1,5 +1,6 @@
 """Tell the user's code from libraries'."""
 
+import os
 import sys
 import sysconfig
 from functools import lru_cache
@@ -12,7 +13,7 @@ _PATHS = sysconfig.get_paths()
 _LIBRARY_FOLDERS = (
     _PATHS["stdlib"],
     _PATHS["platstdlib"],
-    str(Path(__file__).parent.parent) + "/",
+    f"{Path(__file__).parent.parent}{os.sep}",
     "<frozen",
 )
 

@@ -354,3 +354,20 @@ def test_components_registered_by_hand_need_the_guard(crawl, urls, policy, left_
     priority = settings["SPIDER_MIDDLEWARES"].pop(left_out)
     with pytest.raises(ConfigError, match=f'add "{left_out}": {priority} to SPIDER_MIDDLEWARES'):
         crawl(Prices, cache=False, start_urls=urls, **settings)
+
+
+class OncePerUrl:
+    def __init__(self):
+        self.seen = set()
+
+    def process_response(self, request, response):
+        if request.url in self.seen:
+            raise scrapy.exceptions.IgnoreRequest
+        self.seen.add(request.url)
+        return response
+
+
+def test_a_refetch_that_a_middleware_drops_is_loud(crawl, urls):
+    done = crawl(Prices, start_urls=urls[:1], DOWNLOADER_MIDDLEWARES={OncePerUrl: 500})
+    (error,) = done.errors
+    assert (urls[0] in error, ".price::text" in error, done.stats["bcache/refetch_failed"]) == (True, True, 1)

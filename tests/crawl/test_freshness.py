@@ -6,6 +6,7 @@ import pytest
 import scrapy
 
 from tests.support import peek
+from tests.support.crawling import ADDON, QUIET, run_scrapy
 from tests.support.pages import Names, Prices, product, shop, starting_with
 from tests.support.site import Reply
 
@@ -111,3 +112,35 @@ def test_offline_serves_expired_pages_and_counts_the_misses(site, crawl, policy)
     assert (done.items, site.take(), peek.urls(policy)) == (GOOD, [], urls[:1])
     assert "8 requests" in error
     assert error.count(site.origin) == 5
+
+
+WATCHED = """
+import os, sys
+import scrapy
+
+def forbid(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "subprocess.Popen"):
+        print(event, arguments, flush=True)
+        os._exit(3)
+
+class Watched(scrapy.Spider):
+    name = "watched"
+
+    async def start(self):
+        sys.addaudithook(forbid)
+        yield scrapy.Request(self.url)
+
+    def parse(self, response):
+        print(response.css("h1::text").get())
+"""
+
+
+def test_offline_opens_no_connection_even_for_scrapys_list_of_domains(site, crawl, policy, tmp_path, monkeypatch):
+    site["/"] = Reply(product(0), headers={"Set-Cookie": "a=1"})
+    crawl(Names, start_urls=[site.url()])
+    (tmp_path / "watched.py").write_text(WATCHED)
+    monkeypatch.delenv("TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS")
+    monkeypatch.setenv("TLDEXTRACT_CACHE", str(tmp_path / "empty"))
+    settings = {**ADDON, **QUIET, "BCACHE_POLICY": policy, "BCACHE_OFFLINE": True}
+    done = run_scrapy("runspider", "watched.py", "-a", f"url={site.url()}", settings=settings, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (0, "Name 0\n")
