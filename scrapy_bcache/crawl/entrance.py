@@ -1,6 +1,5 @@
 """The outermost downloader middleware, which sees requests first and their outcomes last."""
 
-
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
