@@ -126,7 +126,7 @@ class Visit:
         mine = self.request
         if self.is_redirect or (request.url, request.method, request.body) != (mine.url, mine.method, mine.body):
             return False
-        is_again = request.meta.get("retry_times", 0) > mine.meta.get("retry_times", 0)
+        is_again: bool = request.meta.get("retry_times", 0) > mine.meta.get("retry_times", 0)
         if not is_again and is_own and request.dont_filter:
             is_again = not self.arrived or _is_repeat(mine, request, self._session.spider)
         if is_again:
