@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from urllib.parse import urlsplit
 
 from .store.models import Entry, Head, Kind, Use
@@ -51,7 +52,11 @@ def use_of(trace: Trace, spider: bytes = b"", author: bytes = b"", kind: int = K
     """`spider` keeps apart equal traces of different spiders, each of which has its own author."""
     encoded = trace.encode()
     digest = spider + hashlib.blake2b(encoded, digest_size=12, salt=bytes([kind])).digest()
-    return Use(kind, digest, author, trace.record_tree if kind == Kind.READS else "{}", encoded)
+    return Use(kind, digest, author, partial(_records, encoded) if kind == Kind.READS else "{}", encoded)
+
+
+def _records(encoded: bytes) -> str:
+    return Trace.decode(encoded).record_tree()
 
 
 def _rebase(entry: Entry, body: bytes, uses: list[Use]) -> list[Use]:

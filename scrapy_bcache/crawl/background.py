@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
-FLUSH_SECONDS = 0.25
+FLUSH_SECONDS = 0.5
 BATCH_JOBS = 1000
 BATCH_BYTES = 16 * 2**20
 

@@ -52,7 +52,10 @@ class Exchange:
             self.old = await self._find()
 
     async def _find(self) -> Found | None:
-        keys = self._store.key(self.identity.private), self._store.key(self.identity.shared)
+        self._private_key, self._shared_key = keys = (
+            self._store.key(self.identity.private),
+            self._store.key(self.identity.shared),
+        )
         return await self._cache.find(keys, lambda entry: entry.layout is not None or not self._is_fresh(entry))
 
     def _has_passed(self, request: Request, entry: Entry) -> bool:
@@ -136,9 +139,9 @@ class Exchange:
         return not (old and only_for_content and 300 <= response.status != old.head.status)
 
     async def keep(self, request: Request, response: Response) -> Response:
-        old, key = self.old, self._store.key(self.identity.private)
+        old, key = self.old, self._private_key
         if not depends_on_cookies(response) and not (old and old.entry.key == key):
-            key = self._store.key(self.identity.shared)
+            key = self._shared_key
         head = head_of(request, response, self.identity.source.cached_login)
         screenshot = request.meta.get("screenshot") if self._session.rendering.key(request) else None
         screenshot = screenshot if isinstance(screenshot, bytes) else None
@@ -175,6 +178,6 @@ class Exchange:
         if page is not None and self._keep_whole:
             page.use_whole(WholeReason(self._keep_whole))
         self._cache.hold(found, unwritten)
-        visit = Visit(self._session, self._cache, request, found, page, self._store.key(self.identity.shared))
+        visit = Visit(self._session, self._cache, request, found, page, self._shared_key)
         self._session.begin(visit, request)
         return visit

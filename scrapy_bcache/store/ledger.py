@@ -45,12 +45,14 @@ class Ledger:
         if rows:
             self.connection.execute(sa.insert(table), [{"policy": self.policy, **row} for row in rows])
 
-    def update(self, table: sa.Table, rows: Sequence[Mapping[str, Any]], *by: str) -> None:
-        """Set the columns in each row, finding it by those named in `by`."""
-        if rows:
-            found = (table.c[name] == sa.bindparam("by_" + name) for name in by)
-            renamed = [{"by_" * (name in by) + name: value for name, value in row.items()} for row in rows]
-            self.connection.execute(sa.update(table).where(table.c.policy == self.policy, *found), renamed)
+    def update(self, table: sa.Table, rows: Sequence[Mapping[str, Any]], *by: str) -> int:
+        """Set the columns in each row, finding it by those named in `by`. Returns how many were found."""
+        if not rows:
+            return 0
+        found = (table.c[name] == sa.bindparam("by_" + name) for name in by)
+        names = {name: "by_" * (name in by) + name for name in rows[0]}
+        renamed = [{names[name]: value for name, value in row.items()} for row in rows]
+        return self.connection.execute(sa.update(table).where(table.c.policy == self.policy, *found), renamed).rowcount
 
     def entries_by(self, column: Any, values: Iterable[Any]) -> list[Entry]:
         # Ids are unique across policies, and naming the policy would make SQLite scan all of it.

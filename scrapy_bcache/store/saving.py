@@ -33,6 +33,10 @@ class Save:
     uses: list[tuple[Transaction, Use]] = field(default_factory=list)
 
     @property
+    def is_only_uses(self) -> bool:
+        return not (self.downloaded or self.renewed or self.wanted or self.rejected)
+
+    @property
     def bodies(self) -> dict[bytes, bytes]:
         return dict(zip(self.entry.files, (self.body, self.screenshot or b""), strict=False))
 
@@ -59,10 +63,9 @@ def _groups(saves: Sequence[Save]) -> Iterator[list[Save]]:
     group: dict[bytes, Save] = {}
     for save in saves:
         earlier = group.get(save.entry.key)
-        only_uses = not (save.downloaded or save.renewed or save.wanted or save.rejected)
         if (
             earlier
-            and only_uses
+            and save.is_only_uses
             and earlier.entry.file == save.entry.file
             and earlier.entry.origin == save.entry.origin
         ):
@@ -112,6 +115,8 @@ class _Batch:
 
     def run(self, group: list[Save]) -> None:
         ledger = self._ledger
+        if all(save.is_only_uses for save in group) and self._repeat(group):
+            return
         current = {entry.key: entry for entry in ledger.entries_by(entries.c.key, [s.entry.key for s in group])}
         self._use_ids = self._known_uses(group, current)
         for save in group:
@@ -121,6 +126,15 @@ class _Batch:
         ledger.update_entries(self._updated)
         ledger.insert(uses, [{**use.to_row(), "entry": entry.id} for entry, use in self._new_uses])
         ledger.update(uses, self._repeats, "id")
+
+    def _repeat(self, group: list[Save]) -> bool:
+        """Renew the uses' timestamps, which is all that a replay needs. False if some use isn't there."""
+        rows = [
+            {"entry": save.entry.id, "digest": use.digest, "ts": self._stamp(transaction), "author": use.author}
+            for save in group
+            for transaction, use in save.uses
+        ]
+        return self._ledger.update(uses, rows, "entry", "digest") == len(rows)
 
     def _known_uses(self, group: list[Save], current: dict[bytes, Entry]) -> dict[tuple[int, bytes], int]:
         select = sa.select(uses.c.entry, uses.c.digest, uses.c.id)

@@ -46,6 +46,17 @@ class LxmlTree(Tree):
                 contents.append((ids.TEXT, tail))
         return contents
 
+    def _number(self, parent: str, child: Any) -> None:
+        name = child.tag
+        if type(name) is not str or not name.isalnum():
+            super()._number(parent, child)
+            return
+        # lxml picks these out itself, so the other siblings never become Python objects.
+        nodes, known, prefix = self._nodes, self._ids, f"{parent}/{name}:"
+        for index, sibling in enumerate(nodes[parent].iterchildren(name)):
+            sibling_id = known[id(sibling)] = f"{prefix}{index}"
+            nodes[sibling_id] = sibling
+
     def first_text(self, node: Any) -> Any:
         return node.text
 

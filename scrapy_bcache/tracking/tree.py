@@ -72,16 +72,20 @@ class Tree(ABC):
             return known
         if not self.tracking:
             return self.adopt(node)
-        line = []
-        ancestor = node
-        while id(ancestor) not in self._ids:
-            ancestor = self.parent(ancestor)
+        line = [node]
+        while id(ancestor := self.parent(line[-1])) not in self._ids:
             line.append(ancestor)
-        if len(line) + self._ids[id(ancestor)].count("/") > ids.MAX_DEPTH:
+        parent = self._ids[id(ancestor)]
+        if len(line) + parent.count("/") > ids.MAX_DEPTH:
             raise Untrackable("a page too deep to track")
-        for ancestor in reversed(line):
-            self.children(self._ids[id(ancestor)])
-        return self._ids[id(node)]
+        for child in reversed(line):
+            self._number(parent, child)
+            parent = self._ids[id(child)]
+        return parent
+
+    def _number(self, parent: str, child: Any) -> None:
+        """Give ids to this child and to at least its namesakes among its siblings."""
+        self.children(parent)
 
     def adopt(self, node: Any, name: str = "?") -> str:
         """Make up an id, for a tree that may have been changed and so isn't tracked any more."""
