@@ -65,8 +65,7 @@ class Identities:
 
     def of(self, request: Request, rendering: str = "") -> Identity:
         meta, jar = request.meta, self._jar(request)
-        header = b";".join(request.headers.getlist("Cookie"))
-        cookies = [parse_cookie(pair) for pair in header.split(b";") if pair.strip()]
+        cookies = cookies_sent(request)
         sources = [(jar.source_of if jar else own_source)(cookie) for cookie in cookies]
         source = Source()
         for other in (*sources, *map(own_source, _given_cookies(request))):
@@ -126,6 +125,11 @@ class Identities:
             and not name.startswith(b"sec-")
             and values != STOCK_HEADERS.get(name)
         )
+
+
+def cookies_sent(request: Request) -> list[Cookie]:
+    pairs = b";".join(request.headers.getlist("Cookie")).split(b";")
+    return [parse_cookie(pair) for pair in pairs if pair.strip()]
 
 
 def logs_in_by_query(request: Request) -> bool:

@@ -15,7 +15,7 @@ from w3lib.url import safe_url_string
 
 from ...pages import without_userinfo
 from ..cookies import Cookie, Jar, Source, parse_cookie
-from ..identity import LOGIN_FORM, LOGIN_PATH, Identities, Identity
+from ..identity import LOGIN_FORM, LOGIN_PATH, Identities, Identity, cookies_sent
 from .folder import BrokenEntry, Cached, decoded
 
 SOMEBODY = b"an unknown user"
@@ -55,7 +55,7 @@ class Owners(Identities):
         """An entry has the time of its last download. The first may have come before the pages behind it."""
         is_login = LOGIN_FORM.search(request.body) or LOGIN_PATH.search(urlsplit(request.url).path)
         if is_login and not cached.was_written_once():
-            self._undated_logins.update(dict.fromkeys(_cookies(request), cached))
+            self._undated_logins.update(dict.fromkeys(cookies_sent(request), cached))
             self._forms.add(_referer(request))
 
     def identify(self, cached: Cached, request: Request, response: Response) -> Identity | None:
@@ -66,7 +66,7 @@ class Owners(Identities):
             self.observe(*hop, cached=True)
         request.meta.update(cached=cached, redirect_urls=[hop.request.url for hop in chain])
         if self._offers_logout(request, response) or self._follows_unseen_request(request):
-            self._doubt(_cookies(request))
+            self._doubt(cookies_sent(request))
         identity = self.of(request)
         self.observe(request, identity, response, cached=True)
         is_ambiguous = len(chains) > 1 and any(hop.request.method not in READING for c in chains for hop in c)
@@ -122,11 +122,6 @@ def _links_to(page: Cached, url: SplitResult) -> bool:
     except BrokenEntry:
         return False
     return bool(name) and response is not None and name.encode() in response.body
-
-
-def _cookies(request: Request) -> list[Cookie]:
-    pairs = b";".join(request.headers.getlist("Cookie")).split(b";")
-    return [parse_cookie(pair) for pair in pairs if pair.strip()]
 
 
 def _cookies_set_by(response: Response) -> list[Cookie]:
