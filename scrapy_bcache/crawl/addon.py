@@ -28,11 +28,11 @@ class Addon:
         if is_enabled(settings) and is_offline(settings):
             # Scrapy's cookie middleware downloads a list of domains, unless told this before it is imported.
             os.environ.setdefault("TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS", "")
-        from . import rendering
+        from ..rendering import renderer
 
         for setting, path, priority in COMPONENTS:
             settings.setdefault_in_component_priority_dict(setting, load_object(path), priority)
-        rendering.install(settings)
+        renderer.install(settings)
         if settings.getbool("HTTPCACHE_ENABLED") and is_enabled(settings):
             settings.set_in_component_priority_dict("DOWNLOADER_MIDDLEWARES", HttpCacheMiddleware, None)
             logger.info("scrapy-bcache is in charge of caching, so HTTPCACHE_ENABLED is ignored")

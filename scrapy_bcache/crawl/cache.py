@@ -23,9 +23,9 @@ from ..store.location import Location
 from ..store.models import Entry, Use
 from ..store.saving import Save
 from ..store.store import Store
+from ..waiting import wait_while
 from .background import Background
 from .options import Options
-from .waiting import wait_while
 
 logger = logging.getLogger("scrapy_bcache")
 

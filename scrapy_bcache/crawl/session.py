@@ -16,17 +16,17 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.utils.asyncio import create_looping_call
 
 from ..pages import without_userinfo
+from ..rendering.renderer import Rendering
 from ..store.history import Run
 from ..tracking.page import Page
+from ..waiting import wait_while
 from .addon import check_components
 from .author import author_of
 from .cache import Cache
 from .errors import RefetchFailed
 from .options import Options
 from .recorder import Recorder
-from .rendering import Rendering
 from .visit import REFETCH, SCHEDULED, Recovery, Visit, visit_of
-from .waiting import wait_while
 
 logger = logging.getLogger("scrapy_bcache")
 

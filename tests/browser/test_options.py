@@ -7,7 +7,7 @@ from scrapy_selenium import SeleniumRequest
 from selenium.webdriver.support import expected_conditions as conditions
 
 from scrapy_bcache.browser import NoDriver, RenderFailed, RenderRefused
-from scrapy_bcache.crawl.rendering import Rendering
+from scrapy_bcache.rendering.renderer import Rendering
 from tests.browser.support import DYNAMIC, LATE, PNG, Fetcher, asked, in_turn, redirect, text
 from tests.support.site import Reply
 

@@ -18,8 +18,8 @@ from scrapy_selenium import SeleniumMiddleware, SeleniumRequest
 from selenium.webdriver.support import expected_conditions as conditions
 
 from scrapy_bcache.browser import NoDriver, UnstorableWait, visit_key
-from scrapy_bcache.crawl.rendering import HANDLERS, Rendering, install
 from scrapy_bcache.errors import ConfigError
+from scrapy_bcache.rendering.renderer import HANDLERS, Rendering, install
 
 URL = "http://site.test/page"
 

@@ -14,16 +14,16 @@ from scrapy.utils.asyncio import call_later, run_in_thread
 from scrapy_bcache.browser.loan import DriverHandle, Loan
 from scrapy_bcache.browser.pool import Pool
 from scrapy_bcache.browser.visit import Rendered, visit_key
-from scrapy_bcache.crawl.render_options import actions_of, is_selenium_request, prepare_for_queue
-from scrapy_bcache.crawl.render_pace import Pace
-from scrapy_bcache.crawl.render_settings import browser_config, pool_size
-from scrapy_bcache.crawl.render_threads import result_of
-from scrapy_bcache.crawl.render_visit import visit_for
 from scrapy_bcache.errors import ConfigError
+from scrapy_bcache.rendering.options import actions_of, is_selenium_request, prepare_for_queue
+from scrapy_bcache.rendering.pace import Pace
+from scrapy_bcache.rendering.settings import browser_config, pool_size
+from scrapy_bcache.rendering.visit import visit_for
+from scrapy_bcache.waiting import result_of
 
 HANDLERS = {
-    "http": "scrapy_bcache.crawl.handler.HttpHandler",
-    "https": "scrapy_bcache.crawl.handler.HttpsHandler",
+    "http": "scrapy_bcache.rendering.handler.HttpHandler",
+    "https": "scrapy_bcache.rendering.handler.HttpsHandler",
 }
 WRAPPED = "BCACHE_WRAPPED_HANDLERS"
 OLD_MIDDLEWARE = ("scrapy_selenium.SeleniumMiddleware", "scrapy_selenium.middlewares.SeleniumMiddleware")

@@ -13,8 +13,8 @@ from scrapy.utils.misc import build_from_crawler, load_object
 
 from scrapy_bcache.browser.errors import NotAPage
 from scrapy_bcache.browser.visit import Rendered, same_document
-from scrapy_bcache.crawl.render_threads import sleep
-from scrapy_bcache.crawl.rendering import WRAPPED, Rendering
+from scrapy_bcache.rendering.renderer import WRAPPED, Rendering
+from scrapy_bcache.waiting import sleep
 
 
 class RenderingHandler:

@@ -11,8 +11,8 @@ from scrapy.settings import default_settings
 from scrapy_bcache.browser.config import BrowserConfig
 from scrapy_bcache.browser.errors import RenderRefused
 from scrapy_bcache.browser.visit import RETRIES, Proxy, Visit, origin
-from scrapy_bcache.crawl.render_cookies import cookies_for
-from scrapy_bcache.crawl.render_options import actions_of
+from scrapy_bcache.rendering.cookies import cookies_for
+from scrapy_bcache.rendering.options import actions_of
 
 # These reach the browser another way, or are its own business.
 NOT_FORWARDED = (b"Cookie", b"User-Agent", b"Proxy-Authorization", b"Accept-Encoding", b"Connection")

@@ -1,6 +1,7 @@
 """Waiting for threads and clocks, with or without asyncio."""
 
 import asyncio
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -9,6 +10,8 @@ from twisted.internet.defer import Deferred
 from twisted.internet.task import deferLater
 
 T = TypeVar("T")
+
+POLL_SECONDS = 0.005
 
 
 async def result_of(future: "Future[T]") -> T:
@@ -26,6 +29,12 @@ async def sleep(seconds: float) -> None:
         await asyncio.sleep(seconds)
     else:
         await deferLater(_reactor(), seconds)
+
+
+async def wait_while(busy: Callable[[], bool]) -> None:
+    """Wait until `busy` returns False. It polls, as a waiting thread would hold up the exit after a second Ctrl-C."""
+    while busy():
+        await sleep(POLL_SECONDS)
 
 
 def _reactor() -> Any:

@@ -1,0 +1,1 @@
+"""The side of browser fetching that knows Scrapy: which requests are rendered, and the handler that does it."""
