@@ -24,10 +24,11 @@ class NewerFormat(BCacheError):
 class TrimmedPageMiss(BCacheError):
     """A trimmed page was asked something that only the whole page can answer."""
 
-    def __init__(self, url: str, question: str) -> None:
-        super().__init__(url, question)
+    def __init__(self, url: str, question: str, file: str = "", line: int = 0) -> None:
+        super().__init__(url, question, file, line)
         self.url = url
         self.question = question
+        self.file, self.line = file, line  # where the user's code asked, if that is known
 
     def __str__(self) -> str:
         return f"the trimmed copy of {self.url} can't answer {self.question}"
