@@ -210,7 +210,7 @@ def test_a_wrong_url_gets_one_line_without_its_password(tmp_path, url):
 
 
 def test_a_frozen_worker_that_holds_the_lock_costs_no_items(site, crawl, postgresql, policy, monkeypatch):
-    monkeypatch.setattr("scrapy_bcache.store.database.LOCK_WAIT_SECONDS", 0.1)
+    monkeypatch.setattr("scrapy_bcache.store.server.LOCK_WAIT_SECONDS", 0.1)
     url = postgresql.new_url()
     with bc.Policy.create(policy, database_url=url) as frozen, frozen.store.writing():
         done = crawl(Names, start_urls=shop(site), BCACHE_DATABASE_URL=url)
