@@ -4,28 +4,33 @@ Every `scrapy` command imports this module, so the work is in others that load o
 """
 
 import argparse
-from importlib import import_module
 
 from scrapy.commands import ScrapyCommand
 
 
 class _Command(ScrapyCommand):
+    """Scrapy parses its global options, such as `-s`, and leaves the rest of the command line to us."""
+
     requires_crawler_process = False
-    module: str
+    is_compact = False
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)
-        import_module(self.module, __name__).add_options(parser)
+        # Scrapy's own help would know nothing of our options.
+        parser.add_argument("-h", "--help", action="store_true")
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
-        from .common import run_politely
+        from . import main
 
         assert self.settings is not None
-        self.exitcode = run_politely(import_module(self.module, __name__).run, self.settings, args, opts)
+        parse = main.parse_compact if self.is_compact else main.parse_action
+        self.exitcode = main.run(parse, [*args, "--help"] if opts.help else args, self.settings)
 
 
 class CompactCommand(_Command):
-    module = ".compact"
+    """`scrapy bcache-compact`."""
+
+    is_compact = True
 
     def syntax(self) -> str:
         return "[POLICY ...] [options]"
@@ -35,7 +40,7 @@ class CompactCommand(_Command):
 
 
 class BCacheCommand(_Command):
-    module = ".bcache"
+    """`scrapy bcache`, whose actions are the modules in `actions/`."""
 
     def syntax(self) -> str:
         return "ACTION POLICY [options]"

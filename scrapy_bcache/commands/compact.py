@@ -1,4 +1,4 @@
-"""`scrapy bcache-compact`."""
+"""Compact policies down to what was read."""
 
 import argparse
 import json
@@ -15,23 +15,25 @@ from ..compaction.settings import KEYS, check_value, load_settings
 from ..crawl.options import Options
 from ..errors import ConfigError
 from ..store.location import DATABASE_FILE, Location
-from .common import add_storage_options, locate, open_policy, printable
+from .opening import locate, open_policy
+from .printing import add_json_option, printable
 
 
-def add_options(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("policies", metavar="POLICY", nargs="*", default=[], help="names or paths (default: all)")
     parser.add_argument("--max-bytes", metavar="SIZE", help="the budget, such as 500MB, 2GiB or 1e9")
     parser.add_argument("--strategy", help="what to keep of a page: all, fat or thin")
     parser.add_argument("--priority", help="what to give up first: fifo, root-first or root-only")
     parser.add_argument("--dry-run", action="store_true", help="say what would happen, and change nothing")
-    add_storage_options(parser)
+    add_json_option(parser)
 
 
-def run(options: Options, args: list[str], opts: argparse.Namespace) -> int:
-    given = {key: value for key in KEYS if (value := getattr(opts, key)) is not None}
+def run(options: Options, args: argparse.Namespace) -> int:
+    given = {key: value for key in KEYS if (value := getattr(args, key)) is not None}
     overrides = options.overrides | {
         key: check_value(key, value, "--" + key.replace("_", "-")) for key, value in given.items()
     }
-    locations = [locate(options, name) for name in args] or _every_policy(options)
+    locations = [locate(options, name) for name in args.policies] or _every_policy(options)
     results = []
     with ExitStack() as stack:
         # Everything is opened and checked first, so that a mistake changes nothing.
@@ -39,10 +41,10 @@ def run(options: Options, args: list[str], opts: argparse.Namespace) -> int:
         budgets = [load_settings(location.folder, overrides).max_bytes for location in locations]
         for location, policy, budget in zip(locations, policies, budgets, strict=True):
             with _progress_bar(location.name, in_bytes=budget is not None) as progress:
-                results.append(policy.compact(overrides, dry_run=opts.dry_run, progress=progress))
-            if not opts.json:
+                results.append(policy.compact(overrides, dry_run=args.dry_run, progress=progress))
+            if not args.json:
                 print(describe(results[-1]))
-    if opts.json:
+    if args.json:
         print(json.dumps([asdict(result) for result in results], indent=2))
     return 0
 

@@ -1,5 +1,6 @@
 """Tables and JSON, printed as they come so that a long list takes little memory."""
 
+import argparse
 import json
 import re
 from collections.abc import Iterable, Sequence
@@ -10,9 +11,12 @@ from typing import Any
 from humanfriendly.tables import format_pretty_table
 
 from ..store.store import batched
-from .common import printable
 
 TABLE_ROWS = 1000
+
+
+def add_json_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], if_empty: str = "") -> None:
@@ -34,6 +38,11 @@ def print_json_list(values: Iterable[Any]) -> None:
         print(f"{before}\n  {json.dumps(vars(value))}", end="")
         before = ","
     print("[]" if before == "[" else "\n]")
+
+
+def printable(text: str) -> str:
+    """Text on one line, with nothing that a terminal would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]", lambda c: ascii(c[0])[1:-1], text)
 
 
 def printable_lines(text: str) -> str:

@@ -1,0 +1,30 @@
+"""Copy a policy to other storage, or to another name."""
+
+import argparse
+from dataclasses import replace
+
+from humanfriendly.text import pluralize
+
+from ...crawl.options import Options
+from ...store.copying import copy_policy
+from ..opening import locate, opened
+from ..printing import add_json_option, print_json, printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("target", metavar="TARGET", nargs="?", help="the copy's name or path (default: POLICY)")
+    parser.add_argument("--to-database-url", metavar="URL", help="the target's database (default: local)")
+    parser.add_argument("--to-data-url", metavar="URL", help="the target's folder or bucket (default: local)")
+    add_json_option(parser)
+
+
+def run(options: Options, args: argparse.Namespace) -> int:
+    place = locate(options, args.policy if args.target is None else args.target)
+    target = replace(place, database_url=args.to_database_url, data_url=args.to_data_url)
+    with opened(options, args.policy) as policy:
+        count = copy_policy(policy.store, target)
+    if args.json:
+        print_json({"policy": target.name, "pages_copied": count})
+    else:
+        print(f"{printable(target.name)}: {pluralize(count, 'page')} copied")
+    return 0

@@ -1,0 +1,31 @@
+"""List the pages."""
+
+import argparse
+
+from humanfriendly import format_size
+
+from ...crawl.options import Options
+from ...insight.listing import PageInfo
+from ..opening import opened
+from ..printing import add_json_option, local_time, print_json_list, print_table
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("pattern", metavar="PATTERN", nargs="?", help="a URL, in which * stands for any text")
+    add_json_option(parser)
+
+
+def run(options: Options, args: argparse.Namespace) -> int:
+    with opened(options, args.policy) as policy:
+        found = policy.pages(args.pattern)
+        if args.json:
+            print_json_list(found)
+        else:
+            nothing = "No page matches; write * for any text." if args.pattern else "There are no pages."
+            print_table(["Entry", "Status", "Kept", "Stored", "Fetched", "URL"], map(_page_row, found), nothing)
+        return 0
+
+
+def _page_row(page: PageInfo) -> list[object]:
+    kept = "trimmed" if page.trimmed else "whole"
+    return [page.entry, page.status, kept, format_size(page.stored_bytes), local_time(page.fetched), page.url]

@@ -1,0 +1,18 @@
+"""Write an HTML report to share."""
+
+import argparse
+
+from ...crawl.options import Options
+from ..opening import opened
+from ..printing import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", metavar="FILE", help="the file (default: POLICY-report.html)")
+
+
+def run(options: Options, args: argparse.Namespace) -> int:
+    with opened(options, args.policy) as policy:
+        path = policy.report(args.output or f"{policy.store.location.name}-report.html")
+        print(f"Wrote {printable(str(path))}")
+        return 0
