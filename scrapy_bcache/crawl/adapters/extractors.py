@@ -1,0 +1,161 @@
+"""Let pages shrink under `ItemLoader(response=...)` and the stock `LinkExtractor`, and so under `CrawlSpider`.
+
+Left alone, a loader parses `response.text` again and a link extractor walks the whole tree, so both read everything.
+Scrapy has no hook for either, and this is the only module that changes another package's globals. It replaces two
+methods, which do as ever unless they are given a tracked page and can give exactly the stock result.
+"""
+
+import functools
+import operator
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+from weakref import WeakSet
+
+from cssselect import GenericTranslator
+from scrapy.link import Link
+from scrapy.linkextractors import LinkExtractor as LinkExtractor
+from scrapy.linkextractors import lxmlhtml
+from scrapy.loader import ItemLoader
+from scrapy.selector import Selector, SelectorList
+
+from ...tracking import ids
+from ...tracking.selector import TrackedSelector
+from ..response import BCacheResponse
+
+_Parser = lxmlhtml.LxmlParserLinkExtractor
+_ITER_LINKS = _Parser._iter_links
+# How a LinkExtractor tests a name against its set of tags or attributes: before Scrapy 2.17, and since.
+_SET_TESTS = (operator.contains, getattr(lxmlhtml, "_name_matches", None))
+
+
+@functools.cache
+def install() -> None:
+    """Adapt every loader and link extractor of this process, including those that exist already."""
+    start_loader, extract_links = ItemLoader.__init__, _Parser._extract_links
+
+    @functools.wraps(start_loader)
+    def tracked_start(
+        self: ItemLoader, item: Any = None, selector: Any = None, response: Any = None, *args: Any, **kwargs: Any
+    ) -> None:
+        is_stock = selector is None and self.default_selector_class is Selector
+        if is_stock and isinstance(response, BCacheResponse) and response.page.tracking:
+            selector = _LoaderTree(response).top()
+        start_loader(self, item, selector, response, *args, **kwargs)
+
+    @functools.wraps(extract_links)
+    def tracked_links(self: Any, selector: Any, *args: Any, **kwargs: Any) -> list[Link]:
+        if _is_tracked_element(selector) and (query := _candidates_query(self)):
+            elements = [candidate.read().root for candidate in selector.xpath(query)]
+            # All that Scrapy does with the selector is to walk over its root's elements.
+            selector = SimpleNamespace(root=SimpleNamespace(iter=lambda *_: elements))
+        return extract_links(self, selector, *args, **kwargs)
+
+    ItemLoader.__init__ = tracked_start  # type: ignore[method-assign]
+    _Parser._extract_links = tracked_links  # type: ignore[method-assign]
+
+
+def _is_tracked_element(selector: Any) -> bool:
+    if not isinstance(selector, TrackedSelector) or not selector.page.tracking:
+        return False
+    return not ids.is_value(selector.node_id) and ids.name_of(selector.node_id) != ids.COMMENT
+
+
+def _candidates_query(parser: Any) -> str | None:
+    """Return an XPath for all the elements that an extractor might take, or None if its own code decides that."""
+    tests = parser.scan_tag, parser.scan_attr
+    if getattr(parser._iter_links, "__func__", None) is not _ITER_LINKS:
+        return None
+    if not all(isinstance(test, functools.partial) and test.func in _SET_TESTS for test in tests):
+        return None
+    tags, attributes = (_name_test(frozenset(test.args[0])) for test in tests)
+    return f"descendant-or-self::*[{tags}][@*[{attributes}]]"
+
+
+@functools.lru_cache(maxsize=256)
+def _name_test(names: frozenset[object]) -> str:
+    if "*" in names:
+        return "true()"
+    literals = map(GenericTranslator.xpath_literal, sorted(name for name in names if isinstance(name, str)))
+    return " or ".join(f"name() = {literal}" for literal in literals) or "false()"
+
+
+class _LoaderTree:
+    """The tree that a stock loader would have parsed for itself.
+
+    A change to it must not show in the response's tree, nor the other way round. So it borrows the response's tracked
+    tree only until somebody gets the means to change either. Then its selectors all move to a real copy.
+    """
+
+    def __init__(self, response: BCacheResponse) -> None:
+        self.response = response
+        self.is_copied = False
+        self.selectors: WeakSet[_LoaderSelector] = WeakSet()
+
+    def top(self) -> "_LoaderSelector":
+        response = self.response
+        top = _LoaderSelector(self, response.selector, functools.cache(lambda: Selector(response)))
+        top.response = response
+        return top
+
+    def copy(self) -> None:
+        if not self.is_copied:
+            for selector in list(self.selectors):
+                selector.current = selector.find_in_copy()
+            self.is_copied = True
+
+
+class _LoaderSelector(Selector):
+    """A selector in a `_LoaderTree`. It passes every call to a tracked selector, or later to its twin in the copy."""
+
+    __slots__ = ("current", "find_in_copy", "tree")
+
+    def __init__(self, tree: _LoaderTree, current: Selector, find_in_copy: Callable[[], Selector]) -> None:
+        self.tree, self.current, self.find_in_copy = tree, current, find_in_copy
+        tree.selectors.add(self)
+
+    def _target(self) -> Selector:
+        if not self.tree.response.page.tracking:
+            self.tree.copy()
+        return self.current
+
+    def __getattr__(self, name: str) -> Any:
+        # The inherited slots are empty, so inherited methods such as `drop` come here for them.
+        if name in ("root", "namespaces"):
+            self.tree.copy()
+        return getattr(self.current, name)
+
+    def _select(self, query: Callable[[Selector], Any]) -> Any:
+        found = query(self._target())
+        if self.tree.is_copied:
+            return found
+        find_self = self.find_in_copy
+        twins = functools.cache(lambda: query(find_self()))
+
+        def find_twin(index: int) -> Any:
+            return twins()[index]
+
+        return SelectorList(
+            _LoaderSelector(self.tree, part, functools.partial(find_twin, index)) for index, part in enumerate(found)
+        )
+
+    def css(self, *args: Any, **kwargs: Any) -> Any:
+        return self._select(operator.methodcaller("css", *args, **kwargs))
+
+    def xpath(self, *args: Any, **kwargs: Any) -> Any:
+        return self._select(operator.methodcaller("xpath", *args, **kwargs))
+
+    def jmespath(self, query: str, **kwargs: Any) -> Any:
+        return self._target().jmespath(query, **kwargs)
+
+    def get(self) -> Any:
+        return self._target().get()
+
+    extract = get
+
+    @property
+    def attrib(self) -> dict[str, str]:
+        return self._target().attrib
+
+    def __bool__(self) -> bool:
+        return bool(self._target())
