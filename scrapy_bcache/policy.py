@@ -3,15 +3,23 @@
 Compaction starts through this module, so every other method imports what it needs when it is called.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+import json
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .compaction.compact import Compaction, Progress, compact
 from .compaction.settings import check_settings, load_settings
+from .entry import Callback as Callback
+from .entry import Entry as Entry
+from .entry import Save as Save
 from .errors import ConfigError
+from .pages import save_pages, without_userinfo
+from .store import evicting
 from .store.location import Location
+from .store.models import Head as Head
+from .store.schema import deliveries, entries
 from .store.store import Store
 
 if TYPE_CHECKING:
@@ -36,6 +44,65 @@ class Policy:
         """Open a policy, making it first if there is none."""
         Store(_location(folder, database_url, data_url), create=True).close()
         return cls(folder, database_url=database_url, data_url=data_url)
+
+    @property
+    def name(self) -> str:
+        return self.store.location.name
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether its methods wait for the network, so that a crawl must call them from a thread."""
+        return self.store.is_remote
+
+    def exists(self) -> bool:
+        """Return False if the policy's folder has been deleted since it was opened."""
+        return self.store.database.exists()
+
+    def now(self) -> float:
+        """Return the time by a clock that all the policy's users share."""
+        return self.store.now()
+
+    def key(self, identity: bytes) -> bytes:
+        """Hash an identity, which may hold credentials, with the policy's salt."""
+        return self.store.key(identity)
+
+    def look_up(self, *keys: bytes) -> Entry | None:
+        """Return the entry of the first key that has a sound one."""
+        store = self.store
+        for row in filter(None, map(store.find, keys)):
+            body = store.read(row.file)
+            screenshot = store.read(row.screenshot) if row.screenshot else None
+            if body is not None and (screenshot is not None or not row.screenshot):
+                return Entry(row, body, screenshot, store.uses_of(row))
+        return None
+
+    def heads_at(self, url: str, limit: int = 8) -> list[Head]:
+        """Return the heads of the entries at a URL, newest first."""
+        mine = entries.select().where(entries.c.policy == self.store.id, entries.c.url == without_userinfo(url))
+        return [Head.decode(row.head) for row in self.store.rows(mine.order_by(entries.c.id.desc()).limit(limit))]
+
+    def save(self, saves: Sequence[Save]) -> int:
+        """Store entries and their traces. Return the bytes that count against the budget afterwards."""
+        return save_pages(self.store, [save.lowered() for save in saves])
+
+    def forget(self, keys: Collection[bytes]) -> None:
+        """Delete the entries with these keys. Their history stays."""
+        evicting.delete(self.store, list(keys))
+
+    def recall(self, name: str) -> Any:
+        """Return what `remember` was last given under this name, or None."""
+        rows = self.store.rows(deliveries.select().where(*self._value(name)))
+        return json.loads(rows[0].delivered) if rows else None
+
+    def remember(self, name: str, value: Any) -> None:
+        """Keep a small JSON value with the policy."""
+        row = {"key": self.key(name.encode()), "spider": b"value", "pending": b"", "run": 0}
+        with self.store.writing() as ledger:
+            ledger.connection.execute(deliveries.delete().where(*self._value(name)))
+            ledger.insert(deliveries, [{**row, "delivered": json.dumps(value).encode()}])
+
+    def _value(self, name: str) -> list[Any]:
+        return [deliveries.c.policy == self.store.id, deliveries.c.key == self.key(name.encode())]
 
     def compact(
         self,

@@ -33,7 +33,7 @@ class BeautifulCache(TrackedTag):
         render: bool | None = None,
     ) -> None:
         engine = engine or _default_engine()
-        opened = open_page(engine, engine.store(policy), url, engine.render if render is None else render)
+        opened = open_page(engine, engine.policy(policy), url, engine.render if render is None else render)
         super().__init__(opened.page, ids.DOCUMENT)
         object.__setattr__(self, "status", opened.entry.head.status)
         object.__setattr__(self, "url", opened.page.document.url)

@@ -1,4 +1,4 @@
-"""The parts that a script's pages share: the stores, the browser and the unwritten reads."""
+"""The parts that a script's pages share: the policies, the browser and the unwritten reads."""
 
 import atexit
 import logging
@@ -13,11 +13,8 @@ from weakref import WeakSet
 
 from ..browser import WebDriver
 from ..errors import ConfigError, StoreError
-from ..pages import save_pages
+from ..policy import Policy, Save
 from ..store.database import sqlite_url
-from ..store.location import Location
-from ..store.saving import Save
-from ..store.store import Store
 from .fetching import Fetcher
 
 logger = logging.getLogger("scrapy_bcache")
@@ -55,44 +52,46 @@ class Engine:
         self.render = render
         self.database_url, self.data_url = database_url, data_url
         self._lazy = lazy
-        self._stores: dict[Path, Store] = {}
-        self._waiting: dict[Store, list[Save]] = {}
+        self._policies: dict[Path, Policy] = {}
+        self._waiting: dict[Policy, list[Save]] = {}
         self._held: dict[bytes, int] = {}
-        self._unread: dict[object, tuple[Store, Save]] = {}
+        self._unread: dict[object, tuple[Policy, Save]] = {}
         self._has_warned = False
         self._lock = threading.RLock()
         ENGINES.add(self)
         atexit.register(self.close)
 
     @_locked
-    def store(self, policy: str | PathLike[str]) -> Store:
-        folder = Path(policy).expanduser().resolve()
-        store = self._stores.get(folder)
-        if store is not None and not store.database.exists():  # the folder has been deleted since
-            self._waiting.pop(store, None)
-            self._unread = {token: unread for token, unread in self._unread.items() if unread[0] is not store}
-            store.close()
-            store = None
-        if store is None:
-            store = self._stores[folder] = Store(Location(folder, self.database_url, self.data_url), create=True)
-        return store
+    def policy(self, path: str | PathLike[str]) -> Policy:
+        folder = Path(path).expanduser().resolve()
+        policy = self._policies.get(folder)
+        if policy is not None and not policy.exists():  # the folder has been deleted since
+            self._waiting.pop(policy, None)
+            self._unread = {token: unread for token, unread in self._unread.items() if unread[0] is not policy}
+            policy.close()
+            policy = None
+        if policy is None:
+            policy = self._policies[folder] = Policy.create(
+                folder, database_url=self.database_url, data_url=self.data_url
+            )
+        return policy
 
     def uses(self, folder: Path) -> bool:
-        return folder.resolve() in self._stores
+        return folder.resolve() in self._policies
 
     @_locked
-    def save(self, store: Store, save: Save) -> None:
-        waiting = self._waiting.setdefault(store, [])
+    def save(self, policy: Policy, save: Save) -> None:
+        waiting = self._waiting.setdefault(policy, [])
         waiting.append(save)
-        self._held[save.entry.file] = len(save.body)
+        self._held[save.entry.key] = len(save.entry.body)
         is_full = len(waiting) >= LAZY_SAVES or sum(self._held.values()) >= LAZY_BYTES
         if not self._lazy or is_full or save.downloaded:
             self._write()
 
     @_locked
-    def expect_reads(self, token: object, store: Store, nothing_read: Save) -> None:
+    def expect_reads(self, token: object, policy: Policy, nothing_read: Save) -> None:
         """A page that is never read gets the record `-`, but that is known only at the end."""
-        self._unread[token] = store, nothing_read
+        self._unread[token] = policy, nothing_read
         if len(self._unread) > MAX_UNREAD:
             self.save(*self._unread.pop(next(iter(self._unread))))
 
@@ -104,16 +103,16 @@ class Engine:
     def flush(self) -> None:
         """Write all that is waiting."""
         while self._unread:
-            store, save = self._unread.pop(next(iter(self._unread)))
-            self._waiting.setdefault(store, []).append(save)
+            policy, save = self._unread.pop(next(iter(self._unread)))
+            self._waiting.setdefault(policy, []).append(save)
         self._write()
 
     def _write(self) -> None:
         waiting, self._waiting, self._held = self._waiting, {}, {}
-        for store, saves in waiting.items():
+        for policy, saves in waiting.items():
             try:
-                if store.database.exists():
-                    save_pages(store, saves)
+                if policy.exists():
+                    policy.save(saves)
             except StoreError as error:
                 if not self._has_warned:
                     logger.warning("The cache can't be written, and the script goes on without saving: %s", error)
@@ -125,8 +124,8 @@ class Engine:
             self.flush()
         finally:
             self.fetcher.close()
-            for store in self._stores.values():
-                store.close()
+            for policy in self._policies.values():
+                policy.close()
 
     def __enter__(self) -> "Engine":
         return self

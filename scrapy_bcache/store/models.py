@@ -38,6 +38,8 @@ class Head:
     flags: list[str] = field(default_factory=list)
     protocol: str | None = None
     ip_address: str | None = None
+    private: bool = False  # it is one user's, so no other page is compressed against it
+    notes: dict[str, Any] = field(default_factory=dict)  # JSON values that the store keeps for the crawl
 
     def header(self, name: str) -> str | None:
         return next((value for key, value in self.headers if key.lower() == name), None)

@@ -1,14 +1,15 @@
 """One use of a page: it answers questions exactly or not at all, and records them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..errors import TrimmedPageMiss
+from ..errors import PageChanged, TrimmedPageMiss
 from ..transaction import Transaction
 from . import ids
 from .callers import blame
+from .carry import Replay
 from .document import LXML, Document, describe, parser_of
-from .trace import Answer, Answers, Trace, WholeReason
+from .trace import Answer, Answers, Trace, WholeReason, merge
 from .tree import LayoutMismatch, Tree, Untrackable
 
 MAX_TRACKED_BYTES = 64 * 2**20
@@ -32,6 +33,7 @@ class Page:
         self._trees: dict[str, Tree] = {}  # by view, once a read in it has succeeded
         self.read_whole = False
         self._matches = 0
+        self._given: list[Trace] = []  # the drained answers of a trimmed page
         if document.layout is None and len(document.body) > MAX_TRACKED_BYTES:
             self.hand_over("a page too large to track")
 
@@ -126,13 +128,60 @@ class Page:
         """Take what has been recorded since the last call. The page's own trace comes last, even if empty."""
         traces: list[tuple[Transaction | None, Trace]] = [*self._transactions.items(), (None, self.trace)]
         self._transactions, self.trace = {}, Trace()
+        if self.is_trimmed:
+            self._given += [trace for _, trace in traces if trace]
         return traces
+
+    def switch_to(self, whole: "Page") -> None:
+        """Go on with the whole page and the same handles. Raise PageChanged if an earlier answer doesn't hold there."""
+        replay = Replay(whole.document, merge([*self._given, *self._transactions.values(), self.trace]))
+        if replay.moved or replay.differences(self.document):
+            raise PageChanged(f"{self.document.url} has changed since it was cached, in a part that was already read")
+        self.document, self.known, self._given = whole.document, {}, []
+        self._trees.clear()
+
+    def first_miss(self, traces: Iterable[Trace]) -> TrimmedPageMiss | None:
+        """Return the first thing in these traces that this trimmed page couldn't have answered. Record nothing.
+
+        The traces may be from another version of the page, so matches are paired by position.
+        """
+        trace, url = merge(traces), self.document.url
+        if not self.is_trimmed:
+            return None
+        if trace.whole:
+            return TrimmedPageMiss(url, trace.whole.cause, trace.whole.file, trace.whole.line)
+        trial = Page(self.document, self.known)
+        twins = {ids.DOCUMENT: ids.DOCUMENT, ids.ROOT: ids.ROOT}
+        asked: dict[str, list[tuple[str, Answer]]] = {}
+        for query, answers in trace.answers.items():
+            for context, answer in answers.items():
+                asked.setdefault(context, []).append((query, answer))
+        try:
+            contexts = list(twins)
+            for context in contexts:
+                for query, answer in asked.get(context, ()):
+                    own = trial.ask(twins[context], query)
+                    if isinstance(answer, list) and isinstance(own, list):
+                        new = {node: twin for node, twin in zip(answer, own, strict=False) if node not in twins}
+                        twins.update(new)
+                        contexts += new
+            for view, nodes in trace.reads.items():
+                for node in nodes:
+                    parent, _, step = node.rpartition("/")
+                    if node in twins:
+                        trial.read(twins[node], view)
+                    elif step.startswith("@") and parent in twins:
+                        trial.read(f"{twins[parent]}/{step}", view)
+        except TrimmedPageMiss as miss:
+            return TrimmedPageMiss(url, miss.question)
+        return None
 
     def _trace_of(self, t: Transaction | None) -> Trace:
         return self.trace if t is None else self._transactions.setdefault(t, Trace())
 
     def _fail(self, question: str) -> None:
-        miss = TrimmedPageMiss(self.document.url, question)
+        asker = blame(question)
+        miss = TrimmedPageMiss(self.document.url, question, asker.file, asker.line)
         self.miss = self.miss or miss
         if self.on_miss:
             self.on_miss(miss)
