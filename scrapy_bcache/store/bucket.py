@@ -1,13 +1,15 @@
 """The `data/` of a policy in an S3-compatible object store."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, unquote
 
 from ..errors import ConfigError, StoreError
+from . import hanging
 
 try:
     from obstore.exceptions import BaseError
@@ -17,23 +19,26 @@ except ImportError:
 
 T = TypeVar("T")
 PARALLEL_REQUESTS = 8
+# Not urlsplit, which would end the credentials at a slash. About half of AWS's secrets have one.
+URL = re.compile(
+    r"s3://(?:(?P<key>[^:/]+):(?P<secret>.*?)@)?(?P<bucket>[\w.-]+)(?P<path>/[^?]*)?(?:\?(?P<query>.*))?", re.IGNORECASE
+)
 
 
 class Bucket:
+    """The files of one policy, under the prefix of an `s3://` URL."""
+
     def __init__(self, url: str, policy: str) -> None:
-        parts = urlsplit(url)
-        if parts.scheme != "s3" or not parts.hostname:
-            raise ConfigError("the data URL must be a folder, file://FOLDER or s3://BUCKET/PREFIX")
-        options: dict[str, Any] = dict(parse_qsl(parts.query))
-        if parts.username:
-            options.update(access_key_id=unquote(parts.username), secret_access_key=unquote(parts.password or ""))
-        prefix = f"{parts.path}/{policy}/data".replace("//", "/").strip("/")
-        self.label = f"{options.get('endpoint', '')} {parts.hostname}/{prefix}"
+        bucket, path, options = _parse(url)
+        prefix = f"{path}/{policy}/data".replace("//", "/").strip("/")
+        self.label = f"{options.get('endpoint', '')} {bucket}/{prefix}"
+        self._breaker = hanging.Breaker("object store", lambda: self._exists("probe"))
+        timeout = timedelta(seconds=hanging.TIMEOUT_SECONDS)
         try:
             self._store = S3Store(
-                parts.hostname,
+                bucket,
                 prefix=prefix,
-                client_options={"allow_http": True, "connect_timeout": timedelta(seconds=5)},
+                client_options={"allow_http": True, "connect_timeout": timedelta(seconds=5), "timeout": timeout},
                 retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=10)},
                 **options,
             )
@@ -41,17 +46,17 @@ class Bucket:
             raise ConfigError(f"the data URL is wrong: {str(error).splitlines()[0]}") from None
 
     def read(self, name: str) -> bytes | None:
-        with _failures():
+        with self._failures():
             try:
                 return bytes(self._store.get(name).bytes())
             except FileNotFoundError:
                 return None
 
     def write(self, files: Mapping[str, bytes]) -> None:
-        _in_parallel(lambda name: self._store.put(name, files[name]), files)
+        self._in_parallel(lambda name: self._store.put(name, files[name]), files)
 
     def missing(self, names: Collection[str]) -> list[str]:
-        return [name for name, there in zip(names, _in_parallel(self._exists, names), strict=True) if not there]
+        return [name for name, there in zip(names, self._in_parallel(self._exists, names), strict=True) if not there]
 
     def _exists(self, name: str) -> bool:
         try:
@@ -62,23 +67,40 @@ class Bucket:
 
     def delete(self, names: Collection[str]) -> None:
         if names:
-            with _failures():
+            with self._failures():
                 self._store.delete(list(names))
 
     def names(self) -> Iterator[str]:
-        with _failures():
+        with self._failures():
             for chunk in self._store.list():
                 yield from (file["path"] for file in chunk)
 
+    def _in_parallel(self, call: Callable[[str], T], names: Collection[str]) -> list[T]:
+        if not names:
+            return []
+        with self._failures(), ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+            return list(pool.map(call, names))
 
-def _in_parallel(call: Callable[[str], T], names: Iterable[str]) -> list[T]:
-    with _failures(), ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-        return list(pool.map(call, names))
+    @contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            with self._breaker.guard():
+                yield
+        except BaseError as error:
+            raise StoreError(f"object store: {str(error).splitlines()[0]}") from None
 
 
-@contextmanager
-def _failures() -> Iterator[None]:
-    try:
-        yield
-    except BaseError as error:
-        raise StoreError(f"object store: {str(error).splitlines()[0]}") from None
+def _parse(url: str) -> tuple[str, str, dict[str, Any]]:
+    """Return the bucket, the path and obstore's options. No error quotes the URL, as any part may be a secret."""
+    parts = URL.fullmatch(url)
+    if parts is None:
+        raise ConfigError("the data URL must be a folder, file://FOLDER or s3://[KEY:SECRET@]BUCKET/PREFIX")
+    options = dict(parse_qsl((parts["query"] or "").replace("+", "%2B")))  # tokens have plus signs, and no spaces
+    if parts["key"]:
+        if "@" in url[parts.end("bucket") :]:
+            raise ConfigError(
+                "the data URL has more than one @; write that in the secret as %40, "
+                "or give the credentials as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+            )
+        options.update(access_key_id=unquote(parts["key"]), secret_access_key=unquote(parts["secret"]))
+    return parts["bucket"].lower(), parts["path"] or "", options

@@ -1,17 +1,23 @@
 """The records of a shared policy, on a MySQL, MariaDB or PostgreSQL server."""
 
+import functools
 import hashlib
+import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import sqlalchemy as sa
 
 from ..errors import ConfigError
-from . import schema
+from . import hanging, schema
 
 LOCK_WAIT_SECONDS = 15
+MAX_SECONDS = 2_000_000  # 23 days, about the most that every server takes as a timeout
+# A lock's session is idle for as long as the lock is held, and a server that ended it would free the lock unnoticed.
+POSTGRES_STAY = "SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'idle_session_timeout'"
+MYSQL_STAY = f"SET SESSION wait_timeout = {MAX_SECONDS}"
 DRIVERS = {
     "mariadb": "mariadb+pymysql",
     "mysql": "mysql+pymysql",
@@ -21,11 +27,18 @@ DRIVERS = {
 
 
 class Server:
+    """A database that a fleet shares. No call waits for it longer than the URL's `read_timeout`, in seconds."""
+
     def __init__(self, url: sa.URL, policy: str) -> None:
         self._postgres = url.get_backend_name() == "postgresql"
         self.policy_name = policy.encode()
         self.label = f"{policy} at {url.set(query={}).render_as_string(hide_password=True)}"
-        timeouts = {"tcp_user_timeout": 60_000} if self._postgres else {"read_timeout": 60, "write_timeout": 60}
+        self._timeout = _read_timeout(url)
+        url = url.difference_update_query(["read_timeout"])
+        if self._postgres:
+            timeouts = {"tcp_user_timeout": self._timeout * 1000}
+        else:
+            timeouts = {"read_timeout": self._timeout, "write_timeout": self._timeout}
         options = {"connect_timeout": 5, **timeouts}
         self.engine = sa.create_engine(
             url,
@@ -36,9 +49,24 @@ class Server:
             hide_parameters=True,
             connect_args={name: value for name, value in options.items() if name not in url.query},
         )
+        # A timeout makes the pool drop all its connections, so that guarding the new ones guards every call.
+        self._breaker: hanging.Breaker | None = None
+        sa.event.listen(self.engine, "do_connect", self._connect)
 
-        if self._postgres:
-            sa.event.listen(self.engine, "connect", _limit_lock_waits)
+    def _connect(self, dialect: sa.Dialect, _: object, args: Any, options: Any) -> Any:
+        connect = functools.partial(dialect.connect, *args, **options)
+        self._breaker = self._breaker or hanging.Breaker(self.label, lambda: connect().close())
+        with self._breaker.guard():
+            connection: Any = connect()
+            if dialect.driver == "psycopg":
+                _limit_silence(connection, self._timeout)
+            # Otherwise a writer would wait behind a frozen worker until it took the server for hung.
+            if self._postgres:
+                connection.cursor().execute(f"SET lock_timeout = {int(LOCK_WAIT_SECONDS * 1000)}")
+            else:
+                connection.cursor().execute(f"SET innodb_lock_wait_timeout = {math.ceil(LOCK_WAIT_SECONDS)}")
+            connection.commit()
+        return connection
 
     def quick_rows(self, statement: Any, parameters: Mapping[str, Any]) -> Sequence[Any]:
         with self.engine.connect() as connection:
@@ -63,6 +91,7 @@ class Server:
             attempt = sa.func.get_lock(digest[:16].hex(), 0)
         with self.engine.connect() as connection:
             connection.detach()  # so that leaving ends the session, and with it the lock
+            connection.exec_driver_sql(POSTGRES_STAY if self._postgres else MYSQL_STAY)
             held = bool(connection.scalar(sa.select(attempt)))
             connection.commit()
             yield held
@@ -79,10 +108,33 @@ class Server:
         return None
 
 
-def _limit_lock_waits(connection: Any, _: Any) -> None:
-    """PostgreSQL would wait for ever behind a frozen worker. MySQL has a limit of its own."""
-    connection.cursor().execute(f"SET lock_timeout = {int(LOCK_WAIT_SECONDS * 1000)}")
-    connection.commit()
+def _read_timeout(url: sa.URL) -> int:
+    given = str(url.query.get("read_timeout", hanging.TIMEOUT_SECONDS))
+    if not given.isdecimal() or not 0 < int(given) <= MAX_SECONDS:
+        raise ConfigError(f"the database URL's read_timeout must be a number of seconds from 1 to {MAX_SECONDS}")
+    return int(given)
+
+
+def _limit_silence(connection: Any, seconds: float) -> None:
+    """Give a psycopg connection the read timeout that libpq lacks.
+
+    Its `wait` drives each exchange as a generator, and sends it a false value whenever the socket had nothing.
+    """
+    wait = connection.wait
+
+    def watched(exchange: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        heard = time.monotonic()
+        ready = None
+        while time.monotonic() - heard < seconds:
+            try:
+                ready = yield exchange.send(ready)
+            except StopIteration as done:
+                return done.value
+            heard = time.monotonic() if ready else heard
+        connection.close()
+        raise connection.OperationalError(f"no answer within the read_timeout of {seconds} seconds")
+
+    connection.wait = lambda exchange, *args, **kwargs: wait(watched(exchange), *args, **kwargs)
 
 
 def open_server(url: sa.URL, policy: str) -> Server:
@@ -90,6 +142,8 @@ def open_server(url: sa.URL, policy: str) -> Server:
     backend = url.get_backend_name()
     if backend not in DRIVERS:
         raise ConfigError("the database URL must start with mysql://, mariadb://, postgresql:// or sqlite:///FILE")
+    if "@" in f"{url.host}{url.database}":  # the rest of a password, which a message would show
+        raise ConfigError("the database URL has more than one @; write that in the password as %40")
     try:
         return Server(url.set(drivername=DRIVERS.get(url.drivername, url.drivername)), policy)
     except (ImportError, sa.exc.NoSuchModuleError):

@@ -11,9 +11,11 @@ import sys
 import tempfile
 import time
 import urllib.request
+from contextlib import contextmanager, suppress
 from glob import glob
 from pathlib import Path
 
+import psutil
 import sqlalchemy as sa
 
 from tests.support.needs import need
@@ -79,6 +81,22 @@ class Server:
 
     def ping(self):
         socket.create_connection(("127.0.0.1", self.port)).close()
+
+    @contextmanager
+    def frozen(self):
+        """Make the server hang: its port still takes connections and data, and nothing answers."""
+        server = psutil.Process(self.process.pid)
+        server.suspend()
+        family = [server, *server.children(recursive=True)]
+        try:
+            for child in family:
+                with suppress(psutil.NoSuchProcess):
+                    child.suspend()
+            yield
+        finally:
+            for process in family:
+                with suppress(psutil.NoSuchProcess):
+                    process.resume()
 
     def stop(self):
         self.process.send_signal(self.stop_signal)
