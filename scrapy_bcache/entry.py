@@ -9,17 +9,9 @@ from .pages import HTML, document_of, new_entry, use_of
 from .store import models, saving
 from .store.models import Head, Kind, Use
 from .tracking.page import Page
-from .tracking.trace import Trace, merge
+from .tracking.trace import Callback as Callback
+from .tracking.trace import Trace
 from .transaction import Transaction
-
-
-@dataclass(frozen=True)
-class Callback:
-    """The code that made a trace. `strings` are salted 32-bit hashes of the strings in it."""
-
-    spider: str
-    name: str
-    strings: frozenset[int] = frozenset()
 
 
 class Entry:
@@ -59,7 +51,7 @@ class Entry:
 
     def any_page(self, url: str) -> Page:
         """Open the body as HTML, whatever it is."""
-        return Page(document_of(self.row, self.body, url), merge(self.traces).answers if self.is_trimmed else None)
+        return Page(document_of(self.row, self.body, url), self.traces)
 
 
 @dataclass

@@ -34,10 +34,7 @@ class Replay:
         self._run()
 
     def _run(self) -> None:
-        asked: dict[str, list[tuple[str, Answer]]] = {}
-        for query, answers in self._trace.answers.items():
-            for context, answer in answers.items():
-                asked.setdefault(context, []).append((query, answer))
+        asked = self._trace.by_context()
         self._todo: list[tuple[str, str, bool]] = []
         for top in (ids.DOCUMENT, ids.ROOT):
             self._pair(top, top, "", True)
@@ -83,7 +80,7 @@ class Replay:
 
     def carry(self, trace: Trace) -> Trace:
         """One of the traces that were replayed, as it would have been recorded on the new page."""
-        carried = Trace(whole=trace.whole or self._untrackable)
+        carried = Trace(whole=trace.whole or self._untrackable, callback=trace.callback)
         for query, answers in trace.answers.items():
             replayed = self._answers.get(query, {})
             contexts = (new for old in answers for new in self._followers.get(old, ()))
@@ -93,6 +90,7 @@ class Replay:
             found = (new for node in nodes for new, _ in self._counterparts(node))
             if new_nodes := dict.fromkeys(new for new in found if not ids.needs_whole_page(new)):
                 carried.reads[view] = new_nodes
+        carried.places = {query: place for query, place in trace.places.items() if query in carried.answers}
         return carried
 
     def differences(self, old: Document) -> list[Difference]:

@@ -1,34 +1,27 @@
 """A stored page, whole or trimmed, parsed on demand."""
 
-import json
 from typing import Any
 
 from w3lib.encoding import html_to_unicode
 from w3lib.html import get_base_url, get_meta_refresh
 
-from . import soup_query, xpath
-from .laying_out import lay_out
+from . import soup_query, versions, xpath
 from .layout import Layout
 from .locality import is_local
-from .lxml_tree import LxmlTree, markup
-from .trace import Answer
+from .lxml_tree import LxmlTree
+from .trace import Answer, Trace, Value
 from .tree import Tree
-
-LXML = "lxml"
-SOUP = "soup"
-
-# A view is a way to read a node. It names the parser, and decides what counts as a change.
-MARKUP = "lxml"
-LAID_OUT = "lxml layout"
-SOUP_MARKUP = "soup"
-SOUP_TEXT = "soup text"
-SOUP_LAID_OUT = "soup layout"
+from .views import LAID_OUT as LAID_OUT
+from .views import LXML as LXML
+from .views import MARKUP as MARKUP
+from .views import SOUP as SOUP
+from .views import SOUP_LAID_OUT as SOUP_LAID_OUT
+from .views import SOUP_MARKUP as SOUP_MARKUP
+from .views import SOUP_TEXT as SOUP_TEXT
+from .views import as_text
+from .views import parser_of as parser_of
 
 PRELUDE_LENGTH = 4096
-
-
-def parser_of(query_or_view: str) -> str:
-    return SOUP if query_or_view.startswith(SOUP) else LXML
 
 
 def describe(query: str) -> str:
@@ -37,11 +30,14 @@ def describe(query: str) -> str:
 
 
 class Document:
+    """The body of a page with its trees. It answers whatever it is asked; `Page` decides what may be asked."""
+
     def __init__(self, url: str, body: bytes, encoding: str, layout: Layout | None = None) -> None:
         self.url = url
         self.body = body
         self.encoding = encoding  # of the original page; a trimmed body is always UTF-8
         self.layout = layout
+        self.versions = layout.versions if layout else versions.current()  # of the parsers that its ids are from
         self._text: str | None = None
         self._trees: dict[str, Tree] = {}
         self._tracking = True
@@ -57,7 +53,12 @@ class Document:
 
     @property
     def prelude(self) -> str:
-        return self.text[:PRELUDE_LENGTH] if self.layout is None else self.layout.prelude
+        """The start of the text, in which Scrapy looks for <base> and a meta refresh."""
+        if self.layout is not None:
+            return self.layout.prelude
+        # Half a character may be cut off at the end, so a start that is only just long enough won't do.
+        start = self._text or html_to_unicode(f"charset={self.encoding}", self.body[: 2 * PRELUDE_LENGTH])[1]
+        return (start if len(start) > PRELUDE_LENGTH + 8 else self.text)[:PRELUDE_LENGTH]
 
     @property
     def base_url(self) -> str:
@@ -90,11 +91,11 @@ class Document:
 
     def holds(self, node: str, view: str) -> bool:
         layout = self.layout
-        return layout is None or (parser_of(view) in layout.parsers and layout.holds(node))
+        return layout is None or (parser_of(view) in layout.usable_parsers and layout.holds(node))
 
     def can_answer(self, context: str, query: str) -> bool:
         layout = self.layout
-        return layout is None or (parser_of(query) in layout.parsers and is_local(layout, context, query))
+        return layout is None or (parser_of(query) in layout.usable_parsers and is_local(layout, context, query))
 
     def evaluate(self, context: str, query: str) -> Answer:
         return self.tree(parser_of(query)).evaluate(context, query)
@@ -102,14 +103,22 @@ class Document:
     def node(self, node: str, view: str) -> Any:
         return self.tree(parser_of(view)).node(node)
 
+    def value(self, node: str, view: str) -> Value:
+        """Return a node as data that JSON can hold.
+
+        That is its markup or text, ABSENT for a missing attribute, and a dict for all attributes. With Beautiful
+        Soup, a tag's text is a list of its strings, and a string is a list of its class's name and itself.
+        """
+        return self.tree(parser_of(view)).value(node, view)
+
     def show(self, node: str, view: str) -> str | None:
-        """What a read in this view saw, as text."""
-        found = self.node(node, view)
-        if found is None or isinstance(found, str):
-            return found and str(found)
-        if isinstance(found, list | dict):
-            return json.dumps(found, ensure_ascii=False)
-        if view == SOUP_TEXT:
-            return str(found.get_text())
-        source = markup(found) if parser_of(view) == LXML else str(found)
-        return lay_out(source) if view in (LAID_OUT, SOUP_LAID_OUT) else source
+        """Return what a read in this view sees, as text."""
+        return as_text(self.value(node, view), node, view)
+
+    def pin(self, trace: Trace) -> None:
+        """Find the nodes that a trace's answers name, so that their ids outlast changes to the tree."""
+        for query, answers in trace.answers.items():
+            tree = self.tree(parser_of(query))
+            for answer in answers.values():
+                for node in answer if isinstance(answer, list) else ():
+                    tree.pin(node)

@@ -31,6 +31,12 @@ def name_of(node: str) -> str:
     return step_of(node).rpartition(":")[0]
 
 
+def kind_of(node: str) -> str:
+    """Return the last step without its index: a tag's name, `#text` or `@href`."""
+    step = step_of(node)
+    return step if step.startswith("@") else name_of(node)
+
+
 def is_value(node: str) -> bool:
     """Whether this is text or an attribute, which parsel hands out as a string."""
     return node.startswith(("@", TEXT), node.rfind("/") + 1)

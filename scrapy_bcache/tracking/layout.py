@@ -4,11 +4,12 @@ import base64
 import json
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from . import ids
+from . import ids, versions
+from .views import SOUP
 
 KEPT = 1
 TOKEN_BYTES = 3
@@ -24,18 +25,29 @@ class Layout:
     prelude: str = ""
     # For a fat page, short hashes of the tags, classes and ids outside the kept subtree.
     outside: frozenset[bytes] | None = None
+    # Of the parsers that built the original tree.
+    versions: str = field(default_factory=versions.current)
 
     def encode(self) -> bytes:
         outside = None if self.outside is None else base64.b64encode(b"".join(sorted(self.outside))).decode()
-        return json.dumps([self.skeleton, self.parsers, self.prelude, outside], separators=(",", ":")).encode()
+        parts = [self.skeleton, self.parsers, self.prelude, outside, self.versions]
+        return json.dumps(parts, separators=(",", ":")).encode()
 
     @classmethod
     def decode(cls, data: bytes) -> "Layout":
-        skeleton, parsers, prelude, outside = json.loads(data)
+        skeleton, parsers, prelude, outside, *stamp = json.loads(data)
         if outside is not None:
             joined = base64.b64decode(outside)
             outside = frozenset(joined[at : at + TOKEN_BYTES] for at in range(0, len(joined), TOKEN_BYTES))
-        return cls(skeleton, parsers, prelude, outside)
+        return cls(skeleton, parsers, prelude, outside, *stamp)
+
+    @property
+    def usable_parsers(self) -> list[str]:
+        """The checked parsers that are installed in the versions that were checked."""
+        now = versions.current()
+        if now == self.versions:
+            return self.parsers
+        return [parser for parser in self.parsers if versions.agree(now, self.versions, parser == SOUP)]
 
     @cached_property
     def kept(self) -> set[str]:

@@ -10,8 +10,9 @@ from lxml import etree
 
 from . import ids, xpath
 from .layout import Layout
-from .trace import Answer
+from .trace import Answer, Value
 from .tree import Tree, Untrackable
+from .views import ABSENT
 
 
 class _Parsers(threading.local):
@@ -21,6 +22,7 @@ class _Parsers(threading.local):
 
 
 _parsers = _Parsers()
+_FIRST_TEXT = f"{ids.TEXT}:0"
 
 
 class LxmlTree(Tree):
@@ -32,7 +34,9 @@ class LxmlTree(Tree):
         # lxml has no document node. Comments, and a second <html> for what follows </html>, stand beside the root.
         self._top = [*reversed(list(root.itersiblings(preceding=True))), root, *root.itersiblings()]
         self._tails: dict[str, str] = {}
-        super().__init__(self._top, layout)
+        self._firsts: dict[tuple[str, str], str] = {}  # so that equal ids share one string
+        self._adopted: dict[object, str] = {}
+        super().__init__(self._top, layout, len(text))
         self.children(ids.DOCUMENT)
         self._nodes[ids.ROOT] = root
 
@@ -56,6 +60,7 @@ class LxmlTree(Tree):
         for index, sibling in enumerate(nodes[parent].iterchildren(name)):
             sibling_id = known[id(sibling)] = f"{prefix}{index}"
             nodes[sibling_id] = sibling
+            self._room_for_ids -= len(prefix)
 
     def first_text(self, node: Any) -> Any:
         return node.text
@@ -65,6 +70,12 @@ class LxmlTree(Tree):
 
     def attributes(self, node: Any) -> dict[str, Any]:
         return dict(node.items())
+
+    def value(self, node_id: str, view: str) -> Value:
+        node = self.node(node_id)
+        if isinstance(node, str | tuple):
+            return str(node)
+        return ABSENT if node is None else node if isinstance(node, dict) else markup(node)
 
     def signature(self, node: Any) -> object:
         if not isinstance(node, etree._Element):
@@ -82,15 +93,19 @@ class LxmlTree(Tree):
         if isinstance(found, etree._Element):
             return self.id_of(found)
         if not self.tracking:
-            return self.adopt(str(found) if isinstance(found, str) else found, ids.TEXT)
+            plain = str(found) if isinstance(found, str) else found
+            if plain not in self._adopted:
+                self._adopted[plain] = self.adopt(plain, ids.TEXT)
+            return self._adopted[plain]
         owner = self.id_of(found.getparent())
-        if found.is_attribute:
-            if found.attrname == "*":
-                raise Untrackable("an attribute called *")
-            node_id = f"{owner}/@{found.attrname}"
-        else:
-            node_id = self._tail_id(owner) if found.is_tail else f"{owner}/{ids.TEXT}:0"
-        if node_id not in self._nodes:
+        if found.is_tail:
+            return self._tail_id(owner)
+        step = "@" + found.attrname if found.is_attribute else _FIRST_TEXT
+        if step == ids.ALL_ATTRIBUTES:
+            raise Untrackable("an attribute called *")
+        node_id = self._firsts.get((owner, step))
+        if node_id is None:
+            node_id = self._firsts[owner, step] = f"{owner}/{step}"
             self._nodes[node_id] = str(found)
         return node_id
 

@@ -7,33 +7,45 @@ from ..errors import PageChanged, TrimmedPageMiss
 from ..transaction import Transaction
 from . import ids
 from .callers import blame
-from .carry import Replay
 from .document import LXML, Document, describe, parser_of
-from .trace import Answer, Answers, Trace, WholeReason, merge
-from .tree import LayoutMismatch, Tree, Untrackable
+from .moves import Contradiction, Moves
+from .trace import Answer, Trace, Value, WholeReason, merge
+from .tree import LayoutMismatch, Untrackable
 
 MAX_TRACKED_BYTES = 64 * 2**20
-MAX_TRACKED_MATCHES = 5_000_000
+# A page may record this many matches, and one more for every two bytes of it. Loops that ask each row about
+# all the rows after it get there, and their traces would take far more memory than the page.
+BASE_MATCHES = 200_000
+# The values beyond this many characters are not kept, and reading them again parses the page.
+MAX_KEPT_CHARACTERS = 2**16
 
-_NO_ANSWERS: dict[str, Answer] = {}
+_NOTHING: dict[str, Any] = {}
 
 
 class Page:
-    def __init__(self, document: Document, known: Answers | None = None) -> None:
+    """A document as one callback or script sees it. Selectors and tags put their questions to it.
+
+    A question that an earlier trace holds is answered from there, with no parsing. Any other goes to the
+    document, and if that is trimmed and can't be shown to give the whole page's answer, it is a miss.
+    """
+
+    def __init__(self, document: Document, traces: Any = ()) -> None:
+        """`traces` are those stored with this very document."""
         self.document = document
-        self.known = known or {}
+        traces = [Trace(traces)] if isinstance(traces, dict) else traces or ()
+        self._known = merge(trace for trace in traces if trace.fits(document.versions))
         self.trace = Trace()
         self.tracking = True
+        self.read_whole = False
         # Kept as well as raised, because spiders swallow exceptions.
         self.miss: TrimmedPageMiss | None = None
-        # Called on a miss. It may put a whole document in place, and then the question is answered after all.
+        # Called on a miss. It may call `switch_to`, and then the question is answered after all.
         self.on_miss: Callable[[TrimmedPageMiss], None] | None = None
         self.on_activity: Callable[[Page], None] | None = None
         self._transactions: dict[Transaction, Trace] = {}
-        self._trees: dict[str, Tree] = {}  # by view, once a read in it has succeeded
-        self.read_whole = False
-        self._matches = 0
-        self._given: list[Trace] = []  # the drained answers of a trimmed page
+        self._drained: list[Trace] = []
+        self._moves: Moves | None = None
+        self._matches = self._characters = 0
         if document.layout is None and len(document.body) > MAX_TRACKED_BYTES:
             self.hand_over("a page too large to track")
 
@@ -42,27 +54,38 @@ class Page:
         return self.document.layout is not None
 
     def ask(self, context: str, query: str) -> Answer:
-        answer = self.known.get(query, _NO_ANSWERS).get(context) if self.document.layout else None
+        """Run a query from a node, and record its answer."""
+        node = context if self._moves is None else self._moves.node(context)
+        answer = self._known.answers.get(query, _NOTHING).get(node)
         if answer is None:
-            answer = self._evaluate(context, query)
+            if self.is_trimmed and not self._can_answer(node, query):
+                self._fail(describe(query))
+                return self.ask(context, query)
+            try:
+                answer = self.document.evaluate(node, query)
+            except Untrackable as error:
+                self.hand_over(str(error))
+                return self.ask(context, query)
         if self.tracking:
-            self.trace.answers.setdefault(query, {})[context] = answer
-            self._matches += len(answer) + 1
-            if self._matches > MAX_TRACKED_MATCHES and not self.is_trimmed:
-                self.trace.answers.clear()
-                self.hand_over("too many matches to track")
-            if self.on_activity:
-                self.on_activity(self)
-        return answer
+            self._record_answer(node, query, answer)
+        return answer if self._moves is None else self._moves.handles(answer)
 
-    def _evaluate(self, context: str, query: str) -> Answer:
-        if self.document.layout is not None and not self._can_answer(context, query):
-            self._fail(describe(query))
-        try:
-            return self.document.evaluate(context, query)
-        except Untrackable as error:
-            self.hand_over(str(error))
-            return self.document.evaluate(context, query)
+    def _record_answer(self, context: str, query: str, answer: Answer) -> None:
+        answers = self.trace.answers.get(query)
+        if answers is None:
+            answers = self.trace.answers[query] = {}
+            asker = blame(query)
+            self.trace.places[query] = asker.file, asker.line
+        answers[context] = answer
+        self._matches += len(answer) + 1
+        if self._matches > BASE_MATCHES and self._has_too_many_matches():
+            self.hand_over("too many matches to track")
+            self.trace = Trace(whole=self.trace.whole)
+        if self.on_activity:
+            self.on_activity(self)
+
+    def _has_too_many_matches(self) -> bool:
+        return not self.is_trimmed and self._matches > BASE_MATCHES + len(self.document.body) // 2
 
     def _can_answer(self, context: str, query: str) -> bool:
         if self.document.can_answer(context, query):
@@ -80,29 +103,45 @@ class Page:
             return False
         return True
 
-    def read(self, node: str, view: str, query: str = "", t: Transaction | None = None) -> Any:
-        """The real node, for the caller to look into but not to change, leave or give away."""
+    def value(self, handle: str, view: str, query: str = "", t: Transaction | None = None) -> Any:
+        """Read a node as plain data (see `Document.value`), which the caller must not change."""
+        node = handle if self._moves is None else self._moves.node(handle)
+        value = self._known.reads.get(view, _NOTHING).get(node)
+        if value is None:
+            node = self._reach(handle, view, query, t)
+            value = self.document.value(node, view)
+            if ids.needs_whole_page(node):
+                return value
+        if self.tracking:
+            self._characters += len(value) if type(value) is str else len(repr(value))
+            self._record_read(node, view, value if self._characters <= MAX_KEPT_CHARACTERS else None, t)
+        return value
+
+    def read(self, handle: str, view: str, query: str = "", t: Transaction | None = None) -> Any:
+        """Read the real node, for the caller to look into but not to change, leave or give away."""
+        node = self._reach(handle, view, query, t)
+        if self.tracking and not ids.needs_whole_page(node):
+            self._record_read(node, view, None, t)
+        return self.document.node(node, view)
+
+    def _reach(self, handle: str, view: str, query: str, t: Transaction | None) -> str:
+        """Make sure that the document holds a node, and return the node's id there."""
+        node = handle if self._moves is None else self._moves.node(handle)
         if ids.needs_whole_page(node):
             self.use_whole("reading the <html> element" if node == ids.ROOT else "reading the document", t)
-            return self.document.node(node, view)
-        tree = self._trees.get(view)
-        layout = self.document.layout
-        if layout is not None and not ((tree and node in layout.kept) or self._holds(node, view)):
+        elif self.document.layout is not None and not (self.document.holds(node, view) and self._parses(view)):
             self._fail(f"{describe(query)} at {ids.record_id(node)}" if query else ids.record_id(node))
-            tree = None
-        if tree is None:
-            tree = self._trees[view] = self.document.tree(parser_of(view))
-        if self.tracking:
-            reads = (self.trace if t is None else self._trace_of(t)).reads
-            if view not in reads:
-                reads[view] = {}
-            reads[view][node] = None
-            if self.on_activity:
-                self.on_activity(self)
-        return tree.node(node)
+        return handle if self._moves is None else self._moves.node(handle)
 
-    def _holds(self, node: str, view: str) -> bool:
-        return self.document.holds(node, view) and self._parses(view)
+    def _record_read(self, node: str, view: str, value: Value, t: Transaction | None) -> None:
+        reads = (self.trace if t is None else self._trace_of(t)).reads
+        values = reads.get(view)
+        if values is None:
+            values = reads[view] = {}
+        if value is not None or node not in values:
+            values[node] = value
+        if self.on_activity:
+            self.on_activity(self)
 
     def use_whole(self, cause: str | WholeReason, t: Transaction | None = None) -> None:
         """Count the whole page as read."""
@@ -116,29 +155,38 @@ class Page:
         if self.on_activity:
             self.on_activity(self)
 
-    def hand_over(self, cause: str, node: str | None = None, parser: str = LXML) -> Any:
+    def hand_over(self, cause: str, handle: str | None = None, parser: str = LXML) -> Any:
         """Give out a real node. Its holder may go anywhere and change the tree, so tracking ends."""
         self.use_whole(cause)
-        real = None if node is None else self.document.node(node, parser)
-        self.tracking = False
-        self.document.stop_tracking()
-        return real
+        if self.tracking:
+            # Ids that came from a stored trace must be tied to their nodes before the tree can change.
+            self.document.pin(self._given() if self._known else Trace())
+            self.document.stop_tracking()
+            self.tracking, self._known, self._drained = False, Trace(), []
+        if handle is None:
+            return None
+        return self.document.node(handle if self._moves is None else self._moves.node(handle), parser)
 
     def drain(self) -> list[tuple[Transaction | None, Trace]]:
         """Take what has been recorded since the last call. The page's own trace comes last, even if empty."""
         traces: list[tuple[Transaction | None, Trace]] = [*self._transactions.items(), (None, self.trace)]
         self._transactions, self.trace = {}, Trace()
-        if self.is_trimmed:
-            self._given += [trace for _, trace in traces if trace]
+        for _, trace in traces:
+            trace.versions = self.document.versions
+            if trace and (self._known or self.is_trimmed):
+                self._drained.append(trace)
         return traces
 
     def switch_to(self, whole: "Page") -> None:
         """Go on with the whole page and the same handles. Raise PageChanged if an earlier answer doesn't hold there."""
-        replay = Replay(whole.document, merge([*self._given, *self._transactions.values(), self.trace]))
-        if replay.moved or replay.differences(self.document):
-            raise PageChanged(f"{self.document.url} has changed since it was cached, in a part that was already read")
-        self.document, self.known, self._given = whole.document, {}, []
-        self._trees.clear()
+        try:
+            moves = Moves(self._given(), self.document, whole.document)
+        except Contradiction:
+            url = self.document.url
+            raise PageChanged(f"{url} has changed since it was cached, in a part that was already read") from None
+        self.document, self._moves, self._known, self._drained = whole.document, moves, Trace(), []
+        self.trace = moves.translate(self.trace)
+        self._transactions = {t: moves.translate(trace) for t, trace in self._transactions.items()}
 
     def first_miss(self, traces: Iterable[Trace]) -> TrimmedPageMiss | None:
         """Return the first thing in these traces that this trimmed page couldn't have answered. Record nothing.
@@ -150,41 +198,42 @@ class Page:
             return None
         if trace.whole:
             return TrimmedPageMiss(url, trace.whole.cause, trace.whole.file, trace.whole.line)
-        trial = Page(self.document, self.known)
-        twins = {ids.DOCUMENT: ids.DOCUMENT, ids.ROOT: ids.ROOT}
-        asked: dict[str, list[tuple[str, Answer]]] = {}
-        for query, answers in trace.answers.items():
-            for context, answer in answers.items():
-                asked.setdefault(context, []).append((query, answer))
+        trial = Page(self.document)
+        trial._known = self._known
+        asked = trace.by_context()
+        twins = {ids.DOCUMENT: (ids.DOCUMENT, ""), ids.ROOT: (ids.ROOT, "")}  # each with the query that found it
+        contexts, query = list(twins), ""
         try:
-            contexts = list(twins)
             for context in contexts:
                 for query, answer in asked.get(context, ()):
-                    own = trial.ask(twins[context], query)
+                    own = trial.ask(twins[context][0], query)
                     if isinstance(answer, list) and isinstance(own, list):
-                        new = {node: twin for node, twin in zip(answer, own, strict=False) if node not in twins}
+                        pairs = zip(answer, own, strict=False)
+                        new = {node: (twin, query) for node, twin in pairs if node not in twins}
                         twins.update(new)
                         contexts += new
-            for view, nodes in trace.reads.items():
-                for node in nodes:
-                    parent, _, step = node.rpartition("/")
-                    if node in twins:
-                        trial.read(twins[node], view)
-                    elif step.startswith("@") and parent in twins:
-                        trial.read(f"{twins[parent]}/{step}", view)
+            for view, values in trace.reads.items():
+                for node, value in values.items():
+                    found = node if node in twins or "/@" not in node else ids.parent_of(node)
+                    if found in twins:
+                        twin, query = twins[found]
+                        (trial.read if value is None else trial.value)(twin + node[len(found) :], view, query)
         except TrimmedPageMiss as miss:
-            return TrimmedPageMiss(url, miss.question)
+            return TrimmedPageMiss(url, miss.question, *trace.places.get(query, ("", 0)))
         return None
+
+    def _given(self) -> Trace:
+        return merge([*self._drained, *self._transactions.values(), self.trace])
 
     def _trace_of(self, t: Transaction | None) -> Trace:
         return self.trace if t is None else self._transactions.setdefault(t, Trace())
 
     def _fail(self, question: str) -> None:
+        """Report a miss. This returns only if the page has been switched to a whole one."""
         asker = blame(question)
         miss = TrimmedPageMiss(self.document.url, question, asker.file, asker.line)
         self.miss = self.miss or miss
         if self.on_miss:
             self.on_miss(miss)
-            self._trees.clear()
         if self.is_trimmed:
             raise miss

@@ -8,8 +8,8 @@ from scrapy.selector import Selector, SelectorList
 
 from . import ids, xpath
 from .document import MARKUP
-from .lxml_tree import markup
 from .page import Page
+from .views import ABSENT
 
 
 class TrackedSelector(Selector):
@@ -60,8 +60,7 @@ class TrackedSelector(Selector):
         return SelectorList([on(page, node, query, namespaces) for node in answer])
 
     def get(self) -> Any:
-        node = self.page.read(self.node_id, MARKUP, self.query)
-        return str(node) if isinstance(node, str | tuple) else markup(node)
+        return self.page.value(self.node_id, MARKUP, self.query)
 
     extract = get
 
@@ -69,7 +68,7 @@ class TrackedSelector(Selector):
     def attrib(self) -> dict[str, str]:
         if ids.owner_of(self.node_id) != self.node_id:
             return self.read().attrib
-        return dict(self.page.read(f"{self.node_id}/{ids.ALL_ATTRIBUTES}", MARKUP, self.query))
+        return dict(self.page.value(f"{self.node_id}/{ids.ALL_ATTRIBUTES}", MARKUP, self.query))
 
     def jmespath(self, query: str, **kwargs: Any) -> Any:
         return self.read().jmespath(query, **kwargs)
@@ -92,15 +91,16 @@ class TrackedSelector(Selector):
 
     def read(self, view: str = MARKUP) -> Selector:
         """Read this node, and give a plain selector on it for use inside this package."""
-        return self._plain(self.page.read(self.node_id, view, self.query))
+        read = self.page.value if ids.is_value(self.node_id) else self.page.read
+        return self._plain(read(self.node_id, view, self.query))
 
     def as_link(self) -> Selector:
         """A plain selector with as much of this one as `response.follow` looks at."""
         if ids.owner_of(self.node_id) != self.node_id or not self.page.tracking:
             return self.read()
         name = ids.name_of(self.node_id)
-        href = self.page.read(self.node_id + "/@href", MARKUP, self.query) if name in ("a", "link") else None
-        return self._plain(html.Element(name if name.isalnum() else "other") if href is None else href)
+        href = self.page.value(self.node_id + "/@href", MARKUP, self.query) if name in ("a", "link") else ABSENT
+        return self._plain(html.Element(name if name.isalnum() else "other") if href is ABSENT else href)
 
     def _real(self, cause: str) -> Selector:
         if ids.is_value(self.node_id):

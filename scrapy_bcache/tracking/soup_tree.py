@@ -6,11 +6,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from bs4 import BeautifulSoup, Comment, Doctype, Tag, UnusualUsageWarning
+from bs4.element import NavigableString
 
 from . import ids, soup_query
 from .layout import Layout
-from .trace import Answer
+from .trace import Answer, Value
 from .tree import Tree
+from .views import ABSENT, SOUP_TEXT
 
 # Its advice, such as to use an XML parser on XHTML, is about a call that isn't the user's.
 warnings.filterwarnings("ignore", category=UnusualUsageWarning, module=re.escape(__name__))
@@ -20,7 +22,7 @@ STRING_NAMES: dict[type, str] = {Comment: ids.COMMENT, Doctype: "#doctype"}
 
 class SoupTree(Tree):
     def __init__(self, text: str, layout: Layout | None) -> None:
-        super().__init__(BeautifulSoup(text, "lxml"), layout)
+        super().__init__(BeautifulSoup(text, "lxml"), layout, len(text))
 
     def contents(self, node: Any) -> Iterable[tuple[str, Any]]:
         return [(child.name or STRING_NAMES.get(type(child), ids.TEXT), child) for child in node.contents]
@@ -34,6 +36,16 @@ class SoupTree(Tree):
     def adopt(self, node: Any, name: str = "?") -> str:
         return super().adopt(node, name if isinstance(node, Tag) else ids.TEXT)
 
+    def value(self, node_id: str, view: str) -> Value:
+        node = self.node(node_id)
+        if isinstance(node, Tag):
+            return list(map(str, node.strings)) if view == SOUP_TEXT else str(node)
+        if isinstance(node, NavigableString):
+            return [type(node).__name__, str(node)]
+        if isinstance(node, dict):
+            return {name: _plain(value) for name, value in node.items()}
+        return ABSENT if node is None else _plain(node)
+
     def signature(self, node: Any) -> object:
         if not isinstance(node, Tag):
             return type(node), str(node)
@@ -44,3 +56,7 @@ class SoupTree(Tree):
 
     def evaluate(self, context: str, query: str) -> Answer:
         return [self.id_of(found) for found in soup_query.call(self.node(context), *soup_query.parts(query))]
+
+
+def _plain(attribute: Any) -> Any:
+    return list(attribute) if isinstance(attribute, list) else str(attribute)

@@ -14,6 +14,7 @@ from .document import SOUP, SOUP_LAID_OUT, SOUP_MARKUP, SOUP_TEXT, Document
 from .laying_out import lay_out
 from .page import Page
 from .reader import Reader
+from .views import ABSENT
 
 # Generators that are walked one step at a time, so that a loop that breaks early records little.
 WALKS = {
@@ -51,8 +52,11 @@ class TrackedElement:
         _set(self, "_query", query)
         _set(self, "_t", t)
 
-    def _read(self, view: str = SOUP_MARKUP, suffix: str = "") -> Any:
-        return self._page.read(self._id + suffix, view, self._query, self._t)
+    def _read(self) -> Any:
+        return self._page.read(self._id, SOUP_MARKUP, self._query, self._t)
+
+    def _value(self, view: str = SOUP_MARKUP, suffix: str = "") -> Any:
+        return self._page.value(self._id + suffix, view, self._query, self._t)
 
     def _real(self, cause: str) -> Any:
         return self._page.hand_over(cause, self._id, SOUP)
@@ -159,27 +163,29 @@ class TrackedTag(TrackedElement, Reader):
     def contents(self) -> list[Any]:
         return list(self._each("contents"))
 
-    def get_text(self, *args: Any, **kwargs: Any) -> str:
-        return str(self._read(SOUP_TEXT).get_text(*args, **kwargs))
+    def get_text(self, separator: str = "", strip: bool = False, *types: Any, **keywords: Any) -> str:
+        if types or keywords:
+            return str(self._read().get_text(separator, strip, *types, **keywords))
+        return separator.join(self.stripped_strings if strip else self._value(SOUP_TEXT))
 
     @property
     def text(self) -> str:
-        return str(self._page.read(self._id, SOUP_TEXT, self._query, self._t).get_text())
+        return "".join(self._page.value(self._id, SOUP_TEXT, self._query, self._t))
 
     @property
     def stripped_strings(self) -> Iterator[str]:
-        return iter([str(string) for string in self._read(SOUP_TEXT).stripped_strings])
+        return filter(None, map(str.strip, self._value(SOUP_TEXT)))
 
     @property
     def attrs(self) -> dict[str, Any]:
-        attributes = self._read(suffix="/" + ids.ALL_ATTRIBUTES)
+        attributes = self._value(suffix="/" + ids.ALL_ATTRIBUTES)
         return _Attributes(self, {name: _plain(value) for name, value in attributes.items()})
 
     def get(self, key: str, default: Any = None) -> Any:
         if not isinstance(key, str) or "/" in key or key == "*":
             return self.attrs.get(key, default)
-        value = self._read(suffix="/@" + key)
-        return default if value is None else _plain(value)
+        value = self._value(suffix="/@" + key)
+        return default if value is ABSENT else _plain(value)
 
     def has_attr(self, key: str) -> bool:
         return self.get(key) is not None
@@ -228,12 +234,12 @@ class TrackedTag(TrackedElement, Reader):
         return hash(str(self))
 
     def __repr__(self) -> str:
-        return str(self._read())
+        return str(self._value())
 
     def plain_text(self) -> str:
         if self._id == ids.DOCUMENT:
             return "\n".join(filter(None, (tag.plain_text() for tag in self.select("html > :not(head)"))))
-        return lay_out(str(self._read(SOUP_LAID_OUT)))
+        return lay_out(self._value(SOUP_LAID_OUT))
 
     def _hrefs(self) -> tuple[Document, Iterable[str]]:
         hrefs = [tag.get("href") for tag in self._own_and_found(["a", "area"], "href")]
@@ -255,10 +261,10 @@ class TrackedString(TrackedElement, str):
 
     @classmethod
     def at(cls, page: Page, node_id: str, query: str, t: Transaction | None) -> "TrackedString":
-        node = page.read(node_id, SOUP_MARKUP, query, t)
-        self = str.__new__(cls, node)
+        kind, text = page.value(node_id, SOUP_MARKUP, query, t)
+        self = str.__new__(cls, text)
         self._place(page, node_id, query, t)
-        _set(self, "_kind", type(node))
+        _set(self, "_kind", getattr(bs4.element, kind, bs4.element.NavigableString))
         return self
 
     @property  # type: ignore[misc]

@@ -1,4 +1,4 @@
-"""A trace: what one transaction asked of one page, as plain data."""
+"""A trace: what one transaction asked of one page and what it was told, as plain data."""
 
 import json
 from collections.abc import Iterable
@@ -6,12 +6,15 @@ from dataclasses import dataclass, field
 from json.encoder import encode_basestring_ascii
 from typing import Any
 
-from . import ids
+from . import ids, views
+from .versions import agree, current
 
 # The ids of the nodes that a query matched, or {"value": ...} for a computed result.
 Answer = list[str] | dict[str, Any]
 # By query, then by the id of the node that was asked.
 Answers = dict[str, dict[str, Answer]]
+# What `Document.value` gave for a node, or None if that wasn't kept.
+Value = Any
 
 END = ""
 _LEAF = {END: 1}
@@ -26,12 +29,25 @@ class WholeReason:
     line: int = 0
 
 
+@dataclass(frozen=True)
+class Callback:
+    """The code that made a trace. `strings` are salted 32-bit hashes of the strings in it."""
+
+    spider: str
+    name: str
+    strings: frozenset[int] = frozenset()
+
+
 @dataclass
 class Trace:
+    """The queries that were run on a page, with their matches, and the nodes that were read, with their values."""
+
     answers: Answers = field(default_factory=dict)
-    # By view (see Document.show). The inner dicts are ordered sets, so equal runs encode equally.
-    reads: dict[str, dict[str, None]] = field(default_factory=dict)
+    reads: dict[str, dict[str, Value]] = field(default_factory=dict)  # by view, then by node
     whole: WholeReason | None = None
+    places: dict[str, tuple[str, int]] = field(default_factory=dict)  # the file and line that asked each query
+    versions: str = field(default_factory=current)  # of the parsers whose trees the ids are from
+    callback: Callback | None = field(default=None, compare=False)  # known once the trace has been stored
 
     def __bool__(self) -> bool:
         return bool(self.answers or self.has_reads)
@@ -39,6 +55,24 @@ class Trace:
     @property
     def has_reads(self) -> bool:
         return bool(self.reads or self.whole)
+
+    def fits(self, versions: str) -> bool:
+        """Tell whether its ids are right for the trees that these versions of the parsers build."""
+        if versions == self.versions or not (self.answers or self.reads):
+            return True
+        return agree(versions, self.versions, views.SOUP in map(views.parser_of, [*self.answers, *self.reads]))
+
+    def value(self, view: str, node: str) -> str | None:
+        """Return what a read saw as text, or None if that wasn't kept or the attribute is absent."""
+        return views.as_text(self.reads.get(view, {}).get(node), node, view)
+
+    def by_context(self) -> dict[str, list[tuple[str, Answer]]]:
+        """Return the queries and answers of each node that was asked."""
+        asked: dict[str, list[tuple[str, Answer]]] = {}
+        for query, answers in self.answers.items():
+            for context, answer in answers.items():
+                asked.setdefault(context, []).append((query, answer))
+        return asked
 
     def encode(self) -> bytes:
         whole = self.whole and [self.whole.cause, self.whole.file, self.whole.line]
@@ -86,11 +120,17 @@ def _fold(tree: dict[str, Any]) -> str:
 
 
 def merge(traces: Iterable[Trace]) -> Trace:
+    """Join traces of one page. The result may be one of them, so it must not be changed."""
+    parts = [trace for trace in traces if trace]
+    if len(parts) == 1:
+        return parts[0]
     merged = Trace()
-    for trace in traces:
+    for trace in parts:
         for query, answers in trace.answers.items():
             merged.answers.setdefault(query, {}).update(answers)
-        for view, nodes in trace.reads.items():
-            merged.reads.setdefault(view, {}).update(nodes)
-        merged.whole = merged.whole or trace.whole
+        for view, values in trace.reads.items():
+            known = merged.reads.setdefault(view, {})
+            known.update({node: value for node, value in values.items() if value is not None or node not in known})
+        merged.whole, merged.versions = merged.whole or trace.whole, trace.versions
+        merged.places.update(trace.places)
     return merged

@@ -6,7 +6,10 @@ from typing import Any
 
 from . import ids
 from .layout import KEPT, Layout
-from .trace import Answer
+from .trace import Answer, Value
+
+# The ids of a page may take this many characters, and some more for each character of the page.
+BASE_ID_CHARACTERS, ID_CHARACTERS_PER_CHARACTER = 2**24, 16
 
 _ONLY_TEXT = {f"{ids.TEXT}:0": KEPT}
 
@@ -22,8 +25,9 @@ class LayoutMismatch(Exception):
 class Tree(ABC):
     """A parsed page. Its nodes have the ids that they had in the original, even if it is trimmed."""
 
-    def __init__(self, document: Any, layout: Layout | None) -> None:
+    def __init__(self, document: Any, layout: Layout | None, length: int) -> None:
         self.tracking = True
+        self._room_for_ids = BASE_ID_CHARACTERS + ID_CHARACTERS_PER_CHARACTER * length
         self._nodes: dict[str, Any] = {ids.DOCUMENT: document}
         # By id(), as bs4 compares tags by content. _nodes keeps the objects alive.
         self._ids: dict[int, str] = {id(document): ids.DOCUMENT}
@@ -51,6 +55,10 @@ class Tree(ABC):
     def attributes(self, node: Any) -> dict[str, Any]: ...
 
     @abstractmethod
+    def value(self, node_id: str, view: str) -> Value:
+        """The node as `Document.value` describes it."""
+
+    @abstractmethod
     def signature(self, node: Any) -> object:
         """A value that is equal for two nodes only if no downward query can tell them apart."""
 
@@ -63,8 +71,18 @@ class Tree(ABC):
         if step.startswith("@"):
             attributes = self.attributes(self.node(parent))
             return attributes if step == ids.ALL_ATTRIBUTES else attributes.get(step[1:])
-        self.children(parent)
+        line = [parent]
+        while line[-1] not in self._nodes:
+            line.append(ids.parent_of(line[-1]))
+        for ancestor in reversed(line):
+            if ancestor not in self._nodes:
+                raise KeyError(ancestor)
+            self.children(ancestor)
         return self._nodes[node_id]
+
+    def pin(self, node_id: str) -> None:
+        """Remember a node by its id now. For an attribute, that is its present value."""
+        self._nodes[node_id] = self.node(node_id)
 
     def id_of(self, node: Any) -> str:
         known = self._ids.get(id(node))
@@ -80,6 +98,8 @@ class Tree(ABC):
             raise Untrackable("a page too deep to track")
         for child in reversed(line):
             self._number(parent, child)
+            if self._room_for_ids < 0:
+                raise Untrackable("a page too deep to track")
             parent = self._ids[id(child)]
         return parent
 
@@ -107,6 +127,7 @@ class Tree(ABC):
                 nodes[child_id] = child
                 children.append(child_id)
             self._children[parent] = children
+            self._room_for_ids -= len(parent) * len(children)
         return children
 
     def tokens_outside(self, subtree: str) -> Iterator[str]:

@@ -31,7 +31,7 @@ def trim(document: Document, trace: Trace, fat: bool) -> Document | None:
         return None
     if subtree is not None and document.layout and not document.layout.holds(subtree):
         subtree = None  # a thin page can't grow fat again
-    available = document.layout.parsers if document.layout else [LXML, SOUP]
+    available = document.layout.usable_parsers if document.layout else [LXML, SOUP]
     needed = [parser for parser in available if parser in map(parser_of, trace.reads)]
     try:
         # New queries may come to a fat page through either parser.

@@ -81,5 +81,6 @@ def test_page_goes_on_whole_unless_an_answer_changed(door, trimmed):
         return [root(page).css(query).get() for query in ("h1::text", "p::text")]
 
     assert read(entry_of(door)) == ["Tea", "9"]
+    assert read(entry_of(door, advert="<div>advert</div>")) == ["Tea", "9"]
     with pytest.raises(PageChanged):
         read(entry_of(door, "Coffee"))
