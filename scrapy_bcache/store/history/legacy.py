@@ -10,10 +10,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from .ledger import Ledger
-from .packing import compress, decompress
-from .schema import changes, deliveries
-from .store import Store
+from ..ledger import Ledger
+from ..packing import compress, decompress
+from ..schema import changes, deliveries
+from ..store import Store
 
 ITEM_DIGEST_BYTES = 8
 
