@@ -1,0 +1,108 @@
+"""A trace as the monitor sees it: which query was asked of whose matches, what it found, and what was read."""
+
+from collections import defaultdict
+from functools import cached_property
+
+from ..tracking import ids
+from ..tracking.document import Document, describe
+from ..tracking.trace import Answer, Trace
+from ..tracking.tree import LayoutMismatch, Untrackable
+
+# A query, after the queries whose matches it was asked of. `row.css("b")` is ("css tr", "css b").
+Route = tuple[str, ...]
+# One way in which a node was read: the view, and "" for the node itself or a step such as "/@href".
+Read = tuple[str, str]
+
+TOPS = (ids.DOCUMENT, ids.ROOT)
+MAX_ROUTE = 6
+
+
+class Readings:
+    """What one trace asked and read of one version of a page."""
+
+    def __init__(self, trace: Trace, document: Document) -> None:
+        self.trace, self.document = trace, document
+        self.answers_of: dict[str, dict[str, Answer]] = {}  # by the node that was asked, then by query
+        for query, answers in trace.answers.items():
+            for context, answer in answers.items():
+                self.answers_of.setdefault(context, {})[query] = answer
+
+    @cached_property
+    def reads_of(self) -> dict[str, list[Read]]:
+        """How each node was read. An attribute that no query matched counts as a read of its element."""
+        matched = {node for asked in self.answers_of.values() for answer in asked.values() for node in answer}
+        reads: dict[str, list[Read]] = {}
+        for view, nodes in self.trace.reads.items():
+            for node in nodes:
+                element, _, step = node.rpartition("/")
+                is_taken_off = step.startswith("@") and node not in matched
+                reads.setdefault(element if is_taken_off else node, []).append((view, f"/{step}" * is_taken_off))
+        return reads
+
+    @cached_property
+    def routes(self) -> dict[Route, list[Answer]]:
+        """Every answer that each query gave, outer queries first."""
+        routes: dict[Route, list[Answer]] = defaultdict(list)
+        waiting = dict(self.answers_of)
+        todo: list[tuple[str, Route]] = [(top, ()) for top in TOPS]
+        for context, outer in todo:
+            for query, answer in waiting.pop(context, {}).items():
+                route = (*outer, query)
+                routes[route].append(answer)
+                if isinstance(answer, list) and len(route) < MAX_ROUTE:
+                    todo += [(node, route) for node in answer if node in waiting]
+        return dict(routes)
+
+    def value(self, node: str, read: Read) -> str | None:
+        """Return what a read saw, as text."""
+        kept = self.trace.value(read[0], node + read[1])
+        return show(self.document, node, read) if kept is None else kept
+
+    def shares(self) -> dict[Route, float]:
+        """Return for each query the share of its askings on this page in which it found something."""
+        return {route: sum(map(self._is_something, found)) / len(found) for route, found in self.routes.items()}
+
+    def _is_something(self, answer: Answer) -> bool:
+        if isinstance(answer, dict):
+            value = answer["value"]
+            return bool(value.strip()) if isinstance(value, str) else value is False or abs(value) > 0
+        # A value that has moved into a new tag leaves the white space around it behind.
+        is_blank = False
+        for node in answer:
+            if ids.TEXT not in ids.step_of(node):
+                return True
+            for read in self.reads_of.get(node, ()):
+                if (self.value(node, read) or "").strip():
+                    return True
+                is_blank = True
+        return bool(answer) and not is_blank
+
+    def in_short(self) -> object:
+        """Return plain data that is equal for two versions of a page if they gave the same answers."""
+        sizes = [[len(answer) if isinstance(answer, list) else answer for answer in a] for a in self.routes.values()]
+        reads = ((view, node, kept) for view, nodes in self.trace.reads.items() for node, kept in nodes.items())
+        return sizes, [self.document.value(node, view) if kept is None else kept for view, node, kept in reads]
+
+
+def evaluate(document: Document, context: str, query: str) -> Answer:
+    """Ask a page a query that was made for another version of it."""
+    try:
+        return document.evaluate(context, query)
+    except (AttributeError, TypeError, ValueError, Untrackable):
+        return []  # The node in this place is of another kind now, such as text where a tag was.
+
+
+def show(document: Document, node: str, read: Read) -> str | None:
+    """Return what a read sees on a page, or None if the page doesn't hold that."""
+    view, step = read
+    if step and ids.owner_of(node) != node:
+        return None
+    try:
+        return document.show(node + step, view) if document.holds(node + step, view) else None
+    except LayoutMismatch:
+        return None
+
+
+def written(route: Route) -> str:
+    """Return the last query of a route as it stands in the spider, such as `css("p.price::text")`."""
+    return describe(route[-1])
