@@ -1,7 +1,7 @@
 """Pages fetched with Selenium. Selenium itself is imported only when the first browser starts."""
 
-from scrapy_bcache.browser.config import BrowserConfig
-from scrapy_bcache.browser.errors import (
+from .config import BrowserConfig
+from .errors import (
     BrowserError,
     BrowserUnavailable,
     NoDriver,
@@ -10,9 +10,9 @@ from scrapy_bcache.browser.errors import (
     RenderRefused,
     UnstorableWait,
 )
-from scrapy_bcache.browser.installed import installed_browsers
-from scrapy_bcache.browser.visit import Rendered, visit_key
-from scrapy_bcache.browser.webdriver import WebDriver
+from .installed import installed_browsers
+from .job import Rendered, visit_key
+from .webdriver import WebDriver
 
 __all__ = [
     "BrowserConfig",

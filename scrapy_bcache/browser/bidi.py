@@ -3,6 +3,7 @@
 Selenium's own starts a thread per event, which loses their order, and polls for each reply.
 """
 
+import base64
 import contextlib
 import itertools
 import json
@@ -14,7 +15,7 @@ from typing import Any
 
 import websocket
 
-from scrapy_bcache.browser.errors import RenderFailed, one_line
+from .errors import RenderFailed, one_line
 
 Message = dict[str, Any]
 Listener = Callable[[str, Message], None]
@@ -94,3 +95,17 @@ class Bidi:
         for number in list(self._replies):
             if reply := self._replies.pop(number, None):
                 reply.set_exception(RenderFailed(LOST))
+
+
+def to_wire(value: str) -> dict[str, str]:
+    try:
+        text = value.encode("latin-1").decode()
+    except UnicodeError:
+        text = value
+    return {"type": "string", "value": text}
+
+
+def from_wire(value: dict[str, Any]) -> str:
+    text: str = value["value"]
+    raw = base64.b64decode(text) if value["type"] == "base64" else text.encode(errors="replace")
+    return raw.decode("latin-1")

@@ -5,12 +5,12 @@ import logging
 import threading
 from typing import TYPE_CHECKING, Any
 
-from scrapy_bcache.browser.config import BrowserConfig
-from scrapy_bcache.browser.errors import BrowserUnavailable, RenderFailed, RenderRefused
-from scrapy_bcache.browser.visit import Rendered, Visit
+from .config import BrowserConfig
+from .errors import BrowserUnavailable, RenderFailed, RenderRefused
+from .job import Rendered, RenderJob
 
 if TYPE_CHECKING:
-    from scrapy_bcache.browser.session import Session
+    from .running import RunningBrowser
 
 logger = logging.getLogger(__name__)
 
@@ -22,63 +22,63 @@ class Browser:
 
     def __init__(self, config: BrowserConfig) -> None:
         self._config = config
-        self._session: Session | None = None
+        self._running: RunningBrowser | None = None
         self._closed = threading.Event()
         self._lock = threading.Lock()
 
     @property
     def driver(self) -> Any:
-        return self._session and self._session.driver
+        return self._running and self._running.driver
 
-    def fetch(self, visit: Visit) -> Rendered:
+    def fetch(self, job: RenderJob) -> Rendered:
         """Load a page and stay on it until `tidy` or the next fetch."""
         tries = 0
         while True:
             tries += 1
             try:
-                return self._running(visit).load(visit, self._closed.wait)
+                return self._ready_for(job).load(job, self._closed.wait)
             except RenderRefused as error:
-                raise RenderRefused(f"{visit.url} can't be rendered: {error}") from error.__cause__
+                raise RenderRefused(f"{job.url} can't be rendered: {error}") from error.__cause__
             except RenderFailed as error:
-                if tries > visit.retries:
+                if tries > job.retries:
                     count = "1 try" if tries == 1 else f"{tries} tries"
-                    raise RenderFailed(f"{visit.url} wasn't rendered in {count}: {error}") from None
-                logger.debug("Rendering %s again (failed %d times): %s", visit.url, tries, error)
+                    raise RenderFailed(f"{job.url} wasn't rendered in {count}: {error}") from None
+                logger.debug("Rendering %s again (failed %d times): %s", job.url, tries, error)
             self.tidy()
             self._closed.wait(RETRY_PAUSE)
 
     def tidy(self) -> None:
-        if self._session:
-            self._session.tidy()
+        if self._running:
+            self._running.tidy()
 
     def close(self) -> None:
         with self._lock:
             self._closed.set()
-        if self._session:
-            self._session.kill()
+        if self._running:
+            self._running.kill()
         atexit.unregister(self.close)
 
-    def _running(self, visit: Visit) -> "Session":
-        if self._session and self._session.can_serve(visit):
-            return self._session
-        session = self._replace_session()
+    def _ready_for(self, job: RenderJob) -> "RunningBrowser":
+        if self._running and self._running.can_serve(job):
+            return self._running
+        running = self._replace()
         try:
-            session.start()
+            running.start()
         except BaseException:
-            session.kill()
+            running.kill()
             raise
-        return session
+        return running
 
-    def _replace_session(self) -> "Session":
-        from scrapy_bcache.browser.session import Session
+    def _replace(self) -> "RunningBrowser":
+        from .running import RunningBrowser
 
         self._config.check()
         with self._lock:
             if self._closed.is_set():
                 raise BrowserUnavailable("the browser has been closed")
-            if self._session:
-                self._session.kill()
+            if self._running:
+                self._running.kill()
             else:
                 atexit.register(self.close)
-            self._session = Session(self._config)
-            return self._session
+            self._running = RunningBrowser(self._config)
+            return self._running

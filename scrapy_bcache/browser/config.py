@@ -1,13 +1,58 @@
 """Which browser to run, and how."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from scrapy_bcache.errors import ConfigError
+from ..errors import ConfigError
 
 NAMES = ("firefox", "chromium", "chrome")
 PROFILE_OPTIONS = ("user-data-dir", "profile")
+CHROMIUM_ARGUMENTS = (
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-domain-reliability",
+    "--disable-sync",
+    "--disable-breakpad",
+    "--no-pings",
+    "--no-first-run",
+    "--disable-dev-shm-usage",
+    "--disable-features=AutofillServerCommunication,OptimizationHints,MediaRouter,Translate,"
+    "NetworkTimeServiceQuerying,BackForwardCache,HttpsUpgrades,"
+    # These cost processor time on every page, for a window that nobody sees.
+    "WebUIOmniboxPopup,WebUIOmniboxAimPopup,InitialWebUI,WebUIReloadButton,RenderDocument",
+)
+# geckodriver already turns off updates, telemetry and safe browsing.
+FIREFOX_PREFERENCES = {
+    "network.captive-portal-service.enabled": False,
+    "network.connectivity-service.enabled": False,
+    "network.dns.disablePrefetch": True,
+    "network.prefetch-next": False,
+    "network.http.speculative-parallel-limit": 0,
+    "dom.push.connection.enabled": False,
+    "browser.region.update.enabled": False,
+    "browser.region.network.url": "",
+    "media.gmp-manager.updateEnabled": False,
+    "extensions.systemAddon.update.enabled": False,
+    "browser.sessionhistory.max_total_viewers": 0,
+    "dom.security.https_first": False,
+    "browser.chrome.site_icons": False,
+    # These cost processor time on every page, for a window that nobody sees.
+    "fission.bfcacheInParent": False,
+    "places.history.enabled": False,
+    "browser.cache.disk.enable": False,
+    "browser.newtab.preload": False,
+    "browser.pagethumbnails.capturing_disabled": True,
+    "browser.translations.enable": False,
+    "reader.parse-on-load.enabled": False,
+    "ui.prefersReducedMotion": 1,
+    # The default asks a server that hangs up ten times per try.
+    "network.http.request.max-attempts": 2,
+    # A request's proxy must not be bypassed, for this machine's addresses or when it is down.
+    "network.proxy.allow_hijacking_localhost": True,
+    "network.proxy.failover_direct": False,
+}
 
 
 @dataclass(frozen=True)
@@ -34,3 +79,38 @@ class BrowserConfig:
 
     def has_option(self, name: str) -> bool:
         return any(argument.lstrip("-").partition("=")[0] == name for argument in self.arguments)
+
+
+def browser_options(name: str, config: BrowserConfig) -> Any:
+    options = _firefox(config) if name == "firefox" else _chromium(config)
+    for argument in config.arguments:
+        options.add_argument(argument)
+    options.enable_bidi = True
+    options.accept_insecure_certs = not config.verify_certificates
+    options.unhandled_prompt_behavior = "dismiss"
+    return options
+
+
+def _firefox(config: BrowserConfig) -> Any:
+    from selenium.webdriver.firefox.options import Options
+
+    options = Options()
+    for name, value in FIREFOX_PREFERENCES.items():
+        options.set_preference(name, value)  # type: ignore[arg-type]
+    if config.headless and not config.has_option("headless"):
+        options.add_argument("-headless")
+    return options
+
+
+def _chromium(config: BrowserConfig) -> Any:
+    from selenium.webdriver.chrome.options import Options
+
+    options = Options()
+    for argument in CHROMIUM_ARGUMENTS:
+        options.add_argument(argument)
+    if config.headless and not config.has_option("headless"):
+        options.add_argument("--headless=new")
+    # Chromium refuses to start as root with its sandbox on.
+    if not config.remote and os.name == "posix" and os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    return options

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from email.utils import formatdate
 from typing import Any
 
-from scrapy_bcache.browser.wire import from_wire, to_wire
+from .bidi import from_wire, to_wire
 
 
 @dataclass(frozen=True)
-class Cookie:
+class BrowserCookie:
     name: str
     value: str = field(repr=False)
     domain: str  # with a leading dot if subdomains get it too
@@ -19,7 +19,7 @@ class Cookie:
     expiry: int | None = None
 
     @classmethod
-    def from_bidi(cls, data: dict[str, Any]) -> "Cookie":
+    def from_bidi(cls, data: dict[str, Any]) -> "BrowserCookie":
         flags = data["secure"], data["httpOnly"], data.get("expiry")
         return cls(data["name"], from_wire(data["value"]), data["domain"], data["path"], *flags)
 
@@ -46,7 +46,7 @@ class Cookie:
         return "; ".join(part for part in parts if isinstance(part, str))
 
 
-def changes(before: Iterable[Cookie], after: Iterable[Cookie]) -> Iterator[Cookie]:
+def changes(before: Iterable[BrowserCookie], after: Iterable[BrowserCookie]) -> Iterator[BrowserCookie]:
     """The cookies that were set or changed, and expired copies of those that were removed."""
     old = {cookie.identity: cookie for cookie in before}
     for cookie in after:

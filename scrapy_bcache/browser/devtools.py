@@ -9,9 +9,8 @@ import json
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
-from scrapy_bcache.browser.bidi import Bidi, Message
-from scrapy_bcache.browser.headers import headers_for
-from scrapy_bcache.browser.visit import Visit
+from .bidi import Bidi, Message
+from .job import RenderJob, headers_for
 
 SECONDS = 10
 
@@ -39,8 +38,8 @@ def devtools_url(capabilities: Message) -> str | None:
 
 
 class DevTools:
-    def __init__(self, url: str, tab: str, visit: Visit) -> None:
-        self._visit = visit
+    def __init__(self, url: str, tab: str, job: RenderJob) -> None:
+        self._job = job
         self._challenged: set[str] = set()
         self._link = link = Bidi(url)  # the two protocols frame their messages alike
         link.listeners[tab] = self._on_event
@@ -59,13 +58,13 @@ class DevTools:
             self._link.send("Fetch.continueWithAuth", requestId=data["requestId"], authChallengeResponse=answer)
 
     def _changes(self, request: Message) -> Message:
-        ours = headers_for(self._visit, request["url"], request["headers"], is_first=False)
+        ours = headers_for(self._job, request["url"], request["headers"], is_first=False)
         replaced = {name.lower() for name, _ in ours}
         kept = [(name, value) for name, value in request["headers"].items() if name.lower() not in replaced]
         return {"headers": [{"name": name, "value": value} for name, value in kept + ours]} if ours else {}
 
     def _answer(self, data: Message) -> Message:
-        credentials = self._visit.proxy and self._visit.proxy.credentials
+        credentials = self._job.proxy and self._job.proxy.credentials
         is_proxy = data["authChallenge"].get("source") == "Proxy"
         if not credentials or not is_proxy or data["requestId"] in self._challenged:
             return {"response": "CancelAuth"}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pickle import PicklingError
 
-from scrapy_bcache.errors import BCacheError
+from ..errors import BCacheError
 
 
 class BrowserError(BCacheError):

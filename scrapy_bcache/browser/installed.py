@@ -4,8 +4,8 @@ import os
 from shutil import which
 from typing import NamedTuple
 
-from scrapy_bcache.browser.config import NAMES, BrowserConfig
-from scrapy_bcache.browser.errors import BrowserUnavailable
+from .config import NAMES, BrowserConfig
+from .errors import BrowserUnavailable
 
 DRIVERS = {"firefox": "geckodriver", "chromium": "chromedriver", "chrome": "chromedriver"}
 PROGRAMS = {

@@ -11,11 +11,10 @@ from selenium import webdriver
 from selenium.webdriver.common.proxy import Proxy, ProxyType
 from selenium.webdriver.remote.client_config import ClientConfig
 
-from scrapy_bcache.browser.config import BrowserConfig
-from scrapy_bcache.browser.errors import RenderFailed
-from scrapy_bcache.browser.installed import locate
-from scrapy_bcache.browser.options import browser_options
-from scrapy_bcache.browser.processes import Processes
+from .config import BrowserConfig, browser_options
+from .errors import RenderFailed
+from .installed import locate
+from .processes import Processes
 
 QUIT_SECONDS = 5
 COMMAND_SECONDS = 120

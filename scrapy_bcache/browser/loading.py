@@ -14,12 +14,12 @@ from selenium.common import (
 )
 from selenium.webdriver.support.wait import WebDriverWait
 
-from scrapy_bcache.browser.bidi import CommandFailed, Message
-from scrapy_bcache.browser.cookies import changes
-from scrapy_bcache.browser.errors import NotAPage, RenderFailed, RenderRefused, one_line
-from scrapy_bcache.browser.tab import Tab
-from scrapy_bcache.browser.traffic import BODILESS, HTML, Head, Traffic
-from scrapy_bcache.browser.visit import Rendered, Visit, origin
+from .bidi import CommandFailed, Message
+from .cookies import changes
+from .errors import NotAPage, RenderFailed, RenderRefused, one_line
+from .job import Rendered, RenderJob, origin
+from .tab import Tab
+from .traffic import BODILESS, HTML, ServerReply, Traffic
 
 POLL_SECONDS = 0.05
 ERROR_PAGES = ("chrome-error:", "about:")
@@ -28,18 +28,18 @@ STALE = ("content-encoding", "content-length", "transfer-encoding", "content-md5
 
 
 class Loading:
-    def __init__(self, driver: Any, tab: Tab, visit: Visit) -> None:
-        self._driver, self._tab, self._visit = driver, tab, visit
-        self._traffic = Traffic(tab.bidi, tab.id, visit)
+    def __init__(self, driver: Any, tab: Tab, job: RenderJob) -> None:
+        self._driver, self._tab, self._job = driver, tab, job
+        self._traffic = Traffic(tab.bidi, tab.id, job)
         self._screenshot: bytes | None = None
-        tab.prepare(driver, visit)
-        self._cookies = tab.cookies() if visit.cookies else []
+        tab.prepare(driver, job)
+        self._cookies = tab.cookies() if job.cookies else []
 
     def run(self, meanwhile: Callable[[], None]) -> Rendered:
         started = time.monotonic()
         self._tab.listen(self._traffic)
         navigation = self._tab.bidi.send(
-            "browsingContext.navigate", context=self._tab.id, url=self._visit.url, wait="none"
+            "browsingContext.navigate", context=self._tab.id, url=self._job.url, wait="none"
         )
         navigation.add_done_callback(self._on_navigated)
         meanwhile()
@@ -51,11 +51,11 @@ class Loading:
         return rendered
 
     def stayed_home(self, rendered: Rendered) -> bool:
-        """Whether all that the visit may have stored is within reach of `Tab.wipe`."""
-        traffic, visit = self._traffic, self._visit
-        if visit.keep_driver or traffic.opened_window or "@" in urlsplit(visit.url).netloc:
+        """Whether all that the job may have stored is within reach of `Tab.wipe`."""
+        traffic, job = self._traffic, self._job
+        if job.keep_driver or traffic.opened_window or "@" in urlsplit(job.url).netloc:
             return False
-        return bool(rendered.body) and traffic.navigations == 1 and origin(rendered.url) == origin(visit.url)
+        return bool(rendered.body) and traffic.navigations == 1 and origin(rendered.url) == origin(job.url)
 
     def _on_navigated(self, reply: "Future[Message]") -> None:
         # A URL that the browser refuses outright causes no network event.
@@ -63,10 +63,10 @@ class Loading:
             self._traffic.fail(one_line(reply.exception()))
 
     def _act(self) -> None:
-        actions = self._visit.actions
+        actions = self._job.actions
         self._tab.deadline += actions.wait_time or 0
-        if actions.wait_until or actions.screenshot or actions.script or self._visit.keep_driver:
-            self._tab.hand_to(self._driver, self._visit)
+        if actions.wait_until or actions.screenshot or actions.script or self._job.keep_driver:
+            self._tab.hand_to(self._driver, self._job)
         if actions.wait_until:
             self._wait(actions.wait_until, actions.wait_time or self._tab.seconds_left)
         elif actions.wait_time:
@@ -119,37 +119,37 @@ class Loading:
                 return page
 
     def _result(self, page: dict[str, str] | None) -> Rendered:
-        head = self._traffic.head
-        if head and self._traffic.stopped:
-            return self._without_page(head)
-        if head and page and not page["uri"].startswith(ERROR_PAGES):
-            return self._with_page(head, page)
+        reply = self._traffic.reply
+        if reply and self._traffic.stopped:
+            return self._without_page(reply)
+        if reply and page and not page["uri"].startswith(ERROR_PAGES):
+            return self._with_page(reply, page)
         # Browsers put their own page in the place of an empty error page.
-        if head and head.status >= 400 and head.get("content-length") in ("", "0"):
-            return Rendered(head.url, head.status, self._headers(head), b"")
+        if reply and reply.status >= 400 and reply.get("content-length") in ("", "0"):
+            return Rendered(reply.url, reply.status, self._headers(reply), b"")
         raise RenderFailed(self._traffic.error or "the browser showed its own error page")
 
-    def _with_page(self, head: Head, page: dict[str, str]) -> Rendered:
+    def _with_page(self, reply: ServerReply, page: dict[str, str]) -> Rendered:
         if page["type"] not in HTML:
-            raise NotAPage(head.url, self._set_cookies())
-        headers = [*self._headers(head, "content-type"), ("Content-Type", "text/html; charset=utf-8")]
+            raise NotAPage(reply.url, self._set_cookies())
+        headers = [*self._headers(reply, "content-type"), ("Content-Type", "text/html; charset=utf-8")]
         body = page["html"].encode(errors="replace")
-        return Rendered(page["url"], head.status, headers, body, self._screenshot)
+        return Rendered(page["url"], reply.status, headers, body, self._screenshot)
 
-    def _without_page(self, head: Head) -> Rendered:
-        if head.location:
-            location = ("Location", head.location.encode().decode("latin-1"))
-            return Rendered(head.url, head.status, [*self._headers(head, "location"), location], b"")
-        if head.status in BODILESS:
-            return Rendered(head.url, head.status, self._headers(head), b"")
-        raise NotAPage(head.url, self._set_cookies())
+    def _without_page(self, reply: ServerReply) -> Rendered:
+        if reply.location:
+            location = ("Location", reply.location.encode().decode("latin-1"))
+            return Rendered(reply.url, reply.status, [*self._headers(reply, "location"), location], b"")
+        if reply.status in BODILESS:
+            return Rendered(reply.url, reply.status, self._headers(reply), b"")
+        raise NotAPage(reply.url, self._set_cookies())
 
-    def _headers(self, head: Head, *without: str) -> list[tuple[str, str]]:
-        kept = [(name, value) for name, value in head.headers if name.lower() not in STALE + without]
+    def _headers(self, reply: ServerReply, *without: str) -> list[tuple[str, str]]:
+        kept = [(name, value) for name, value in reply.headers if name.lower() not in STALE + without]
         return kept + self._set_cookies()
 
     def _set_cookies(self) -> list[tuple[str, str]]:
         # A jar files cookies under the host that was asked, so those of other hosts must stay out.
-        host = urlsplit(self._visit.url).hostname or ""
+        host = urlsplit(self._job.url).hostname or ""
         changed = changes(self._cookies, self._tab.cookies())
         return [("Set-Cookie", cookie.header()) for cookie in changed if cookie.goes_to(host)]

@@ -4,7 +4,7 @@ import threading
 import time
 from typing import Any
 
-from scrapy_bcache.browser.errors import NoDriver
+from .errors import NoDriver
 
 NOT_ASKED = (
     'meta["driver"] is not a live browser, as browsers are shared and pages may come from the cache; '

@@ -5,22 +5,22 @@ import time
 from collections import deque
 from concurrent.futures import Future
 
-from scrapy_bcache.browser.browser import Browser
-from scrapy_bcache.browser.config import BrowserConfig
-from scrapy_bcache.browser.errors import BrowserUnavailable
-from scrapy_bcache.browser.loan import RECALLED, Loan
-from scrapy_bcache.browser.visit import Rendered, Visit
+from .browser import Browser
+from .config import BrowserConfig
+from .errors import BrowserUnavailable
+from .job import Rendered, RenderJob
+from .loan import RECALLED, Loan
 
-Job = tuple[Visit, "Future[Rendered]"]
+Order = tuple[RenderJob, "Future[Rendered]"]
 
 
 class Pool:
-    """Starts a browser only when a visit finds none idle."""
+    """Starts a browser only when a job finds none idle."""
 
     def __init__(self, config: BrowserConfig, size: int) -> None:
         self._config, self._size = config, size
         self._browsers: list[Browser] = []
-        self._jobs: deque[Job] = deque()
+        self._jobs: deque[Order] = deque()
         self._changed = threading.Condition()
         self._unfinished = 0
         self._closed = False
@@ -29,12 +29,12 @@ class Pool:
     def has_queue(self) -> bool:
         return bool(self._jobs)
 
-    def submit(self, visit: Visit) -> "Future[Rendered]":
+    def submit(self, job: RenderJob) -> "Future[Rendered]":
         result: Future[Rendered] = Future()
         with self._changed:
             if self._closed:
                 raise BrowserUnavailable("the browsers have been closed")
-            self._jobs.append((visit, result))
+            self._jobs.append((job, result))
             self._unfinished += 1
             if len(self._browsers) < min(self._size, self._unfinished):
                 self._add_browser()
@@ -42,7 +42,7 @@ class Pool:
         return result
 
     def close(self) -> None:
-        """End every browser. Visits that are under way or waiting fail."""
+        """End every browser. Jobs that are under way or waiting fail."""
         with self._changed:
             self._closed = True
             self._changed.notify_all()
@@ -56,30 +56,30 @@ class Pool:
         threading.Thread(target=self._work, args=(browser,), name="bcache-browser", daemon=True).start()
 
     def _work(self, browser: Browser) -> None:
-        while job := self._next_job():
-            self._serve(browser, *job)
+        while order := self._next_job():
+            self._serve(browser, *order)
             if not self._jobs:
                 browser.tidy()
 
-    def _next_job(self) -> Job | None:
+    def _next_job(self) -> Order | None:
         with self._changed:
             self._changed.wait_for(lambda: self._jobs or self._closed)
             return self._jobs.popleft() if self._jobs else None
 
-    def _serve(self, browser: Browser, visit: Visit, result: "Future[Rendered]") -> None:
+    def _serve(self, browser: Browser, job: RenderJob, result: "Future[Rendered]") -> None:
         if not result.set_running_or_notify_cancel():
             self._count_finished()
             return
         try:
-            rendered = browser.fetch(visit)
+            rendered = browser.fetch(job)
         except Exception as error:
             self._count_finished()
             result.set_exception(error)
             return
-        if visit.keep_driver and rendered.body:
+        if job.keep_driver and rendered.body:
             loan = rendered.loan = Loan(browser.driver)
             result.set_result(rendered)
-            self._await_return(loan, visit.timeout)
+            self._await_return(loan, job.timeout)
             self._count_finished()
         else:
             self._count_finished()
@@ -90,7 +90,7 @@ class Pool:
             self._unfinished -= 1
 
     def _await_return(self, loan: Loan, patience: float) -> None:
-        """Wait for a lent browser, but never keep other visits waiting for good."""
+        """Wait for a lent browser, but never keep other jobs waiting for good."""
         needed_since = time.monotonic()
         while not loan.ended.wait(0.25) and not self._closed:
             if not self._jobs:

@@ -6,12 +6,11 @@ import time
 from typing import Any
 from urllib.parse import urlsplit
 
-from scrapy_bcache.browser.bidi import Bidi, CommandFailed, Listener, Message
-from scrapy_bcache.browser.cookies import Cookie
-from scrapy_bcache.browser.devtools import DevTools, devtools_url
-from scrapy_bcache.browser.errors import RenderRefused
-from scrapy_bcache.browser.headers import headers_for
-from scrapy_bcache.browser.visit import Proxy, Visit, origin
+from .bidi import Bidi, CommandFailed, Listener, Message
+from .cookies import BrowserCookie
+from .devtools import DevTools, devtools_url
+from .errors import RenderRefused
+from .job import Proxy, RenderJob, headers_for, origin
 
 PHASES = ["beforeRequestSent", "responseStarted"]
 SETUP_SECONDS = 20
@@ -42,22 +41,22 @@ WIPE = """(async () => {
 
 
 class Tab:
-    def __init__(self, bidi: Bidi, visit: Visit, is_firefox: bool) -> None:
+    def __init__(self, bidi: Bidi, job: RenderJob, is_firefox: bool) -> None:
         self.bidi = bidi
-        self.identity = identity(visit)
+        self.identity = identity(job)
         self.reusable = False
         self._is_firefox = is_firefox
         # Chromium's BiDi doesn't tell a proxy's demand for a password from a site's.
-        self._devtools_logs_in = bool(not is_firefox and visit.proxy and visit.proxy.credentials)
+        self._devtools_logs_in = bool(not is_firefox and job.proxy and job.proxy.credentials)
         self.deadline = time.monotonic() + SETUP_SECONDS
-        options = {"proxy": _proxy_options(visit.proxy, is_firefox)} if visit.proxy else {}
-        self._session: str = self.call("browser.createUserContext", **options)["userContext"]
-        self._partition = {"type": "storageKey", "userContext": self._session}
+        options = {"proxy": _proxy_options(job.proxy, is_firefox)} if job.proxy else {}
+        self._user_context: str = self.call("browser.createUserContext", **options)["userContext"]
+        self._partition = {"type": "storageKey", "userContext": self._user_context}
         # In a window of its own it counts as visible. Pages in background tabs are slowed down.
-        self.id: str = self.call("browsingContext.create", type="window", userContext=self._session)["context"]
-        self.call("browser.setDownloadBehavior", downloadBehavior={"type": "denied"}, userContexts=[self._session])
-        if visit.user_agent:
-            self.call("emulation.setUserAgentOverride", userAgent=visit.user_agent, userContexts=[self._session])
+        self.id: str = self.call("browsingContext.create", type="window", userContext=self._user_context)["context"]
+        self.call("browser.setDownloadBehavior", downloadBehavior={"type": "denied"}, userContexts=[self._user_context])
+        if job.user_agent:
+            self.call("emulation.setUserAgentOverride", userAgent=job.user_agent, userContexts=[self._user_context])
         self._devtools: DevTools | None = None
         self._intercept_id: str | None = None
         self._intercept_ids: set[str] = set()  # a request can be reported after its intercept has gone
@@ -75,16 +74,16 @@ class Tab:
 
         def on_event(event: str, data: Message) -> None:
             is_foreign = data.get("isBlocked") and not self._intercept_ids.intersection(data["intercepts"])
-            if not is_foreign and (data.get("userContext") or self._session) == self._session:
+            if not is_foreign and (data.get("userContext") or self._user_context) == self._user_context:
                 listener(event, data)
 
         self.bidi.listeners[self.id] = on_event
 
-    def cookies(self) -> list[Cookie]:
+    def cookies(self) -> list[BrowserCookie]:
         found = self.call("storage.getCookies", partition=self._partition)["cookies"]
-        return [Cookie.from_bidi(cookie) for cookie in found]
+        return [BrowserCookie.from_bidi(cookie) for cookie in found]
 
-    def _set_cookie(self, cookie: Cookie) -> None:
+    def _set_cookie(self, cookie: BrowserCookie) -> None:
         try:
             self.call("storage.setCookie", cookie=cookie.to_bidi(), partition=self._partition)
         except CommandFailed:
@@ -134,29 +133,29 @@ class Tab:
     def close(self) -> None:
         self.deadline = time.monotonic() + CLOSE_SECONDS
         self._close_devtools()
-        self.call("browser.removeUserContext", userContext=self._session)
+        self.call("browser.removeUserContext", userContext=self._user_context)
         self._stop_intercepting()
         self.bidi.listeners.pop(self.id, None)
 
-    def prepare(self, driver: Any, visit: Visit) -> None:
+    def prepare(self, driver: Any, job: RenderJob) -> None:
         if self._devtools_logs_in:
-            self._open_devtools(driver, visit)
-        for cookie in visit.cookies:
+            self._open_devtools(driver, job)
+        for cookie in job.cookies:
             self._set_cookie(cookie)
 
-    def hand_to(self, driver: Any, visit: Visit) -> None:
+    def hand_to(self, driver: Any, job: RenderJob) -> None:
         """Make this the tab that Selenium's commands act on."""
         if not self._is_firefox:
-            self._open_devtools(driver, visit)
+            self._open_devtools(driver, job)
             self._stop_intercepting()
         driver.switch_to.window(self.id)
 
-    def _open_devtools(self, driver: Any, visit: Visit) -> None:
+    def _open_devtools(self, driver: Any, job: RenderJob) -> None:
         if self._devtools:
             return
         if url := devtools_url(driver.capabilities):
-            self._devtools = DevTools(url, self.id, visit)
-        elif _needs_interception(visit):
+            self._devtools = DevTools(url, self.id, job)
+        elif _needs_interception(job):
             raise RenderRefused(
                 "this server offers no DevTools connection, which Chromium needs for a proxy password, "
                 "and for headers during a wait or script; use Selenium Grid or Firefox"
@@ -181,14 +180,14 @@ class Tab:
             self._devtools = None
 
 
-def _needs_interception(visit: Visit) -> bool:
-    names = {name.lower() for name, _ in headers_for(visit, visit.url, (), is_first=False)}
-    return bool(names - {"accept-language"} or (visit.proxy and visit.proxy.credentials))
+def _needs_interception(job: RenderJob) -> bool:
+    names = {name.lower() for name, _ in headers_for(job, job.url, (), is_first=False)}
+    return bool(names - {"accept-language"} or (job.proxy and job.proxy.credentials))
 
 
-def identity(visit: Visit) -> object:
-    """Only visits that agree in this may use a tab after one another."""
-    return visit.owner, visit.proxy, visit.user_agent, origin(visit.url)
+def identity(job: RenderJob) -> object:
+    """Only jobs that agree in this may use a tab after one another."""
+    return job.owner, job.proxy, job.user_agent, origin(job.url)
 
 
 def _proxy_options(proxy: Proxy, is_firefox: bool) -> Message:

@@ -1,15 +1,13 @@
-"""The network side of one visit: it adds the request's headers, and learns what the server answered."""
+"""The network side of one job: it adds the request's headers, and learns what the server answered."""
 
 import threading
 import time
 from dataclasses import dataclass
 from urllib.parse import urljoin
 
-from scrapy_bcache.browser.bidi import LOST, Bidi, Message
-from scrapy_bcache.browser.errors import RenderFailed, one_line
-from scrapy_bcache.browser.headers import headers_for
-from scrapy_bcache.browser.visit import Visit
-from scrapy_bcache.browser.wire import from_wire, to_wire
+from .bidi import LOST, Bidi, Message, from_wire, to_wire
+from .errors import RenderFailed, one_line
+from .job import RenderJob, headers_for
 
 HTML = ("text/html", "application/xhtml+xml")
 REDIRECTS = (301, 302, 303, 307, 308)
@@ -28,7 +26,7 @@ EVENTS = [
 
 
 @dataclass(frozen=True)
-class Head:
+class ServerReply:
     """The status and headers of a document."""
 
     url: str
@@ -36,7 +34,7 @@ class Head:
     headers: list[tuple[str, str]]
 
     @classmethod
-    def from_bidi(cls, response: Message) -> "Head":
+    def from_bidi(cls, response: Message) -> "ServerReply":
         # Browsers join repeated headers with line breaks.
         headers = [
             (header["name"], line) for header in response["headers"] for line in from_wire(header["value"]).split("\n")
@@ -73,17 +71,17 @@ class Head:
 class Traffic:
     """Follows the documents of one tab. Its handlers run in order, on the connection's thread."""
 
-    def __init__(self, bidi: Bidi, tab: str, visit: Visit) -> None:
-        self.head: Head | None = None  # of the latest document
-        self.stopped = False  # `head` is the result, and there is no page to read
+    def __init__(self, bidi: Bidi, tab: str, job: RenderJob) -> None:
+        self.reply: ServerReply | None = None  # of the latest document
+        self.stopped = False  # `reply` is the result, and there is no page to read
         self.error: str | None = None
         self.navigations = 0
         self.opened_window = False
-        self._bidi, self._tab, self._visit = bidi, tab, visit
+        self._bidi, self._tab, self._job = bidi, tab, job
         self._navigation: str | None = None
         self._request: str | None = None
         self._answered = False
-        self._shown: Head | None = None  # of the page that stays if this navigation comes to nothing
+        self._shown: ServerReply | None = None  # of the page that stays if this navigation comes to nothing
         self._challenged: set[str] = set()
         self._settled = threading.Event()
 
@@ -96,7 +94,7 @@ class Traffic:
                 time.sleep(ABORT_SECONDS)
             if self.settled:
                 return
-        raise RenderFailed(f"it took longer than {self._visit.timeout:g} seconds")
+        raise RenderFailed(f"it took longer than {self._job.timeout:g} seconds")
 
     @property
     def settled(self) -> bool:
@@ -135,7 +133,7 @@ class Traffic:
         if is_document and not self.stopped:
             # Firefox keeps the navigation's id when a page moves on before it has finished loading.
             self.navigations += request["request"] != self._request and not data["redirectCount"]
-            self._answered, self._shown = False, self.head
+            self._answered, self._shown = False, self.reply
             self._navigation, self._request, self.error = data["navigation"], request["request"], None
             self._settled.clear()
         if not data["isBlocked"]:
@@ -148,7 +146,7 @@ class Traffic:
 
     def _changes(self, request: Message, is_first: bool) -> Message:
         present = [header["name"] for header in request["headers"]]
-        ours = headers_for(self._visit, request["url"], present, is_first)
+        ours = headers_for(self._job, request["url"], present, is_first)
         if not ours:
             return {}
         replaced = {name.lower() for name, _ in ours}
@@ -158,34 +156,34 @@ class Traffic:
     def _on_response(self, data: Message) -> None:
         request = data["request"]["request"]
         if request == self._request:
-            self._on_document(Head.from_bidi(data["response"]))
+            self._on_document(ServerReply.from_bidi(data["response"]))
         if data["isBlocked"]:
             self._bidi.send("network.failRequest" if self.stopped else "network.continueResponse", request=request)
 
-    def _on_document(self, head: Head) -> None:
+    def _on_document(self, reply: ServerReply) -> None:
         is_first = self.navigations == 1
-        if head.location and (not is_first or self._visit.follows(head.location)):
+        if reply.location and (not is_first or self._job.follows(reply.location)):
             return
-        if not is_first and not head.replaces_page:
+        if not is_first and not reply.replaces_page:
             self._stay()
             return
-        self.head, self._answered = head, True
-        if head.location or not head.may_be_page:
+        self.reply, self._answered = reply, True
+        if reply.location or not reply.may_be_page:
             self._stop()
 
     def _on_download(self) -> None:
         if self.navigations > 1:
             self._stay()
-        elif self.head:
+        elif self.reply:
             self._stop()
 
     def _stay(self) -> None:
-        self.head, self._request = self._shown, None
+        self.reply, self._request = self._shown, None
         self._settled.set()
 
     def _on_error(self, reason: str) -> None:
         # Chromium aborts an answer with no Content-Type once it sees that it can't show it.
-        if "ABORTED" in reason and self.head and not self.head.media_type and self.navigations == 1:
+        if "ABORTED" in reason and self.reply and not self.reply.media_type and self.navigations == 1:
             self._stop()
         else:
             self.fail(reason)
@@ -195,7 +193,7 @@ class Traffic:
         self._settled.set()
 
     def _on_challenge(self, data: Message) -> None:
-        request, proxy = data["request"]["request"], self._visit.proxy
+        request, proxy = data["request"]["request"], self._job.proxy
         answer: Message = {"action": "cancel"}
         if data["response"]["status"] == 407 and proxy and proxy.credentials and request not in self._challenged:
             self._challenged.add(request)

@@ -10,7 +10,7 @@ from importlib import import_module
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from scrapy_bcache.browser.errors import UnstorableWait
+from .errors import UnstorableWait
 
 Condition = Callable[[Any], Any]
 

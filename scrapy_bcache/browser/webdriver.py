@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 from urllib.parse import urlsplit
 
-from scrapy_bcache.browser.browser import Browser
-from scrapy_bcache.browser.config import BrowserConfig
-from scrapy_bcache.browser.errors import RenderRefused
-from scrapy_bcache.browser.visit import Rendered, Visit
+from .browser import Browser
+from .config import BrowserConfig
+from .errors import RenderRefused
+from .job import Rendered, RenderJob
 
 
 class WebDriver:
@@ -53,7 +53,7 @@ class WebDriver:
         with self._lock:
             browser = self._browser
             try:
-                return browser.fetch(Visit(url, timeout=self._timeout))
+                return browser.fetch(RenderJob(url, timeout=self._timeout))
             finally:
                 browser.tidy()
 

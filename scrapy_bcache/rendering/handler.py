@@ -11,10 +11,10 @@ from scrapy.http import Headers, HtmlResponse, Response
 from scrapy.utils.defer import ensure_awaitable
 from scrapy.utils.misc import build_from_crawler, load_object
 
-from scrapy_bcache.browser.errors import NotAPage
-from scrapy_bcache.browser.visit import Rendered, same_document
-from scrapy_bcache.rendering.renderer import WRAPPED, Rendering
-from scrapy_bcache.waiting import sleep
+from ..browser.errors import NotAPage
+from ..browser.job import Rendered, same_document
+from ..waiting import sleep
+from .renderer import WRAPPED, Rendering
 
 
 class RenderingHandler:

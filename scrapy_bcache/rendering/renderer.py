@@ -1,5 +1,6 @@
 """A crawl's side of browser fetching: which requests are rendered, and by what."""
 
+import threading
 import time
 import weakref
 from functools import partial
@@ -11,15 +12,14 @@ from scrapy.http.request import NO_CALLBACK
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 from scrapy.utils.asyncio import call_later, run_in_thread
 
-from scrapy_bcache.browser.loan import DriverHandle, Loan
-from scrapy_bcache.browser.pool import Pool
-from scrapy_bcache.browser.visit import Rendered, visit_key
-from scrapy_bcache.errors import ConfigError
-from scrapy_bcache.rendering.options import actions_of, is_selenium_request, prepare_for_queue
-from scrapy_bcache.rendering.pace import Pace
-from scrapy_bcache.rendering.settings import browser_config, pool_size
-from scrapy_bcache.rendering.visit import visit_for
-from scrapy_bcache.waiting import result_of
+from ..browser.job import Rendered, visit_key
+from ..browser.loan import DriverHandle, Loan
+from ..browser.pool import Pool
+from ..errors import ConfigError
+from ..waiting import result_of
+from .jobs import job_for
+from .selenium_requests import actions_of, is_selenium_request, prepare_for_queue
+from .settings import browser_config, pool_size
 
 HANDLERS = {
     "http": "scrapy_bcache.rendering.handler.HttpHandler",
@@ -106,9 +106,9 @@ class Rendering:
         self.release(request)
         _drop_driver(request)
         _fill_meta(request, None, None)
-        visit = await visit_for(request, self._crawler, self._config, partial(self.take_turn, request))
+        job = await job_for(request, self._crawler, self._config, partial(self.take_turn, request))
         self._pool = self._pool or Pool(self._config, self._size)
-        rendered = await result_of(self._pool.submit(visit))
+        rendered = await result_of(self._pool.submit(job))
         _fill_meta(request, rendered.screenshot, rendered.loan)
         if rendered.loan:
             self._loans[request] = rendered.loan
@@ -176,3 +176,18 @@ def _fill_meta(request: Request, screenshot: bytes | None, loan: Loan | None) ->
         meta["screenshot"] = screenshot
     elif isinstance(meta.get("screenshot"), bytes) and meta["screenshot"].startswith(PNG):
         del meta["screenshot"]
+
+
+class Pace:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._free_at: dict[str, float] = {}
+
+    def reserve(self, slot: str, delay: float) -> float:
+        """Take the slot's next turn, and return the seconds until it comes."""
+        now = time.monotonic()
+        with self._lock:
+            self._free_at = {name: moment for name, moment in self._free_at.items() if moment > now}
+            turn = self._free_at.get(slot, now)
+            self._free_at[slot] = turn + delay
+        return turn - now

@@ -5,8 +5,8 @@ import os
 from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
-from scrapy_bcache.browser.config import BrowserConfig
-from scrapy_bcache.errors import ConfigError
+from ..browser.config import BrowserConfig
+from ..errors import ConfigError
 
 
 def browser_config(settings: BaseSettings) -> BrowserConfig:

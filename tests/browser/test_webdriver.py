@@ -17,8 +17,8 @@ from scrapy_bcache.browser import (
     WebDriver,
     installed_browsers,
 )
+from scrapy_bcache.browser.config import browser_options
 from scrapy_bcache.browser.installed import PROGRAMS, locate
-from scrapy_bcache.browser.options import browser_options
 from scrapy_bcache.errors import ConfigError
 from tests.browser.support import (
     DYNAMIC,

@@ -10,8 +10,8 @@ from typing import Any
 
 from scrapy import Request
 
-from scrapy_bcache.browser.visit import Actions
-from scrapy_bcache.browser.waits import pack, unpack
+from ..browser.job import Actions
+from ..browser.waits import pack, unpack
 
 QUEUED = "_bcache_selenium"
 OPTIONS = ("wait_time", "wait_until", "screenshot", "script")

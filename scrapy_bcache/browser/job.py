@@ -2,15 +2,17 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from scrapy_bcache.browser.cookies import Cookie
-from scrapy_bcache.browser.waits import Condition, signature
+from .cookies import BrowserCookie
+from .waits import Condition, signature
 
 RETRIES = 3
+# These describe the document that was asked for, and would be wrong on what it loads.
+DOCUMENT_ONLY = ("accept", "referer", "origin", "content-type", "range", "cache-control", "pragma")
 
 
 @dataclass(frozen=True)
@@ -30,16 +32,16 @@ class Proxy:
 
 
 @dataclass(frozen=True, repr=False)
-class Visit:
+class RenderJob:
     url: str
     actions: Actions = Actions()
     timeout: float = 180
     retries: int = RETRIES
     headers: tuple[tuple[str, str], ...] = ()
-    cookies: tuple[Cookie, ...] = ()
+    cookies: tuple[BrowserCookie, ...] = ()
     user_agent: str | None = None
     proxy: Proxy | None = None
-    owner: object = None  # visits of different owners share nothing that a page can store
+    owner: object = None  # jobs of different owners share nothing that a page can store
     follows: Callable[[str], bool] = lambda url: True  # a redirect that isn't followed is the result
     pause: Callable[[], float] = lambda: 0  # seconds to hold back before each try
     keep_driver: bool = False
@@ -85,3 +87,15 @@ def same_document(one: str, other: str) -> bool:
         return origin(url), unquote(parts.path or "/"), unquote(parts.query)
 
     return target(one) == target(other)
+
+
+def headers_for(job: RenderJob, url: str, present: Iterable[str], is_first: bool) -> list[tuple[str, str]]:
+    """The job's headers go to its own origin only. One that the page set itself stands."""
+    if origin(url) != origin(job.url):
+        return []
+    theirs = {name.lower() for name in present} - {"accept-language"}
+    return [(name, value) for name, value in job.headers if is_first or _spreads(name.lower(), theirs)]
+
+
+def _spreads(name: str, theirs: set[str]) -> bool:
+    return name not in DOCUMENT_ONLY and not name.startswith(("if-", "sec-")) and name not in theirs

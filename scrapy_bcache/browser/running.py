@@ -8,24 +8,24 @@ from typing import Any
 
 from selenium.common import WebDriverException
 
-from scrapy_bcache.browser.bidi import Bidi
-from scrapy_bcache.browser.config import BrowserConfig
-from scrapy_bcache.browser.errors import BrowserUnavailable, RenderFailed, one_line
-from scrapy_bcache.browser.launch import Launch
-from scrapy_bcache.browser.loading import Loading
-from scrapy_bcache.browser.tab import SETUP_SECONDS, Tab, identity
-from scrapy_bcache.browser.traffic import EVENTS
-from scrapy_bcache.browser.visit import Proxy, Rendered, Visit
-from scrapy_bcache.errors import BCacheError
+from ..errors import BCacheError
+from .bidi import Bidi
+from .config import BrowserConfig
+from .errors import BrowserUnavailable, RenderFailed, one_line
+from .job import Proxy, Rendered, RenderJob
+from .launch import Launch
+from .loading import Loading
+from .tab import SETUP_SECONDS, Tab, identity
+from .traffic import EVENTS
 
 START_SECONDS = 120
 GRACE_SECONDS = 2
 CLEAN_TABS = 2
-# A service worker could answer a later visit in the server's place.
+# A service worker could answer a later job in the server's place.
 NO_SERVICE_WORKERS = "() => { delete Navigator.prototype.serviceWorker; }"
 
 
-class Session:
+class RunningBrowser:
     def __init__(self, config: BrowserConfig) -> None:
         self.driver: Any = None
         self._launch = Launch(config)
@@ -39,11 +39,11 @@ class Session:
     def alive(self) -> bool:
         return self._bidi is not None and not self._bidi.closed and not self._killed
 
-    def can_serve(self, visit: Visit) -> bool:
+    def can_serve(self, job: RenderJob) -> bool:
         """Firefox keeps one login per proxy, across private sessions. Another takes a new browser."""
-        if not (self.alive and visit.proxy and self._is_firefox):
+        if not (self.alive and job.proxy and self._is_firefox):
             return self.alive
-        return self._proxies.get(visit.proxy.url, visit.proxy) == visit.proxy
+        return self._proxies.get(job.proxy.url, job.proxy) == job.proxy
 
     @property
     def _is_firefox(self) -> bool:
@@ -63,16 +63,16 @@ class Session:
             self._bidi.call("network.setCacheBehavior", START_SECONDS, cacheBehavior="bypass")
             self._bidi.call("script.addPreloadScript", START_SECONDS, functionDeclaration=NO_SERVICE_WORKERS)
 
-    def load(self, visit: Visit, hold_back: Callable[[float], object]) -> Rendered:
+    def load(self, job: RenderJob, hold_back: Callable[[float], object]) -> Rendered:
         """Load a page and stay on it, until `tidy` or the next load."""
         with self._limit(START_SECONDS):
-            tab = self._tab_for(visit)
+            tab = self._tab_for(job)
             self._used.append(tab)
-            loading = Loading(self.driver, tab, visit)
-        if pause := visit.pause():
+            loading = Loading(self.driver, tab, job)
+        if pause := job.pause():
             hold_back(pause)
-        tab.deadline = time.monotonic() + visit.timeout
-        with self._limit(visit.timeout + (visit.actions.wait_time or 0) + GRACE_SECONDS):
+        tab.deadline = time.monotonic() + job.timeout
+        with self._limit(job.timeout + (job.actions.wait_time or 0) + GRACE_SECONDS):
             # The last page is cleared away while this one's server thinks.
             rendered = loading.run(meanwhile=lambda: self.tidy(keep=1))
         tab.reusable = loading.stayed_home(rendered)
@@ -95,16 +95,16 @@ class Session:
         if len(self._clean) > CLEAN_TABS:
             self._clean.pop(0).close()
 
-    def _tab_for(self, visit: Visit) -> Tab:
+    def _tab_for(self, job: RenderJob) -> Tab:
         assert self._bidi
-        if visit.proxy:
-            self._proxies[visit.proxy.url] = visit.proxy
+        if job.proxy:
+            self._proxies[job.proxy.url] = job.proxy
         for tab in self._clean:
-            if tab.identity == identity(visit):
+            if tab.identity == identity(job):
                 self._clean.remove(tab)
                 tab.reusable, tab.deadline = False, time.monotonic() + SETUP_SECONDS
                 return tab
-        return Tab(self._bidi, visit, self._is_firefox)
+        return Tab(self._bidi, job, self._is_firefox)
 
     def kill(self) -> None:
         self._killed = True

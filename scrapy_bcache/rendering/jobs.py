@@ -1,32 +1,35 @@
-"""Turning a Scrapy request into a browser's visit."""
+"""Turning a Scrapy request into a browser's job."""
 
 import base64
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from http import cookiejar
 
 from scrapy import Request
 from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
 from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.settings import default_settings
+from scrapy.utils.httpobj import urlparse_cached
 
-from scrapy_bcache.browser.config import BrowserConfig
-from scrapy_bcache.browser.errors import RenderRefused
-from scrapy_bcache.browser.visit import RETRIES, Proxy, Visit, origin
-from scrapy_bcache.rendering.cookies import cookies_for
-from scrapy_bcache.rendering.options import actions_of
+from ..browser.config import BrowserConfig
+from ..browser.cookies import BrowserCookie
+from ..browser.errors import RenderRefused
+from ..browser.job import RETRIES, Proxy, RenderJob, origin
+from .selenium_requests import actions_of
 
 # These reach the browser another way, or are its own business.
 NOT_FORWARDED = (b"Cookie", b"User-Agent", b"Proxy-Authorization", b"Accept-Encoding", b"Connection")
 
 
-async def visit_for(request: Request, crawler: Crawler, config: BrowserConfig, pause: Callable[[], float]) -> Visit:
+async def job_for(request: Request, crawler: Crawler, config: BrowserConfig, pause: Callable[[], float]) -> RenderJob:
     meta = request.meta
-    return Visit(
+    return RenderJob(
         url=request.url,
         actions=actions_of(request),
         timeout=float(meta.get("download_timeout") or crawler.settings.getfloat("DOWNLOAD_TIMEOUT") or 180),
         retries=_retries(request, crawler),
         headers=_headers(request),
-        cookies=cookies_for(request, crawler),
+        cookies=_cookies(request, crawler),
         user_agent=_user_agent(request, config),
         proxy=_proxy(request, crawler),
         owner=_owner(request),
@@ -111,3 +114,41 @@ async def _robots_rule(request: Request, crawler: Crawler) -> Callable[[str], bo
     settings = crawler.settings
     agent = settings["ROBOTSTXT_USER_AGENT"] or request.headers.get("User-Agent") or settings["USER_AGENT"]
     return lambda url: parser is None or parser.allowed(url, agent or "")
+
+
+def _cookies(request: Request, crawler: Crawler) -> tuple[BrowserCookie, ...]:
+    """The jar's cookies for this host, on any path, and whatever else the Cookie header holds."""
+    url = urlparse_cached(request)
+    host = url.hostname or ""
+    stored = [_convert(cookie, host) for cookie in _jar(request, crawler) if not cookie.is_expired()]
+    cookies = [cookie for cookie in stored if cookie.goes_to(host)]
+    known = {(cookie.name, cookie.value) for cookie in cookies}
+    cookies += [
+        BrowserCookie(name, value, host, secure=url.scheme == "https")
+        for name, value in _header_pairs(request)
+        if (name, value) not in known
+    ]
+    return tuple(cookies)
+
+
+def _jar(request: Request, crawler: Crawler) -> list[cookiejar.Cookie]:
+    middleware = crawler.get_downloader_middleware(CookiesMiddleware)
+    if middleware is None or request.meta.get("dont_merge_cookies"):
+        return []
+    return list(middleware.jars.get(request.meta.get("cookiejar"), ()))
+
+
+def _convert(cookie: cookiejar.Cookie, host: str) -> BrowserCookie:
+    # http.cookiejar files a host without dots under "<host>.local".
+    domain = host if cookie.domain.lstrip(".") == f"{host}.local" else cookie.domain
+    http_only = cookie.has_nonstandard_attr("HttpOnly") or cookie.has_nonstandard_attr("httponly")
+    value = (cookie.value or "").encode().decode("latin-1")
+    return BrowserCookie(cookie.name, value, domain, cookie.path, cookie.secure, http_only)
+
+
+def _header_pairs(request: Request) -> Iterator[tuple[str, str]]:
+    for header in request.headers.getlist("Cookie"):
+        for pair in header.decode("latin-1").split(";"):
+            name, _, value = pair.strip().partition("=")
+            if name:
+                yield name, value
