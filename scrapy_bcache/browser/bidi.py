@@ -3,19 +3,21 @@
 Selenium's own starts a thread per event, which loses their order, and polls for each reply.
 """
 
-import base64
 import contextlib
 import itertools
 import json
+import socket
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from concurrent.futures import TimeoutError as NoReply
 from typing import Any
+from urllib.parse import urlsplit
 
 import websocket
 
 from .errors import RenderFailed, one_line
+from .job import is_loopback
 
 Message = dict[str, Any]
 Listener = Callable[[str, Message], None]
@@ -27,7 +29,13 @@ class CommandFailed(RenderFailed):
     """The browser is alive, and answered with an error."""
 
 
+class UnknownCommand(CommandFailed):
+    """The browser is too old for a command."""
+
+
 class Bidi:
+    """Sends commands to a browser, and passes its events to `listeners`, in order, on a thread of its own."""
+
     def __init__(self, url: str) -> None:
         self.listeners: dict[str, Listener] = {}
         self.envelope: Message = {}  # added to every command
@@ -35,11 +43,7 @@ class Bidi:
         self._ids = itertools.count(1)
         self._replies: dict[int, Future[Message]] = {}
         self._socket: Any = websocket.create_connection(
-            url,
-            timeout=CONNECT_SECONDS,
-            suppress_origin=True,
-            skip_utf8_validation=True,
-            http_no_proxy=["localhost", "127.0.0.1"],
+            url, timeout=CONNECT_SECONDS, suppress_origin=True, skip_utf8_validation=True, socket=_direct_socket(url)
         )
         self._socket.settimeout(None)
         threading.Thread(target=self._read, name="bcache-browser-events", daemon=True).start()
@@ -57,6 +61,7 @@ class Bidi:
         return reply
 
     def call(self, method: str, seconds: float, **params: Any) -> Message:
+        """Send a command, and wait at most `seconds` for its result."""
         try:
             return self.send(method, **params).result(max(seconds, 0))
         except NoReply:
@@ -83,7 +88,8 @@ class Bidi:
             self._announce(message["method"], message["params"])
         elif reply := self._replies.pop(message.get("id", 0), None):
             if "error" in message:
-                reply.set_exception(CommandFailed(one_line(message.get("message") or message["error"])))
+                kind = UnknownCommand if message["error"] == "unknown command" else CommandFailed
+                reply.set_exception(kind(one_line(message.get("message") or message["error"])))
             else:
                 reply.set_result(message["result"])
 
@@ -97,15 +103,11 @@ class Bidi:
                 reply.set_exception(RenderFailed(LOST))
 
 
-def to_wire(value: str) -> dict[str, str]:
-    try:
-        text = value.encode("latin-1").decode()
-    except UnicodeError:
-        text = value
-    return {"type": "string", "value": text}
-
-
-def from_wire(value: dict[str, Any]) -> str:
-    text: str = value["value"]
-    raw = base64.b64decode(text) if value["type"] == "base64" else text.encode(errors="replace")
-    return raw.decode("latin-1")
+def _direct_socket(url: str) -> socket.socket | None:
+    """Connect to a driver on this machine ourselves, since websocket-client would go through `http_proxy`."""
+    parts = urlsplit(url)
+    if parts.scheme != "ws" or not is_loopback(url):
+        return None
+    connection = socket.create_connection((parts.hostname, parts.port or 80), CONNECT_SECONDS)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return connection

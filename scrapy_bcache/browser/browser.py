@@ -3,11 +3,13 @@
 import atexit
 import logging
 import threading
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from .config import BrowserConfig
-from .errors import BrowserUnavailable, RenderFailed, RenderRefused
-from .job import Rendered, RenderJob
+from .config import FULL_FIREFOX, BrowserConfig
+from .errors import BrowserUnavailable, NotAPage, RenderFailed, RenderRefused
+from .job import Proxy, Rendered, RenderJob
+from .loan import Loan
 
 if TYPE_CHECKING:
     from .running import RunningBrowser
@@ -18,17 +20,14 @@ RETRY_PAUSE = 0.25
 
 
 class Browser:
-    """One thread at a time may fetch, and any may close."""
+    """Renders one job after another. One thread at a time may fetch, and any may close."""
 
     def __init__(self, config: BrowserConfig) -> None:
         self._config = config
         self._running: RunningBrowser | None = None
+        self._unavailable: str | None = None
         self._closed = threading.Event()
         self._lock = threading.Lock()
-
-    @property
-    def driver(self) -> Any:
-        return self._running and self._running.driver
 
     def fetch(self, job: RenderJob) -> Rendered:
         """Load a page and stay on it until `tidy` or the next fetch."""
@@ -37,17 +36,29 @@ class Browser:
             tries += 1
             try:
                 return self._ready_for(job).load(job, self._closed.wait)
+            except BrowserUnavailable as error:
+                self._unavailable = str(error)  # another start would end the same way
+                raise
             except RenderRefused as error:
                 raise RenderRefused(f"{job.url} can't be rendered: {error}") from error.__cause__
             except RenderFailed as error:
                 if tries > job.retries:
                     count = "1 try" if tries == 1 else f"{tries} tries"
-                    raise RenderFailed(f"{job.url} wasn't rendered in {count}: {error}") from None
+                    raise RenderFailed(f"{job.url} wasn't rendered in {count}: {error}", error.page) from None
                 logger.debug("Rendering %s again (failed %d times): %s", job.url, tries, error)
             self.tidy()
             self._closed.wait(RETRY_PAUSE)
 
+    def lend(self, job: RenderJob) -> Loan:
+        """Load a page, and keep it open until the loan ends. Other pages may be lent meanwhile."""
+        rendered = self.fetch(replace(job, keeps_driver=lambda: True))
+        if rendered.driver is None:
+            raise NotAPage(rendered.url)
+        assert self._running
+        return Loan(rendered.driver, self._running.keep_open())
+
     def tidy(self) -> None:
+        """Leave the last page, so that it stops running."""
         if self._running:
             self._running.tidy()
 
@@ -59,9 +70,21 @@ class Browser:
         atexit.unregister(self.close)
 
     def _ready_for(self, job: RenderJob) -> "RunningBrowser":
-        if self._running and self._running.can_serve(job):
-            return self._running
-        running = self._replace()
+        if self._unavailable:
+            raise BrowserUnavailable(self._unavailable)
+        running = self._running
+        if running is None or not running.can_serve(job):
+            # Only a browser that has been started shows whether it needs its proxy from the start.
+            if running is None or not running.has_one_proxy:
+                running = self._start(None)
+            if running.has_one_proxy and not running.can_serve(job):
+                if job.proxy and self._config.factory:
+                    raise RenderRefused(f"a driver factory's Firefox must be {FULL_FIREFOX} or later to use a proxy")
+                running = self._start(job.proxy)
+        return running
+
+    def _start(self, proxy: Proxy | None) -> "RunningBrowser":
+        running = self._replace(proxy)
         try:
             running.start()
         except BaseException:
@@ -69,7 +92,7 @@ class Browser:
             raise
         return running
 
-    def _replace(self) -> "RunningBrowser":
+    def _replace(self, proxy: Proxy | None) -> "RunningBrowser":
         from .running import RunningBrowser
 
         self._config.check()
@@ -80,5 +103,5 @@ class Browser:
                 self._running.kill()
             else:
                 atexit.register(self.close)
-            self._running = RunningBrowser(self._config)
+            self._running = RunningBrowser(self._config, proxy)
             return self._running

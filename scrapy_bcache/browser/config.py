@@ -9,6 +9,9 @@ from ..errors import ConfigError
 
 NAMES = ("firefox", "chromium", "chrome")
 PROFILE_OPTIONS = ("user-data-dir", "profile")
+OLDEST_FIREFOX = 140
+FULL_FIREFOX = 149  # the first that has every command; older ones are worked around
+OLDEST_CHROMIUM = 150  # that has been tested; an older one is refused only if it lacks a command
 CHROMIUM_ARGUMENTS = (
     "--disable-background-networking",
     "--disable-component-update",
@@ -57,6 +60,8 @@ FIREFOX_PREFERENCES = {
 
 @dataclass(frozen=True)
 class BrowserConfig:
+    """The user's choice of a browser: a local one, one on a Selenium server, or one that a factory makes."""
+
     name: str | None = None  # None takes the first one installed
     driver_path: str | None = None
     browser_path: str | None = None
@@ -67,6 +72,7 @@ class BrowserConfig:
     verify_certificates: bool = True
 
     def check(self) -> None:
+        """Raise `ConfigError` for a choice that can't work."""
         if self.name not in (None, *NAMES):
             raise ConfigError(
                 f"the browser is {self.name!r}; use firefox, chromium or chrome, or give a driver factory"
@@ -78,10 +84,12 @@ class BrowserConfig:
             )
 
     def has_option(self, name: str) -> bool:
+        """Whether the user's arguments include this option, with any dashes and any value."""
         return any(argument.lstrip("-").partition("=")[0] == name for argument in self.arguments)
 
 
 def browser_options(name: str, config: BrowserConfig) -> Any:
+    """Return the Selenium options that the named browser starts with."""
     options = _firefox(config) if name == "firefox" else _chromium(config)
     for argument in config.arguments:
         options.add_argument(argument)

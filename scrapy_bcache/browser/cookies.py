@@ -1,15 +1,16 @@
-"""Cookies on their way into and out of a browser."""
+"""Cookies on their way into and out of a browser, and the form that BiDi gives to their values and to headers'."""
 
+import base64
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from email.utils import formatdate
 from typing import Any
 
-from .bidi import from_wire, to_wire
-
 
 @dataclass(frozen=True)
 class BrowserCookie:
+    """A cookie with the scope that a browser needs. Its value has one character for each byte."""
+
     name: str
     value: str = field(repr=False)
     domain: str  # with a leading dot if subdomains get it too
@@ -35,6 +36,7 @@ class BrowserCookie:
         return host == self.domain or (self.domain.startswith(".") and f".{host}".endswith(self.domain))
 
     def header(self) -> str:
+        """Return the value of a Set-Cookie header that sets this cookie."""
         parts = [
             f"{self.name}={self.value}",
             f"Path={self.path}",
@@ -47,10 +49,26 @@ class BrowserCookie:
 
 
 def changes(before: Iterable[BrowserCookie], after: Iterable[BrowserCookie]) -> Iterator[BrowserCookie]:
-    """The cookies that were set or changed, and expired copies of those that were removed."""
+    """Yield the cookies that were set or changed, and expired copies of those that were removed."""
     old = {cookie.identity: cookie for cookie in before}
     for cookie in after:
         if old.pop(cookie.identity, None) != cookie:
             yield cookie
     for cookie in old.values():
         yield replace(cookie, value="", expiry=0)
+
+
+def to_wire(value: str) -> dict[str, str]:
+    """Put a header or cookie value, which has one character for each byte, in BiDi's form."""
+    try:
+        text = value.encode("latin-1").decode()
+    except UnicodeError:
+        text = value
+    return {"type": "string", "value": text}
+
+
+def from_wire(value: dict[str, Any]) -> str:
+    """Undo `to_wire`."""
+    text: str = value["value"]
+    raw = base64.b64decode(text) if value["type"] == "base64" else text.encode(errors="replace")
+    return raw.decode("latin-1")

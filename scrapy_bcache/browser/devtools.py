@@ -7,25 +7,21 @@ connection instead, which doesn't pass through chromedriver.
 
 import json
 from http.client import HTTPConnection
-from urllib.parse import urlsplit
 
 from .bidi import Bidi, Message
-from .job import RenderJob, headers_for
+from .job import RenderJob, headers_for, is_loopback
 
 SECONDS = 10
 
 
 def devtools_url(capabilities: Message) -> str | None:
+    """Return the address of the browser's DevTools, or None if they can't be reached from here."""
     if "se:cdp" in capabilities:
         return str(capabilities["se:cdp"])
     vendors = (value for name, value in capabilities.items() if name.endswith("Options"))
     address = next((each["debuggerAddress"] for each in vendors if "debuggerAddress" in each), None)
     # The address is one on the driver's machine.
-    if not address or urlsplit(capabilities["webSocketUrl"]).hostname not in (
-        "localhost",
-        "127.0.0.1",
-        "::1",
-    ):
+    if not address or not is_loopback(capabilities["webSocketUrl"]):
         return None
     connection = HTTPConnection(address, timeout=SECONDS)
     try:
@@ -38,6 +34,8 @@ def devtools_url(capabilities: Message) -> str | None:
 
 
 class DevTools:
+    """Adds a job's headers and proxy password to the requests of one tab, and refuses those that it blocks."""
+
     def __init__(self, url: str, tab: str, job: RenderJob) -> None:
         self._job = job
         self._challenged: set[str] = set()
@@ -51,7 +49,9 @@ class DevTools:
         self._link.close()
 
     def _on_event(self, event: str, data: Message) -> None:
-        if event == "Fetch.requestPaused":
+        if event == "Fetch.requestPaused" and self._job.blocks(data["resourceType"]):
+            self._link.send("Fetch.failRequest", requestId=data["requestId"], errorReason="BlockedByClient")
+        elif event == "Fetch.requestPaused":
             self._link.send("Fetch.continueRequest", requestId=data["requestId"], **self._changes(data["request"]))
         elif event == "Fetch.authRequired":
             answer = self._answer(data)

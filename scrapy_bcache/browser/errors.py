@@ -2,8 +2,14 @@
 
 from collections.abc import Sequence
 from pickle import PicklingError
+from typing import TYPE_CHECKING
 
 from ..errors import BCacheError
+
+if TYPE_CHECKING:
+    from scrapy.http import HtmlResponse
+
+    from .job import Rendered
 
 
 class BrowserError(BCacheError):
@@ -15,7 +21,15 @@ class BrowserUnavailable(BrowserError):
 
 
 class RenderFailed(BrowserError):
-    """The page didn't load, a wait timed out, or the browser crashed. Another try may succeed."""
+    """The page didn't load, a wait timed out, or the browser crashed. Another try may succeed.
+
+    If `wait_until` ran out, `response` is the page as it stood. Otherwise it is None.
+    """
+
+    def __init__(self, message: str, page: "Rendered | None" = None) -> None:
+        super().__init__(message)
+        self.page = page
+        self.response: HtmlResponse | None = None
 
 
 class RenderRefused(BrowserError):
@@ -23,7 +37,7 @@ class RenderRefused(BrowserError):
 
 
 class NoDriver(BrowserError):
-    """A spider used `meta["driver"]` where there is no live browser behind it."""
+    """A spider used `meta["driver"]` after its browser was given back, or where its page can't be opened."""
 
 
 class UnstorableWait(BrowserError, PicklingError):
@@ -43,6 +57,6 @@ class NotAPage(BrowserError):
 
 
 def one_line(error: object) -> str:
-    """The gist of an error. Pages can choose its text, and Selenium appends a stack trace."""
+    """Return the gist of an error, as safe text. Pages can choose its text, and Selenium appends a stack trace."""
     text = str(getattr(error, "msg", None) or error).strip().partition("\n")[0]
     return "".join(c if c.isprintable() else " " for c in text[:300]) or type(error).__name__

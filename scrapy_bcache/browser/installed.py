@@ -33,6 +33,8 @@ CHROMIUM = "Chromium or Chrome and chromedriver (on Debian: apt install chromium
 
 
 class Installation(NamedTuple):
+    """A browser's name, and the paths of its program and of its driver."""
+
     name: str
     browser: str
     driver: str
@@ -44,6 +46,7 @@ def installed_browsers() -> list[str]:
 
 
 def locate(config: BrowserConfig) -> Installation:
+    """Find the browser that `config` asks for, or raise an error that says what to install."""
     for path in (config.driver_path, config.browser_path):
         if path and not which(path):
             raise BrowserUnavailable(f"{path} is not a program; correct the path of the browser or driver")

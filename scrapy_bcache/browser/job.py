@@ -11,6 +11,17 @@ from .cookies import BrowserCookie
 from .waits import Condition, signature
 
 RETRIES = 3
+REDIRECTS = (301, 302, 303, 307, 308)
+# The kinds of resource that can be blocked, by the names that BiDi and Chromium's DevTools give them.
+RESOURCE_KINDS = {
+    "image": "image",
+    "media": "media",
+    "audio": "media",
+    "video": "media",
+    "font": "font",
+    "style": "stylesheet",
+    "stylesheet": "stylesheet",
+}
 # These describe the document that was asked for, and would be wrong on what it loads.
 DOCUMENT_ONLY = ("accept", "referer", "origin", "content-type", "range", "cache-control", "pragma")
 
@@ -27,12 +38,16 @@ class Actions:
 
 @dataclass(frozen=True)
 class Proxy:
+    """An HTTP proxy, with its user name and password. An empty URL means a direct connection."""
+
     url: str
     credentials: tuple[str, str] | None = None
 
 
 @dataclass(frozen=True, repr=False)
 class RenderJob:
+    """One page to render, with all that the browser must send and do."""
+
     url: str
     actions: Actions = Actions()
     timeout: float = 180
@@ -40,43 +55,57 @@ class RenderJob:
     headers: tuple[tuple[str, str], ...] = ()
     cookies: tuple[BrowserCookie, ...] = ()
     user_agent: str | None = None
-    proxy: Proxy | None = None
+    proxy: Proxy | None = None  # None leaves it to the browser's own settings and environment
+    blocked: frozenset[str] = frozenset()  # the kinds of resource that the page may not load
     owner: object = None  # jobs of different owners share nothing that a page can store
     follows: Callable[[str], bool] = lambda url: True  # a redirect that isn't followed is the result
     pause: Callable[[], float] = lambda: 0  # seconds to hold back before each try
-    keep_driver: bool = False
+    keeps_driver: Callable[[], bool] = lambda: False  # asked once the page has loaded
+
+    def blocks(self, resource: str | None) -> bool:
+        """Whether the page may not load a resource of the type that the browser has named."""
+        return RESOURCE_KINDS.get((resource or "").lower()) in self.blocked
 
 
 @dataclass(repr=False)
 class Rendered:
+    """A page as the browser had it, with the status and headers that the server sent."""
+
     url: str
     status: int
     headers: list[tuple[str, str]]  # one character per byte, as in http.client
     body: bytes  # UTF-8 HTML, or empty where the answer had no page
     screenshot: bytes | None = None
     seconds: float = 0
-    loan: Any = None
+    driver: Any = None  # still on the page, if the job asked for that
+    loan: Any = None  # of that driver, which the pool waits for
 
     def __repr__(self) -> str:
         return f"<Rendered {self.status} {self.url}>"
 
 
-def visit_key(url: str, actions: Actions = Actions()) -> str:
-    """What tells this rendering of `url` from a plain download and from other renderings."""
+def visit_key(url: str, actions: Actions = Actions(), blocked: Iterable[str] = ()) -> str:
+    """Return the text that tells this rendering of `url` from a plain download and from other renderings."""
     facts = [
         url.partition("#")[2],
         float(actions.wait_time or 0),
         actions.wait_until and signature(actions.wait_until),
         bool(actions.screenshot),
         actions.script or "",
+        *sorted(blocked),
     ]
     return "browser:" + hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
 
 
 def origin(url: str) -> tuple[str, str]:
+    """Return the scheme and the address of a URL, without a login or a default port."""
     parts = urlsplit(url)
     address = parts.netloc.rpartition("@")[2].lower()
     return parts.scheme, address.removesuffix(":443" if parts.scheme == "https" else ":80")
+
+
+def is_loopback(url: str) -> bool:
+    return urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
 
 
 def same_document(one: str, other: str) -> bool:
@@ -90,7 +119,10 @@ def same_document(one: str, other: str) -> bool:
 
 
 def headers_for(job: RenderJob, url: str, present: Iterable[str], is_first: bool) -> list[tuple[str, str]]:
-    """The job's headers go to its own origin only. One that the page set itself stands."""
+    """Return the job's headers that belong on one of the browser's requests, which has those in `present`.
+
+    They go to the job's own origin only, and one that the page set itself stands.
+    """
     if origin(url) != origin(job.url):
         return []
     theirs = {name.lower() for name in present} - {"accept-language"}

@@ -14,6 +14,7 @@ from selenium.webdriver.remote.client_config import ClientConfig
 from .config import BrowserConfig, browser_options
 from .errors import RenderFailed
 from .installed import locate
+from .job import is_loopback
 from .processes import Processes
 
 QUIT_SECONDS = 5
@@ -21,10 +22,12 @@ COMMAND_SECONDS = 120
 
 
 class Launch:
-    """`stop` may come from any thread at any time, also while `start` runs."""
+    """The life of one driver. `stop` may come from any thread at any time, also while `start` runs."""
 
-    def __init__(self, config: BrowserConfig) -> None:
+    def __init__(self, config: BrowserConfig, proxy: dict[str, Any] | None = None) -> None:
         self._config = config
+        self._proxy = proxy  # for the whole browser, in WebDriver's form
+        self._folder: str | None = None
         self._lock = threading.Lock()
         self._stopped = False
         self._service: Any = None
@@ -36,10 +39,9 @@ class Launch:
         if self._config.factory:
             return self._adopt(self._config.factory())
         if self._config.remote:
-            options = browser_options(self._config.name or "firefox", self._config)
-            client = ClientConfig(self._config.remote, timeout=COMMAND_SECONDS)
-            return self._adopt(webdriver.Remote(self._config.remote, options=options, client_config=client))
-        return self._start_local()
+            return self._adopt(self._connect(self._config.remote, self._config.name or "firefox"))
+        name, browser, program = locate(self._config)
+        return self._connect(self._start_service(name, program), name, browser)
 
     def stop(self) -> None:
         with self._lock:
@@ -53,13 +55,18 @@ class Launch:
             if self._service:
                 self._service.stop()
 
-    def _start_local(self) -> Any:
-        name, browser, program = locate(self._config)
+    def _connect(self, url: str, name: str, browser: str | None = None) -> Any:
         options = browser_options(name, self._config)
-        options.binary_location = browser
-        url = self._start_service(name, program)
-        direct = Proxy({"proxyType": ProxyType.DIRECT})
-        client = ClientConfig(url, proxy=direct, timeout=COMMAND_SECONDS)
+        if browser:
+            options.binary_location = browser
+        if self._proxy:
+            options.set_capability("proxy", self._proxy)
+        if name == "firefox" and self._folder:
+            # An old Firefox can't be told to refuse downloads, so any that slip through go with its folder.
+            options.set_preference("browser.download.folderList", 2)
+            options.set_preference("browser.download.dir", self._folder)
+        route = Proxy({"proxyType": ProxyType.DIRECT if is_loopback(url) else ProxyType.SYSTEM})
+        client = ClientConfig(url, proxy=route, timeout=COMMAND_SECONDS)
         return webdriver.Remote(url, options=options, client_config=client)
 
     def _start_service(self, name: str, program: str) -> str:
@@ -67,7 +74,7 @@ class Launch:
         with self._lock:
             self._check_running()
             # A snap has a /tmp of its own, and wouldn't find our folder.
-            folder = None if program.startswith("/snap/") else tempfile.mkdtemp(prefix="bcache-")
+            folder = self._folder = None if program.startswith("/snap/") else tempfile.mkdtemp(prefix="bcache-")
             env = {**os.environ, "TMPDIR": folder} if folder else None
             # In a session of its own, the browser finishes its page when Ctrl-C asks for a clean stop.
             self._service = kind(program, env=env, popen_kw={"start_new_session": True})

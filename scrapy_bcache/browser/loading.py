@@ -1,5 +1,7 @@
 """One try at one page."""
 
+import contextlib
+import json
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -8,6 +10,8 @@ from urllib.parse import urlsplit
 
 from selenium.common import (
     JavascriptException,
+    NoSuchFrameException,
+    NoSuchWindowException,
     StaleElementReferenceException,
     TimeoutException,
     WebDriverException,
@@ -16,26 +20,38 @@ from selenium.webdriver.support.wait import WebDriverWait
 
 from .bidi import CommandFailed, Message
 from .cookies import changes
-from .errors import NotAPage, RenderFailed, RenderRefused, one_line
+from .driver import TabDriver
+from .errors import BrowserError, NotAPage, RenderFailed, RenderRefused, one_line
 from .job import Rendered, RenderJob, origin
-from .tab import Tab
+from .tab import SNAPSHOT, Tab
 from .traffic import BODILESS, HTML, ServerReply, Traffic
 
 POLL_SECONDS = 0.05
+COPY_SECONDS = 2  # for copying a page whose time is up
+# Until its server answers, a frame holds a blank page that claims to be complete.
+FRAME = f"""
+if (window === top) return null;
+const source = location.href === "about:blank" && frameElement?.src.startsWith("http");
+return source || document.readyState !== "complete" ? "loading" : {SNAPSHOT};
+"""
 ERROR_PAGES = ("chrome-error:", "about:")
 # These describe the bytes on the wire, which the browser has decoded, or are replaced by ours.
 STALE = ("content-encoding", "content-length", "transfer-encoding", "content-md5", "set-cookie")
 
 
 class Loading:
-    def __init__(self, driver: Any, tab: Tab, job: RenderJob) -> None:
+    """Takes a tab to a job's page, carries out the job's actions there, and copies the page."""
+
+    def __init__(self, driver: TabDriver, tab: Tab, job: RenderJob) -> None:
         self._driver, self._tab, self._job = driver, tab, job
-        self._traffic = Traffic(tab.bidi, tab.id, job)
+        self._traffic = Traffic(tab.bidi, tab.id, job, tab.is_old_firefox)
         self._screenshot: bytes | None = None
+        self._keeps_driver = False
         tab.prepare(driver, job)
         self._cookies = tab.cookies() if job.cookies else []
 
     def run(self, meanwhile: Callable[[], None]) -> Rendered:
+        """Load the page. `meanwhile` is called as soon as the request is on its way."""
         started = time.monotonic()
         self._tab.listen(self._traffic)
         navigation = self._tab.bidi.send(
@@ -48,12 +64,14 @@ class Loading:
             self._act()
         rendered = self._result(self._page())
         rendered.seconds = time.monotonic() - started
+        if self._keeps_driver and rendered.body:
+            rendered.driver = self._driver
         return rendered
 
     def stayed_home(self, rendered: Rendered) -> bool:
         """Whether all that the job may have stored is within reach of `Tab.wipe`."""
         traffic, job = self._traffic, self._job
-        if job.keep_driver or traffic.opened_window or "@" in urlsplit(job.url).netloc:
+        if self._keeps_driver or traffic.opened_window or "@" in urlsplit(job.url).netloc:
             return False
         return bool(rendered.body) and traffic.navigations == 1 and origin(rendered.url) == origin(job.url)
 
@@ -65,7 +83,8 @@ class Loading:
     def _act(self) -> None:
         actions = self._job.actions
         self._tab.deadline += actions.wait_time or 0
-        if actions.wait_until or actions.screenshot or actions.script or self._job.keep_driver:
+        self._keeps_driver = self._job.keeps_driver()
+        if actions.wait_until or actions.screenshot or actions.script or self._keeps_driver:
             self._tab.hand_to(self._driver, self._job)
         if actions.wait_until:
             self._wait(actions.wait_until, actions.wait_time or self._tab.seconds_left)
@@ -90,7 +109,16 @@ class Loading:
         try:
             WebDriverWait(self._driver, seconds, POLL_SECONDS, [StaleElementReferenceException]).until(met)
         except TimeoutException:
-            raise RenderFailed(f"wait_until wasn't met within {seconds:.3g} seconds") from None
+            raise RenderFailed(f"wait_until wasn't met within {seconds:.3g} seconds", self._as_it_stands()) from None
+
+    def _as_it_stands(self) -> Rendered | None:
+        """Copy the page after a wait has run out, if the browser still can."""
+        self._tab.deadline = time.monotonic() + COPY_SECONDS
+        with contextlib.suppress(BrowserError, WebDriverException):
+            if self._job.actions.screenshot:
+                self._screenshot = self._driver.get_screenshot_as_png()
+            return self._result(self._page())
+        return None
 
     def _run_script(self, script: str) -> None:
         try:
@@ -101,7 +129,7 @@ class Loading:
         time.sleep(2 * POLL_SECONDS)
 
     def _page(self) -> dict[str, str] | None:
-        """The document, once it stands still: a page can send the browser on at any moment."""
+        """Copy the document once it stands still, since a page can send the browser on at any moment."""
         traffic = self._traffic
         while True:
             traffic.settle(self._tab.seconds_left)
@@ -116,7 +144,21 @@ class Loading:
                     raise
                 continue
             if traffic.navigations == navigations and traffic.settled:
-                return page
+                return {**page, "html": self._frame() or page["html"]}
+
+    def _frame(self) -> str | None:
+        """Return the HTML of the frame that the wait switched to, if any, once that has loaded."""
+        while self._driver.has_moved:
+            try:
+                frame = self._driver.execute_script(FRAME)
+            except (NoSuchFrameException, NoSuchWindowException):
+                return None  # the script has taken the browser to another page
+            if frame != "loading":
+                return str(json.loads(frame)["html"]) if frame else None
+            if self._tab.seconds_left < 0:
+                raise RenderFailed("the frame didn't finish loading in time")
+            time.sleep(POLL_SECONDS)
+        return None
 
     def _result(self, page: dict[str, str] | None) -> Rendered:
         reply = self._traffic.reply

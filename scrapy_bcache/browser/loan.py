@@ -1,53 +1,68 @@
-"""What a spider finds in `meta["driver"]`."""
+"""Live browsers for callbacks, and the object that a spider finds in `meta["driver"]`."""
 
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 from .errors import NoDriver
 
-NOT_ASKED = (
-    'meta["driver"] is not a live browser, as browsers are shared and pages may come from the cache; '
-    'make the request with meta={"bcache_driver": True}, or use its script and wait_until'
-)
 RETURNED = 'the browser in meta["driver"] went back to the pool when its callback ended'
 RECALLED = (
     'the browser in meta["driver"] was taken back, as it kept other pages waiting for longer than '
     "DOWNLOAD_TIMEOUT; raise that or BCACHE_BROWSERS"
 )
+DETACHED = 'this meta["driver"] has outlived its response; use it in the callback that gets the response'
 
 
 class Loan:
     """A browser that stays on its page until the borrower is done."""
 
-    def __init__(self, driver: Any) -> None:
+    def __init__(self, driver: Any, on_end: Callable[[], None] = lambda: None) -> None:
         self.driver = driver
         self.ended = threading.Event()
         self.reason = RETURNED
         self.last_use = time.monotonic()
         self.delivered = False  # the response got past the downloader middlewares
+        self._on_end = on_end
 
     def end(self, reason: str = RETURNED) -> None:
         if not self.ended.is_set():
             self.reason = reason
             self.ended.set()
+            self._on_end()
 
 
 class DriverHandle:
-    """Acts as the Selenium driver while a loan lasts, and otherwise says how to get one."""
+    """Acts as a Selenium driver on a response's page, which is opened at the first use if it isn't open.
 
-    def __init__(self, loan: Loan | None = None) -> None:
+    Its own attributes start with `bcache_`, so that they hide none of the driver's.
+    """
+
+    def __init__(self, loan: Loan | None = None, open_page: Callable[[], Loan] | None = None) -> None:
         self.bcache_loan = loan
+        self.bcache_open = open_page
+        self.bcache_used = False
 
     def __getattr__(self, name: str) -> Any:
         loan = vars(self).get("bcache_loan")
-        live = loan is not None and not loan.ended.is_set()
-        if name.startswith("__") or (name.startswith("_") and not live):
+        is_live = loan is not None and not loan.ended.is_set()
+        if name.startswith("__") or (name.startswith("_") and not is_live):
             raise AttributeError(name)
-        if loan is None or not live:
-            raise NoDriver(loan.reason if loan else NOT_ASKED)
-        loan.last_use = time.monotonic()
+        if loan is None or not is_live:
+            # Opening the page again would silently undo what the spider has done on it.
+            if loan and self.bcache_used:
+                raise NoDriver(loan.reason)
+            if self.bcache_open is None:
+                raise NoDriver(DETACHED)
+            loan = self.bcache_loan = self.bcache_open()
+        self.bcache_used, loan.last_use = True, time.monotonic()
         return getattr(loan.driver, name)
+
+    def quit(self) -> None:
+        """Give the browser back. It isn't the spider's to end, as other pages need it."""
+        if self.bcache_loan:
+            self.bcache_loan.end()
 
     def __deepcopy__(self, memo: object) -> "DriverHandle":
         return self

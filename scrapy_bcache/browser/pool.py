@@ -15,7 +15,7 @@ Order = tuple[RenderJob, "Future[Rendered]"]
 
 
 class Pool:
-    """Starts a browser only when a job finds none idle."""
+    """Renders jobs in the order in which they come. A browser starts only when a job finds none idle."""
 
     def __init__(self, config: BrowserConfig, size: int) -> None:
         self._config, self._size = config, size
@@ -26,7 +26,12 @@ class Pool:
         self._closed = False
 
     @property
+    def has_browsers(self) -> bool:
+        return bool(self._browsers)
+
+    @property
     def has_queue(self) -> bool:
+        """Whether any job is waiting for a browser."""
         return bool(self._jobs)
 
     def submit(self, job: RenderJob) -> "Future[Rendered]":
@@ -76,8 +81,8 @@ class Pool:
             self._count_finished()
             result.set_exception(error)
             return
-        if job.keep_driver and rendered.body:
-            loan = rendered.loan = Loan(browser.driver)
+        if rendered.driver:
+            loan = rendered.loan = Loan(rendered.driver)
             result.set_result(rendered)
             self._await_return(loan, job.timeout)
             self._count_finished()

@@ -4,31 +4,38 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from selenium.common import WebDriverException
 
 from ..errors import BCacheError
-from .bidi import Bidi
-from .config import BrowserConfig
+from .bidi import Bidi, UnknownCommand
+from .config import OLDEST_CHROMIUM, OLDEST_FIREFOX, BrowserConfig
+from .driver import Focus, TabDriver
 from .errors import BrowserUnavailable, RenderFailed, one_line
 from .job import Proxy, Rendered, RenderJob
 from .launch import Launch
-from .loading import Loading
-from .tab import SETUP_SECONDS, Tab, identity
-from .traffic import EVENTS
+from .loading import COPY_SECONDS, Loading
+from .tab import SETUP_SECONDS, Tab, identity, is_old_firefox, proxy_options
+from .traffic import DOWNLOAD_EVENTS, EVENTS, OLD_FIREFOX_EVENTS
 
 START_SECONDS = 120
-GRACE_SECONDS = 2
+GRACE_SECONDS = COPY_SECONDS + 1
 CLEAN_TABS = 2
 # A service worker could answer a later job in the server's place.
 NO_SERVICE_WORKERS = "() => { delete Navigator.prototype.serviceWorker; }"
 
 
 class RunningBrowser:
-    def __init__(self, config: BrowserConfig) -> None:
-        self.driver: Any = None
-        self._launch = Launch(config)
+    """A browser from its start to its end, with its tabs. `Browser` replaces it when it can't go on.
+
+    An old Firefox has one proxy for all its tabs, which must be given here.
+    """
+
+    def __init__(self, config: BrowserConfig, proxy: Proxy | None = None) -> None:
+        self._launch = Launch(config, proxy_options(proxy, is_firefox=True) if proxy else None)
+        self._only_proxy = proxy
+        self._firefox = 0  # the major version, if it is Firefox
+        self._focus = Focus(None)
         self._bidi: Bidi | None = None
         self._used: list[Tab] = []
         self._clean: list[Tab] = []
@@ -36,39 +43,51 @@ class RunningBrowser:
         self._killed = False
 
     @property
-    def alive(self) -> bool:
-        return self._bidi is not None and not self._bidi.closed and not self._killed
+    def has_one_proxy(self) -> bool:
+        return is_old_firefox(self._firefox)
 
     def can_serve(self, job: RenderJob) -> bool:
-        """Firefox keeps one login per proxy, across private sessions. Another takes a new browser."""
-        if not (self.alive and job.proxy and self._is_firefox):
-            return self.alive
-        return self._proxies.get(job.proxy.url, job.proxy) == job.proxy
-
-    @property
-    def _is_firefox(self) -> bool:
-        return bool(self.driver.capabilities.get("browserName") == "firefox")
+        """Whether the browser is alive, and able to use the job's proxy."""
+        if self._bidi is None or self._bidi.closed or self._killed:
+            return False
+        if self.has_one_proxy:
+            return job.proxy == self._only_proxy
+        # Firefox keeps one login for each proxy, across private sessions.
+        return not (self._firefox and job.proxy) or self._proxies.get(job.proxy.url, job.proxy) == job.proxy
 
     def start(self) -> None:
         with self._limit(START_SECONDS, "the browser didn't start: "):
-            self.driver = self._launch.start()
-            url = self.driver.capabilities.get("webSocketUrl")
+            self._focus.driver = self._launch.start()
+            capabilities = self._focus.driver.capabilities
+            if capabilities.get("browserName") == "firefox":
+                self._firefox = int(capabilities["browserVersion"].partition(".")[0])
+                if self._firefox < OLDEST_FIREFOX:
+                    raise self._too_old()
+            url = capabilities.get("webSocketUrl")
             if not isinstance(url, str):
                 raise BrowserUnavailable(
                     "the driver doesn't offer WebDriver BiDi; "
                     "set options.enable_bidi = True in a driver factory, or use a newer browser or Grid"
                 )
             self._bidi = Bidi(url)
-            self._bidi.call("session.subscribe", START_SECONDS, events=EVENTS)
+            events = EVENTS + (OLD_FIREFOX_EVENTS if is_old_firefox(self._firefox) else DOWNLOAD_EVENTS)
+            self._bidi.call("session.subscribe", START_SECONDS, events=events)
             self._bidi.call("network.setCacheBehavior", START_SECONDS, cacheBehavior="bypass")
             self._bidi.call("script.addPreloadScript", START_SECONDS, functionDeclaration=NO_SERVICE_WORKERS)
 
+    def _too_old(self) -> BrowserUnavailable:
+        capabilities = self._focus.driver.capabilities
+        return BrowserUnavailable(
+            f"{capabilities.get('browserName')} {capabilities.get('browserVersion')} is too old; "
+            f"use Firefox {OLDEST_FIREFOX} or later, or Chromium or Chrome {OLDEST_CHROMIUM} or later"
+        )
+
     def load(self, job: RenderJob, hold_back: Callable[[float], object]) -> Rendered:
-        """Load a page and stay on it, until `tidy` or the next load."""
+        """Load a page and stay on it, until `tidy` or the next load. `hold_back` waits out the download delay."""
         with self._limit(START_SECONDS):
             tab = self._tab_for(job)
             self._used.append(tab)
-            loading = Loading(self.driver, tab, job)
+            loading = Loading(TabDriver(self._focus, tab.id, tab.windows), tab, job)
         if pause := job.pause():
             hold_back(pause)
         tab.deadline = time.monotonic() + job.timeout
@@ -77,6 +96,16 @@ class RunningBrowser:
             rendered = loading.run(meanwhile=lambda: self.tidy(keep=1))
         tab.reusable = loading.stayed_home(rendered)
         return rendered
+
+    def keep_open(self) -> Callable[[], None]:
+        """Keep the page that was just loaded open through later loads. Return the function that closes it."""
+        tab = self._used.pop()
+
+        def close() -> None:
+            with contextlib.suppress(RenderFailed):
+                tab.close()
+
+        return close
 
     def tidy(self, keep: int = 0) -> None:
         """Leave all but the last `keep` pages, so that they stop running. A browser that can't is killed."""
@@ -104,7 +133,7 @@ class RunningBrowser:
                 self._clean.remove(tab)
                 tab.reusable, tab.deadline = False, time.monotonic() + SETUP_SECONDS
                 return tab
-        return Tab(self._bidi, job, self._is_firefox)
+        return Tab(self._bidi, job, self._firefox)
 
     def kill(self) -> None:
         self._killed = True
@@ -120,6 +149,8 @@ class RunningBrowser:
         timer.start()
         try:
             yield
+        except UnknownCommand:
+            raise self._too_old() from None
         except BCacheError:
             raise
         except Exception as error:

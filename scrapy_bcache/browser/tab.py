@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from .bidi import Bidi, CommandFailed, Listener, Message
+from .config import FULL_FIREFOX
 from .cookies import BrowserCookie
 from .devtools import DevTools, devtools_url
 from .errors import RenderRefused
@@ -29,6 +30,7 @@ SNAPSHOT = """(() => {
     html: doctype + (get("documentElement")?.outerHTML ?? ""),
   });
 })()"""
+SET_USER_AGENT = '() => { Object.defineProperty(Navigator.prototype, "userAgent", {get: () => %s}); }'
 # A blank page that the page opens itself keeps its process, which is slow to start, and its origin.
 LEAVE = 'location.replace("about:blank")'
 # What can't be wiped at once makes the answer false.
@@ -41,26 +43,40 @@ WIPE = """(async () => {
 
 
 class Tab:
-    def __init__(self, bidi: Bidi, job: RenderJob, is_firefox: bool) -> None:
+    """One tab. Its commands fail once `deadline` has passed, and a wiped tab can serve a similar job.
+
+    `firefox` is Firefox's major version, or 0 for another browser.
+    """
+
+    def __init__(self, bidi: Bidi, job: RenderJob, firefox: int) -> None:
         self.bidi = bidi
         self.identity = identity(job)
         self.reusable = False
-        self._is_firefox = is_firefox
-        # Chromium's BiDi doesn't tell a proxy's demand for a password from a site's.
-        self._devtools_logs_in = bool(not is_firefox and job.proxy and job.proxy.credentials)
+        self.is_old_firefox = is_old_firefox(firefox)
+        self._is_firefox = bool(firefox)
+        # Chromium's BiDi doesn't tell a proxy's demand for a password from a site's, or a font from a stylesheet.
+        self._needs_devtools = bool(not firefox and (job.blocked or (job.proxy and job.proxy.credentials)))
         self.deadline = time.monotonic() + SETUP_SECONDS
-        options = {"proxy": _proxy_options(job.proxy, is_firefox)} if job.proxy else {}
+        options = {"proxy": proxy_options(job.proxy, self._is_firefox)} if job.proxy and not self.is_old_firefox else {}
         self._user_context: str = self.call("browser.createUserContext", **options)["userContext"]
         self._partition = {"type": "storageKey", "userContext": self._user_context}
         # In a window of its own it counts as visible. Pages in background tabs are slowed down.
         self.id: str = self.call("browsingContext.create", type="window", userContext=self._user_context)["context"]
-        self.call("browser.setDownloadBehavior", downloadBehavior={"type": "denied"}, userContexts=[self._user_context])
-        if job.user_agent:
-            self.call("emulation.setUserAgentOverride", userAgent=job.user_agent, userContexts=[self._user_context])
+        self._configure(job.user_agent)
         self._devtools: DevTools | None = None
         self._intercept_id: str | None = None
         self._intercept_ids: set[str] = set()  # a request can be reported after its intercept has gone
         self._intercept()
+
+    def _configure(self, user_agent: str | None) -> None:
+        ours = {"userContexts": [self._user_context]}
+        if not self.is_old_firefox:
+            self.call("browser.setDownloadBehavior", downloadBehavior={"type": "denied"}, **ours)
+            if user_agent:
+                self.call("emulation.setUserAgentOverride", userAgent=user_agent, **ours)
+        elif user_agent:
+            # This is for the page's scripts. `Traffic` sends the header, and refuses downloads.
+            self.call("script.addPreloadScript", functionDeclaration=SET_USER_AGENT % json.dumps(user_agent), **ours)
 
     @property
     def seconds_left(self) -> float:
@@ -98,7 +114,14 @@ class Tab:
             raise CommandFailed("the page couldn't be read")
         return reply["result"].get("value")
 
+    def windows(self) -> list[str]:
+        """Return the handles of this tab and of the windows that it has opened, in that order."""
+        found = self.bidi.call("browsingContext.getTree", SETUP_SECONDS, maxDepth=0)["contexts"]
+        ours = [each["context"] for each in found if each["userContext"] == self._user_context]
+        return sorted(ours, key=lambda handle: handle != self.id)
+
     def snapshot(self) -> dict[str, str]:
+        """Return the document's `url`, `uri`, content `type` and `html`."""
         page: dict[str, str] = json.loads(self.evaluate(SNAPSHOT))
         return page
 
@@ -138,17 +161,17 @@ class Tab:
         self.bidi.listeners.pop(self.id, None)
 
     def prepare(self, driver: Any, job: RenderJob) -> None:
-        if self._devtools_logs_in:
+        """Give the tab what it needs before the job's first request."""
+        if self._needs_devtools:
             self._open_devtools(driver, job)
         for cookie in job.cookies:
             self._set_cookie(cookie)
 
     def hand_to(self, driver: Any, job: RenderJob) -> None:
-        """Make this the tab that Selenium's commands act on."""
+        """Get ready for Selenium's commands. The `devtools` module says why Chromium needs this."""
         if not self._is_firefox:
             self._open_devtools(driver, job)
             self._stop_intercepting()
-        driver.switch_to.window(self.id)
 
     def _open_devtools(self, driver: Any, job: RenderJob) -> None:
         if self._devtools:
@@ -158,13 +181,13 @@ class Tab:
         elif _needs_interception(job):
             raise RenderRefused(
                 "this server offers no DevTools connection, which Chromium needs for a proxy password, "
-                "and for headers during a wait or script; use Selenium Grid or Firefox"
+                "for blocking resources, and for headers during a wait or script; use Selenium Grid or Firefox"
             )
 
     def _intercept(self) -> None:
         self._close_devtools()
         if self._intercept_id is None:
-            phases = PHASES if self._devtools_logs_in else [*PHASES, "authRequired"]
+            phases = PHASES if self._needs_devtools else [*PHASES, "authRequired"]
             added: str = self.call("network.addIntercept", phases=phases, contexts=[self.id])["intercept"]
             self._intercept_id = added
             self._intercept_ids.add(added)
@@ -180,17 +203,25 @@ class Tab:
             self._devtools = None
 
 
+def is_old_firefox(version: int) -> bool:
+    """Whether this Firefox may be unable to give a private session its own proxy, user agent or download rule."""
+    return 0 < version < FULL_FIREFOX
+
+
 def _needs_interception(job: RenderJob) -> bool:
     names = {name.lower() for name, _ in headers_for(job, job.url, (), is_first=False)}
-    return bool(names - {"accept-language"} or (job.proxy and job.proxy.credentials))
+    return bool(names - {"accept-language"} or job.blocked or (job.proxy and job.proxy.credentials))
 
 
 def identity(job: RenderJob) -> object:
-    """Only jobs that agree in this may use a tab after one another."""
+    """Return what two jobs must have in common to use a tab after one another."""
     return job.owner, job.proxy, job.user_agent, origin(job.url)
 
 
-def _proxy_options(proxy: Proxy, is_firefox: bool) -> Message:
+def proxy_options(proxy: Proxy, is_firefox: bool) -> Message:
+    """Put a proxy in WebDriver's form."""
+    if not proxy.url:
+        return {"proxyType": "direct"}
     parts = urlsplit(proxy.url)
     if parts.scheme != "http":
         raise RenderRefused(f"a browser can't use a {parts.scheme}:// proxy; use an http:// one")

@@ -5,12 +5,12 @@ import time
 from dataclasses import dataclass
 from urllib.parse import urljoin
 
-from .bidi import LOST, Bidi, Message, from_wire, to_wire
+from .bidi import LOST, Bidi, Message
+from .cookies import from_wire, to_wire
 from .errors import RenderFailed, one_line
-from .job import RenderJob, headers_for
+from .job import REDIRECTS, RenderJob, headers_for
 
 HTML = ("text/html", "application/xhtml+xml")
-REDIRECTS = (301, 302, 303, 307, 308)
 BODILESS = (204, 205, 304)
 SHOWN_INLINE = ("text/plain", "image/", "json", "xml", "pdf")
 ABORT_SECONDS = 0.5
@@ -21,13 +21,15 @@ EVENTS = [
     "network.fetchError",
     "browsingContext.contextCreated",
     "browsingContext.load",
-    "browsingContext.downloadWillBegin",
 ]
+DOWNLOAD_EVENTS = ["browsingContext.downloadWillBegin"]
+# An old Firefox doesn't announce downloads, and leaves a page's alerts open.
+OLD_FIREFOX_EVENTS = ["network.responseCompleted", "browsingContext.userPromptOpened"]
 
 
 @dataclass(frozen=True)
 class ServerReply:
-    """The status and headers of a document."""
+    """The status and headers that a server sent for a document."""
 
     url: str
     status: int
@@ -71,7 +73,8 @@ class ServerReply:
 class Traffic:
     """Follows the documents of one tab. Its handlers run in order, on the connection's thread."""
 
-    def __init__(self, bidi: Bidi, tab: str, job: RenderJob) -> None:
+    def __init__(self, bidi: Bidi, tab: str, job: RenderJob, is_old_firefox: bool) -> None:
+        self._is_old_firefox = is_old_firefox
         self.reply: ServerReply | None = None  # of the latest document
         self.stopped = False  # `reply` is the result, and there is no page to read
         self.error: str | None = None
@@ -118,6 +121,11 @@ class Traffic:
                 self._settled.set()
             case "browsingContext.downloadWillBegin" if self._is_current(data) and self._request:
                 self._on_download()
+            case "network.responseCompleted" if data["request"]["request"] == self._request:
+                if data["response"]["mimeType"] == "application/octet-stream":  # its guess, for want of a type
+                    self._on_download()
+            case "browsingContext.userPromptOpened" if data["context"] == self._tab:
+                self._bidi.send("browsingContext.handleUserPrompt", context=self._tab, accept=False)
             case "browsingContext.contextCreated" if not data.get("parent") and data["context"] != self._tab:
                 self.opened_window = True
             case "closed":
@@ -138,7 +146,7 @@ class Traffic:
             self._settled.clear()
         if not data["isBlocked"]:
             return
-        if self.stopped:
+        if self.stopped or (not is_document and self._job.blocks(request.get("destination"))):
             self._bidi.send("network.failRequest", request=request["request"])
         else:
             changes = self._changes(request, is_document and self.navigations == 1)
@@ -147,6 +155,8 @@ class Traffic:
     def _changes(self, request: Message, is_first: bool) -> Message:
         present = [header["name"] for header in request["headers"]]
         ours = headers_for(self._job, request["url"], present, is_first)
+        if self._is_old_firefox and self._job.user_agent:
+            ours.append(("User-Agent", self._job.user_agent))
         if not ours:
             return {}
         replaced = {name.lower() for name, _ in ours}
@@ -155,10 +165,13 @@ class Traffic:
 
     def _on_response(self, data: Message) -> None:
         request = data["request"]["request"]
+        is_refused = False
         if request == self._request:
             self._on_document(ServerReply.from_bidi(data["response"]))
+            is_refused = self._is_old_firefox and self._request is None  # the page stays, so this is a download
         if data["isBlocked"]:
-            self._bidi.send("network.failRequest" if self.stopped else "network.continueResponse", request=request)
+            command = "network.failRequest" if self.stopped or is_refused else "network.continueResponse"
+            self._bidi.send(command, request=request)
 
     def _on_document(self, reply: ServerReply) -> None:
         is_first = self.navigations == 1

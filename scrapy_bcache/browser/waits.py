@@ -2,8 +2,10 @@
 
 import functools
 import inspect
+import linecache
 import pickle
 import re
+import sys
 import uuid
 from collections.abc import Callable
 from importlib import import_module
@@ -11,16 +13,19 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from .errors import UnstorableWait
+from .syntax import syntax_of
 
 Condition = Callable[[Any], Any]
 
 SELENIUM = "selenium.webdriver.support.expected_conditions"
 PLAIN = (type(None), bool, int, float, str, bytes)
 MAX_DEPTH = 8
+# Under this condition's own name, older caches hold the page around the frame.
+RENAMED = {"frame_to_be_available_and_switch_to_it": "inside frame"}
 
 
 def pack(value: Any) -> Any:
-    """A condition in a form that can be pickled: Selenium's own are closures, which can't."""
+    """Put a condition in a form that can be pickled: Selenium's own are closures, which can't."""
     if isinstance(value, PLAIN):
         return value
     if isinstance(value, tuple | list):
@@ -31,6 +36,7 @@ def pack(value: Any) -> Any:
 
 
 def unpack(value: Any) -> Any:
+    """Undo `pack`."""
     if isinstance(value, tuple | list):
         return tuple(map(unpack, value))
     if isinstance(value, dict):
@@ -39,6 +45,8 @@ def unpack(value: Any) -> Any:
 
 
 class _Custom:
+    """A condition of the user's own, which fails clearly if a queue can't pickle it."""
+
     def __init__(self, condition: Any) -> None:
         self.condition = condition
 
@@ -58,7 +66,7 @@ class _Custom:
 
 
 def _selenium_call(value: Any) -> tuple[str, list[Any]] | None:
-    """The name and arguments of the call to Selenium that made a condition."""
+    """Return the name and arguments of the call to Selenium that made a condition."""
     if not isinstance(value, FunctionType) or value.__module__ != SELENIUM:
         return None
     name = value.__qualname__.partition(".")[0]
@@ -78,7 +86,7 @@ def _captured(function: FunctionType) -> dict[str, Any]:
 
 
 def signature(value: Any, names: frozenset[str] = frozenset(), depth: int = 0) -> Any:
-    """JSON data that differs for conditions that can behave differently, and is the same in every run.
+    """Return JSON data that differs for conditions that can behave differently, and is the same in every run.
 
     `names` are those that the enclosing code mentions. Of an object such as the spider, only these count.
     """
@@ -94,7 +102,8 @@ def signature(value: Any, names: frozenset[str] = frozenset(), depth: int = 0) -
     if isinstance(value, dict):
         return [[inner(key), inner(each)] for key, each in value.items()]
     if isinstance(value, CodeType):
-        return [value.co_code.hex(), value.co_names, inner(value.co_consts)]
+        # Bytecode is the last resort, as it changes with Python's version.
+        return syntax_of(value) or [value.co_code.hex(), value.co_names, inner(value.co_consts)]
     if isinstance(value, functools.partial):
         return signature((value.func, value.args, value.keywords), names | _mentions(value.func), depth + 1)
     if isinstance(value, MethodType):
@@ -106,9 +115,13 @@ def signature(value: Any, names: frozenset[str] = frozenset(), depth: int = 0) -
 
 def _function_signature(function: FunctionType, depth: int) -> Any:
     if call := _selenium_call(function):
-        return [call[0], signature(call[1], depth=depth)]
-    if (function.__module__ or "").startswith("selenium.") and not function.__closure__:
+        return [RENAMED.get(call[0], call[0]), signature(call[1], depth=depth)]
+    package = (function.__module__ or "").partition(".")[0]
+    if package == "selenium" and not function.__closure__:
         return function.__qualname__
+    if package in sys.stdlib_module_names and not function.__closure__:
+        return [function.__module__, function.__qualname__]
+    linecache.lazycache(function.__code__.co_filename, function.__globals__)  # for source in a zip file
     names = _mentions(function)
     used = {name: function.__globals__[name] for name in sorted(names) if name in function.__globals__}
     parts = function.__code__, function.__defaults__, function.__kwdefaults__, _captured(function), used
@@ -131,7 +144,7 @@ def _object_signature(value: Any, names: frozenset[str], depth: int) -> Any:
 
 
 def _attributes(value: Any, names: frozenset[str]) -> dict[str, Any]:
-    """The attributes that are named, by the caller or by the object's own methods that it names."""
+    """Return the attributes that are named, by the caller or by the object's own methods that it names."""
     used = {name: getattr(value, name) for name in sorted(names) if hasattr(value, name)}
     own = {name: each.__func__ for name, each in used.items() if _is_method_of(each, value)}
     wider = names.union(*map(_mentions, own.values()))
@@ -150,5 +163,5 @@ def _mentions(value: Any) -> frozenset[str]:
 
 
 def _unique() -> str:
-    """For what can't be described. A miss is better than the page of another condition."""
+    """Stand for what can't be described. A miss is better than the page of another condition."""
     return uuid.uuid4().hex

@@ -2,16 +2,17 @@
 
 import inspect
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from scrapy import Request
 from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.httpcompression import HttpCompressionMiddleware
 from scrapy.exceptions import DownloadCancelledError, NotConfigured
 from scrapy.http import Headers, HtmlResponse, Response
 from scrapy.utils.defer import ensure_awaitable
 from scrapy.utils.misc import build_from_crawler, load_object
 
-from ..browser.errors import NotAPage
+from ..browser.errors import NotAPage, RenderFailed
 from ..browser.job import Rendered, same_document
 from ..waiting import sleep
 from .renderer import WRAPPED, Rendering
@@ -41,15 +42,31 @@ class RenderingHandler:
         return cls(crawler)
 
     async def download_request(self, request: Request) -> Response:
-        if not self._rendering.renders(request):
-            return await self._download(request)
+        if self._rendering.is_auto(request):
+            return await self._rendering.auto.download(request, self._download_unrendered, self._render)
+        return await (self._render if self._rendering.renders(request) else self._download)(request)
+
+    async def _render(self, request: Request) -> Response:
         try:
             return self._response(request, await self._rendering.render(request))
+        except RenderFailed as error:
+            error.response = _html_response(request, error.page) if error.page else None
+            raise
         except NotAPage as other:
             if not same_document(other.url, request.url):
                 return Response(request.url, 302, _headers([*other.headers, ("Location", other.url)]))
         await sleep(self._rendering.take_turn(request))
         return await self._download(request)
+
+    async def _download_unrendered(self, request: Request) -> Response:
+        """Download a page that "auto" will look into, which it must do before Scrapy would decompress it."""
+        self._rendering.fill_meta(request)
+        if pause := self._rendering.take_turn(request):
+            await sleep(pause)
+        response = await self._download(request)
+        if decoder := self._crawler.get_downloader_middleware(HttpCompressionMiddleware):
+            return cast(Response, HttpCompressionMiddleware.process_response(decoder, request, response))
+        return response
 
     async def close(self) -> None:
         await self._rendering.close()
@@ -76,16 +93,23 @@ class RenderingHandler:
         if limit and len(page.body) > limit:
             self._rendering.release(request)
             raise DownloadCancelledError(f"{request.url} is larger than DOWNLOAD_MAXSIZE ({limit} bytes)")
-        headers = _headers(page.headers)
-        return HtmlResponse(page.url, status=page.status, headers=headers, body=page.body, encoding="utf-8")
+        return _html_response(request, page)
 
 
 class HttpHandler(RenderingHandler):
+    """The handler for http:// URLs."""
+
     scheme = "http"
 
 
 class HttpsHandler(RenderingHandler):
+    """The handler for https:// URLs."""
+
     scheme = "https"
+
+
+def _html_response(request: Request, page: Rendered) -> HtmlResponse:
+    return HtmlResponse(page.url, page.status, _headers(page.headers), page.body, encoding="utf-8", request=request)
 
 
 def _headers(pairs: Iterable[tuple[str, str]]) -> Headers:

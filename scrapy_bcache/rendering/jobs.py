@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Callable, Iterator
 from http import cookiejar
+from urllib.request import getproxies
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -16,12 +17,14 @@ from ..browser.cookies import BrowserCookie
 from ..browser.errors import RenderRefused
 from ..browser.job import RETRIES, Proxy, RenderJob, origin
 from .selenium_requests import actions_of
+from .settings import RenderSettings
 
 # These reach the browser another way, or are its own business.
 NOT_FORWARDED = (b"Cookie", b"User-Agent", b"Proxy-Authorization", b"Accept-Encoding", b"Connection")
 
 
-async def job_for(request: Request, crawler: Crawler, config: BrowserConfig, pause: Callable[[], float]) -> RenderJob:
+def job_for(request: Request, crawler: Crawler, settings: RenderSettings, pause: Callable[[], float]) -> RenderJob:
+    """Describe a request to a browser. The job follows redirects within the request's origin."""
     meta = request.meta
     return RenderJob(
         url=request.url,
@@ -30,16 +33,17 @@ async def job_for(request: Request, crawler: Crawler, config: BrowserConfig, pau
         retries=_retries(request, crawler),
         headers=_headers(request),
         cookies=_cookies(request, crawler),
-        user_agent=_user_agent(request, config),
+        user_agent=_user_agent(request, settings.browser),
         proxy=_proxy(request, crawler),
         owner=_owner(request),
-        follows=await _redirect_rule(request, crawler),
+        blocked=settings.blocked,
+        follows=lambda url: origin(url) == origin(request.url),
         pause=pause,
-        keep_driver=bool(meta.get("bcache_driver")),
     )
 
 
 def _owner(request: Request) -> str:
+    """Return text that differs between requests of different users."""
     meta, headers = request.meta, request.headers
     own_cookies = headers.get("Cookie") if meta.get("dont_merge_cookies") else request.cookies
     return repr([meta.get("cookiejar"), meta.get("bcache_user"), own_cookies, headers.get("Authorization")])
@@ -72,7 +76,8 @@ def _user_agent(request: Request, config: BrowserConfig) -> str | None:
 def _proxy(request: Request, crawler: Crawler) -> Proxy | None:
     url = request.meta.get("proxy")
     if not url:
-        return None
+        # `meta={"proxy": None}` opts out of the proxies in the environment, which a browser would use too.
+        return Proxy("") if "proxy" in request.meta and getproxies() else None
     url = url if "://" in url else f"http://{url.lstrip('/')}"
     header = request.headers.get("Proxy-Authorization")
     if not header:
@@ -85,8 +90,8 @@ def _proxy(request: Request, crawler: Crawler) -> Proxy | None:
     return Proxy(url, (user, password))
 
 
-async def _redirect_rule(request: Request, crawler: Crawler) -> Callable[[str], bool]:
-    """A browser follows a redirect only where Scrapy would have nothing to decide about it."""
+async def redirect_rule(request: Request, crawler: Crawler) -> Callable[[str], bool]:
+    """Return the test for the redirects that a browser follows: those about which Scrapy has nothing to decide."""
     if _wants_redirects(request, crawler):
         return lambda url: False
     home = origin(request.url)
@@ -117,7 +122,7 @@ async def _robots_rule(request: Request, crawler: Crawler) -> Callable[[str], bo
 
 
 def _cookies(request: Request, crawler: Crawler) -> tuple[BrowserCookie, ...]:
-    """The jar's cookies for this host, on any path, and whatever else the Cookie header holds."""
+    """Return the jar's cookies for this host, on any path, and whatever else the Cookie header holds."""
     url = urlparse_cached(request)
     host = url.hostname or ""
     stored = [_convert(cookie, host) for cookie in _jar(request, crawler) if not cookie.is_expired()]

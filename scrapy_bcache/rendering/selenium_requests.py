@@ -25,6 +25,7 @@ def is_selenium_request(request: Request) -> bool:
 
 
 def actions_of(request: Request) -> Actions:
+    """Return what a request asks the browser to do on its page."""
     if not is_selenium_request(request):
         return Actions()
     _take_from_meta(request)
@@ -32,6 +33,7 @@ def actions_of(request: Request) -> Actions:
 
 
 def prepare_for_queue(request: Request) -> None:
+    """Copy a SeleniumRequest's options into its meta, in a form that a queue can store."""
     _take_from_meta(request)
     request.meta[QUEUED] = {name: pack(getattr(request, name)) for name in OPTIONS}
 

@@ -1,15 +1,44 @@
-"""The settings that choose the browser."""
+"""The settings that say which pages are rendered, and by what browser."""
 
 import os
+from dataclasses import dataclass
+from typing import Literal
 
 from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
 from ..browser.config import BrowserConfig
+from ..browser.job import RESOURCE_KINDS
 from ..errors import ConfigError
 
+AUTO: Literal["auto"] = "auto"
 
-def browser_config(settings: BaseSettings) -> BrowserConfig:
+
+@dataclass(frozen=True)
+class RenderSettings:
+    """A crawl's settings for rendering, parsed and checked."""
+
+    render: bool | Literal["auto"]
+    browser: BrowserConfig
+    pool_size: int
+    blocked: frozenset[str]
+
+    @classmethod
+    def parse(cls, settings: BaseSettings) -> "RenderSettings":
+        return cls(_render(settings), _browser(settings), _pool_size(settings), _blocked(settings))
+
+
+def _render(settings: BaseSettings) -> bool | Literal["auto"]:
+    value = settings.get("BCACHE_RENDER")
+    if str(value).strip().lower() == AUTO:
+        return AUTO
+    try:
+        return value is not None and settings.getbool("BCACHE_RENDER")
+    except ValueError:
+        raise ConfigError(f'BCACHE_RENDER is {value!r}; use True, False or "auto"') from None
+
+
+def _browser(settings: BaseSettings) -> BrowserConfig:
     factory = settings.get("BCACHE_DRIVER_FACTORY")
     return BrowserConfig(
         name=None if factory else (settings.get("SELENIUM_DRIVER_NAME") or "").lower() or None,
@@ -23,11 +52,18 @@ def browser_config(settings: BaseSettings) -> BrowserConfig:
     )
 
 
-def pool_size(settings: BaseSettings) -> int:
+def _pool_size(settings: BaseSettings) -> int:
     value = settings.get("BCACHE_BROWSERS", 2)
     if not str(value).isdecimal() or int(value) < 1:
         raise ConfigError(f"BCACHE_BROWSERS is {value!r}; use a whole number, 1 or more")
     return int(value)
+
+
+def _blocked(settings: BaseSettings) -> frozenset[str]:
+    kinds = frozenset(str(kind).strip().lower() for kind in settings.getlist("BCACHE_BLOCK_RESOURCES")) - {""}
+    if unknown := sorted(kinds - set(RESOURCE_KINDS.values())):
+        raise ConfigError(f"BCACHE_BLOCK_RESOURCES has {unknown[0]!r}; use image, media, font or stylesheet")
+    return kinds
 
 
 def _path(settings: BaseSettings, name: str) -> str | None:

@@ -13,9 +13,17 @@ def chromium():
     return "chromium"
 
 
-@pytest.fixture(params=["chromium", *({"firefox"} & set(installed_browsers()))])
+@pytest.fixture
+def firefox():
+    # Debian has no geckodriver, so this is a skip even in CI.
+    if "firefox" not in installed_browsers():
+        pytest.skip("needs Firefox and geckodriver")
+    return "firefox"
+
+
+@pytest.fixture(params=["chromium", "firefox"])
 def browser(request):
-    return request.getfixturevalue("chromium") if request.param == "chromium" else request.param
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture

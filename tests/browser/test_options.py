@@ -1,5 +1,7 @@
 """The options of a SeleniumRequest, and live drivers."""
 
+import time
+
 import pytest
 from scrapy import Request
 from scrapy.exceptions import IgnoreRequest
@@ -8,10 +10,12 @@ from selenium.webdriver.support import expected_conditions as conditions
 
 from scrapy_bcache.browser import NoDriver, RenderFailed, RenderRefused
 from scrapy_bcache.rendering.renderer import Rendering
-from tests.browser.support import DYNAMIC, LATE, PNG, Fetcher, asked, in_turn, redirect, text
-from tests.support.site import Reply
+from scrapy_bcache.waiting import wait_while
+from tests.browser.support import DYNAMIC, LATE, PNG, Fetcher, asked, browser_processes, in_turn, redirect, text
+from tests.support.site import Reply, Site
 
 LATE_ONE = conditions.presence_of_element_located(("id", "late"))
+BRIEF = {"download_timeout": 2, "dont_retry": True}
 OPTIONS = {"wait_until": LATE_ONE, "wait_time": 20, "screenshot": True, "script": "late.textContent += '!'"}
 
 
@@ -62,8 +66,44 @@ def test_options_work_and_survive_copies_but_do_not_spread(browser, site, other_
     assert isinstance(got["/never"], RenderFailed) and "wait_until wasn't met" in str(got["/never"])
     assert isinstance(got["/broken"], RenderRefused) and len(asked(site, "/broken")) == 1
     assert (outcome.stats["scheduler/unserializable"], outcome.stats["scheduler/enqueued/memory"]) == (1, 1)
-    with pytest.raises(NoDriver, match="bcache_driver"):
-        got["/late"].meta["driver"].find_element("id", "late")
+    assert (text(got["/never"].response), got["/never"].response.meta["name"]) == ("rendered", "/never")
+
+
+def test_frames_blocked_resources_and_a_proxy_in_the_environment(browser, site, other_site, fetch, monkeypatch):
+    site["/outer"] = f"<p>outer</p><iframe id=f src={other_site.url('/inner')}></iframe>"
+    other_site["/inner"] = DYNAMIC
+    site["/slow"] = lambda seen: (time.sleep(0.4), DYNAMIC)[-1]
+    site["/adds"] = "<body onload=\"setTimeout(() => document.body.innerHTML = '<iframe id=f src=/slow>', 200)\">"
+    site["/heavy"] = (
+        "<link rel=stylesheet href=/style><style>@font-face {font-family: f; src: url(/font)}</style>"
+        "<p style='font-family: f; background: url(/background)'>text</p>"
+        "<img src=/image><video src=/video autoplay></video><script src=/script></script>"
+    )
+    later = "return new Promise(done => Object.assign(new Image(), {onerror: () => done(), src: '/later'}))"
+    frame = conditions.frame_to_be_available_and_switch_to_it(("id", "f"))
+    proxy = Site()
+    proxy[site.url("/proxied")] = "<p>from the proxy</p>"
+    monkeypatch.setenv("http_proxy", proxy.origin)
+    monkeypatch.delenv("no_proxy", raising=False)
+    monkeypatch.delenv("NO_PROXY", raising=False)
+    direct = {"proxy": None}
+
+    got = fetch(
+        browser,
+        SeleniumRequest(url=site.url("/outer"), wait_until=frame, script="p.append('!')", meta=direct),
+        SeleniumRequest(url=site.url("/adds"), wait_until=frame, meta=direct),
+        SeleniumRequest(url=site.url("/outer?sold"), wait_until=LATE_ONE, meta={**direct, **BRIEF}),
+        SeleniumRequest(url=site.url("/heavy"), script=later, meta=direct),
+        SeleniumRequest(url=site.url("/proxied")),
+        BCACHE_BLOCK_RESOURCES="image, media,font",
+    ).got
+    proxy.close()
+
+    assert (got["/outer"].url, text(got["/outer"]), text(got["/adds"])) == (site.url("/outer"), "rendered!", "rendered")
+    assert text(got["/outer?sold"].response) == "outer"
+    pages = {"/favicon.ico", "/outer", "/outer?sold", "/adds", "/slow", "/heavy"}
+    assert set(site.take()) - pages == {"/style", "/script"}
+    assert text(got["/proxied"]) == "from the proxy"
 
 
 class Ignoring:
@@ -105,6 +145,34 @@ def test_live_driver_comes_back_however_the_response_ends(browser, site, other_s
         outcome.spider.driver.refresh()
 
 
+def test_drivers_that_nobody_asked_for_open_their_own_pages_and_keep_their_places(chromium, site, fetch):
+    site["/a"] = site["/b"] = "<iframe id=f src=/frame></iframe>"
+    site["/frame"] = "<p id=p onclick='this.append(top.location.pathname)'>at </p>"
+    arrived, clicked = [], []
+
+    async def both(names, name):
+        names.append(name)
+        await wait_while(lambda: len(names) < 2)
+
+    class Interleaved(Fetcher):
+        async def parse(self, response):
+            await both(arrived, response.url)
+            driver = response.meta["driver"]
+            driver.execute_script("open('/frame')")
+            driver.switch_to.frame("f")
+            element = driver.find_element("id", "p")
+            await both(clicked, response.url)
+            element.click()
+            self.got[response.meta["name"]] = element.text, driver.title, len(driver.window_handles)
+            driver.quit()
+
+    requests = [SeleniumRequest(url=site.url(path), script="document.title = 'scripted'") for path in ("/a", "/b")]
+    outcome = fetch(chromium, *requests, spider=Interleaved)
+
+    assert outcome.got == {path: (f"at {path}", "scripted", 2) for path in ("/a", "/b")}, outcome.errors
+    assert not browser_processes()
+
+
 def test_driver_is_recalled_from_a_callback_that_waits_for_its_own_browser(chromium, site, fetch):
     site["/a"] = site["/b"] = DYNAMIC
     kept = SeleniumRequest(url=site.url("/a"), meta={"bcache_driver": True, "download_timeout": 3})
@@ -112,6 +180,7 @@ def test_driver_is_recalled_from_a_callback_that_waits_for_its_own_browser(chrom
     class Greedy(Fetcher):
         async def parse(self, response):
             self.got["/a"] = response
+            response.meta["driver"].refresh()
             self.got["/b"] = await self.crawler.engine.download_async(SeleniumRequest(url=site.url("/b")))
 
     got = fetch(chromium, kept, spider=Greedy).got

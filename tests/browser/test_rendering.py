@@ -3,6 +3,7 @@
 import copy
 import marshal
 import pickle
+import runpy
 import subprocess
 import sys
 
@@ -96,6 +97,43 @@ def test_each_rendering_has_its_own_key_which_is_the_same_in_every_process():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == str(keys)
 
 
+def test_keys_stay_what_stored_pages_have():
+    present = conditions.presence_of_element_located(("id", "a"))
+    assert key(SeleniumRequest(url=URL)) == "browser:741b930c139e9ce2e03427a8e7f6407c"
+    assert key(SeleniumRequest(url=URL, wait_until=present)) == "browser:2c134076d7dfec581bb38ed9767132ab"
+
+
+def wait_from(file, source):
+    file.write_text(source)
+    return runpy.run_path(str(file))["wait"]
+
+
+def wait_key(wait):
+    return key(SeleniumRequest(url=URL, wait_until=wait))
+
+
+def test_a_custom_waits_key_follows_its_syntax_and_not_its_bytecode(tmp_path):
+    source = "def wait(driver):\n    return len([row for row in driver.find_elements('id', f'{driver}')]) > 3\n"
+    moved = "# A comment.\n\n" + source.replace("'", '"')
+    texts = [source, moved, source.replace(">", "<")]
+    first, same, other = (wait_key(wait_from(tmp_path / f"{n}.py", text)) for n, text in enumerate(texts))
+    # Each version of Python compiles this differently, and all of them must arrive at this key.
+    assert first == same == "browser:7276ca08d4750e7b25d8c41ff527593b" != other
+
+
+def test_waits_differ_when_their_source_is_shared_edited_or_missing(tmp_path):
+    waits = wait_from(tmp_path / "line.py", "wait = [lambda driver: driver.a, lambda driver: driver.b]")
+    waits += [wait_from(tmp_path / "edited.py", f"wait = lambda driver: driver.{name}") for name in "cd"]
+    waits += [eval(f"lambda driver: driver.{name}") for name in "ef"]
+    assert len(set(map(wait_key, waits))) == 6
+
+
+def test_blocked_resources_count_in_the_key_in_any_order():
+    kinds = [[], "image", "image,font", ["Font", "image"]]
+    none, one, two, same = (key(SeleniumRequest(url=URL), BCACHE_BLOCK_RESOURCES=each) for each in kinds)
+    assert len({none, one, two}) == 3 and two == same
+
+
 @pytest.mark.parametrize(
     ("request_", "render_all", "rendered"),
     [
@@ -140,13 +178,14 @@ def test_lambda_fails_clearly_only_when_it_is_stored():
         pickle.dumps(data)
 
 
-def test_hit_has_its_screenshot_and_no_driver_and_can_be_queued():
+def test_hit_has_its_screenshot_and_can_be_queued_and_its_driver_stays_offline():
     rendering = Rendering.of(crawler_with())
     request = SeleniumRequest(url=URL, screenshot=True, wait_until=conditions.title_is("a"))
     rendering.on_hit(request, b"\x89PNG")
     assert request.meta["screenshot"] == b"\x89PNG"
-    for meta in (request.meta, pickle.loads(pickle.dumps(request.meta))):
-        with pytest.raises(NoDriver, match="bcache_driver"):
+    rendering.offline = True
+    for meta, message in [(request.meta, "offline"), (pickle.loads(pickle.dumps(request.meta)), "outlived")]:
+        with pytest.raises(NoDriver, match=message):
             meta["driver"].get(URL)
     assert key(request_from_dict(marshal.loads(marshal.dumps(queued(request))))) == key(request)
 
@@ -210,7 +249,16 @@ def test_plain_page_is_never_keyed_as_rendered_when_our_handler_was_replaced():
         key(SeleniumRequest(url=URL), DOWNLOAD_HANDLERS={"http": "later.Handler"})
 
 
-@pytest.mark.parametrize("size", [0, -1, "many"])
-def test_wrong_pool_size_is_named(size):
-    with pytest.raises(ConfigError, match="BCACHE_BROWSERS"):
-        Rendering.of(crawler_with(BCACHE_BROWSERS=size))
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("BCACHE_BROWSERS", 0),
+        ("BCACHE_BROWSERS", -1),
+        ("BCACHE_BROWSERS", "many"),
+        ("BCACHE_RENDER", "automatic"),
+        ("BCACHE_BLOCK_RESOURCES", "image,pictures"),
+    ],
+)
+def test_wrong_setting_is_named(name, value):
+    with pytest.raises(ConfigError, match=f"{name} .*; use"):
+        Rendering.of(crawler_with(**{name: value}))

@@ -22,6 +22,7 @@ from scrapy_bcache.browser.installed import PROGRAMS, locate
 from scrapy_bcache.errors import ConfigError
 from tests.browser.support import (
     DYNAMIC,
+    asked,
     browser_processes,
     eventually,
     in_turn,
@@ -118,6 +119,35 @@ def test_driver_factory_is_used_and_must_offer_bidi(chromium, site, fetch):
     with pytest.raises(BrowserUnavailable, match="enable_bidi"):
         WebDriver(factory=factory).fetch(site.url("/"))
     assert not browser_processes()
+
+
+def test_a_browser_that_is_too_old_is_started_once_and_the_version_needed_is_named(chromium, site, fetch):
+    started = []
+
+    def factory():
+        started.append(webdriver.Chrome(chromium_options(), chromedriver()))
+        started[-1].caps.update(browserName="firefox", browserVersion="128.3.0")
+        return started[-1]
+
+    got = fetch(
+        None, *[SeleniumRequest(url=site.url(path)) for path in ("/a", "/b")], BCACHE_DRIVER_FACTORY=factory
+    ).got
+
+    assert [type(error) for error in got.values()] == [BrowserUnavailable] * 2
+    assert "firefox 128.3.0 is too old; use Firefox 140" in str(got["/b"]) and len(started) == 1
+
+
+def test_the_workarounds_for_an_old_firefox_send_the_user_agent_through_the_proxy(
+    firefox, site, other_site, fetch, monkeypatch
+):
+    monkeypatch.setattr("scrapy_bcache.browser.tab.FULL_FIREFOX", 10_000)
+    other_site[site.url("/")] = "<p id=p></p><script>alert(p.textContent = navigator.userAgent)</script>"
+    request = SeleniumRequest(url=site.url("/"), headers={"User-Agent": "Mine/1"}, meta={"proxy": other_site.origin})
+
+    got = fetch(firefox, request).got
+
+    (seen,) = asked(other_site, site.url("/"))
+    assert (text(got["/"]), seen.headers["User-Agent"], site.seen) == ("Mine/1", "Mine/1", [])
 
 
 @pytest.fixture

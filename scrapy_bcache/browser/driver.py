@@ -1,0 +1,64 @@
+"""The Selenium driver that waits, scripts and spiders are given."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from selenium.webdriver import Remote
+from selenium.webdriver.common.options import ArgOptions
+from selenium.webdriver.remote.command import Command
+
+MOVES = (Command.SWITCH_TO_WINDOW, Command.SWITCH_TO_FRAME, Command.SWITCH_TO_PARENT_FRAME)
+
+
+@dataclass
+class Focus:
+    """A browser's own driver, and the `TabDriver` that last sent a command through it."""
+
+    driver: Any
+    holder: "TabDriver | None" = None
+
+
+class TabDriver(Remote):
+    """A driver that behaves as if its tab, and the windows that the tab opens, were all of the browser.
+
+    Selenium has one current window and frame for a whole browser. When several callbacks take turns with
+    one browser, each of their drivers goes back to where it was before it sends a command.
+    """
+
+    def __init__(self, focus: Focus, tab: str, windows: Callable[[], list[str]]) -> None:
+        self._focus, self._windows = focus, windows
+        self._moves: list[tuple[str, Any]] = [(Command.SWITCH_TO_WINDOW, {"handle": tab})]
+        super().__init__(focus.driver.command_executor, options=ArgOptions())
+
+    def start_session(self, capabilities: Any) -> None:
+        """Join the browser's session, in place of starting one."""
+        self.session_id, self.caps = self._focus.driver.session_id, self._focus.driver.caps
+
+    def execute(self, driver_command: Any, params: Any = None) -> Any:
+        if self._focus.holder is not self and driver_command != Command.SWITCH_TO_WINDOW:
+            self._focus.holder = None
+            for move, arguments in self._moves:
+                super().execute(move, dict(arguments))
+            self._focus.holder = self
+        result = super().execute(driver_command, params and dict(params))
+        if driver_command == Command.SWITCH_TO_WINDOW:
+            self._focus.holder, self._moves = self, []
+        elif driver_command == Command.GET:
+            del self._moves[1:]
+        if driver_command in MOVES:
+            self._moves.append((driver_command, params or {}))
+        return result
+
+    @property
+    def has_moved(self) -> bool:
+        """Whether it has switched to a frame."""
+        return len(self._moves) > 1
+
+    @property
+    def window_handles(self) -> list[str]:
+        return self._windows()
+
+    def __getattr__(self, name: str) -> Any:
+        # A driver from the user's factory may have more methods.
+        return getattr(self._focus.driver, name)

@@ -1,0 +1,126 @@
+"""The live driver in `meta["driver"]`, as scrapy-selenium offers it.
+
+Most callbacks never touch it, so a browser doesn't wait for them. If one does, its page is opened again then.
+From that moment the callback is known to need a driver, and its pages are rendered afresh and stay open for it.
+"""
+
+import time
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.utils.asyncio import call_later
+
+from ..browser.errors import NoDriver
+from ..browser.loan import DETACHED, DriverHandle, Loan
+from .memory import Memory, callback_name
+
+if TYPE_CHECKING:
+    from ..policy import Policy
+
+WATCH_SECONDS = 0.5
+# For this many rounds of watching, a browser that others need waits for a callback that hasn't used it yet.
+PATIENCE = 10
+
+
+class Drivers:
+    """Gives each response its driver, and takes it back.
+
+    `open_page` loads a request's page while the crawl waits. `is_needed` says whether pages wait for a browser.
+    """
+
+    def __init__(
+        self, crawler: Crawler, memory: Memory, open_page: Callable[[Request], Loan], is_needed: Callable[[], bool]
+    ) -> None:
+        self._crawler, self._memory, self._open_page, self._is_needed = crawler, memory, open_page, is_needed
+        self._handles: weakref.WeakKeyDictionary[Request, DriverHandle] = weakref.WeakKeyDictionary()
+        self._used: dict[str, bool] = {}  # by callback: whether it used the driver the last time that it ran
+        self._policies: dict[str, Policy] = {}  # by callback: where that is remembered
+        self._late: Loan | None = None
+        crawler.signals.connect(self._on_response, signals.response_received)
+
+    async def recall(self, request: Request, policy: "Policy") -> None:
+        """Find out, once for each callback, whether it used the driver in an earlier crawl."""
+        name = callback_name(request)
+        if name not in self._policies:
+            used = await self._memory.recall(policy, self._memory_name(name))
+            self._used.setdefault(name, bool(used))
+            self._policies[name] = policy
+
+    def is_wanted(self, request: Request) -> bool:
+        """Whether the request's page should stay open for its callback."""
+        return bool(request.meta.get("bcache_driver") or self._used.get(callback_name(request)))
+
+    def give(self, request: Request, loan: Loan | None = None) -> None:
+        """Put a driver in the request's meta, unless the spider has data of its own under that name."""
+        handle = self._handles[request] = DriverHandle(loan, partial(self._open, weakref.ref(request)))
+        if request.meta.get("bcache_driver") or isinstance(request.meta.get("driver", handle), DriverHandle):
+            request.meta["driver"] = handle
+        if loan:
+            self._watch(request, handle, loan)
+
+    def finished(self, request: Request) -> bool:
+        """Note and return whether the callback, which has ended, used its driver."""
+        handle = self._handles.get(request)
+        if handle:
+            self._note(request, handle.bcache_used)
+        return handle is not None and handle.bcache_used
+
+    def release(self, request: Request) -> None:
+        if self._handles and (handle := self._handles.pop(request, None)):
+            if handle.bcache_used:
+                self._note(request, used=True)
+            handle.quit()
+
+    def drop(self, request: Request) -> None:
+        """Forget the driver in copied meta. If no callback got it, this is a retry or redirect, and none will."""
+        handle = request.meta.get("driver")
+        if isinstance(handle, DriverHandle):
+            del request.meta["driver"]
+            if handle.bcache_loan and not handle.bcache_loan.delivered:
+                handle.quit()
+
+    def _open(self, reference: "weakref.ref[Request]") -> Loan:
+        request = reference()
+        if request is None:
+            raise NoDriver(DETACHED)
+        in_callback = request in self._handles
+        if in_callback:
+            self._note(request, used=True)
+        loan = self._open_page(request)
+        loan.delivered = True
+        if not in_callback:
+            # Nothing tells when the shell or a pipeline is done, so only the latest such page stays open.
+            if self._late:
+                self._late.end(DETACHED)
+            self._late = loan
+        return loan
+
+    def _note(self, request: Request, used: bool) -> None:
+        name = callback_name(request)
+        if used != self._used.get(name, False) and not request.meta.get("bcache_driver"):
+            self._used[name] = used
+            if policy := self._policies.get(name):
+                self._memory.remember(policy, self._memory_name(name), used)
+
+    def _memory_name(self, callback: str) -> str:
+        return f"driver {self._crawler.spidercls.name} {callback}"
+
+    def _watch(self, request: Request, handle: DriverHandle, loan: Loan, rounds: int = 0, idle: int = 0) -> None:
+        """End a loan that no callback will end, as after IgnoreRequest, once others need the browser."""
+        engine = self._crawler.engine
+        if loan.ended.is_set() or not engine or not engine.scraper.slot:
+            return
+        in_hand = request in engine.downloader.active or request in engine.scraper.slot.active
+        idle = 0 if in_hand or time.monotonic() - loan.last_use < WATCH_SECONDS else idle + 1
+        if (idle > 1 or (rounds >= PATIENCE and not handle.bcache_used)) and self._is_needed():
+            loan.end()
+        else:
+            call_later(WATCH_SECONDS, self._watch, request, handle, loan, rounds + 1, idle)
+
+    def _on_response(self, request: Request) -> None:
+        if self._handles and (handle := self._handles.get(request)) and handle.bcache_loan:
+            handle.bcache_loan.delivered = True

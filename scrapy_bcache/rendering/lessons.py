@@ -1,0 +1,128 @@
+"""The decisions of `BCACHE_RENDER = "auto"`, as values. Nothing here fetches, parses or stores a page."""
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+from enum import Enum
+from functools import cached_property
+from typing import Any
+
+# The steps that lead from the top of a page to some of its nodes. The `reads` module makes and follows them.
+Route = tuple[str, ...]
+# That a route finds something on a page, and whether it does so everywhere.
+Fact = tuple[Route, str]
+
+SAMPLES = 5
+MAX_DIFFERING = 2
+MAX_QUERIES = 500
+
+
+class Way(str, Enum):
+    """How the next page is fetched."""
+
+    BOTH = "both"  # as there have been too few samples to decide
+    PLAIN = "plain"
+    BROWSER = "browser"
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A page that was fetched both ways."""
+
+    rendered: frozenset[Fact]
+    plain: frozenset[Fact]
+    difference: str | None = None  # the first selector that gave something else on the plain page
+
+    def slips_past(self, check: frozenset[Fact]) -> bool:
+        """Whether the plain page would have passed this check, and then given a wrong answer."""
+        return self.difference is not None and check <= self.plain
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What is known about one callback on one site. Each event returns the next lesson."""
+
+    code: str  # a digest of the strings in the callback's code, among which are its selectors
+    way: Way = Way.BOTH
+    reason: str = ""  # why the way is the browser
+    check: frozenset[Fact] | None = None  # what a plain page must have; None while no plain page is trusted
+    queries: frozenset[str] = frozenset()  # those that have been compared
+    samples: tuple[Sample, ...] = ()  # those that wait for a decision
+
+    def after_sample(self, sample: Sample) -> "Lesson":
+        """Take in a page that was fetched both ways.
+
+        A difference is harmless if the check would have sent that page to the browser anyway. That is how a few
+        pages of a site can need their script without costing all the others a browser.
+        """
+        if self.check is not None and sample.slips_past(self.check):
+            return self.after_difference(sample.difference)
+        if self.way is not Way.BOTH:
+            return self
+        samples = (*self.samples, sample)
+        check = frozenset.intersection(*(each.rendered for each in samples))
+        if slipped := next((each for each in samples if each.slips_past(check)), None):
+            return self.after_difference(slipped.difference)
+        if sum(each.difference is not None for each in samples) > MAX_DIFFERING:
+            # The plain pages that passed an earlier check were right, so that check stays for their hits.
+            return replace(self, way=Way.BROWSER, reason=f"{sample.difference} needs it", samples=())
+        if len(samples) < SAMPLES:
+            return replace(self, samples=samples)
+        return replace(self, way=Way.PLAIN, check=check, samples=())
+
+    def after_queries(self, queries: frozenset[str]) -> "Lesson":
+        """Count these queries as compared."""
+        if self.way is Way.BROWSER or queries <= self.queries:
+            return self
+        if len(self.queries | queries) > MAX_QUERIES:
+            return self.needing_browser("its selectors differ from page to page")
+        return replace(self, queries=self.queries | queries)
+
+    def after_difference(self, selector: str | None) -> "Lesson":
+        """Take in a difference that no check would have caught."""
+        return self.needing_browser(f"{selector} gives something else without it")
+
+    def needing_browser(self, reason: str) -> "Lesson":
+        """Trust no plain page any more, stored or new."""
+        return Lesson(self.code, Way.BROWSER, reason)
+
+    def outdated(self) -> "Lesson":
+        """Take new samples, since the site's pages no longer look like the old ones."""
+        return replace(self, way=Way.BOTH) if self.way is Way.PLAIN else self
+
+    def anew(self, code: str) -> "Lesson":
+        """Start again, since the callback's selectors have changed."""
+        return Lesson(code, queries=self.queries)
+
+    @cached_property
+    def stamp(self) -> str:
+        """A digest of the check. A stored page that bears it has passed, and needn't be checked again."""
+        return digest(sorted(self.check or ()))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "code": self.code,
+            "way": self.way.value,
+            "reason": self.reason,
+            "check": None if self.check is None else sorted(self.check),
+            "queries": sorted(self.queries),
+            "samples": [[sorted(each.rendered), sorted(each.plain), each.difference] for each in self.samples],
+        }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any] | None, code: str) -> "Lesson":
+        """Return the lesson for a callback whose code is now `code`, given what was stored for it."""
+        if data is None:
+            return cls(code)
+        check = None if data["check"] is None else _facts(data["check"])
+        samples = tuple(Sample(_facts(one), _facts(other), difference) for one, other, difference in data["samples"])
+        lesson = cls(data["code"], Way(data["way"]), data["reason"], check, frozenset(data["queries"]), samples)
+        return lesson if lesson.code == code else lesson.anew(code)
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
+
+
+def _facts(data: list[Any]) -> frozenset[Fact]:
+    return frozenset((tuple(route), extent) for route, extent in data)
