@@ -5,23 +5,24 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .browser import WebDriver as WebDriver
+    from .crawl.adapters.extractors import LinkExtractor as LinkExtractor
     from .crawl.addon import Addon as Addon
     from .crawl.downloader import CacheMiddleware as CacheMiddleware
-    from .crawl.entrance import EntranceMiddleware as EntranceMiddleware
-    from .crawl.errors import OfflineMiss as OfflineMiss
-    from .crawl.errors import RefetchFailed as RefetchFailed
+    from .crawl.downloader import EntranceMiddleware as EntranceMiddleware
     from .crawl.guard import Guard as Guard
     from .crawl.guard import OuterGuard as OuterGuard
-    from .crawl.links import LinkExtractor as LinkExtractor
     from .crawl.pipeline import ItemPipeline as ItemPipeline
+    from .crawl.pipeline import ItemProcessor as ItemProcessor
     from .crawl.response import BCacheResponse as BCacheResponse
     from .crawl.visit import discard as discard
     from .errors import BCacheError as BCacheError
     from .errors import ConfigError as ConfigError
     from .errors import FetchFailed as FetchFailed
     from .errors import NewerFormat as NewerFormat
+    from .errors import OfflineMiss as OfflineMiss
     from .errors import PageChanged as PageChanged
-    from .errors import RollbackFailed as RollbackFailed
+    from .errors import RefetchFailed as RefetchFailed
+    from .errors import SessionExpired as SessionExpired
     from .errors import StoreError as StoreError
     from .errors import TrimmedPageMiss as TrimmedPageMiss
     from .policy import Policy as Policy
@@ -34,12 +35,10 @@ if TYPE_CHECKING:
 _MODULES = {
     "browser": ["WebDriver"],
     "crawl.addon": ["Addon"],
-    "crawl.downloader": ["CacheMiddleware"],
-    "crawl.entrance": ["EntranceMiddleware"],
-    "crawl.errors": ["OfflineMiss", "RefetchFailed"],
+    "crawl.downloader": ["CacheMiddleware", "EntranceMiddleware"],
     "crawl.guard": ["Guard", "OuterGuard"],
-    "crawl.links": ["LinkExtractor"],
-    "crawl.pipeline": ["ItemPipeline"],
+    "crawl.adapters.extractors": ["LinkExtractor"],
+    "crawl.pipeline": ["ItemPipeline", "ItemProcessor"],
     "crawl.response": ["BCacheResponse"],
     "crawl.visit": ["discard"],
     "errors": [
@@ -47,8 +46,10 @@ _MODULES = {
         "ConfigError",
         "FetchFailed",
         "NewerFormat",
+        "OfflineMiss",
         "PageChanged",
-        "RollbackFailed",
+        "RefetchFailed",
+        "SessionExpired",
         "StoreError",
         "TrimmedPageMiss",
     ],

@@ -1,5 +1,7 @@
 """The errors that users can meet."""
 
+from scrapy.exceptions import IgnoreRequest
+
 
 class BCacheError(Exception):
     """Base of every error of this package. Its message is one line that names the cause."""
@@ -34,13 +36,24 @@ class TrimmedPageMiss(BCacheError):
         return f"the trimmed copy of {self.url} can't answer {self.question}"
 
 
-class RollbackFailed(BCacheError):
-    """A trimmed page couldn't answer, and what the callback had done by then couldn't be undone."""
-
-
 class PageChanged(BCacheError):
-    """A script's page had to be fetched again, and the new version contradicts answers already given."""
+    """A trimmed page had to be fetched again, and the new version contradicts answers already given."""
 
 
 class FetchFailed(BCacheError):
     """A script's page is not in the cache and couldn't be fetched."""
+
+
+# The crawl logs these three itself. As kinds of IgnoreRequest they reach errbacks, and Scrapy doesn't log them again.
+
+
+class OfflineMiss(BCacheError, IgnoreRequest):
+    """The page is not in the cache, and BCACHE_OFFLINE forbids fetching it."""
+
+
+class RefetchFailed(BCacheError, IgnoreRequest):
+    """A trimmed page couldn't answer, and the whole page couldn't be fetched."""
+
+
+class SessionExpired(BCacheError, IgnoreRequest):
+    """A download needs a session that was replayed from the cache, and the server wouldn't open it again."""

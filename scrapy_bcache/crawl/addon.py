@@ -4,7 +4,7 @@ import logging
 import os
 
 from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
-from scrapy.settings import BaseSettings
+from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 from scrapy.utils.conf import build_component_list
 from scrapy.utils.misc import load_object
 
@@ -32,6 +32,8 @@ class Addon:
 
         for setting, path, priority in COMPONENTS:
             settings.setdefault_in_component_priority_dict(setting, load_object(path), priority)
+        if settings.getpriority("ITEM_PROCESSOR") == SETTINGS_PRIORITIES["default"]:
+            settings.set("ITEM_PROCESSOR", "scrapy_bcache.ItemProcessor", "addon")
         renderer.install(settings)
         if settings.getbool("HTTPCACHE_ENABLED") and is_enabled(settings):
             settings.set_in_component_priority_dict("DOWNLOADER_MIDDLEWARES", HttpCacheMiddleware, None)

@@ -1,129 +1,121 @@
-"""The innermost downloader middleware, which serves hits and keeps downloads."""
+"""The two downloader middlewares. One stands outside all the others, and one next to the network."""
 
-from functools import cached_property
-from weakref import WeakKeyDictionary
+import inspect
 
 from scrapy import Request
 from scrapy.crawler import Crawler
-from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
 from scrapy.downloadermiddlewares.httpcompression import HttpCompressionMiddleware
 from scrapy.downloadermiddlewares.retry import RetryMiddleware
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
 
-from ..pages import without_userinfo
-from .errors import OfflineMiss
-from .exchange import Exchange
-from .heads import with_searches
-from .identity import Identities, Identity
-from .response import STATUS_META
-from .session import Session
-from .visit import VISITS
+from ..heads import head_of, is_lasting
+from . import refetch
+from .guard import guard_errback
+from .response import with_searches
+from .visit import Need, Phase, Source, Visit
+from .visits import Visits
 
 CACHED_SCHEMES = ("http", "https")
 LOCAL_SCHEMES = ("file", "data")
 
 
-class CacheMiddleware:
+class _Middleware:
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
-        self._session = Session.of(crawler)
-        self._exchanges: WeakKeyDictionary[Request, Exchange] = WeakKeyDictionary()
-        self._uncached: WeakKeyDictionary[Request, Identity] = WeakKeyDictionary()
+        self._visits = Visits.of(crawler)
 
     @classmethod
-    def from_crawler(cls, crawler: Crawler) -> "CacheMiddleware":
+    def from_crawler(cls, crawler: Crawler) -> "_Middleware":
         return cls(crawler)
 
-    @cached_property
-    def _identities(self) -> Identities:
-        assert self._crawler.request_fingerprinter is not None
-        has_jars = self._crawler.get_downloader_middleware(CookiesMiddleware) is not None
-        fingerprint = self._crawler.request_fingerprinter.fingerprint
-        return Identities(fingerprint, self._session.options.ignored_headers, has_jars)
 
-    async def process_request(self, request: Request) -> Response | None:
-        session, scheme = self._session, urlparse_cached(request).scheme
-        if not session.options.enabled or scheme in LOCAL_SCHEMES:
-            return None
-        request.meta.pop(STATUS_META, None)
-        rendering = session.rendering.key(request)
-        identity = self._identities.of(request, rendering)
-        exchange = await self._look_up(request, identity) if scheme in CACHED_SCHEMES else None
-        if exchange is not None and exchange.is_hit:
-            session.count("hit")
-            return self._serve(request, exchange)
-        if session.options.offline:
-            session.missed_offline(without_userinfo(request.url))
-            raise OfflineMiss(f"BCACHE_OFFLINE is on, and the cache can't serve {without_userinfo(request.url)}")
-        if exchange is None:
-            self._uncached[request] = identity
-            return None
-        if not exchange.is_refetch:
-            session.count("revalidate" if exchange.can_serve else "miss")
-        if not rendering:  # a page's scripts may show other data although its HTML is the same
-            exchange.add_conditions(request)
-        self._exchanges[request] = exchange
-        return None
+class EntranceMiddleware(_Middleware):
+    """Sees each request as the spider made it, and each outcome as the spider will get it."""
 
-    async def _look_up(self, request: Request, identity: Identity) -> Exchange | None:
-        session = self._session
-        if request.meta.get("dont_cache") or not session.rendering.cacheable(request):
-            session.count("uncacheable")
-            return None
-        cache = session.cache(request.meta.get("bcache_policy"))
-        store = await cache.open()
-        if store is None:
-            session.count("miss")
-            return None
-        exchange = Exchange(session, cache, store, request, identity)
-        await exchange.look_up(request)
-        return exchange
+    def process_request(self, request: Request) -> None:
+        if self._visits.crawl.options.enabled:
+            self._visits.begin(request)
 
-    def _serve(self, request: Request, exchange: Exchange) -> Response:
-        response = exchange.serve(request, self._identities.live_cookies(request, exchange.identity))
-        return self._replayed(request, exchange, response)
-
-    def _replayed(self, request: Request, exchange: Exchange, response: Response) -> Response:
-        if exchange.old and self._session.rendering.key(request):
-            self._session.rendering.on_hit(request, exchange.old.screenshot)
-        return self._hand_on(request, exchange, response)
-
-    def _hand_on(self, request: Request, exchange: Exchange, response: Response) -> Response:
-        self._identities.observe(request, exchange.identity, response, cached=True)
+    def process_response(self, request: Request, response: Response) -> Response:
+        visit = self._visits.leave_downloader(request)
+        if visit is None or visit.is_over:
+            return response
+        if visit.problem and visit.entry is None and "question" in visit.ticket and not visit.aside:
+            raise self._refetch_failed(visit)
+        visit.arrive(response)
+        if not visit.is_guarded:
+            self._visits.end(visit)
         return response
 
+    def process_exception(self, request: Request, exception: Exception) -> Response | None:
+        """Serve the stored page if there is one that will do. This is reached only when every retry has failed."""
+        visit = self._visits.in_downloader(request)
+        if visit is None:
+            return None
+        if visit.need is not None:
+            visit.problem = f"{type(exception).__name__}: {exception}"
+        if visit.can_fall_back and (visit.need is Need.CONTENT or not isinstance(exception, IgnoreRequest)):
+            return _serve_stale(visit)
+        self._visits.leave_downloader(request)
+        if "question" in visit.ticket and not visit.aside:
+            raise self._refetch_failed(visit)
+        visit.decide_redirects(are_good=True)
+        guard_errback(self._visits, visit)
+        self._visits.end(visit)
+        return None
+
+    def _refetch_failed(self, visit: Visit) -> Exception:
+        error = refetch.report_failure(visit, visit.ticket["question"], visit.problem or "a middleware dropped it")
+        guard_errback(self._visits, visit)
+        self._visits.end(visit)
+        return error
+
+
+class CacheMiddleware(_Middleware):
+    """Serves hits and keeps downloads. It sees each hop of a redirect, with the cookies that are really sent."""
+
+    async def process_request(self, request: Request) -> Response | None:
+        visit, scheme = self._visits.in_downloader(request), urlparse_cached(request).scheme
+        if visit is None or scheme in LOCAL_SCHEMES:
+            return None
+        crawl = visit.crawl
+        may_cache = (
+            scheme in CACHED_SCHEMES
+            and not request.meta.get("dont_cache")
+            and crawl.rendering.cacheable(request)
+            and all(adapter.may_cache(request) for adapter in crawl.adapters)
+        )
+        response = await visit.look_up(may_cache)
+        if response is not None:
+            refetch.watch(visit)
+            return response
+        if visit.asker is None:
+            return None
+        to_send = await visit.asker.session.revive(request, visit.trail, visit.cache, crawl.send)
+        if visit.aside:
+            refetch.send_cookies_as_before(visit, visit.aside.refetch_of)
+        return None if to_send is request else await crawl.send(to_send)
+
     async def process_response(self, request: Request, response: Response) -> Response:
-        exchange = self._exchanges.pop(request, None)
-        if exchange is None:
-            if identity := self._uncached.pop(request, None):
-                self._identities.observe(request, identity, response, cached=False)
-            return response if request in VISITS else with_searches(self._decoded(request, response))
-        if exchange.remove_conditions(request) and response.status == 304:
-            self._session.count("not_modified")
-            live_cookies = self._identities.live_cookies(request, exchange.identity)
-            return self._replayed(request, exchange, await exchange.renew(request, response, live_cookies))
-        if exchange.can_serve and _is_outage(response.status) and not self._will_retry(request, response):
-            self._session.count("stale")
-            return self._serve(request, exchange)
-        response = self._decoded(request, response)
-        if exchange.may_keep(response):
-            response = await exchange.keep(request, response)
-        else:
-            self._session.count("uncacheable")
-        return self._hand_on(request, exchange, with_searches(response))
+        visit = self._visits.in_downloader(request)
+        if visit is not None and visit.phase is not Phase.ASKING:  # it is ours, from the cache
+            return response
+        if visit is None or visit.need is None:
+            return with_searches(self._decoded(request, response))
+        if visit.remove_validators() and response.status == 304:
+            response = await visit.renew(response)
+            refetch.watch(visit)
+            return response
+        if visit.can_fall_back and _is_no_answer(visit, response) and not self._will_retry(request, response):
+            visit.problem = f"status {response.status}"
+            return _serve_stale(visit)
+        return await visit.take(self._decoded(request, response))
 
     def process_exception(self, request: Request, exception: Exception) -> None:
-        if exchange := self._exchanges.get(request):
-            exchange.remove_conditions(request)
-
-    def serve_stale(self, request: Request, exception: Exception) -> Response | None:
-        exchange = self._exchanges.pop(request, None)
-        if exchange is None or not exchange.can_serve or isinstance(exception, IgnoreRequest):
-            return None
-        self._session.count("stale")
-        return self._serve(request, exchange)
+        if visit := self._visits.in_downloader(request):
+            visit.remove_validators()
 
     def _will_retry(self, request: Request, response: Response) -> bool:
         retry, meta = self._crawler.get_downloader_middleware(RetryMiddleware), request.meta
@@ -132,14 +124,30 @@ class CacheMiddleware:
         return bool(meta.get("retry_times", 0) < meta.get("max_retry_times", retry.max_retry_times))
 
     def _decoded(self, request: Request, response: Response) -> Response:
-        """Pages are tracked and stored decoded, so this can't wait for the turn of Scrapy's middleware."""
+        """Decompress a response now, before the turn of Scrapy's middleware, as pages are tracked and stored so."""
         if b"Content-Encoding" not in response.headers or 300 <= response.status < 400:
             return response
         decoder = self._crawler.get_downloader_middleware(HttpCompressionMiddleware)
-        decoded = decoder.process_response(request, response) if decoder else response
+        if decoder is None:
+            return response
+        spider = inspect.signature(decoder.process_response).parameters.get("spider")
+        older = {"spider": self._crawler.spider} if spider and spider.default is spider.empty else {}
+        decoded = decoder.process_response(request, response, **older)
         assert isinstance(decoded, Response)
         return decoded
 
 
-def _is_outage(status: int) -> bool:
-    return status >= 500 or status in (408, 429)
+def _is_no_answer(visit: Visit, response: Response) -> bool:
+    """Return whether the stored page is a better answer than this response."""
+    assert visit.old is not None
+    if visit.need is not Need.CONTENT:
+        return response.status >= 500 or response.status in (408, 429)
+    is_lost = 400 <= response.status != visit.old.head.status
+    return is_lost or not is_lasting(head_of(visit.request, response), visit.request.method, response.body)
+
+
+def _serve_stale(visit: Visit) -> Response:
+    visit.crawl.summary.count("hit" if visit.need is Need.CONTENT else "stale")
+    response = visit.serve(Source.STALE)
+    refetch.watch(visit)
+    return response

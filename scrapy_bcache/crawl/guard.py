@@ -1,31 +1,31 @@
-"""The spider middlewares that keep a wrong answer from getting out of a trimmed page.
+"""The two spider middlewares. They run callbacks in turns, so that a miss can wait, and give requests their trail."""
 
-Guard, next to the callback, holds its output back from other middlewares. OuterGuard, outside them all, holds
-theirs too, and on a miss undoes what all of them did and has the page fetched again.
-"""
-
+import inspect
 from collections.abc import AsyncIterator, Iterable
-from contextlib import aclosing, suppress
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
+from scrapy.utils.asyncgen import as_async_generator
+from scrapy.utils.misc import arg_to_iter
+from twisted.python.failure import Failure
 
-from ..errors import RollbackFailed, TrimmedPageMiss
-from .holding import Held, outputs_of
-from .leftovers import refers_to
-from .recorder import HANDED_ON, handed_on_by
-from .rollback import Rollback, Rollbacks
-from .session import Session
+from ..errors import BCacheError, RefetchFailed
+from . import leftovers, lineage, refetch
+from .context import Origin
+from .ticket import TICKET
 from .visit import Visit, visit_of
+from .visits import Visits
+
+_END = object()
 
 
 class _Middleware:
     def __init__(self, crawler: Crawler) -> None:
-        self._session = Session.of(crawler)
-        self._concurrent_items = crawler.settings.getint("CONCURRENT_ITEMS")
+        self._visits = Visits.of(crawler)
+        self._crawl = self._visits.crawl
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Any:
@@ -33,153 +33,194 @@ class _Middleware:
 
 
 class Guard(_Middleware):
+    """Stands next to the callback. After a miss that couldn't be mended, it lets nothing more out."""
+
     def process_spider_input(self, response: Response) -> None:
         visit = visit_of(response)
         if visit is None or visit.is_over:
             return
-        if visit.miss:
+        if visit.miss:  # a middleware has swallowed it
             raise visit.miss
-        visit.restore_errback()
-        visit.reached_callback = True
-        if visit.is_trimmed:
-            # A plain callback would run before any middleware could take a snapshot.
-            request = visit.request
-            visit.callback, request.callback = request.callback, _Deferring(self, visit)
-
-    async def run(self, visit: Visit, response: Response, kwargs: dict[str, Any]) -> AsyncIterator[Any]:
-        assert visit.page is not None
-        callback = visit.callback or self._session.spider._parse
-        held = visit.held = Held(visit.page, self._concurrent_items)
-        outputs: Any = outputs_of(callback, response, **kwargs)
-        async with aclosing(outputs):
-            await held.collect(outputs)
-        resolved = [] if visit.miss else held.resolve()
-        visit.held = None
-        if not visit.miss:
-            for output in resolved:
-                yield output
-            if held.error:
-                raise held.error
-
-
-class _Deferring:
-    """Stands in for a callback, from the moment before Scrapy calls it."""
-
-    def __init__(self, guard: Guard, visit: Visit) -> None:
-        self._guard, self._visit = guard, visit
-
-    def __call__(self, response: Response, /, **kwargs: Any) -> AsyncIterator[Any]:
-        self._visit.request.callback = self._visit.callback
-        return self._guard.run(self._visit, response, kwargs)
-
-
-class OuterGuard(_Middleware):
-    @cached_property
-    def _rollbacks(self) -> Rollbacks:
-        return Rollbacks(self._session.crawler)
-
-    def process_spider_input(self, response: Response) -> None:
-        visit = visit_of(response)
-        if visit is not None and visit.is_trimmed and not visit.is_over:
-            if visit.miss:
-                raise visit.miss
-            if visit.request.errback:
-                visit.divert_errback()
+        request = visit.request
+        if isinstance(request.errback, _InTurn):
+            request.errback = request.errback.original
+        visit.enter_spider()
+        # A generator runs only when its output is asked for, and the outer guard does that in turns.
+        if not (inspect.isgeneratorfunction(request.callback) or inspect.isasyncgenfunction(request.callback)):
+            request.callback = _InTurn(visit, "callback")
 
     async def process_spider_output(self, response: Response, result: AsyncIterator[Any]) -> AsyncIterator[Any]:
         visit = visit_of(response)
-        if visit is not None:
-            visit.passes += 1
+        async for output in result:
+            if visit is not None and visit.failure:
+                return
+            yield output
+
+    def process_spider_exception(self, response: Response, exception: Exception) -> Iterable[Any] | None:
+        visit = visit_of(response)
+        return () if visit is not None and exception is visit.failure else None  # it has been logged
+
+
+class OuterGuard(_Middleware):
+    """Stands outside all the other spider middlewares, so that their code runs in turns too."""
+
+    async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        crawl = self._crawl
+        if not crawl.options.enabled:
+            async for output in start:
+                yield output
+            return
+        origin = Origin(crawl.new_trail())
+        # One at a time, each start request is sent after whatever the ones before it have done.
+        is_sequential = crawl.crawler.settings.getint("CONCURRENT_REQUESTS") == 1
+        while True:
+            begun = crawl.turns.begun
+            if (output := await crawl.turns.drive(origin, _next(start))) is _END:
+                break
+            if crawl.turns.begun > begun + 1:  # it has waited, perhaps for a login
+                origin.next_trail = origin.next_trail._replace(is_orphan=True)
+            if isinstance(output, Request):
+                output.meta[TICKET] = {**self._visits.ticket_of(origin, output), "is_orphan": is_sequential}
+            yield output
+        origin.is_over = True
+
+    def process_spider_input(self, response: Response) -> None:
+        visit = visit_of(response)
+        if visit is not None and not visit.is_over:
+            if visit.miss:
+                raise visit.miss
+            if visit.request.errback:  # it gets the response if another middleware raises
+                visit.request.errback = _InTurn(visit, "errback")
+
+    async def process_spider_output(self, response: Response, result: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        visit = visit_of(response)
+        if visit is None:
+            async for output in result:
+                yield output
+            self._end(response, None)
+            return
+        visit.passes += 1
         try:
-            if visit is None:
-                async for output in result:
+            async for output in _pass_on(self._visits, visit, result):
+                yield output
+            if isinstance(visit.failure, RefetchFailed) and not visit.is_over and visit.request.errback:
+                async for output in _errback_output(self._visits, visit, visit.failure):
                     yield output
-            elif visit.is_trimmed and not visit.is_over:
-                outputs, error = await self._attempt(visit, result)
-                for output in outputs:
-                    yield self._release(visit, output)
-                if error:
-                    raise error
-            elif not visit.was_abandoned:
-                async for output in result:
-                    self._keep_if_handed_on(visit, [output])
-                    yield self._release(visit, output)
         finally:
-            if visit is not None:
-                visit.passes -= 1
+            visit.passes -= 1
             self._end(response, visit)
 
     def process_spider_exception(self, response: Response, exception: Exception) -> Iterable[Any] | None:
         visit = visit_of(response)
-        if visit is not None and visit.miss and not visit.is_over:
-            if not visit.passes:
-                visit.refetch(visit.miss.question)
-            return ()
+        is_ours = visit is not None and (visit.miss is not None or exception is visit.failure)
         if visit is None or not visit.passes:
             self._end(response, visit)
-        return None
+        return () if is_ours else None
 
     def _end(self, response: Response, visit: Visit | None) -> None:
-        if visit is not None and not visit.is_over:
-            if not visit.is_trimmed:
-                self._keep_if_handed_on(visit, [self._session.spider])
-            visit.finish()
+        if visit is not None:
+            refetch.resend(visit)
+            self._visits.end(visit)
         if response.request is not None:
-            self._session.rendering.release(response.request)
-
-    async def _attempt(self, visit: Visit, result: AsyncIterator[Any]) -> tuple[list[Any], Exception | None]:
-        """Run the callback and the middlewares. Returns nothing if the page has to be fetched again."""
-        assert visit.page is not None
-        rollback = self._rollbacks.start(visit.request, visit.callback, visit.is_steady)
-        if rollback.obstacle and not visit.is_steady and not self._session.options.offline:
-            visit.refetch(f"a changed spider, since {rollback.obstacle}")
-            return [], None
-        held = Held(visit.page, self._concurrent_items)
-        await rollback.follow(held.collect(result), partial(_freeze, visit, held))
-        outputs = [] if visit.miss else held.resolve()
-        if not visit.is_steady and not visit.miss and not self._session.options.offline:
-            with suppress(TrimmedPageMiss):
-                self._keep_if_handed_on(visit, [*outputs, self._session.spider])
-        if visit.miss:
-            self._recover(visit, visit.miss, rollback)
-            return [], None
-        return outputs, held.error
-
-    def _recover(self, visit: Visit, miss: TrimmedPageMiss, rollback: Rollback) -> None:
-        if rollback.obstacle:
-            visit.finish(record=False, wanted=True)
-            self._session.count("rollback_failed")
-            raise RollbackFailed(
-                f"{miss}, and the callback can't be run again because {rollback.obstacle}. "
-                "Its output is dropped, and the next crawl will fetch the page again."
-            )
-        rollback.undo()
-        visit.refetch(miss.question, keep_whole=HANDED_ON if miss.question == HANDED_ON else "")
-
-    def _keep_if_handed_on(self, visit: Visit, holders: list[Any]) -> None:
-        """A page that another callback will read must be whole, as a miss there couldn't be rolled back."""
-        page = visit.page
-        if page is None or page.read_whole or visit.is_over:
-            return
-        for holder in holders:
-            if isinstance(holder, Request):
-                carried = [holder.meta, holder.cb_kwargs]
-            else:
-                carried = [vars(holder)] if holder is self._session.spider else []
-            if carried and refers_to(page, carried):
-                page.use_whole(handed_on_by(visit.callback or visit.request.callback or self._session.spider.parse))
-                return
-
-    def _release(self, visit: Visit, output: Any) -> Any:
-        if isinstance(output, Request):
-            if output.dont_filter and not visit.is_over:
-                visit.notice(output, is_own=True)
-        elif output is not None:
-            self._session.items.setdefault(id(output), []).append(visit)
-        return output
+            self._crawl.rendering.release(response.request)
 
 
-def _freeze(visit: Visit, outer: Held) -> None:
-    if visit.held is not None:
-        visit.held.freeze()
-    outer.freeze()
+class _InTurn:
+    """Stands in for a callback or errback until Scrapy calls it, and then runs it in a turn."""
+
+    def __init__(self, visit: Visit, attribute: str) -> None:
+        self._visit, self._request, self._attribute = visit, visit.request, attribute
+        self.original = getattr(visit.request, attribute)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        visit = self._visit
+        setattr(self._request, self._attribute, self.original)
+        visit.enter_spider()
+        return visit.crawl.turns.call(visit, partial(self.original or visit.crawl.spider._parse, *args, **kwargs))
+
+
+class _FailureInTurn(_InTurn):
+    """Stands in for the errback of a failed download, whose output passes no spider middleware."""
+
+    def __init__(self, visits: Visits, visit: Visit) -> None:
+        super().__init__(visit, "errback")
+        self._visits = visits
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        result = super().__call__(*args, **kwargs)
+        return result if result is None or isinstance(result, Failure) else self._output(result)
+
+    async def _output(self, result: Any) -> AsyncIterator[Any]:
+        async for output in _pass_on(self._visits, self._visit, await _outputs(result)):
+            yield output
+
+
+def guard_errback(visits: Visits, visit: Visit) -> None:
+    """Have the errback of a failed download run in turns, and its requests inherit the trail."""
+    if visit.is_guarded and not visit.aside and visit.request.errback:
+        visit.request.errback = _FailureInTurn(visits, visit)
+
+
+async def _pass_on(visits: Visits, visit: Visit, result: AsyncIterator[Any]) -> AsyncIterator[Any]:
+    """Yield a callback's output, each request with its ticket."""
+    drive = visit.crawl.turns.drive
+    is_first, repeat = True, None
+    try:
+        while (output := await drive(visit, _next(result))) is not _END and not (visit.failure or visit.miss):
+            if output is None:
+                continue
+            if repeat is not None:
+                yield _released(visits, visit, repeat)
+            # Asking for the same page again is a retry only if nothing else follows.
+            is_repeat = is_first and isinstance(output, Request) and lineage.may_be_rejection(visit, output)
+            is_first, repeat = False, output if is_repeat else None
+            if repeat is None:
+                yield _released(visits, visit, output)
+    except Exception as error:
+        if repeat is not None:
+            yield _released(visits, visit, repeat)
+        if error is not visit.failure:
+            raise
+    else:
+        if repeat is not None:
+            repeat.meta[TICKET] = lineage.ticket_for_rejection(visit, repeat)
+            yield repeat
+
+
+async def _errback_output(visits: Visits, visit: Visit, error: BCacheError) -> AsyncIterator[Any]:
+    failure: Any = Failure(error)  # type: ignore[no-untyped-call]
+    failure.request, errback = visit.request, visit.request.errback
+    assert errback is not None
+    origin = Origin(visit.trail)
+    result = visit.crawl.turns.call(origin, partial(errback, failure))
+    outputs = await _outputs(None if isinstance(result, Failure) else result)
+    while (output := await visit.crawl.turns.drive(origin, _next(outputs))) is not _END:
+        yield _released(visits, visit, output)
+
+
+async def _outputs(result: Any) -> AsyncIterator[Any]:
+    """Return whatever a callback has returned as an asynchronous iterator."""
+    if inspect.isawaitable(result):
+        result = await result
+    if isinstance(result, Failure):
+        result.raiseException()
+    return result if isinstance(result, AsyncIterator) else as_async_generator(arg_to_iter(result))
+
+
+async def _next(result: AsyncIterator[Any]) -> Any:
+    """Return the next output. The tags and selectors left in an item are read now, as part of the callback's work."""
+    try:
+        output = await anext(result)
+    except StopAsyncIteration:
+        return _END
+    if not isinstance(output, Request):
+        leftovers.read(output)
+    return output
+
+
+def _released(visits: Visits, visit: Visit, output: Any) -> Any:
+    if isinstance(output, Request):
+        output.meta[TICKET] = lineage.ticket_for_child(visit, output)
+    elif output is not None:
+        visits.items.setdefault(id(output), []).append(visit)
+    return output

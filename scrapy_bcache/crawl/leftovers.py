@@ -1,115 +1,98 @@
-"""Tracked tags and selectors that a callback leaves in its output."""
+"""Tags and selectors that a callback leaves in its items, however nested."""
 
-import copy
 from collections import deque
-from itertools import islice
+from collections.abc import Callable
 from typing import Any
 
 from itemadapter import ItemAdapter, is_item
-from itemloaders import ItemLoader
-from parsel import Selector
-from scrapy import Item
+from parsel import Selector, SelectorList
 
-from ..tracking.callers import is_library_module
-from ..tracking.page import Page
 from ..tracking.selector import TrackedSelector
-from .response import BCacheResponse
-from .snapshot import ATOMS
 
-SEARCH_DEPTH = 4
-SEARCH_WIDTH = 16
+ATOMS = {str, bytes, int, float, bool, type(None)}
+TAG_MODULE = TrackedSelector.__module__.removesuffix("selector") + "tag"
 
-
-def make_plain(item: Any) -> Any:
-    """Read every tag and selector in an item, however nested, and put strings in their place."""
-    return _convert(item, False, {})
+Convert = Callable[[Any], Any]
 
 
-def plain_copy(item: Any) -> Any:
-    """The same in a copy, which later changes to the item don't reach."""
-    return _convert(item, True, {})
+def read(item: Any) -> None:
+    """Record a read of each, which keeps it on a trimmed page with all that is inside it. The item stays as it is."""
+    _convert(item, _read, {})
 
 
-def _convert(value: Any, copying: bool, done: dict[int, Any]) -> Any:
+def tags_to_strings(item: Any) -> Any:
+    """Put strings in the place of Beautiful Soup's tracked tags and strings."""
+    return _convert(item, _string_if_tag, {})
+
+
+def to_strings(item: Any) -> Any:
+    """Put strings in the place of them all."""
+    return _convert(item, _string, {})
+
+
+def _string(value: Any) -> Any:
+    return value.get() if isinstance(value, Selector) else str(value)
+
+
+def _string_if_tag(value: Any) -> Any:
+    return value if isinstance(value, Selector) else str(value)
+
+
+def _read(value: Any) -> Any:
+    if isinstance(value, TrackedSelector):
+        value.get()
+    elif not isinstance(value, Selector):
+        str(value)
+    return value
+
+
+def _convert(value: Any, convert: Convert, done: dict[int, Any]) -> Any:
     cls = type(value)
-    if cls in ATOMS:
+    if cls in ATOMS or ((cls is list or cls is dict) and _is_flat(value)):
         return value
-    if cls is list and not copying and ATOMS.issuperset(map(type, value)):
-        return value
-    if issubclass(cls, Selector):
-        return value.get()
-    if _is_tracked_element(cls):
-        return str(value)
-    if id(value) in done:
-        return done[id(value)]
-    done[id(value)] = value
-    if isinstance(value, dict):
-        done[id(value)] = _convert_dict(value, copying, done)
-    elif isinstance(value, list | tuple | set | frozenset | deque):
-        done[id(value)] = _convert_sequence(value, copying, done)
-    elif is_item(value):
-        done[id(value)] = _convert_item(value, copying, done)
+    # Tags are known by their module, so that bs4 needn't be imported for a CSS spider.
+    if issubclass(cls, Selector) or (cls.__module__ == TAG_MODULE and not issubclass(cls, dict)):
+        return convert(value)
+    if id(value) not in done:
+        done[id(value)] = value
+        if isinstance(value, dict):
+            _convert_dict(value, convert, done)
+        elif isinstance(value, list | tuple | set | frozenset | deque):
+            done[id(value)] = _convert_sequence(value, convert, done)
+        elif is_item(value):
+            _convert_item(value, convert, done)
     return done[id(value)]
 
 
-def _convert_dict(value: dict[Any, Any], copying: bool, done: dict[int, Any]) -> Any:
-    target = copy.copy(value) if copying else value
-    if ATOMS.issuperset(map(type, value.values())) and ATOMS.issuperset(map(type, value)):
-        return target
-    pairs = [(_convert(key, False, done), _convert(part, copying, done)) for key, part in value.items()]
+def _is_flat(value: Any) -> bool:
+    return ATOMS.issuperset(map(type, value)) and (type(value) is list or ATOMS.issuperset(map(type, value.values())))
+
+
+def _convert_dict(value: dict[Any, Any], convert: Convert, done: dict[int, Any]) -> None:
+    pairs = [(_convert(key, convert, done), _convert(part, convert, done)) for key, part in value.items()]
     if any(new[0] is not old[0] or new[1] is not old[1] for new, old in zip(pairs, value.items(), strict=True)):
-        target.clear()
+        value.clear()
         for key, part in pairs:
-            target[key] = part
-    return target
+            value[key] = part
 
 
-def _convert_sequence(value: Any, copying: bool, done: dict[int, Any]) -> Any:
-    parts = [_convert(part, copying, done) for part in value]
-    if all(new is old for new, old in zip(parts, value, strict=True)) and (parts or not isinstance(value, list)):
-        return copy.copy(value) if copying else value
+def _convert_sequence(value: Any, convert: Convert, done: dict[int, Any]) -> Any:
+    parts = [_convert(part, convert, done) for part in value]
+    if all(new is old for new, old in zip(parts, value, strict=True)):
+        # An empty result of a search becomes a plain list when its kind would have.
+        is_emptied = not parts and isinstance(value, list) and convert is not _read
+        return [] if is_emptied and (convert is _string or not isinstance(value, SelectorList)) else value
     if isinstance(value, list):
         return parts
     return value._make(parts) if hasattr(value, "_make") else type(value)(parts)
 
 
-def _convert_item(item: Any, copying: bool, done: dict[int, Any]) -> Any:
-    if copying:
-        item = item.copy() if isinstance(item, Item) else copy.copy(item)
+def _convert_item(item: Any, convert: Convert, done: dict[int, Any]) -> None:
     adapter = ItemAdapter(item)
     for name, old in list(adapter.items()):
-        new = _convert(old, copying, done)
+        new = _convert(old, convert, done)
         if new is not old:
             try:
                 adapter[name] = new
             except (AttributeError, TypeError, ValueError):  # a frozen dataclass, attrs class or model
                 object.__setattr__(item, name, new)
-    return item
-
-
-def _is_tracked_element(cls: type) -> bool:
-    # By module, so that bs4 needn't be imported for a CSS spider.
-    return cls.__module__ == "scrapy_bcache.tracking.tag" and not issubclass(cls, dict)
-
-
-def refers_to(page: Page, value: Any, depth: int = SEARCH_DEPTH) -> bool:
-    """Whether a response, selector or tag of this page is near the surface, or at the end, of a value.
-
-    The search is bounded. What it misses is still tracked when it is read.
-    """
-    cls = type(value)
-    if cls in ATOMS:
-        return False
-    if cls is TrackedSelector:
-        return value.page is page
-    if cls is BCacheResponse or _is_tracked_element(cls):
-        # A tracked string already holds its text.
-        return value._page is page and not issubclass(cls, str)
-    if isinstance(value, Item):
-        value = dict(value)
-    elif isinstance(value, ItemLoader) or not (is_library_module(cls.__module__) or isinstance(value, type)):
-        value = getattr(value, "__dict__", value)
-    if depth == 0 or not isinstance(value, dict | list | tuple | deque):
-        return False
-    parts = reversed(value.values() if isinstance(value, dict) else value)
-    return any(refers_to(page, part, depth - 1) for part in islice(parts, SEARCH_WIDTH) if type(part) not in ATOMS)

@@ -28,6 +28,8 @@ class Options:
     only_changed: bool
     ignored_fields: frozenset[str]
     ignored_headers: frozenset[bytes]
+    ignored_params: frozenset[str]
+    key_meta: tuple[str, ...]
     database_url: str | None
     data_url: str | None
 
@@ -49,6 +51,8 @@ class Options:
             ignored_headers=frozenset(
                 name.strip().lower().encode() for name in settings.getlist("BCACHE_IGNORE_HEADERS")
             ),
+            ignored_params=frozenset(name.strip() for name in settings.getlist("BCACHE_IGNORE_PARAMS")),
+            key_meta=tuple(name.strip() for name in settings.getlist("BCACHE_KEY_META")),
             database_url=settings.get("BCACHE_DATABASE_URL") or None,
             data_url=str(settings.get("BCACHE_DATA_URL") or "") or None,
         )

@@ -1,78 +1,63 @@
-"""The item pipeline, which runs before the user's."""
+"""What the cache does with items: first of all the pipelines, and round them all."""
 
-import hashlib
-import json
 from typing import Any
 
-from itemadapter import ItemAdapter, is_item
-from scrapy import signals
 from scrapy.crawler import Crawler
-from scrapy.exceptions import DropItem
+from scrapy.pipelines import ItemPipelineManager
+from scrapy.utils.misc import load_object
 
-from ..store.history import ITEM_DIGEST_BYTES, Delivery
-from .leftovers import make_plain
-from .session import Session
-from .visit import visit_of
+from . import leftovers
+from .context import Origin
+from .visits import Visits
 
 
 class ItemPipeline:
-    """Turns leftover tags and selectors into strings, and under BCACHE_ONLY_CHANGED drops old items."""
+    """Runs before the user's pipelines. It turns tracked tags into strings, and drops items that aren't news."""
 
     def __init__(self, crawler: Crawler) -> None:
-        self._session = Session.of(crawler)
-        crawler.signals.connect(self._take_back, signals.item_dropped)
-        crawler.signals.connect(self._take_back, signals.item_error)
+        self._visits = Visits.of(crawler)
+        # With an item processor of the project's own, nothing of ours runs after the last pipeline.
+        has_last_word = issubclass(load_object(crawler.settings["ITEM_PROCESSOR"]), ItemProcessor)
+        self._convert = leftovers.tags_to_strings if has_last_word else leftovers.to_strings
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> "ItemPipeline":
         return cls(crawler)
 
     async def process_item(self, item: Any) -> Any:
-        session = self._session
-        visits = session.items.get(id(item))
-        visit = visits.pop(0) if visits else None
-        if not visits:
-            session.items.pop(id(item), None)
-        session.is_converting = True
-        try:
-            item = make_plain(item)
-        finally:
-            session.is_converting = False
-        if visit is None or not is_item(item):
-            return item
-        digest = item_digest(item, session.options.ignored_fields, visit.page_key)
-        visit.cache.submit(Delivery(visit.page_key, digest))
-        if session.options.only_changed:
-            if visit.delivered is None:
-                visit.delivered = await visit.cache.delivered(visit.page_key)
-            if digest in visit.delivered:
-                visit.item_digests.pop(id(item), None)
-                session.count("item_unchanged")
-                raise DropItem("an earlier crawl has delivered it", log_level="DEBUG")
-        visit.item_digests[id(item)] = digest
+        items = self._visits.items
+        sources = items.get(id(item))
+        visit = sources.pop(0) if sources else None
+        if not sources:
+            items.pop(id(item), None)
+        item = self._convert(item)
+        await self._visits.monitor.item_entered(item, visit)
         return item
 
-    def _take_back(self, item: Any, response: Any) -> None:
-        visit = visit_of(response)
-        if visit is not None and (digest := visit.item_digests.pop(id(item), None)):
-            visit.cache.submit(Delivery(visit.page_key, digest, taken_back=True))
 
+class ItemProcessor(ItemPipelineManager):
+    """Runs the pipelines in turns, so that a selector in an item can mend a miss, and makes it a string afterwards."""
 
-def item_digest(item: Any, ignored: frozenset[str], salt: bytes) -> bytes:
-    fields = item if type(item) is dict else dict(ItemAdapter(item))
-    if ignored:
-        fields = {name: value for name, value in fields.items() if name not in ignored}
-    try:
-        text = _encode(fields)
-    except (TypeError, ValueError):  # keys that JSON can't sort or write, or a cycle
-        text = ascii(fields)
-    return hashlib.blake2b(text.encode(), digest_size=ITEM_DIGEST_BYTES, key=salt).digest()
+    _visits: Visits
 
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> "ItemProcessor":
+        processor = super().from_crawler(crawler)
+        processor._visits = Visits.of(crawler)
+        return processor
 
-def _describe(value: Any) -> Any:
-    if isinstance(value, set | frozenset):
-        return sorted(map(repr, value))
-    return dict(ItemAdapter(value)) if is_item(value) else repr(value)
+    async def process_item_async(self, item: Any) -> Any:
+        crawl, sources = self._visits.crawl, self._visits.items.get(id(item))
+        if not sources:
+            return await self._process(item)
+        origin = Origin(sources[0].next_trail)
+        try:
+            item = await crawl.turns.drive(origin, self._process(item))
+        finally:
+            origin.is_over = True
+        if origin.failure:  # a pipeline has swallowed it
+            raise origin.failure
+        return item
 
-
-_encode = json.JSONEncoder(sort_keys=True, default=_describe).encode
+    async def _process(self, item: Any) -> Any:
+        return leftovers.to_strings(await super().process_item_async(item))

@@ -2,13 +2,17 @@
 
 import sys
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from html import escape
+from ipaddress import ip_address
 from typing import TYPE_CHECKING, Any
 
 from scrapy import Request
-from scrapy.http import HtmlResponse
+from scrapy.http import HtmlResponse, Response
 from scrapy.selector import SelectorList
 
+from ..entry import Entry
+from ..heads import KINDS
 from ..tracking import ids, xpath
 from ..tracking.document import LAID_OUT, Document
 from ..tracking.laying_out import lay_out
@@ -26,6 +30,8 @@ STATUS_META = "bcache_status"
 # Scrapy looks at every response for its own ends, which is not the spider reading it.
 BODY_MEASURERS = {"scrapy.core.scraper", "scrapy.downloadermiddlewares.stats", "scrapy.extensions.throttle"}
 PRELUDE_READERS = {("scrapy.utils.response", "get_base_url"), ("scrapy.utils.response", "get_meta_refresh")}
+
+_address = lru_cache(maxsize=256)(ip_address)
 
 
 class BCacheResponse(HtmlResponse, Reader):
@@ -49,6 +55,7 @@ class BCacheResponse(HtmlResponse, Reader):
     def body(self) -> bytes:
         if self._page is not None and sys._getframe(1).f_globals.get("__name__") not in BODY_MEASURERS:
             self._page.use_whole("response.body")
+            return self._page.document.body  # which is no longer the trimmed one, if there has been a refetch
         return self._body
 
     @property
@@ -127,6 +134,35 @@ class BCacheResponse(HtmlResponse, Reader):
     def _abbreviations(self) -> Iterable[tuple[str, str]]:
         found = self.xpath("//abbr[@title] | //acronym[@title]")
         return [("".join(tag.xpath(".//text()").getall()), tag.xpath("@title").get("")) for tag in found]
+
+
+def replay(request: Request, entry: Entry, page: Page | None) -> Response:
+    """Make the response for a stored entry."""
+    head = entry.head
+    headers: dict[bytes, list[bytes]] = {}
+    for name, value in head.headers:
+        headers.setdefault(name.encode("latin-1"), []).append(value.encode("latin-1"))
+    extras: dict[str, Any] = {"encoding": head.encoding} if head.encoding else {}
+    if page is not None:
+        extras["page"] = page
+    return (KINDS[head.kind] if page is None else BCacheResponse)(
+        head.final_url or request.url,
+        status=head.status,
+        headers=headers,
+        body=entry.body,
+        flags=[*head.flags, "cached"],
+        request=request,
+        protocol=head.protocol,
+        ip_address=_address(head.ip_address) if head.ip_address else None,
+        **extras,
+    )
+
+
+def with_searches(response: Response, page: Page | None = None) -> Response:
+    """Return an HTML response as a BCacheResponse. Others, and other handlers' own classes, stay as they are."""
+    if type(response) is not HtmlResponse:
+        return response
+    return response.replace(cls=BCacheResponse, page=page)
 
 
 def _as_link(target: Any) -> Any:

@@ -1,207 +1,530 @@
-"""One response's way from the cache or the server to the end of its callback."""
+"""One request's way through the cache, from its lookup to its save."""
 
-import re
-from typing import TYPE_CHECKING, Any
+import logging
+from collections.abc import Collection
+from enum import Enum, IntEnum, auto
+from functools import cached_property, partial
+from typing import Any, Protocol
 from weakref import WeakKeyDictionary, ref
 
-from scrapy import Request, Spider
+from scrapy import Request
 from scrapy.http import Response
+from scrapy.utils.asyncio import call_later
 
-from ..errors import TrimmedPageMiss
-from ..store.history import Change
+from .. import lookup
+from ..errors import BCacheError, OfflineMiss, TrimmedPageMiss
+from ..heads import VALIDATORS, head_of, is_lasting, updated
+from ..keys.conditions import differences
+from ..keys.request import Headers
+from ..keys.trail import Trail, follow
+from ..lookup import Slot
+from ..pages import without_userinfo
+from ..policy import Callback, Entry, Policy, Save
 from ..tracking.page import Page
 from ..tracking.trace import Trace, WholeReason
 from ..transaction import Transaction
-from .cache import Cache, Found
-from .errors import QuietMiss
-from .recorder import Recorder, in_signal_handler
+from .asker import Asker
+from .cache import Cache
+from .context import Aside, Crawl
+from .repeats import Place
+from .response import STATUS_META, BCacheResponse, replay, with_searches
+from .ticket import Hop, Ticket
+from .trust import Trust
 
-if TYPE_CHECKING:
-    from .holding import Held
-    from .session import Session
+logger = logging.getLogger("scrapy_bcache")
 
-# Private meta keys. They hold plain data, so that they survive JOBDIR and other workers.
-SCHEDULED = "_bcache_scheduled"
-REFETCH = "_bcache_refetch"
-RETRY = "_bcache_retry"
+Traces = list[tuple[Transaction | None, Trace]]
 
-INCIDENTAL_KEY = re.compile(r"(?i)^_|retr[yi]|attempt|tries|depth|download_|proxy|redirect_|bcache_status")
+# A callback may be waiting for the very pages that wait for it to end.
+PROBE_PATIENCE_SECONDS = 5.0
 
-VISITS: "WeakKeyDictionary[Request, Visit]" = WeakKeyDictionary()
+_VISITS: "WeakKeyDictionary[Request, Visit]" = WeakKeyDictionary()
+
+
+class Phase(IntEnum):
+    """How far a visit has got."""
+
+    ASKING = auto()  # in the downloader middlewares, or at the server
+    ANSWERED = auto()  # its response is on the way back through those middlewares
+    ARRIVED = auto()  # its response has left the downloader
+    CALLED = auto()  # the spider's code has been given it
+    OVER = auto()
+
+
+class Need(Enum):
+    """Why the server is asked."""
+
+    MISSING = auto()  # there is no entry
+    EXPIRED = auto()  # the entry is too old
+    CONTENT = auto()  # the entry is trimmed, and that may not do
+
+
+class Source(Enum):
+    """Where a visit's entry came from."""
+
+    HIT = auto()
+    STALE = auto()  # from the cache, since the server gave nothing better
+    RENEWED = auto()  # from the cache, after a 304
+    DOWNLOAD = auto()
+
+
+class Observer(Protocol):
+    """Is told what visits find."""
+
+    async def answered(self, visit: "Visit") -> None:
+        """The server has given or renewed `visit.entry`, and the callback hasn't run yet."""
+
+    def finished(self, visit: "Visit", traces: list[Trace]) -> None:
+        """The visit has ended. Its entry, if it has one and that wasn't rejected, is saved next."""
 
 
 def discard(response: Response) -> None:
     """Throw this page out of the cache, such as a captcha that came with status 200."""
     visit = visit_of(response)
     if visit is not None:
-        visit.recorder.reject()
+        visit.reject()
 
 
 def visit_of(response: Any) -> "Visit | None":
     request = getattr(response, "request", None)
-    return None if request is None else VISITS.get(request)
+    return None if request is None else _VISITS.get(request)
 
 
 class Visit:
-    """A download is saved only when its visit ends, so a rejected page never replaces a good one."""
+    """A request with its response. A download is saved only at the end, so a rejected page replaces no good one."""
 
     def __init__(
         self,
-        session: "Session",
-        cache: Cache,
+        crawl: Crawl,
+        observer: Observer,
         request: Request,
-        found: Found,
-        page: Page | None,
-        page_key: bytes,
+        ticket: Ticket,
+        trail: Trail,
+        chosen: Headers,
+        *,
+        is_guarded: bool,
+        aside: Aside | None = None,
+        maker: Any = None,
     ) -> None:
-        self.cache, self.entry, self.page = cache, found.entry, page
-        self.page_key = page_key  # the same whichever cookies the server has set
-        self.recorder = Recorder(session, cache, found)
-        self.is_steady = any(use.author == self.recorder.author for use in found.uses)
-        self.is_trimmed = found.entry.layout is not None
-        self.downloaded = self.renewed = self.arrived = self.reached_callback = self.is_over = False
-        self.is_redirect = 300 <= found.entry.head.status < 400
-        self.was_abandoned = False
-        self.status: str | None = None
-        self.change: Change | None = None
-        self.retries_given_up: int | None = None  # set if the last page for this request was rejected
-        self.callback: Any = None
-        self.held: Held | None = None
+        """`maker` is the visit or origin whose code awaits this download, and whose later requests come after it."""
+        self.crawl, self.ticket, self.aside, self.maker = crawl, ticket, aside, maker
+        self.trail = self.next_trail = trail
+        self.chosen = chosen
+        self.is_guarded = is_guarded  # a miss in its callback can be mended, so it may be given a trimmed page
+        self.phase = Phase.ASKING
+        self.asker: Asker | None = None
+        self.cache: Cache | None = None  # None if the request goes round the cache
+        self.place: Place | None = None
+        self.trust: Trust | None = None
+        self.old: Entry | None = None  # what the lookup found
+        self.need: Need | None = None  # None if the server isn't asked
+        self.entry: Entry | None = None  # what the response was made of, or is stored as
+        self.source: Source | None = None
+        self.problem: str | None = None  # why the server's last word wasn't a lasting answer
+        self.status: str | None = None  # new, changed, unchanged or gone; the observer sets it
+        self.miss: TrimmedPageMiss | None = None  # one that came before the callback, and that a new request mends
+        self.failure: BCacheError | None = None  # a miss in its callback that couldn't be mended
+        self.is_rejected = False
+        self.refetched: Visit | None = None  # the download that has taken the place of its trimmed page
         self.passes = 0  # how many runs of the outer guard are under way
-        self.item_digests: dict[int, bytes] = {}
-        self.delivered: set[bytes] | None = None
-        self._session, self._request = session, ref(request)
-        if page is not None and self.is_trimmed:
-            page.on_miss = self._on_miss
-        VISITS[request] = self
+        self._observer = observer
+        self._transaction = Transaction()
+        self._validators: list[str] = []
+        self._stored_cookies: list[bytes] | None = None
+        self._given_up_before: int | None = None
+        self._ahead: Any = None  # set while the trust awaits its report; in the callback, a timer
+        # Once it is over, only the user's references keep the request and the page alive.
+        self._request = ref(request)
+        self._page: ref[Page] | None = None
+        self._alive: list[object] = [request]
+        _VISITS[request] = self
 
     @property
     def request(self) -> Request:
-        """Only until the visit is over, for which time the session keeps it alive."""
         request = self._request()
         assert request is not None
         return request
 
     @property
-    def miss(self) -> TrimmedPageMiss | None:
-        return self.page.miss if self.page else None
+    def page(self) -> Page | None:
+        return self._page() if self._page else None
 
-    def _on_miss(self, miss: TrimmedPageMiss) -> None:
-        if not self.reached_callback:
-            self.divert_errback()
-            if in_signal_handler():
-                raise QuietMiss(miss.url, miss.question)
+    @property
+    def callback(self) -> Callback | None:
+        return self.trust.callback if self.trust else None
 
-    def divert_errback(self) -> None:
-        """Whatever a middleware raises goes to the errback, which must not get a trimmed page."""
-        request = self.request
-        if not isinstance(request.errback, Recovery):
-            request.errback = Recovery(self, request.errback)
+    @property
+    def is_over(self) -> bool:
+        return self.phase is Phase.OVER
 
-    def restore_errback(self) -> None:
-        request = self.request
-        if isinstance(request.errback, Recovery):
-            request.errback = request.errback.original
+    @property
+    def policy(self) -> Policy:
+        assert self.cache is not None and self.cache.policy is not None
+        return self.cache.policy
 
-    def refetch(self, question: str, keep_whole: str = "") -> None:
-        """Send the request again, for the whole page. Nothing of this visit is recorded."""
-        if self.is_over:
+    @cached_property
+    def page_key(self) -> bytes:
+        """Stands for the page, whichever way the crawl has reached it."""
+        assert self.asker is not None
+        return self.policy.key(self.asker.identity.chosen)
+
+    @property
+    def hop(self) -> Hop | None:
+        if self.place is None:
+            return None
+        keys = self.place.first_key, self.place.own_key, self.place.slot.key
+        return Hop(self.request.meta.get("bcache_policy"), *(key.hex() for key in keys))
+
+    @property
+    def can_fall_back(self) -> bool:
+        """Whether the stored page will do if the server gives nothing better."""
+        return self.old is not None and not (self.old.is_trimmed and self._reason_for_whole())
+
+    # Looking up
+
+    async def look_up(self, may_cache: bool) -> Response | None:
+        """Return the stored response, or None after making the request ready for the server."""
+        crawl, request = self.crawl, self.request
+        request.meta.pop(STATUS_META, None)
+        if self.aside and not self.aside.refetch_of:
+            return None
+        await crawl.session_of(request).wait_until_steady(request)
+        variant = crawl.variant_of(request)
+        self.asker = Asker(crawl, request, self.trail, self.chosen, variant)
+        if may_cache:
+            await self._find(self.asker, variant)
+        else:
+            crawl.summary.count("uncacheable")
+        self.need = await self._need()
+        if self.need is None:
+            crawl.summary.count("hit")
+            return self.serve(Source.HIT)
+        if crawl.options.offline:
+            raise self._offline_miss()
+        if may_cache and self.need is not Need.CONTENT:
+            crawl.summary.count("miss" if self.need is Need.MISSING else "revalidate")
+        # A page's scripts may show other data although its HTML is the same.
+        if self.need is Need.EXPIRED and self.can_fall_back and not (variant or self._ahead):
+            self._add_validators()
+        return None
+
+    async def _find(self, asker: Asker, variant: str) -> None:
+        crawl, request = self.crawl, self.request
+        cache = crawl.cache(request.meta.get("bcache_policy"))
+        if (policy := await cache.open()) is None:
             return
-        self.restore_errback()
-        request = self.request
-        again = request.replace(dont_filter=True)
-        again.meta[REFETCH] = {
-            "url": request.url,
-            "question": question,
-            "status": self.entry.head.status,
-            "dont_filter": request.dont_filter,
-            "keep_whole": keep_whole,
-        }
-        self.finish(record=False)
-        self._session.count("refetch")
-        self._session.engine.crawl(again)
+        self.cache = cache
+        if self.is_guarded:
+            self.trust = crawl.trust_of(request, cache)
+        if original := self.aside and self.aside.refetch_of:
+            self.asker, self.place, self.old = original.asker, original.place, original.entry
+        else:
+            await asker.find_conditions(request, cache, policy)
+            self.place = await self._place(asker, cache, lookup.first_keys(policy, asker.identity, asker.steps))
+            old = self.place.slot.entry
+            is_sound = old and old.origin.hex() != self.ticket.get("rejected")
+            self.old = old if old and is_sound and is_lasting(old.head, request.method, old.body) else None
+        assert self.place is not None
+        cache.hold(self.place.slot.key)
+        if crawl.rendering.key(request) and not await crawl.rendering.looked_up(
+            request, self.callback, policy, self.old
+        ):
+            self.old = self.old if crawl.options.offline or self.aside else None
+        elif self.place.slot.entry is None and not (self.place.is_repeat or "again" in self.ticket):
+            await self._explain_miss(asker, cache, self.place.slot)
 
-    def notice(self, request: Request, is_own: bool) -> bool:
-        """Take a request for the same page as a rejection of this one. `is_own` if it surely stems from it."""
-        mine = self.request
-        if self.is_redirect or (request.url, request.method, request.body) != (mine.url, mine.method, mine.body):
+    async def _place(self, asker: Asker, cache: Cache, first_keys: list[bytes]) -> Place:
+        request, first_key = self.request, first_keys[-1]
+        hops = (Hop(*hop) for hop in self.ticket.get("again", ()))
+        if hop := next((hop for hop in hops if hop.first_key == first_key.hex()), None):
+            key = bytes.fromhex(hop.key)
+            entry = await cache.read(lambda policy: policy.look_up(key))
+            fits = entry and not differences(asker.conditions, entry.head, asker.url)
+            return Place(first_key, bytes.fromhex(hop.own_key), Slot(key, entry if fits else None))
+        if request.meta.get("bcache_refresh") or (self.ticket.get("is_scheduled") and not self.is_guarded):
+
+            def find(policy: Policy) -> Slot:
+                return lookup.settle(policy, first_key, policy.look_up(*first_keys), asker.conditions, asker.url)
+
+            return Place(first_key, first_key, await cache.read(find) or Slot(first_key))
+        is_filtered = bool(self.ticket.get("is_scheduled")) and not request.dont_filter
+        return await self.crawl.repeats.place(
+            cache,
+            first_keys,
+            self.trail,
+            asker.conditions,
+            asker.url,
+            is_filtered=is_filtered,
+            has_expired=self._has_expired,
+        )
+
+    async def _explain_miss(self, asker: Asker, cache: Cache, slot: Slot) -> None:
+        names = slot.differences
+        if not names:
+            heads = await cache.read(lambda policy: policy.heads_at(self._url)) or ()
+            if earlier := [head for head in heads if head.notes.get("crawl") != self.trail.crawl]:
+                names = lookup.explain(lookup.key_parts(self.policy, asker.identity, asker.steps), earlier)
+        if names:
+            self.crawl.summary.missed_known_url(names)
+
+    @cached_property
+    def _url(self) -> str:
+        return without_userinfo(self.request.url)
+
+    async def _need(self) -> Need | None:
+        old, options = self.old, self.crawl.options
+        if old is None:
+            return Need.MISSING
+        if self.aside:
+            return Need.CONTENT
+        is_fresh = options.offline or self._is_fresh(old)
+        if old.is_trimmed and self._reason_for_whole():
+            return Need.CONTENT if is_fresh else Need.EXPIRED
+        if old.is_trimmed and self.trust and not options.offline:
+            may_be_read = old.head.status < 300 and not old.must_refetch
+            self._ahead = old.must_refetch or (may_be_read and await self.trust.needs_download(old.callbacks, self))
+        if is_fresh:
+            return Need.CONTENT if self._ahead else None
+        return Need.EXPIRED
+
+    def _reason_for_whole(self) -> str:
+        if not self.is_guarded:
+            return "a use outside a callback"
+        if self.request.meta.get("bcache_whole"):
+            return "bcache_whole"
+        return self.ticket.get("question", "")
+
+    def _is_fresh(self, entry: Entry) -> bool:
+        request, now = self.request, self.policy.now()
+        refresh = request.meta.get("bcache_refresh")
+        if refresh or (
+            refresh is None and self.crawl.options.refresh and now - entry.fetched > self.crawl.running_time
+        ):
             return False
-        is_again: bool = request.meta.get("retry_times", 0) > mine.meta.get("retry_times", 0)
-        if not is_again and is_own and request.dont_filter:
-            is_again = not self.arrived or _is_repeat(mine, request, self._session.spider)
-        if is_again:
-            self.recorder.reject()
-            request.meta[RETRY] = request.url
-        return is_again
+        return not self._has_expired(entry) and all(one.is_fresh(request, entry, now) for one in self.crawl.adapters)
 
-    def cut_short(self, next_request: Request | None) -> None:
-        """A downloader middleware has raised, or has put a request, perhaps this one, in the response's place."""
-        if self.miss:
-            self.refetch(self.miss.question)
+    def _has_expired(self, entry: Entry) -> bool:
+        seconds = float(self.request.meta.get("bcache_expiration_secs", self.crawl.options.expiration) or 0)
+        return 0 < seconds < self.policy.now() - entry.fetched
+
+    def _offline_miss(self) -> OfflineMiss:
+        self.crawl.summary.missed_offline(self._url)
+        error = OfflineMiss(f"BCACHE_OFFLINE is on, and the cache can't serve {self._url}")
+        if self.old is not None and not (self.aside or "question" in self.ticket):
+            error = OfflineMiss(f"{error}: its copy is trimmed, and {self._reason_for_whole()} needs the whole page")
+        if self.ticket.get("is_scheduled") and not self.is_guarded:
+            logger.error("%s", error)  # the shell hides the error, and closes no spider
+        return error
+
+    def _add_validators(self) -> None:
+        assert self.old is not None
+        request = self.request
+        if request.method == "GET" and not any(name in request.headers for name in VALIDATORS.values()):
+            for validator, name in VALIDATORS.items():
+                if value := self.old.head.header(validator):
+                    request.headers[name] = value.encode("latin-1")
+                    self._validators.append(name)
+
+    def remove_validators(self) -> bool:
+        """Remove the validators that we added, so that no retry or redirect sends them. Return True if we had."""
+        names, self._validators = self._validators, []
+        for name in names:
+            self.request.headers.pop(name, None)
+        return bool(names)
+
+    # Answering
+
+    def serve(self, source: Source, live_cookies: Collection[str] = ()) -> Response:
+        """Make the response from the stored page."""
+        request, entry = self.request, self.entry or self.old
+        assert entry is not None
+        response = replay(request, entry, self._open(entry, source, request.url))
+        if self.crawl.rendering.key(request):
+            self.crawl.rendering.on_hit(request, entry.screenshot)
+        for adapter in self.crawl.adapters:
+            response = adapter.restore(request, entry, response)
+        self._hear(response, live_cookies)
+        return response
+
+    async def renew(self, not_modified: Response) -> Response:
+        """Serve the stored page with the headers of the server's 304."""
+        assert self.old is not None
+        self.crawl.summary.count("not_modified")
+        self.entry = self.old.renewed(updated(self.old.head, not_modified), self.policy.now())
+        headers = not_modified.headers.getlist("Set-Cookie")
+        response = self.serve(
+            Source.RENEWED, {header.partition(b"=")[0].strip().decode("latin-1") for header in headers}
+        )
+        await self._observer.answered(self)
+        return response
+
+    async def take(self, response: Response) -> Response:
+        """Pass on what the server has sent, and make an entry of it if it is to be stored."""
+        request = self.request
+        entry = self._entry_for(response)
+        page = self._open(entry, Source.DOWNLOAD, response.url) if entry else None
+        response = with_searches(response, page)
+        response.request = request
+        if entry is not None and page is not None and not isinstance(response, BCacheResponse):
+            page.use_whole(WholeReason(entry.head.never_trim))
+        self._hear(response, None)
+        if "again" in self.ticket:
+            self._given_up_before = self._retries_given_up()
+        if entry is not None:
+            await self._observer.answered(self)
+        return response
+
+    def _entry_for(self, response: Response) -> Entry | None:
+        crawl, request, old = self.crawl, self.request, self.old
+        if self.place is None or self.asker is None:
+            return None
+        head = head_of(request, response, self.trail.has_cached_step and bool(self.asker.sent))
+        # A trimmed page that was fetched only for more of its content stays, for the spiders that it still serves.
+        is_lost = self.need is Need.CONTENT and old is not None and 400 <= response.status != old.head.status
+        if is_lost or not is_lasting(head, request.method, response.body):
+            self.problem = f"status {response.status}"
+        if self.problem or not all(adapter.may_store(request, response) for adapter in crawl.adapters):
+            crawl.summary.count("uncacheable")
+            return None
+        self.asker.describe(head, self.policy, self.place.slot.entry)
+        for adapter in crawl.adapters:
+            adapter.keep(request, response, head)
+        screenshot = request.meta.get("screenshot") if crawl.rendering.key(request) else None
+        screenshot = screenshot if isinstance(screenshot, bytes) else None
+        return Entry.new(self.place.slot.key, request.url, head, response.body, self.policy.now(), screenshot)
+
+    def _open(self, entry: Entry, source: Source, url: str) -> Page | None:
+        self.entry, self.source = entry, source
+        page = entry.page(url)
+        if page is not None:
+            self._page = ref(page)
+            self._alive.append(page)
+            if (reason := self._reason_for_whole()) and "question" not in self.ticket:
+                page.use_whole(WholeReason(reason))
+        return page
+
+    def _hear(self, response: Response, live_cookies: Collection[str] | None) -> None:
+        """Work out the trail of the requests that this response leads to."""
+        self.phase = Phase.ANSWERED
+        if self.asker is None:
             return
-        self.is_redirect |= self.page is not None and self.page.document.refreshes
-        is_retried = next_request is not None and self.notice(next_request, is_own=True)
-        if self.entry.head.status < 300 and not self.is_redirect:
-            self.recorder.reject()
-            if REFETCH in self.request.meta and not is_retried:
-                self._session.refetch_failed(self.request, "a downloader middleware dropped it")
-        self.finish()
+        reply = self.asker.hear(self.request, response, self.entry, self.place, live_cookies)
+        if live_cookies is not None and reply.cookies:
+            self._stored_cookies = response.headers.getlist("Set-Cookie")
+        stored = (self.cache, self.entry) if self.cache and self.entry else None
+        self.next_trail = self.asker.pass_on(self.request, response, reply, stored, live_cookies)
+        if reply.is_step and self.problem and 400 <= response.status < 500:
+            self.asker.session.forget_openers(self.request, self.trail)
+        if self.maker is not None:
+            before = self.maker.next_trail
+            after = follow(before, reply)._replace(parent=before.parent, parent_asked=before.parent_asked)
+            self.maker.next_trail = after._replace(form=self.next_trail.form or before.form)
 
-    def finish(self, record: bool = True, wanted: bool = False) -> None:
+    def arrive(self, response: Response) -> None:
+        """Note that the downloader middlewares have let the response through."""
+        self.phase = max(self.phase, Phase.ARRIVED)
+        if self._stored_cookies is not None:  # the jar has had its version of them
+            response.headers.setlist("Set-Cookie", self._stored_cookies)
+
+    def enter_spider(self) -> None:
+        """Note that the callback or the errback is about to run."""
+        self.phase = max(self.phase, Phase.CALLED)
+        if self._ahead is True and self.trust is not None:
+            self._ahead = call_later(PROBE_PATIENCE_SECONDS, self.trust.report, self, True)
+
+    # Ending
+
+    def reject(self) -> None:
+        """Don't store this download, or take out this hit, and forget the redirects that led to it."""
+        if self.is_rejected or self.crawl.options.offline:
+            return
+        self.is_rejected = True
+        self.decide_redirects(are_good=False)
+        if self.refetched is not None:
+            self.refetched.reject()
+        elif self.cache is not None and self.entry is not None:
+            self.crawl.undecided.pop(self.entry.key, None)
+            self.crawl.summary.count("discarded")
+            self.cache.save(Save(self.entry, rejected=True))
+
+    def decide_redirects(self, are_good: bool) -> None:
+        """Save the redirects that led here and that waited for the outcome, or forget them all."""
+        for policy, _, _, key in self.ticket.get("hops", ()):
+            store = self.crawl.undecided.pop(bytes.fromhex(key), None)
+            if are_good and store:
+                store()
+            elif not (are_good or store):
+                self.crawl.cache(policy).forget([bytes.fromhex(key)])
+
+    def finish(self, traces: Traces | None = None) -> None:
+        """End the visit, and save its page with what was read of it, or with `traces`."""
         if self.is_over:
             return
-        self.restore_errback()
-        if self.retries_given_up not in (None, self._session.retries_given_up()):
-            self.recorder.reject()
-        if not self.recorder.rejected:
-            self._report()
-        if record or self.renewed or wanted:
-            traces = self._traces() if record else []
-            self.recorder.save(traces, downloaded=self.downloaded, renewed=self.renewed, wanted=wanted)
-        if self.page:
-            self.recorder.follow(self.page)
-        self.is_over, self.was_abandoned = True, not record
-        self.callback = self.held = None
-        self.cache.release(self.entry.key)
-        self._session.visits.pop(self, None)
+        if self._given_up_before not in (None, self._retries_given_up()):
+            self.reject()
+        if self.phase >= Phase.ARRIVED and not self.is_rejected:
+            self.decide_redirects(are_good=self.entry is not None or self.problem is None)
+        traces = self._own_traces() + (traces or [])
+        plain = [trace for _, trace in traces]
+        self._report_to_trust(plain)
+        if self.phase is Phase.CALLED:
+            self.crawl.rendering.finished(self.request, self.page, plain)
+        is_redirect = self.phase is Phase.ANSWERED and self.source is Source.DOWNLOAD and not self.is_rejected
+        self.phase = Phase.OVER
+        if self.refetched is not None:
+            self.refetched.finish(traces)
+        elif is_redirect and self.entry and self.old and self.old.head.status != self.entry.head.status:
+            self.crawl.undecided[self.entry.key] = partial(self._store, traces, self.request)
+        else:
+            self._store(traces, self.request)
+        if self.cache is not None and self.place is not None:
+            self.cache.release(self.place.slot.key)
+        self._alive.clear()
+        self.maker = None
 
-    def _traces(self) -> list[tuple[Transaction | None, Trace]]:
+    def save_traces(self, traces: Traces, **flags: bool) -> None:
+        """Save the entry with some traces, which may be from after the visit's end."""
+        source = self.refetched or self
+        if source.cache is not None and source.entry is not None and not self.is_rejected:
+            stamped = [(transaction or self._transaction, trace) for transaction, trace in traces]
+            source.cache.save(Save(source.entry, stamped, self.callback, **flags))
+
+    def _own_traces(self) -> Traces:
+        if self.miss or self.failure or self.entry is None:
+            return []
         if self.page is None:
-            return [(None, Trace(whole=WholeReason("not HTML") if self.arrived else None))]
-        if self.arrived and not self.reached_callback and self.request.errback and not self.is_trimmed:
-            self.page.use_whole(WholeReason("an errback"))
-        return self.page.drain()
+            return [(None, Trace(whole=WholeReason("not HTML") if self.phase >= Phase.ARRIVED else None))]
+        return [(transaction, trace) for transaction, trace in self.page.drain() if trace or not self.aside]
 
-    def _report(self) -> None:
-        if self.downloaded:
-            self._session.count("store")
-        if self.status is not None and self.miss is None:  # after a miss, the refetch has the last word
-            self._session.count(self.status)
-        if self.change is not None:
-            self.cache.submit(self.change)
+    def _store(self, traces: Traces, request: Request) -> None:
+        """Hand the entry to the observer and the writer. `request` is only there to be kept alive until then."""
+        self._observer.finished(self, [trace for _, trace in traces])
+        if self.entry is None or self.is_rejected:
+            return
+        if self.source is Source.DOWNLOAD and self.place is not None:
+            self.crawl.summary.count("store")
+            if self.entry.head.notes.get("had_cookies") and self.crawl.repeats.is_tied(self.place):
+                self.entry.head.notes["tied"] = 1
+        if traces or self.source in (Source.DOWNLOAD, Source.RENEWED):
+            self.save_traces(traces, downloaded=self.source is Source.DOWNLOAD, renewed=self.source is Source.RENEWED)
 
+    def _report_to_trust(self, traces: list[Trace]) -> None:
+        """If the page was fetched for more of its content, say whether its trimmed copy would have been enough."""
+        old, was_downloaded = self.old, self.source is Source.DOWNLOAD and not self.is_rejected
+        if old is None or self.aside or not (self._ahead or self.need is Need.CONTENT):
+            return
+        trimmed = old.page(self.request.url) if was_downloaded and self.phase is Phase.CALLED else None
+        miss = trimmed and trimmed.first_miss(traces)
+        if self._ahead and self.trust is not None:
+            if self._ahead is not True:
+                self._ahead.cancel()
+            is_telling = trimmed is not None and not old.must_refetch
+            self.trust.report(self, miss is not None if is_telling else None, self.source is Source.STALE)
+        if was_downloaded and self.need is Need.CONTENT:
+            name = self.trust.callback.name if self.trust else ""
+            cause = miss or self._reason_for_whole() or f"a check of whether {name}() can do with trimmed pages"
+            self.crawl.summary.refetched(self._url, cause, had_changed=self.status == "changed")
 
-class Recovery:
-    """Stands in for a request's errback."""
-
-    def __init__(self, visit: Visit, original: Any) -> None:
-        self.visit, self.original = visit, original
-
-    def __call__(self, failure: object = None) -> None:
-        miss = self.visit.miss
-        self.visit.refetch(miss.question if miss else "an errback")
-
-
-def _is_repeat(first: Request, second: Request, spider: Spider) -> bool:
-    """Whether the second request would get the same page and do the same with it, for ever."""
-
-    def essence(request: Request) -> list[Any]:
-        callback = request.callback or spider.parse
-        carried = [*request.meta.items(), *request.cb_kwargs.items()]
-        kept = {key: value for key, value in carried if not INCIDENTAL_KEY.search(str(key))}
-        return [getattr(callback, "__code__", callback), request.cookies, kept]
-
-    try:
-        return essence(first) == essence(second)
-    except (TypeError, ValueError):  # arrays and the like don't compare
-        return False
+    def _retries_given_up(self) -> int:
+        assert self.crawl.crawler.stats is not None
+        return int(self.crawl.crawler.stats.get_value("retry/max_reached", 0))

@@ -87,7 +87,7 @@ def test_tracking_cookies_cost_no_download(site, crawl, old_crawl, bcache, folde
 
     old = old_crawl(spider(parse), start_urls=[site.url()])
     with monkeypatch.context() as patch:
-        patch.setattr("scrapy_bcache.crawl.cookies.MAX_REPLACED", 0)  # as if the crawl were far longer
+        patch.setattr("scrapy_bcache.keys.trail.MAX_REPLACED_COOKIES", 0)  # as if the crawl were far longer
         assert bcache("import", "test", folder, "--json").json["imported"] == 33
     assert (crawl(spider(parse), start_urls=[site.url()]).items, site.take()) == (old.items, [])
 

@@ -14,6 +14,7 @@ def changed_by_addon(given):
 
 def test_it_adds_its_components_and_nothing_else():
     changed = changed_by_addon({"ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1}})
+    assert changed.pop("ITEM_PROCESSOR") == "scrapy_bcache.ItemProcessor"
     assert set(changed.pop("DOWNLOAD_HANDLERS")) == {"http", "https"}
     assert {name: sorted(components.values()) for name, components in changed.items()} == {
         "DOWNLOADER_MIDDLEWARES": [-1, 2000],
@@ -24,6 +25,10 @@ def test_it_adds_its_components_and_nothing_else():
 
 def test_a_priority_of_the_users_stands():
     assert "ITEM_PIPELINES" not in changed_by_addon({"ITEM_PIPELINES": {"scrapy_bcache.ItemPipeline": 50}})
+
+
+def test_an_item_processor_of_the_users_stands():
+    assert "ITEM_PROCESSOR" not in changed_by_addon({"ITEM_PROCESSOR": "project.Processor"})
 
 
 def test_every_public_name_loads():

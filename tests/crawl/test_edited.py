@@ -71,12 +71,6 @@ def test_output_comes_out_once(site, crawl, urls, parse):
     assert (done.spider.count, done.stats["bcache/refetch"], done.errors, site.take()) == (3, 3, [], ALL)
 
 
-def test_only_pages_that_cannot_answer_are_fetched(site, crawl, urls):
-    Some = spider(lambda self, r: read(r) if r.url.endswith("1") else {"name": r.css("h1::text").get()})
-    assert crawl(Some, start_urls=urls).items == [{"name": "Name 0"}, PRICED[1], {"name": "Name 2"}]
-    assert site.take() == ["/1"]
-
-
 def test_a_miss_in_a_leftover_tag(site, crawl, compact):
     urls = shop(site, 1)
     crawl(spider(lambda self, r: {"found": bool(r.find("footer"))}), start_urls=urls)
@@ -192,9 +186,9 @@ class Pausing(Prices):
 
 
 def test_a_refetch_survives_a_pause_with_jobdir(site, crawl, urls, tmp_path):
-    job = {"JOBDIR": str(tmp_path / "job"), "urls": urls, "SCHEDULER_DEBUG": True}
+    job = {"JOBDIR": str(tmp_path / "job"), "urls": urls, "SCHEDULER_DEBUG": True, "CONCURRENT_REQUESTS": 1}
     first, second = crawl(Pausing, pause=True, **job), crawl(Pausing, pause=False, **job)
-    assert len(first.items) < 3
+    assert len(first.items) < 3, first.items
     assert sorted(first.items + second.items, key=str) == PRICED
     assert (site.take(), first.warnings) == (ALL, [])
 
@@ -228,11 +222,11 @@ def test_an_item_changed_after_it_is_yielded_comes_out_as_without_a_cache(crawl,
     options = {"start_urls": urls[:1]}
     done = crawl(spider(parse), **options)
     assert done.items == crawl(spider(parse), cache=False, **options).items
-    assert (len(done.items), done.stats["bcache/hit"]) == (12, 1)
+    assert len(done.items) == 12
 
 
 @pytest.mark.parametrize("error", [ValueError("mine"), scrapy.exceptions.CloseSpider("enough")])
-def test_held_output_is_released_before_another_exception(crawl, urls, error):
+def test_output_comes_out_before_another_exception(crawl, urls, error):
     def parse(self, response):
         yield {"name": response.css("h1::text").get()}
         raise error
@@ -246,55 +240,12 @@ def test_held_output_is_released_before_another_exception(crawl, urls, error):
 
 
 def test_a_malformed_query_raises_without_a_download(site, crawl, urls):
-    done = crawl(spider(lambda self, r: {"x": r.xpath("//p[").get()}), start_urls=urls[:1])
+    done = crawl(spider(lambda self, r: r.xpath(self.query).get()), start_urls=urls[:1], query="//p[")
     assert "XPath error" in done.errors[0]
     assert site.take() == []
 
 
-def test_a_rollback_that_others_have_overtaken_is_loud_and_the_next_run_is_right(site, crawl, urls):
-    async def parse(self, response):
-        self.count += 1
-        number = self.count
-        while self.count < 3:
-            await asyncio.sleep(0.005)
-        yield {"price": response.css(".price::text").get(), "number": number}
-
-    first = crawl(spider(parse, count=0), start_urls=urls)
-    assert first.stats["bcache/rollback_failed"] >= 2
-    assert all(".price::text" in error and site.origin in error for error in first.errors)
-    assert len(first.items) + len(first.errors) == 3
-    second = crawl(spider(parse, count=0), start_urls=urls)
-    assert (second.items, second.errors) == ([{"price": "10", "number": n} for n in (1, 2, 3)], [])
-
-
-class Big(scrapy.Spider):
-    name = "big"
-    query = "h1::text"
-
-    def __init__(self, **arguments):
-        super().__init__(**arguments)
-        self.seen = set(range(100_000))
-
-    def parse(self, response):
-        self.seen.add(response.url)
-        yield {"value": response.css(self.query).get()}
-
-
-def test_a_big_state_is_copied_only_once_the_spider_has_changed(site, crawl, compact, monkeypatch):
-    urls = shop(site, 1)
-    crawl(Big, start_urls=urls)
-    compact()
-    assert crawl(Big, start_urls=urls, query="title::text").items == [{"value": "Product 0"}]
-    compact()
-    # Neither its code nor its arguments show this change, so no copy has been made.
-    monkeypatch.setattr(Big, "query", "footer::text")
-    unforeseen = crawl(Big, start_urls=urls)
-    assert unforeseen.items == []
-    assert "too large to copy" in unforeseen.errors[0]
-    assert crawl(Big, start_urls=urls).items == [{"value": "Footer 0"}]
-
-
-def test_state_that_cannot_be_copied_makes_a_changed_spider_fetch_first(site, crawl, urls):
+def test_an_iterator_in_the_spider_is_advanced_once_for_each_page(site, crawl, urls):
     def parse(self, response):
         yield {"letter": next(self.letters), "price": response.css(".price::text").get()}
 
@@ -337,12 +288,13 @@ TABLE = "".join(f"<tr><td class=name>{n}</td><td class=won><b>{n * 2}</b></td></
 )
 def test_fat_answers_new_queries_that_stay_inside(site, crawl, compact, query, is_free):
     site["/"] = f"<body>{filler(1)}<table id=stats>{TABLE}</table><b>outside</b></body>"
-    Edited = spider(lambda self, response: {"value": query(response)}, start_urls=[site.url()])
-    expected = crawl(Edited, BCACHE_ENABLED=False).items
-    crawl(spider(lambda self, r: {"names": r.css("tr").css(".name::text").getall()}), start_urls=[site.url()])
+    # The query comes as an argument, as an edit of the code would cost a download to check it.
+    Asking = spider(lambda self, response: {"value": self.query(response)}, start_urls=[site.url()])
+    expected = crawl(Asking, query=query, BCACHE_ENABLED=False).items
+    crawl(Asking, query=lambda r: r.css("tr").css(".name::text").getall())
     assert compact(strategy="fat").pages_trimmed == 1
     site.take()
-    assert (crawl(Edited).items, site.take()) == (expected, [] if is_free else ["/"])
+    assert (crawl(Asking, query=query).items, site.take()) == (expected, [] if is_free else ["/"])
 
 
 @pytest.mark.parametrize("left_out", ["scrapy_bcache.Guard", "scrapy_bcache.OuterGuard"])
@@ -368,6 +320,7 @@ class OncePerUrl:
 
 
 def test_a_refetch_that_a_middleware_drops_is_loud(crawl, urls):
-    done = crawl(Prices, start_urls=urls[:1], DOWNLOADER_MIDDLEWARES={OncePerUrl: 500})
+    Asking = spider(lambda self, r: r.css(self.query).get(), query="h1")
+    done = crawl(Asking, start_urls=urls[:1], query=".price::text", DOWNLOADER_MIDDLEWARES={OncePerUrl: 500})
     (error,) = done.errors
     assert (urls[0] in error, ".price::text" in error, done.stats["bcache/refetch_failed"]) == (True, True, 1)

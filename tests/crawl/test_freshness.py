@@ -49,15 +49,15 @@ def test_a_refetch_for_missing_content_is_never_conditional(site, crawl, compact
     site.take()
     done = crawl(Prices, start_urls=[site.url()], BCACHE_REFRESH=True)
     assert done.items == [{"name": "Name 0", "price": "10"}]
-    assert [seen.headers["If-None-Match"] for seen in site.seen] == ['"v1"', None]
+    assert [seen.headers["If-None-Match"] for seen in site.seen] == [None]
 
 
-def test_refresh_revalidates_each_page_once(site, crawl):
+def test_refresh_revalidates_each_entry_once(site, crawl):
     serve_conditionally(site)
-    crawl(Names, start_urls=[site.url()])
+    crawl(Names, start_urls=[site.url()] * 3)
     site.take()
-    done = crawl(Names, start_urls=[site.url()] * 3, BCACHE_REFRESH=True, CONCURRENT_REQUESTS=1)
-    assert (done.items, site.take()) == (GOOD * 3, ["/"])
+    done = crawl(Names, start_urls=[site.url()] * 3, BCACHE_REFRESH=True)
+    assert (done.items, done.stats["bcache/not_modified"], site.take()) == (GOOD * 3, 3, ["/"] * 3)
 
 
 @pytest.mark.parametrize("meta", [{"bcache_refresh": True}, {"bcache_expiration_secs": 10}])

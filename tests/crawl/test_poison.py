@@ -109,7 +109,7 @@ def test_discard_and_an_ignoring_middleware_throw_a_page_out(site, crawl, policy
         assert peek.bodies(policy) == peek.urls(policy) == []
 
 
-def test_the_same_page_for_another_callback_is_a_hit(site, crawl):
+def test_the_same_page_for_another_callback_is_no_retry(site, crawl):
     site["/"] = product(0)
 
     class Twice(Names):
@@ -118,7 +118,8 @@ def test_the_same_page_for_another_callback_is_a_hit(site, crawl):
 
         again = Names.parse
 
-    assert (crawl(Twice, start_urls=[site.url()]).items, site.take()) == (GOOD, ["/"])
+    for requests in (["/", "/"], []):
+        assert (crawl(Twice, start_urls=[site.url()]).items, site.take()) == (GOOD, requests)
 
 
 def test_a_page_that_sets_a_cookie_and_redirects_to_itself_ends_in_200(site, crawl, compact):
@@ -133,7 +134,7 @@ def test_a_page_that_sets_a_cookie_and_redirects_to_itself_ends_in_200(site, cra
     expected = crawl(Gated, cache=False).items
     site.take()
     assert expected == GOOD * 2
-    for requests in (["/", "/"], [], []):
+    for requests in (["/"] * 3, [], []):
         assert (crawl(Gated).items, site.take()) == (expected, requests)
         compact()
 

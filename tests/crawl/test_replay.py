@@ -24,7 +24,7 @@ REPLIES = {
     "undeclared": Reply(f"<h1>café ☃</h1>{filler(1)}".encode(), headers={"Content-Type": "text/html"}),
     "utf-16": Reply(f"<h1>café</h1>{filler(1)}".encode("utf-16"), headers={"Content-Type": "text/html"}),
     "broken utf-8": Reply(b"<h1>a\xff\x00b</h1>" + filler(1).encode()),
-    "empty": Reply(b""),
+    "empty": Reply(b"", 204),
     "json": Reply('{"a": "é"}', headers={"Content-Type": "application/json"}),
     "xml": Reply("<?xml version='1.0'?><h1>X</h1>", headers={"Content-Type": "text/xml"}),
     "binary": Reply(bytes(range(256)) * 40, headers={"Content-Type": "application/pdf"}),

@@ -8,6 +8,7 @@ import attrs
 import bs4
 import pytest
 import scrapy
+from itemadapter import ItemAdapter
 from scrapy.linkextractors import LinkExtractor as StockLinkExtractor
 from scrapy.loader import ItemLoader
 from scrapy.spiders import CrawlSpider, Rule
@@ -147,7 +148,7 @@ def test_a_crawl_spiders_pages_shrink(site, crawl, compact):
 
     first = crawl(Rules).items
     site.take()
-    assert (len(first), compact().pages_trimmed) == (4, 4)
+    assert (len(first), compact().pages_trimmed) == (4, 5)
     assert crawl(Rules).items == first
     assert site.take() == []
 
@@ -191,12 +192,13 @@ class Collect:
         return cls(crawler.spider)
 
     def process_item(self, item):
-        self.spider.piped = repr(item)
+        self.spider.item, self.spider.piped = item, [type(part) for part in ItemAdapter(item)["value"][:2]]
+        self.spider.inner = ItemAdapter(item)["value"][2]["pair"][0].css("::text").get()
         return item
 
 
 @pytest.mark.parametrize("cls", [dict, Fields, Frozen, Slotted])
-def test_leftover_tags_and_selectors_become_strings_before_other_pipelines(site, crawl, compact, cls):
+def test_leftover_tags_become_strings_before_the_pipelines_and_selectors_after_them(site, crawl, compact, cls):
     site["/"] = PAGE
 
     def parse(self, r):
@@ -214,7 +216,8 @@ def test_leftover_tags_and_selectors_become_strings_before_other_pipelines(site,
     }
     expected = repr(cls(value=["<b>1</b>", "T", nested, cls(value="1")]))
     for _ in range(2):
-        assert crawl(spider(parse), start_urls=[site.url()], ITEM_PIPELINES={Collect: 0}).spider.piped == expected
+        seen = crawl(spider(parse), start_urls=[site.url()], ITEM_PIPELINES={Collect: 0}).spider
+        assert (repr(seen.item), seen.piped, seen.inner) == (expected, [str, str], "Colour")
         compact()
     assert site.take() == ["/"]
     assert compact().bytes_after < 500

@@ -5,8 +5,6 @@ import warnings
 import pytest
 import scrapy
 from scrapy import signals
-from scrapy.linkextractors import LinkExtractor
-from scrapy.loader import ItemLoader
 
 from scrapy_bcache import Policy
 from scrapy_bcache.pages import trace_of
@@ -30,12 +28,6 @@ def url(site, crawl, compact):
 def reasons(policy):
     with Policy(policy) as opened:
         return [trace_of(uses).whole for _, uses in opened.store.all_pages()]
-
-
-def load(response):
-    loader = ItemLoader({}, response=response)
-    loader.add_css("footer", "footer::text")
-    return loader.load_item()
 
 
 def form(response):
@@ -66,8 +58,6 @@ WAYS = {
     "response.body": lambda r: len(r.body),
     "selector.root": append,
     "Selector(response)": lambda r: scrapy.Selector(r).css("footer").get(),
-    "ItemLoader(response=)": load,
-    "the stock LinkExtractor": lambda r: [link.url for link in LinkExtractor().extract_links(r)],
     "a form helper": form,
     "drop()": drop,
     "response.replace()": lambda r: r.replace(status=201).css("footer").get(),

@@ -13,9 +13,9 @@ from ..printing import add_json_option, print_json, printable
 
 SKIPS = {
     "already_there": "the policy's copy is as new, or newer",
-    "error_status": "an error status",
+    "error_status": "an error, or another answer that isn't stored",
     "broken": "broken or incomplete",
-    "unknown_user": "perhaps from behind a login that the cache doesn't show",
+    "unknown_user": "perhaps from after a login or search that the cache doesn't show",
 }
 
 
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: Options, args: argparse.Namespace) -> int:
     from tqdm import tqdm
 
-    from ...crawl.importing import spider_folder
+    from ...importing import import_httpcache, spider_folder
 
     place = locate(options, args.policy)
     folder = spider_folder(args.folder, place.name)  # first, so that a wrong folder makes no policy
@@ -42,7 +42,7 @@ def run(options: Options, args: argparse.Namespace) -> int:
             bar.update(done - bar.n)
 
         ignored = [name.decode() for name in options.ignored_headers]
-        done = policy.import_httpcache(folder, ignore_headers=ignored, progress=advance)
+        done = import_httpcache(policy, folder, ignored, options.ignored_params, advance)
     if args.json:
         print_json(done)
         return 0

@@ -25,9 +25,9 @@ from scrapy.utils.request import fingerprint
 from w3lib.http import headers_raw_to_dict
 from w3lib.url import canonicalize_url
 
-from ...errors import ConfigError
-from ...store.location import folder_name
-from ..exchange import INCOMPLETE_FLAGS, VALIDATORS
+from ..errors import ConfigError
+from ..heads import INCOMPLETE_FLAGS, VALIDATORS
+from ..store.location import folder_name
 
 MAX_META_BYTES = 2**20
 GZIP_MAGIC = b"\x1f\x8b"
@@ -77,11 +77,6 @@ class Cached(NamedTuple):
             name = bytes.fromhex(os.path.basename(self.path))
             old_input = request.method.encode() + canonicalize_url(request.url).encode() + request.body
         return fingerprint(request) if name == hashlib.sha1(old_input).digest() else name
-
-    def was_written_once(self) -> bool:
-        """Writing an entry again leaves its folder's time as it was. A copy may hide that."""
-        with _or_broken():
-            return -0.02 < os.stat(self.path).st_mtime - self.timestamp < 1
 
 
 def spider_folder(given: str | os.PathLike[str], policy: str) -> Path:

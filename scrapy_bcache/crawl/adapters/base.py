@@ -1,0 +1,43 @@
+"""What the cache asks of an adapter to another package."""
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+
+from ...policy import Entry, Head
+
+
+class Adapter:
+    """Teaches the cache about one package. Each method's default changes nothing."""
+
+    def variant(self, request: Request) -> str:
+        """Return text for the key that tells this way of fetching from others. It is empty for a plain download."""
+        return ""
+
+    def may_cache(self, request: Request) -> bool:
+        """Return False if the request must go round the cache."""
+        return True
+
+    def may_store(self, request: Request, response: Response) -> bool:
+        """Return False if this download must not be stored."""
+        return True
+
+    def is_fresh(self, request: Request, entry: Entry, now: float) -> bool:
+        """Return False if the server must be asked about this entry before it is served."""
+        return True
+
+    def is_step(self, request: Request) -> bool:
+        """Return True if the request may change a session whose cookies Scrapy can't see."""
+        return False
+
+    def keep(self, request: Request, response: Response, head: Head) -> None:
+        """Add to a download's head whatever `restore` will need."""
+
+    def restore(self, request: Request, entry: Entry, response: Response) -> Response:
+        """Return a replayed response as its download was, and put back what that left in the request's meta."""
+        return response
+
+
+def adapters_for(crawler: Crawler) -> list[Adapter]:
+    """Return the adapters for the packages that a project uses."""
+    return []

@@ -1,0 +1,149 @@
+"""Apply the key rules to a request in a crawl, and to its response."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+from scrapy import Request
+from scrapy.http import Response
+from scrapy.utils.httpobj import urlparse_cached
+
+from .. import lookup
+from ..heads import REDIRECTS
+from ..keys import conditions as rules
+from ..keys.conditions import Conditions
+from ..keys.request import Headers, identify, is_negotiated, lowered, short_hash
+from ..keys.trail import Reply, Trail, follow, is_step, parse_cookie_header, parse_date, parse_set_cookie
+from ..policy import Entry, Head, Policy
+from .cache import Cache
+from .context import Crawl
+from .repeats import Place
+
+OWN_SESSION = "bcache_user"
+
+
+class Asker:
+    """Who is asking for a page: a request with its trail, its cookies and its credentials."""
+
+    def __init__(self, crawl: Crawl, request: Request, trail: Trail, chosen: Headers, variant: str) -> None:
+        self.session = session = crawl.session_of(request)
+        self.url = urlparse_cached(request)
+        self.trail = trail
+        self.sent = parse_cookie_header(request.headers.getlist("Cookie")) if b"Cookie" in request.headers else []
+        self.conditions = Conditions()
+        self._crawl, self._chosen = crawl, chosen
+        self._own = [cookie for cookie in self.sent if session.jar.find(*cookie) is None]
+        self._cookies = rules.cookies_of(trail, session.jar, self.url, self.sent) if session.has_jar else {}
+        self._is_named = request.meta.get(OWN_SESSION) is not None
+        self.identity = identify(request, crawl.key_rules, variant, chosen, self._own)
+
+    @property
+    def steps(self) -> str:
+        """The steps that count in the key. A user's name stands in for them."""
+        return "" if self._is_named else self.trail.steps
+
+    async def find_conditions(self, request: Request, cache: Cache, policy: Policy) -> None:
+        salt = lookup.salt_of(policy)
+        sent = {name: values for name, values in lowered(request).items() if is_negotiated(name)}
+        cookies = {} if self._is_named else self._cookies
+        self.conditions = Conditions(
+            cookies=rules.carried(cookies, dict(self.sent), self.identity.credentials, salt) if cookies else {},
+            headers=rules.negotiated(self._chosen, sent, salt),
+            rotated=await self._crawl.rotated_headers(cache, self._chosen, sent),
+            has_steps=bool(self.steps),
+            is_orphan=self.trail.is_orphan,
+        )
+
+    def describe(self, head: Head, policy: Policy, old: Entry | None) -> None:
+        """Note in a download's head who fetched it, and under which conditions."""
+        notes: dict[str, Any] = {"crawl": self.trail.crawl, "parent": self.trail.parent}
+        if old is not None and (born := mark_of(old)) != self.trail.crawl:
+            notes["born"] = born
+        if self.sent:
+            notes["had_cookies"] = 1
+        if parts := lookup.key_parts(policy, self.identity, self.steps):
+            notes["parts"] = parts
+        head.notes.update(notes, **rules.record(self.conditions, head, self.url, lookup.salt_of(policy)))
+        is_somebodys = self._is_named or self.steps or self.identity.credentials or rules.owner_of(self._cookies)
+        head.private = bool(is_somebodys or (self.sent and rules.varies_by_cookie(head)))
+
+    def hear(
+        self,
+        request: Request,
+        response: Response,
+        entry: Entry | None,
+        place: Place | None,
+        live_cookies: Collection[str] | None = None,
+    ) -> Reply:
+        """Return what the rules make of a response.
+
+        If it is replayed, `live_cookies` names those of its cookies that are fresh from the server all the same.
+        """
+        is_replayed = live_cookies is not None
+        headers = response.headers.getlist("Set-Cookie") if b"Set-Cookie" in response.headers else []
+        date = None
+        if headers and entry and is_replayed:
+            date = parse_date(entry.head.header("date")) or entry.fetched
+        # The jar's order differs from run to run, so a replay goes by what was sent when the page was stored.
+        notes = entry.head.notes if entry else {}
+        was_sent = notes.get("had_cookies") or (self.sent and "crawl" not in notes)
+        has_cookies = bool(headers or was_sent or any(inherited for _, inherited in self._cookies.values()))
+        is_redirect = response.status in REDIRECTS
+        by_adapter = any(adapter.is_step(request) for adapter in self._crawl.adapters)
+        live_name = "" if place else short_hash(self.identity.chosen)
+        reply = Reply(
+            url=self.url,
+            place=place.own_key[:6].hex() if place else live_name,
+            asked=place.first_key.hex() if place else live_name,
+            mark=mark_of(entry) if entry else place.own_key[:6].hex() if place else live_name,
+            is_redirect=is_redirect,
+            is_step=by_adapter or is_step(request.method, self.url.query, has_cookies, is_redirect),
+            is_cached=entry is not None,
+            cookies=[parse_set_cookie(one.decode("latin-1"), self.url, date) for one in headers * self.session.has_jar],
+            owner=rules.owner_of(self._cookies) or self.identity.credentials,
+            is_replayed=is_replayed and not self._is_named,
+        )
+        is_stale = is_replayed and any(given.name not in (live_cookies or ()) for given in reply.cookies)
+        if is_stale or (is_replayed and reply.is_step and (by_adapter or (has_cookies and self.session.has_jar))):
+            return replace(reply, opener=self.session.number_for(reply))
+        return reply
+
+    def pass_on(
+        self,
+        request: Request,
+        response: Response,
+        reply: Reply,
+        stored: tuple[Cache, Entry] | None,
+        live_cookies: Collection[str] | None = None,
+    ) -> Trail:
+        """Tell the session of a reply, fit its cookies for Scrapy's jar, and return its descendants' trail."""
+        trail = follow(self.trail, reply)
+        if stored and reply.opener:
+            self.session.add_opener(request, self.trail, reply, trail.steps, *stored)
+        if reply.cookies or reply.is_step:
+            live = {given.name for given in reply.cookies} if live_cookies is None else live_cookies
+            allowed = self.session.receive(reply, trail.steps, self._own, live)
+            if reply.cookies and live_cookies is not None:
+                _fit_for_jar(response, reply, allowed)
+        if stored and live_cookies is not None and (self.sent or reply.cookies) and not reply.is_redirect:
+            is_safe = request.method == "GET"  # only then can the page be fetched again for its tokens
+            return trail._replace(form=(stored[1].key.hex(), request.url, reply.mark) * is_safe)
+        return trail
+
+
+def mark_of(entry: Entry) -> str:
+    """Return the mark of the crawl that first stored an entry or, if none is known, one of the entry's own."""
+    notes = entry.head.notes
+    return str(notes.get("born") or notes.get("crawl") or entry.key[:6].hex())
+
+
+def _fit_for_jar(response: Response, reply: Reply, allowed: list[bool]) -> None:
+    """Leave out the replayed cookies that the jar must not have, and give the others the lifetime that they had."""
+    headers = [
+        header if given.lifetime is None else b"%b; Max-Age=%d" % (header, given.lifetime)
+        for header, given, is_allowed in zip(
+            response.headers.getlist("Set-Cookie"), reply.cookies, allowed, strict=True
+        )
+        if is_allowed
+    ]
+    response.headers.setlist("Set-Cookie", headers)

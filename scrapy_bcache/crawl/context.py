@@ -1,0 +1,182 @@
+"""What the components of one crawl share."""
+
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from time import time
+from typing import Any
+
+from scrapy import Request, Spider
+from scrapy.core.engine import ExecutionEngine
+from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
+from scrapy.http import Response
+from scrapy.utils.defer import maybe_deferred_to_future
+from scrapy.utils.job import job_dir
+from scrapy.utils.python import global_object_name
+
+from ..errors import BCacheError
+from ..keys.request import USER_AGENT, Headers, KeyRules, is_negotiated, short_hash
+from ..keys.trail import Trail
+from ..policy import Callback, Policy
+from ..rendering.renderer import Rendering
+from . import callbacks
+from .adapters.base import adapters_for
+from .cache import Cache
+from .options import Options
+from .repeats import Repeats
+from .sessions import Session
+from .summary import Summary
+from .trust import Trust
+from .turns import Turns
+
+
+@dataclass(eq=False)
+class Origin:
+    """Code that makes requests and isn't a callback: `start()`, or the pipelines at work on one item."""
+
+    next_trail: Trail
+    failure: BCacheError | None = None
+    is_over: bool = False
+
+
+@dataclass(eq=False)
+class Aside:
+    """A download that the cache makes for its own ends, past the scheduler and Scrapy's count of pages."""
+
+    refetch_of: Any = None  # the visit whose trimmed page it replaces; if None, it isn't cached at all
+    visit: Any = None  # its own latest visit
+
+
+class Crawl:
+    """The policies, sessions and settings of one crawl."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        assert crawler.stats is not None
+        self.crawler = crawler
+        self.options = Options.from_settings(crawler.settings)
+        self.summary = Summary(crawler.stats)
+        self.rendering = Rendering.of(crawler)
+        self.adapters = adapters_for(crawler)
+        self.turns = Turns()
+        self.caches: dict[str, Cache] = {}
+        self.asides: dict[Request, Aside] = {}
+        # Redirects that would replace a page, by key. They are saved once it is known that they led somewhere good.
+        self.undecided: dict[bytes, Callable[[], None]] = {}
+        self._started = time()
+        self._sessions: dict[Any, Session] = {}
+        self._trusts: dict[tuple[Cache, object], Trust] = {}
+        self._rotated: dict[Cache, set[str]] = {}
+        self._last_headers: dict[bytes, tuple[Any, Any]] = {}
+
+    @property
+    def spider(self) -> Spider:
+        assert self.crawler.spider is not None
+        return self.crawler.spider
+
+    @property
+    def engine(self) -> ExecutionEngine:
+        assert self.crawler.engine is not None
+        return self.crawler.engine
+
+    @property
+    def running_time(self) -> float:
+        return time() - self._started
+
+    @cached_property
+    def repeats(self) -> Repeats:
+        return Repeats(job_dir(self.crawler.settings))
+
+    @cached_property
+    def key_rules(self) -> KeyRules:
+        assert self.crawler.request_fingerprinter is not None
+        options, fingerprint = self.options, self.crawler.request_fingerprinter.fingerprint
+        return KeyRules(fingerprint, options.ignored_headers, options.ignored_params, options.key_meta)
+
+    @cached_property
+    def default_headers(self) -> Headers:
+        """The User-Agent and Accept headers that the settings choose for a request that has none of its own."""
+        settings = self.crawler.settings
+        agent = getattr(self.spider, "user_agent", settings["USER_AGENT"])
+        given = {"User-Agent": agent, **settings.getdict("DEFAULT_REQUEST_HEADERS")}
+        headers = Request("data:,", headers={name: value for name, value in given.items() if value}).headers
+        return {name.lower(): values for name, values in headers.items() if is_negotiated(name.lower())}
+
+    def new_trail(self) -> Trail:
+        return Trail(self.repeats.mark)
+
+    def cache(self, policy: str | None) -> Cache:
+        """Return the cache of a policy, or of the spider's own if `policy` is None."""
+        name = (self.options.policy or self.spider.name) if policy is None else policy
+        if name not in self.caches:
+            self.caches[name] = Cache(self.options.location(name), self.options)
+        return self.caches[name]
+
+    def session_of(self, request: Request) -> Session:
+        has_jar = self._cookies is not None and not request.meta.get("dont_merge_cookies")
+        name = request.meta.get("cookiejar")
+        if (has_jar, name) not in self._sessions:
+            self._sessions[has_jar, name] = Session(self._cookies if has_jar else None, name)
+        return self._sessions[has_jar, name]
+
+    def variant_of(self, request: Request) -> str:
+        """Return the part of a request's key that says how it is fetched. It is empty for a plain download."""
+        return self.rendering.key(request) + "".join([adapter.variant(request) for adapter in self.adapters])
+
+    def trust_of(self, request: Request, cache: Cache) -> Trust:
+        """Return what this crawl knows of the request's callback. The cache must be open."""
+        functions = callbacks.functions_of(request, self.spider)
+        known_by = cache, callbacks.code_of(functions[0])
+        if known_by not in self._trusts:
+            assert cache.policy is not None
+            # The hashes are salted, because a password may be among the strings.
+            strings = (text.encode(errors="replace") for text in callbacks.strings_of(functions, self.spider))
+            hashes = frozenset(map(zlib.crc32, map(cache.policy.key, strings)))
+            self._trusts[known_by] = Trust(Callback(str(self.spider.name), callbacks.name_of(functions[0]), hashes))
+        return self._trusts[known_by]
+
+    async def rotated_headers(self, cache: Cache, chosen: Headers, sent: Headers) -> set[str]:
+        """Return the headers that this project's middlewares have been seen to rotate, this request included."""
+        if cache not in self._rotated:
+            remembered = await cache.read(lambda policy: policy.recall(self._rotation_memory))
+            self._rotated.setdefault(cache, set(remembered or ()))
+        rotated = self._rotated[cache]
+        for name in {USER_AGENT, *chosen, *sent}:
+            now = chosen.get(name), sent.get(name)
+            before = self._last_headers.get(name, now)
+            self._last_headers[name] = now
+            if before[0] == now[0] and before[1] != now[1] and name.decode("latin-1") not in rotated:
+                rotated.add(name.decode("latin-1"))
+                cache.submit(partial(Policy.remember, name=self._rotation_memory, value=sorted(rotated)))
+        return rotated
+
+    async def download_aside(self, request: Request, aside: Aside) -> Response | Request:
+        """Download through the middlewares, with Scrapy's retries. A redirect to another URL is returned."""
+        request.meta.pop("retry_times", None)
+        while True:
+            self.asides[request] = aside
+            result = await maybe_deferred_to_future(self.engine.downloader.fetch(request))
+            if isinstance(result, Response) or result.url != request.url:
+                return result
+            request = result
+
+    async def send(self, request: Request) -> Response:
+        """Download one hop, and neither look it up nor store it."""
+        request.meta["dont_redirect"] = True
+        result = await self.download_aside(request, Aside())
+        if isinstance(result, Request):
+            raise ConnectionError("a downloader middleware turned away a request that opens the session")
+        self.summary.count("session_request")
+        return result
+
+    @cached_property
+    def _cookies(self) -> CookiesMiddleware | None:
+        return self.crawler.get_downloader_middleware(CookiesMiddleware)
+
+    @cached_property
+    def _rotation_memory(self) -> str:
+        """The name under which a policy keeps the rotated headers. Other middlewares must be found out anew."""
+        middlewares = self.crawler.settings.getdict("DOWNLOADER_MIDDLEWARES").items()
+        names = sorted(one if isinstance(one, str) else global_object_name(one) for one, order in middlewares if order)
+        return "rotated headers " + short_hash(*(name.encode() for name in [str(self.spider.name), *names]))

@@ -1,0 +1,89 @@
+"""What a crawl says about the cache when it ends."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from os.path import relpath
+
+from humanfriendly.text import pluralize
+from scrapy.statscollectors import StatsCollector
+
+from ..compaction.compact import Compaction
+from ..errors import TrimmedPageMiss
+
+logger = logging.getLogger("scrapy_bcache")
+
+MAX_LINES = 10
+OFFLINE_EXAMPLES = 5
+
+
+class Summary:
+    """Counts what the cache does in a crawl, in Scrapy's stats and for the lines that end its log."""
+
+    def __init__(self, stats: StatsCollector) -> None:
+        self._stats = stats
+        self._refetches: Counter[str] = Counter()
+        self._misses: Counter[str] = Counter()
+        self._changed_refetches = 0
+        self._offline_misses: list[str] = []
+
+    def count(self, outcome: str, times: int = 1) -> None:
+        self._stats.inc_value("bcache/" + outcome, times)
+
+    def refetched(self, url: str, cause: TrimmedPageMiss | str, had_changed: bool) -> None:
+        """Note that a trimmed page was downloaded again, for a miss or for the reason given."""
+        self.count("refetch")
+        self._changed_refetches += had_changed
+        self._refetches[cause if isinstance(cause, str) else _asked(cause)] += 1
+        logger.debug("Fetched %s again, for %s", url, cause if isinstance(cause, str) else _asked(cause))
+
+    def missed_known_url(self, differences: Sequence[str]) -> None:
+        """Note that the policy has a request's URL, but under a key that differs in these parts."""
+        self.count("miss_by_key")
+        self._misses[", ".join(differences)] += 1
+
+    def missed_offline(self, url: str) -> None:
+        self.count("offline_miss")
+        if len(self._offline_misses) < OFFLINE_EXAMPLES:
+            self._offline_misses.append(url)
+
+    def compacted(self, policy: str, runs: Sequence[Compaction]) -> None:
+        trimmed, deleted = sum(run.pages_trimmed for run in runs), sum(run.pages_deleted for run in runs)
+        self.count("pages_trimmed", trimmed)
+        self.count("pages_deleted", deleted)
+        hint = "; priority root-first would have kept more" * any(run.root_first_keeps_more for run in runs)
+        message = "Compacted policy %r: %d pages trimmed, %d deleted, %d bytes left%s"
+        logger.info(message, policy, trimmed, deleted, runs[-1].bytes_after, hint)
+
+    def log(self, more_lines: Iterable[str]) -> None:
+        logger.info("%s", "\n  ".join([*self._lines(), *more_lines]))
+        if self._changed_refetches:
+            logger.warning(
+                "%s had changed when fetched again, so this crawl may have mixed old and new pages. "
+                "Run it with BCACHE_REFRESH=True to get them all as they are now.",
+                pluralize(self._changed_refetches, "trimmed page"),
+            )
+        if self._offline_misses:
+            examples = " ".join(self._offline_misses)
+            logger.error("Offline, %d requests missed the cache. The first: %s", self._get("offline_miss"), examples)
+
+    def _lines(self) -> Iterator[str]:
+        hits, downloads = pluralize(self._get("hit"), "hit"), pluralize(self._get("miss", "revalidate"), "download")
+        yield f"The cache gave {hits}, with {downloads} and {pluralize(self._get('refetch'), 'refetch', 'refetches')}."
+        for cause, count in self._refetches.most_common(MAX_LINES):
+            yield f"{count} refetched for {cause}"
+        for parts, count in self._misses.most_common(MAX_LINES):
+            yield f"{count} missed although the policy has the URL; the key differed in {ascii(parts)[1:-1]}"
+
+    def _get(self, *outcomes: str) -> int:
+        return sum(self._stats.get_value("bcache/" + outcome, 0) for outcome in outcomes)
+
+
+def _asked(miss: TrimmedPageMiss) -> str:
+    """Return the query and the line that asked it, without the node, which differs from page to page."""
+    query = re.sub(r"(?<=\)) at \S+$", "", miss.question)
+    if not miss.file:
+        return query
+    nearby = relpath(miss.file)
+    return f"{query} at {miss.file if nearby.startswith('..') else nearby}:{miss.line}"

@@ -1,0 +1,33 @@
+"""What a request carries in its meta from the moment it is made until its response leaves the downloader.
+
+It is plain data, so it survives JOBDIR and scrapy-redis. It is taken out before the spider sees the response.
+"""
+
+from typing import Any, NamedTuple, TypedDict
+
+TICKET = "_bcache"
+
+
+class Hop(NamedTuple):
+    """A request's place in a policy, in hexadecimal."""
+
+    policy: str | None
+    first_key: str
+    own_key: str
+    key: str
+
+
+class Ticket(TypedDict, total=False):
+    """Only `trail` is always there."""
+
+    trail: list[Any]
+    is_orphan: bool  # it is to take the steps that its cookie jar has seen by the time it is sent
+    is_scheduled: bool  # it came through the scheduler, so its response will pass the spider middlewares
+    visit: int  # while it is in the downloader; a copy that a middleware makes there is that visit's successor
+    chosen: dict[str, list[str]]  # the User-Agent and Accept headers, as they were before middlewares changed them
+    hops: list[list[Any]]  # the cached redirects that led to it
+    first_trail: list[Any]  # the trail of the first of those
+    again: list[list[Any]]  # the hops that it repeats as a retry, whose places it takes over
+    rejected: str  # the checksum of the page that the retry has turned down
+    question: str  # what a trimmed copy of its page couldn't answer
+    dont_filter: bool  # the value to put back, once it has got past the dupe filter

@@ -1,0 +1,168 @@
+"""Run the user's code so that it can wait for a download in the middle of an ordinary function call.
+
+The code runs in a greenlet, one turn at a time. A turn is what Python runs without a break anyway: a plain call, or a
+coroutine from one `await` to the next. While a turn is waiting no other begins, so nobody sees it half done.
+"""
+
+import inspect
+import types
+from collections.abc import Awaitable, Callable, Generator
+from contextvars import ContextVar
+from enum import Enum, auto
+from functools import partial
+from typing import Any, TypeVar
+
+from greenlet import GreenletExit, getcurrent, greenlet
+from scrapy.utils.defer import maybe_deferred_to_future
+from twisted.internet.defer import Deferred
+
+from ..waiting import Bell
+
+T = TypeVar("T")
+
+# The owner of the turn that this task is running, or that started this task.
+INHERITED_OWNER: ContextVar[Any] = ContextVar("bcache_owner", default=None)
+
+
+class _Ending(Enum):
+    RETURNED = auto()
+    RAISED = auto()
+    WAITS = auto()
+
+
+_Outcome = tuple[_Ending, Any]
+
+
+class Turns:
+    """The turns of one crawl's callbacks, spider middlewares and pipelines."""
+
+    def __init__(self) -> None:
+        self.owner: Any = None  # on whose behalf the turn that is running now was begun
+        self.begun = 0
+        self._running: greenlet | None = None
+        self._idle: list[greenlet] = []
+        self._waiting = 0
+        self._bell = Bell()
+
+    @property
+    def can_wait(self) -> bool:
+        """Whether the calling code is in a turn, and not in a signal handler or in a task or thread of its own."""
+        return getcurrent() is self._running
+
+    def wait(self, awaitable: Awaitable[T]) -> T:
+        """Suspend the running turn until `awaitable` is done, and return its result."""
+        ending, value = _switch_out((_Ending.WAITS, awaitable))
+        if ending is _Ending.RAISED:
+            raise value
+        return value  # type: ignore[no-any-return]
+
+    def call(self, owner: object, function: Callable[[], Any]) -> Any:
+        """Call a callback. Return its result if that is there at once, and otherwise a coroutine that gives it."""
+        if self._waiting:
+            return self._call_later(owner, function)
+        worker, (ending, value) = self._begin(owner, function)
+        if ending is _Ending.WAITS or inspect.iscoroutine(value):
+            return self._complete(owner, worker, (ending, value))
+        if ending is _Ending.RAISED:
+            raise value
+        return value
+
+    @types.coroutine
+    def drive(self, owner: object, awaitable: Awaitable[T]) -> Generator[Any, Any, T]:
+        """Await something, running each stretch of it as a turn."""
+        stretches = awaitable.__await__()
+        stretch: Callable[[], Any] = partial(stretches.send, None)
+        while True:
+            if self._waiting:
+                yield from self._await_turn().__await__()
+            worker, (ending, value) = self._begin(owner, stretch)
+            if ending is _Ending.WAITS:
+                ending, value = yield from self._serve(owner, worker, (ending, value)).__await__()
+            if ending is _Ending.RAISED:
+                if isinstance(value, StopIteration):
+                    return value.value  # type: ignore[no-any-return]
+                raise value
+            if isinstance(value, Deferred):
+                # A Deferred shows its result only while it calls back, so the waiting has to happen before that.
+                value.addBoth(self._hold_back)
+            try:
+                stretch = partial(stretches.send, (yield value))
+            except BaseException as error:
+                stretch = partial(stretches.throw, error)
+
+    async def _call_later(self, owner: object, function: Callable[[], Any]) -> Any:
+        await self._await_turn()
+        return await self._complete(owner, *self._begin(owner, function))
+
+    async def _complete(self, owner: object, worker: greenlet, outcome: _Outcome) -> Any:
+        ending, value = await self._serve(owner, worker, outcome)
+        if ending is _Ending.RAISED:
+            raise value
+        if isinstance(value, Deferred):
+            return await maybe_deferred_to_future(value)
+        return await self.drive(owner, value) if inspect.iscoroutine(value) else value
+
+    async def _serve(self, owner: object, worker: greenlet, outcome: _Outcome) -> _Outcome:
+        """Await whatever a turn waits for, until it has ended."""
+        while outcome[0] is _Ending.WAITS:
+            try:
+                reply = _Ending.RETURNED, await outcome[1]
+            except BaseException as error:
+                reply = _Ending.RAISED, error
+            self._waiting -= 1
+            self._bell.ring()
+            outcome = self._switch_in(owner, worker, reply)
+        return outcome
+
+    async def _await_turn(self) -> None:
+        while self._waiting:
+            await self._bell.wait()
+
+    def _hold_back(self, result: Any) -> Any:
+        return self._bell.listen().addCallback(lambda _: self._hold_back(result)) if self._waiting else result
+
+    def _begin(self, owner: object, function: Callable[[], Any]) -> tuple[greenlet, _Outcome]:
+        # Greenlets are reused, because a new one costs as much as a short callback.
+        worker = self._idle.pop() if self._idle else greenlet(_work)
+        self.begun += 1
+        INHERITED_OWNER.set(owner)
+        return worker, self._switch_in(owner, worker, [function])
+
+    def _switch_in(self, owner: object, worker: greenlet, message: object) -> _Outcome:
+        outer = self._running, self.owner
+        worker.parent = here = getcurrent()
+        worker.gr_context = here.gr_context
+        self._running, self.owner = worker, owner
+        try:
+            outcome: _Outcome = worker.switch(message)
+        finally:
+            self._running, self.owner = outer
+        if outcome[0] is _Ending.WAITS:
+            self._waiting += 1
+        else:
+            self._idle.append(worker)
+        return outcome
+
+    def close(self) -> None:
+        """End the greenlets, which hold on to their last results."""
+        self._idle.clear()
+
+
+def _work(box: list[Callable[[], Any]]) -> None:
+    while True:
+        box = _switch_out(_attempt(box.pop()))
+
+
+def _attempt(function: Callable[[], Any]) -> _Outcome:
+    try:
+        return _Ending.RETURNED, function()
+    except GreenletExit:
+        raise
+    except BaseException as error:
+        return _Ending.RAISED, error
+
+
+def _switch_out(outcome: _Outcome) -> Any:
+    parent = getcurrent().parent
+    assert parent is not None
+    return parent.switch(outcome)

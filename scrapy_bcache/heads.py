@@ -1,0 +1,78 @@
+"""What is stored of a Scrapy response besides its body, and which responses are stored at all."""
+
+from dataclasses import replace
+
+from scrapy import Request, http
+from scrapy.http import HtmlResponse, Response, TextResponse
+
+from .pages import GONE, HTML, without_userinfo
+from .store.models import Head
+
+KINDS: dict[str, type[Response]] = {
+    HTML: HtmlResponse,
+    "xml": http.XmlResponse,
+    "json": http.JsonResponse,
+    "text": TextResponse,
+    "binary": Response,
+}
+BEHIND_LOGIN = "behind a cached login"
+REDIRECTS = (301, 302, 303, 307, 308)
+INCOMPLETE_FLAGS = {"dataloss", "download_stopped"}
+VALIDATORS = {"etag": "If-None-Match", "last-modified": "If-Modified-Since"}
+# A 304 leaves these alone (RFC 9111, section 3.2): they are about one connection, or describe the stored body.
+NOT_UPDATED = frozenset(
+    {"connection", "keep-alive", "proxy-authenticate", "proxy-authentication-info", "proxy-connection", "te"}
+    | {"transfer-encoding", "upgrade", "content-encoding", "content-length", "content-range", "content-type"}
+)
+
+
+def is_lasting(head: Head, method: str, body: bytes) -> bool:
+    """Return whether a response is about the page, and not about the moment, such as an outage or a challenge."""
+    if INCOMPLETE_FLAGS.intersection(head.flags):
+        return False
+    if head.status == 200 and (not body or body.isspace()):
+        return method == "HEAD" or (head.kind != HTML and head.header("content-type") is not None)
+    return (200 <= head.status < 300 and head.status != 202) or head.status in REDIRECTS or head.status in GONE
+
+
+def head_of(request: Request, response: Response, behind_login: bool = False) -> Head:
+    """Return the head of a response. A page that can't be safely fetched again gets a reason never to be trimmed."""
+    kind = next(kind for kind, cls in KINDS.items() if isinstance(response, cls))
+    reasons = {
+        "not HTML": kind != HTML,
+        "a custom response class": type(response) not in KINDS.values(),
+        "not a GET request": request.method != "GET",
+        BEHIND_LOGIN: behind_login,
+    }
+    return Head(
+        status=response.status,
+        headers=header_pairs(response),
+        kind=kind,
+        encoding=response.encoding if isinstance(response, TextResponse) else None,
+        final_url=None if response.url == request.url else without_userinfo(response.url),
+        never_trim=next((reason for reason, holds in reasons.items() if holds), ""),
+        flags=list(response.flags),
+        protocol=response.protocol,
+        ip_address=str(response.ip_address) if response.ip_address else None,
+    )
+
+
+def header_pairs(response: Response) -> list[tuple[str, str]]:
+    return [
+        (name.decode("latin-1"), value.decode("latin-1"))
+        for name, values in response.headers.items()
+        for value in values
+    ]
+
+
+def updated(head: Head, not_modified: Response) -> Head:
+    """Return a stored head with the headers of a 304. Each cookie counts as a header of its own."""
+
+    def field(name: str, value: str) -> str:
+        return name.lower() + (value.partition("=")[0].strip() if name.lower() == "set-cookie" else "")
+
+    connection = b",".join(not_modified.headers.getlist("Connection")).decode("latin-1").lower()
+    skipped = NOT_UPDATED.union(map(str.strip, connection.split(",")))
+    fresh = [(name, value) for name, value in header_pairs(not_modified) if name.lower() not in skipped]
+    replaced = {field(*header) for header in fresh}
+    return replace(head, headers=[header for header in head.headers if field(*header) not in replaced] + fresh)
