@@ -124,6 +124,7 @@ class Visit:
         self.status: str | None = None  # new, changed, unchanged or gone; the observer sets it
         self.miss: TrimmedPageMiss | None = None  # one that came before the callback, and that a new request mends
         self.failure: BCacheError | None = None  # a miss in its callback that couldn't be mended
+        self.is_final = False  # no retry or redirect has followed it
         self.is_rejected = False
         self.refetched: Visit | None = None  # the download that has taken the place of its trimmed page
         self.passes = 0  # how many runs of the outer guard are under way

@@ -103,9 +103,12 @@ class Visits:
         """Take the ticket out of a request that is on its way to the spider, and return its visit."""
         ticket = request.meta.pop(TICKET, None)
         visit = ticket and self._in_downloader.pop(ticket.get("visit"), None)
-        if visit and not visit.aside:
+        if not visit:
+            return None
+        visit.is_final = True
+        if not visit.aside:
             self._in_spider.add(visit)
-        return visit or None
+        return visit
 
     def end(self, visit: Visit) -> None:
         """End a visit, and go on recording its page for as long as anybody holds on to it."""
@@ -252,7 +255,9 @@ def _cut_short(visit: Visit) -> None:
     """End a visit whose response a downloader middleware has raised on."""
     if visit.miss:
         refetch.resend(visit)
-    elif visit.phase is Phase.ANSWERED and visit.entry is not None and visit.entry.head.status < 300:
+        return
+    visit.is_final = True
+    if visit.phase is Phase.ANSWERED and visit.entry is not None and visit.entry.head.status < 300:
         visit.reject()
         if "question" in visit.ticket and not visit.aside:
             refetch.report_failure(visit, visit.ticket["question"], "a downloader middleware dropped it")
