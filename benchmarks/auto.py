@@ -110,7 +110,7 @@ async def crawl_with_crawlee(urls):
 
     @crawler.router.default_handler
     async def handle(context):
-        await context.push_data(item_of(context.parsed_content))
+        await context.push_data(item_of(await context.parse_with_static_parser()))
 
     await crawler.run(urls)
     return (await crawler.get_data()).items
