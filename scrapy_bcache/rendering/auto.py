@@ -112,52 +112,58 @@ class Auto:
         return page is not None and first_lack(page.document, lesson.check) is None
 
     async def download(self, request: Request, plain: Fetch, render: Fetch) -> Response:
+        """Fetch a request's page in one way or in both, and return the response that its callback should get."""
         errand = self._errands.get(request)
         if errand is None:  # its reads aren't tracked, so nothing can be learnt
             return await render(request)
         errand.is_hit = errand.is_plain = False
         course = errand.course
+        if course.lesson.way is Way.BROWSER:
+            return await render(request)
+        response = await _attempt(plain, request)
+        if response and response.status == 200 and not isinstance(response, HtmlResponse):
+            return response  # a browser would hand it back
         # A request that waits here, and not in the pool's queue, can still take the plain way.
         await wait_while(lambda: course.lesson.way is Way.BOTH and course.sampling >= self._browsers)
         if course.lesson.way is Way.BOTH:
-            return await self._sample(request, errand, plain, render)
-        if course.lesson.way is Way.PLAIN and (response := await self._try_plain(request, errand, plain)):
+            return await self._sample(request, errand, response, plain, render)
+        if response and self._will_do(response, errand):
+            errand.is_plain = True
+            response.flags.append(FLAG + course.lesson.stamp)
             return response
         return await render(request)
 
-    async def _sample(self, request: Request, errand: Errand, plain: Fetch, render: Fetch) -> Response:
+    async def _sample(
+        self, request: Request, errand: Errand, twin: Response | None, plain: Fetch, render: Fetch
+    ) -> Response:
         errand.course.sampling += 1
         try:
             response = await render(request)
         finally:
             errand.course.sampling -= 1
         if _is_page(response) and origin(response.url) == origin(request.url):
-            twin = await _attempt(plain, request.replace(url=response.url))
+            if twin and twin.status in REDIRECTS:
+                twin = await _attempt(plain, request.replace(url=response.url))
             if twin and twin.status in REDIRECTS:
                 # Scrapy would follow it to a page that the browser isn't sent to.
                 self._learn(errand.course, errand.course.lesson.needing_browser("plain requests are redirected"))
             errand.twin = _document(twin) if twin and _is_page(twin) else Document(response.url, b"<html>", "utf-8")
         return response
 
-    async def _try_plain(self, request: Request, errand: Errand, plain: Fetch) -> Response | None:
-        """Fetch the plain page, and return it unless the browser should be asked."""
-        course, response = errand.course, await _attempt(plain, request)
-        lesson = course.lesson
-        if response is None or lesson.check is None:
-            return None
-        if response.status == 200 and not isinstance(response, HtmlResponse):
-            return response
-        if response.status not in REDIRECTS:
-            page = _document(response) if _is_page(response) else None
-            if not self._passes(course, first_lack(page, lesson.check) if page else "status 200"):
-                return None
-            # A crawl's first page is compared too, since the site may have changed since the last crawl.
-            if course.passed % AUDIT_EVERY == 1:
-                errand.twin = page
-                return None
-        errand.is_plain = True
-        response.flags.append(FLAG + lesson.stamp)
-        return response
+    def _will_do(self, response: Response, errand: Errand) -> bool:
+        """Whether a plain response can go to the callback. One that is due for a spot check is kept as the twin."""
+        course, check = errand.course, errand.course.lesson.check
+        if check is None:
+            return False
+        if response.status in REDIRECTS:
+            return True
+        page = _document(response) if _is_page(response) else None
+        if not self._passes(course, first_lack(page, check) if page else "status 200"):
+            return False
+        # A crawl's first page is compared too, since the site may have changed since the last crawl.
+        if course.passed % AUDIT_EVERY == 1:
+            errand.twin = page
+        return errand.twin is None
 
     def _passes(self, course: Course, lack: str | None) -> bool:
         if lack is None:

@@ -198,7 +198,6 @@ class Rendering:
     async def close(self) -> None:
         """End the browsers."""
         if self._pool.has_browsers:
-            await self.auto.finish()
             await run_in_thread(self._pool.close)
         self._spare.close()
 
