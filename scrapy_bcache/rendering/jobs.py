@@ -15,7 +15,7 @@ from scrapy.utils.httpobj import urlparse_cached
 from ..browser.config import BrowserConfig
 from ..browser.cookies import BrowserCookie
 from ..browser.errors import RenderRefused
-from ..browser.job import RETRIES, Proxy, RenderJob, origin
+from ..browser.job import REDIRECTS, RETRIES, Proxy, RenderJob, origin
 from .selenium_requests import actions_of
 from .settings import RenderSettings
 
@@ -103,11 +103,10 @@ def _wants_redirects(request: Request, crawler: Crawler) -> bool:
     meta = request.meta
     if meta.get("dont_redirect") or meta.get("handle_httpstatus_all"):
         return True
-    handled = [
-        *meta.get("handle_httpstatus_list", ()),
-        *getattr(crawler.spider, "handle_httpstatus_list", ()),
-    ]
-    return any(300 <= status < 400 for status in handled) or not crawler.settings.getbool("REDIRECT_ENABLED")
+    # The shell's list of statuses can only be asked what it contains.
+    lists = meta.get("handle_httpstatus_list", ()), getattr(crawler.spider, "handle_httpstatus_list", ())
+    is_handled = any(status in each for each in lists for status in REDIRECTS)
+    return is_handled or not crawler.settings.getbool("REDIRECT_ENABLED")
 
 
 async def _robots_rule(request: Request, crawler: Crawler) -> Callable[[str], bool]:
