@@ -31,7 +31,9 @@ def is_lasting(head: Head, method: str, body: bytes) -> bool:
     if INCOMPLETE_FLAGS.intersection(head.flags):
         return False
     if head.status == 200 and (not body or body.isspace()):
-        return method == "HEAD" or (head.kind != HTML and head.header("content-type") is not None)
+        # Zyte API's extracted data is an attribute of a response with no body and no headers.
+        is_meant = head.header("content-type") is not None or "zyte-api" in head.flags
+        return method == "HEAD" or (head.kind != HTML and is_meant)
     return (200 <= head.status < 300 and head.status != 202) or head.status in REDIRECTS or head.status in GONE
 
 
@@ -54,7 +56,13 @@ def head_of(request: Request, response: Response, behind_login: bool = False) ->
         flags=list(response.flags),
         protocol=response.protocol,
         ip_address=str(response.ip_address) if response.ip_address else None,
+        notes={} if request.method == "GET" else {"method": request.method},
     )
+
+
+def is_answer_to_get(head: Head) -> bool:
+    """Return False if a stored response is known to have answered a POST or the like."""
+    return "method" not in head.notes and head.never_trim != "not a GET request"  # the last is all that format 1 says
 
 
 def header_pairs(response: Response) -> list[tuple[str, str]]:

@@ -9,6 +9,7 @@ from scrapy.utils.conf import build_component_list
 from scrapy.utils.misc import load_object
 
 from ..errors import ConfigError
+from .adapters.httpcache import unused_settings
 from .options import is_enabled, is_offline
 
 logger = logging.getLogger("scrapy_bcache")
@@ -37,7 +38,9 @@ class Addon:
         renderer.install(settings)
         if settings.getbool("HTTPCACHE_ENABLED") and is_enabled(settings):
             settings.set_in_component_priority_dict("DOWNLOADER_MIDDLEWARES", HttpCacheMiddleware, None)
-            logger.info("scrapy-bcache is in charge of caching, so HTTPCACHE_ENABLED is ignored")
+            logger.info("scrapy-bcache is in charge of caching, so Scrapy's own cache is switched off")
+        if is_enabled(settings) and (unused := unused_settings(settings)):
+            logger.warning("scrapy-bcache takes the place of Scrapy's cache, and doesn't use %s", ", ".join(unused))
 
 
 def check_components(settings: BaseSettings) -> None:

@@ -22,7 +22,7 @@ from ..keys.trail import Trail
 from ..policy import Callback, Policy
 from ..rendering.renderer import Rendering
 from . import callbacks
-from .adapters.base import adapters_for
+from .adapters import adapters_for
 from .cache import Cache
 from .options import Options
 from .repeats import Repeats

@@ -81,6 +81,8 @@ class CacheMiddleware(_Middleware):
         if visit is None or scheme in LOCAL_SCHEMES:
             return None
         crawl = visit.crawl
+        for adapter in crawl.adapters:
+            adapter.prepare(request)
         may_cache = (
             scheme in CACHED_SCHEMES
             and not request.meta.get("dont_cache")

@@ -1,10 +1,12 @@
-"""The BCACHE_* settings, parsed once."""
+"""The BCACHE_* settings, parsed once. Where one is unset, its twin among Scrapy's HTTPCACHE_* settings counts."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from scrapy.exceptions import NotConfigured
 from scrapy.settings import BaseSettings
 from scrapy.utils.project import data_path
 
@@ -14,9 +16,14 @@ from ..store.location import Location, folder_name
 
 T = TypeVar("T")
 
+# With these, scrapy-impersonate sends a query, a body or credentials that the request itself doesn't show.
+KEY_META = ("impersonate_args", "impersonate_curl_options")
+
 
 @dataclass(frozen=True)
 class Options:
+    """What the settings say to a crawl or a command."""
+
     enabled: bool
     folder: Path
     policy: str | None
@@ -37,14 +44,15 @@ class Options:
     def from_settings(cls, settings: BaseSettings) -> "Options":
         names = {key: f"BCACHE_{key.upper()}" for key in KEYS}
         given = {key: name for key, name in names.items() if settings.get(name) not in (None, "")}
+        expiry = _ours_or("BCACHE_EXPIRATION_SECS", "HTTPCACHE_EXPIRATION_SECS", settings)
         return cls(
             enabled=is_enabled(settings),
-            folder=Path(data_path(Path(settings.get("BCACHE_DIR") or "bcache").expanduser())).absolute(),
+            folder=_folder(settings).absolute(),
             policy=str(settings.get("BCACHE_POLICY") or "") or None,
             overrides={key: check_value(key, settings[name], name) for key, name in given.items()},
             compact_on_close=_flag(settings, "BCACHE_COMPACT_ON_CLOSE", True),
             offline=is_offline(settings),
-            expiration=_parsed(settings, "BCACHE_EXPIRATION_SECS", settings.getfloat, 0.0, "a number of seconds"),
+            expiration=_parsed(settings, expiry, settings.getfloat, 0.0, "a number of seconds"),
             refresh=_flag(settings, "BCACHE_REFRESH"),
             only_changed=_flag(settings, "BCACHE_ONLY_CHANGED"),
             ignored_fields=frozenset(name.strip() for name in settings.getlist("BCACHE_IGNORE_FIELDS")),
@@ -52,7 +60,7 @@ class Options:
                 name.strip().lower().encode() for name in settings.getlist("BCACHE_IGNORE_HEADERS")
             ),
             ignored_params=frozenset(name.strip() for name in settings.getlist("BCACHE_IGNORE_PARAMS")),
-            key_meta=tuple(name.strip() for name in settings.getlist("BCACHE_KEY_META")),
+            key_meta=(*KEY_META, *(name.strip() for name in settings.getlist("BCACHE_KEY_META"))),
             database_url=settings.get("BCACHE_DATABASE_URL") or None,
             data_url=str(settings.get("BCACHE_DATA_URL") or "") or None,
         )
@@ -69,7 +77,25 @@ def is_enabled(settings: BaseSettings) -> bool:
 
 
 def is_offline(settings: BaseSettings) -> bool:
-    return _flag(settings, "BCACHE_OFFLINE")
+    if _flag(settings, "BCACHE_REFRESH"):  # it asks for downloads, and so outranks Scrapy's setting
+        return _flag(settings, "BCACHE_OFFLINE")
+    return _flag(settings, _ours_or("BCACHE_OFFLINE", "HTTPCACHE_IGNORE_MISSING", settings))
+
+
+def _ours_or(ours: str, scrapys: str, settings: BaseSettings) -> str:
+    return scrapys if settings.get(ours) is None else ours
+
+
+def _folder(settings: BaseSettings) -> Path:
+    """Return the folder of the project's policies. A relative one is in the project's `.scrapy`."""
+    given = Path(settings.get("BCACHE_DIR") or "bcache").expanduser()
+    try:
+        return Path(data_path(given))
+    except NotConfigured:
+        # An egg has no scrapy.cfg, and Scrapyd runs all its projects in one working folder.
+        return Path(".scrapy", folder_name(os.environ.get("SCRAPY_PROJECT") or settings["BOT_NAME"]), given)
+    except OSError as error:  # `.scrapy` can't be made, which costs hits like any other fault of the storage
+        return Path(error.filename, given)
 
 
 def _flag(settings: BaseSettings, name: str, default: bool = False) -> bool:

@@ -224,6 +224,7 @@ class Visit:
             self.place = await self._place(asker, cache, lookup.first_keys(policy, asker.identity, asker.steps))
             old = self.place.slot.entry
             is_sound = old and old.origin.hex() != self.ticket.get("rejected")
+            is_sound = old and is_sound and all(adapter.may_replay(request, old) for adapter in crawl.adapters)
             self.old = old if old and is_sound and is_lasting(old.head, request.method, old.body) else None
         assert self.place is not None
         cache.hold(self.place.slot.key)

@@ -20,13 +20,6 @@ PAGE = f"""<html><head><base href="/base/"><link rel="next" href="next"></head><
 <footer><p>Left</p><p>Right</p></footer></body></html>"""
 
 
-@pytest.fixture(autouse=True)
-def installed(monkeypatch):
-    monkeypatch.setattr(ItemLoader, "__init__", ItemLoader.__init__)
-    monkeypatch.setattr(LxmlParserLinkExtractor, "_extract_links", LxmlParserLinkExtractor._extract_links)
-    extractors.install.__wrapped__()
-
-
 @pytest.fixture
 def shrinks(site, crawl, compact):
     """Check that a reader gives the uncached result before and after compaction, and say if its page was trimmed."""
@@ -144,6 +137,7 @@ def test_an_extractor_that_chooses_elements_itself_gets_them_all(shrinks, how):
 
 
 def test_other_responses_are_read_as_ever():
+    extractors.install()
     html = HtmlResponse("http://site.example/", body=PAGE, encoding="utf-8")
     xml = XmlResponse("http://site.example/", body=b"<Name>One</Name>")
     assert [type(ItemLoader(response=response).selector) for response in (html, xml)] == [scrapy.Selector] * 2

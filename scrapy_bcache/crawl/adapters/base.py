@@ -1,7 +1,6 @@
 """What the cache asks of an adapter to another package."""
 
 from scrapy import Request
-from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from ...policy import Entry, Head
@@ -9,6 +8,9 @@ from ...policy import Entry, Head
 
 class Adapter:
     """Teaches the cache about one package. Each method's default changes nothing."""
+
+    def prepare(self, request: Request) -> None:
+        """See a request before anything else is asked about it, whether it will be cached or not."""
 
     def variant(self, request: Request) -> str:
         """Return text for the key that tells this way of fetching from others. It is empty for a plain download."""
@@ -20,6 +22,10 @@ class Adapter:
 
     def may_store(self, request: Request, response: Response) -> bool:
         """Return False if this download must not be stored."""
+        return True
+
+    def may_replay(self, request: Request, entry: Entry) -> bool:
+        """Return False if this entry must not be served at all, not even offline."""
         return True
 
     def is_fresh(self, request: Request, entry: Entry, now: float) -> bool:
@@ -36,8 +42,3 @@ class Adapter:
     def restore(self, request: Request, entry: Entry, response: Response) -> Response:
         """Return a replayed response as its download was, and put back what that left in the request's meta."""
         return response
-
-
-def adapters_for(crawler: Crawler) -> list[Adapter]:
-    """Return the adapters for the packages that a project uses."""
-    return []

@@ -1,0 +1,117 @@
+"""Honour the settings of Scrapy's own cache, and the expiry of its media pipelines.
+
+`HTTPCACHE_EXPIRATION_SECS` and `HTTPCACHE_IGNORE_MISSING` have twins among our settings, so `Options` reads those.
+"""
+
+from email.utils import formatdate
+from functools import cached_property
+from typing import Any
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.extensions.httpcache import DummyPolicy
+from scrapy.http import Headers, Response
+from scrapy.http.request import NO_CALLBACK
+from scrapy.pipelines.files import FilesPipeline
+from scrapy.settings import BaseSettings, default_settings
+from scrapy.utils.misc import load_object
+
+from ...errors import ConfigError
+from ...heads import KINDS
+from ...policy import Entry
+from .base import Adapter
+
+HONOURED = {
+    "HTTPCACHE_ALWAYS_STORE",
+    "HTTPCACHE_ENABLED",
+    "HTTPCACHE_EXPIRATION_SECS",
+    "HTTPCACHE_IGNORE_HTTP_CODES",
+    "HTTPCACHE_IGNORE_MISSING",
+    "HTTPCACHE_IGNORE_RESPONSE_CACHE_CONTROLS",
+    "HTTPCACHE_IGNORE_SCHEMES",
+    "HTTPCACHE_POLICY",
+}
+SECONDS_A_DAY = 86_400
+
+
+class HttpCacheRules(Adapter):
+    """Asks the project's `HTTPCACHE_POLICY` what to cache and what is fresh. It can only narrow our own rules."""
+
+    def __init__(self, settings: BaseSettings) -> None:
+        try:
+            self._ignored_codes = {int(code) for code in settings.getlist("HTTPCACHE_IGNORE_HTTP_CODES")}
+        except (TypeError, ValueError):
+            given = settings["HTTPCACHE_IGNORE_HTTP_CODES"]
+            raise ConfigError(f"HTTPCACHE_IGNORE_HTTP_CODES is {given!r}; use a list of numbers") from None
+        self._rules = load_object(settings["HTTPCACHE_POLICY"])(settings)
+        self._is_always_fresh = type(self._rules).is_cached_response_fresh is DummyPolicy.is_cached_response_fresh
+
+    def may_cache(self, request: Request) -> bool:
+        return bool(self._rules.should_cache_request(request))
+
+    def may_store(self, request: Request, response: Response) -> bool:
+        return response.status not in self._ignored_codes and self._rules.should_cache_response(response, request)
+
+    def may_replay(self, request: Request, entry: Entry) -> bool:
+        return entry.head.status not in self._ignored_codes
+
+    def is_fresh(self, request: Request, entry: Entry, now: float) -> bool:
+        if self._is_always_fresh:
+            return True
+        try:
+            # The RFC 2616 policy puts validators on the request, and the cache sends its own.
+            return bool(self._rules.is_cached_response_fresh(_as_cached(entry), request.copy()))
+        except _BodyNeeded:
+            return False
+
+
+class _BodyNeeded(Exception):
+    """A project's own policy goes by the body of a page that has been trimmed."""
+
+
+class _Bodiless(Response):
+    """The head of a trimmed page."""
+
+    def _refuse(self, *_: Any, **__: Any) -> Any:
+        raise _BodyNeeded
+
+    body = text = selector = property(_refuse)
+    css = xpath = _refuse
+
+
+def _as_cached(entry: Entry) -> Response:
+    """Return an entry as Scrapy's cache would show it to its policy."""
+    head, headers = entry.head, Headers()
+    for name, value in head.headers:
+        headers.appendlist(name, value.encode("latin-1"))
+    headers.setdefault("Date", formatdate(entry.fetched, usegmt=True))
+    if entry.is_trimmed:
+        return _Bodiless(entry.url, head.status, headers)
+    return KINDS[head.kind](entry.url, head.status, headers, entry.body)
+
+
+def unused_settings(settings: BaseSettings) -> list[str]:
+    """Return the names of the other HTTPCACHE settings that differ from Scrapy's defaults."""
+    names = {name for name in settings if isinstance(name, str) and name.startswith("HTTPCACHE_")} - HONOURED
+    return sorted(name for name in names if settings[name] != getattr(default_settings, name, None))
+
+
+class MediaExpiry(Adapter):
+    """Keeps a file that `FILES_EXPIRES` or `IMAGES_EXPIRES` calls too old from coming back out of the cache."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler = crawler
+
+    @cached_property
+    def _max_age(self) -> float:
+        # A request doesn't say which pipeline made it, so the shortest expiry counts for all of them.
+        assert self._crawler.engine is not None
+        pipelines = self._crawler.engine.scraper.itemproc.middlewares
+        days = (pipeline.expires for pipeline in pipelines if isinstance(pipeline, FilesPipeline))
+        return min(days, default=float("inf")) * SECONDS_A_DAY
+
+    def is_fresh(self, request: Request, entry: Entry, now: float) -> bool:
+        meta = request.meta
+        handles_errors = "handle_httpstatus_all" in meta or "handle_httpstatus_list" in meta
+        is_media = request.callback is NO_CALLBACK and handles_errors
+        return not is_media or now - entry.fetched < self._max_age

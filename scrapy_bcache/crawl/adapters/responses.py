@@ -1,0 +1,107 @@
+"""Replay what a download handler adds to a response: its class with that class's attributes, and its timing.
+
+scrapy-zyte-api's `raw_api_response` is such an attribute.
+"""
+
+import functools
+import logging
+from base64 import b64encode
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from scrapy import Request
+from scrapy.http import Response, TextResponse
+
+from ...heads import KINDS
+from ...policy import Entry, Head
+from .base import Adapter
+from .values import Unstorable, from_json, to_json
+
+logger = logging.getLogger("scrapy_bcache")
+
+# These are stored anyway or, as Scrapy's own cache has it, belong to one crawl.
+STANDARD = frozenset(TextResponse.attributes)
+# An API's answer repeats the body in one of these forms, and the copy needn't be stored.
+BODY_FORMS: dict[str, Callable[[bytes], Any]] = {
+    "text": lambda body: body.decode(errors="replace"),
+    "base64": lambda body: b64encode(body).decode(),
+}
+
+
+class Timing(Adapter):
+    """Gives a hit the `download_latency` of its download, and `cache_timestamp` as Scrapy's cache does."""
+
+    def prepare(self, request: Request) -> None:
+        request.meta.pop("cache_timestamp", None)  # from the hit whose meta was copied
+
+    def keep(self, request: Request, response: Response, head: Head) -> None:
+        if isinstance(latency := request.meta.get("download_latency"), float):
+            head.notes["latency"] = latency
+
+    def restore(self, request: Request, entry: Entry, response: Response) -> Response:
+        request.meta["cache_timestamp"] = entry.fetched
+        request.meta["download_latency"] = entry.head.notes.get("latency", 0.0)
+        return response
+
+
+class ResponseClasses(Adapter):
+    """Replays a subclass of Response. One whose attributes aren't plain data is downloaded every time."""
+
+    def __init__(self) -> None:
+        self._refused: set[type] = set()
+
+    def may_store(self, request: Request, response: Response) -> bool:
+        try:
+            return type(response) in KINDS.values() or _attributes(response) is not None
+        except Unstorable as error:
+            if type(response) not in self._refused:
+                self._refused.add(type(response))
+                logger.warning("Responses of class %s are not cached: %s", _name(type(response)), error)
+            return False
+
+    def keep(self, request: Request, response: Response, head: Head) -> None:
+        if type(response) not in KINDS.values():
+            head.notes["class"] = [_name(type(response)), _attributes(response)]
+
+    def may_replay(self, request: Request, entry: Entry) -> bool:
+        if "class" not in entry.head.notes:
+            # Storage format 1 and an import from Scrapy's cache lose the attributes.
+            return entry.head.never_trim != "a custom response class" and "zyte-api" not in entry.head.flags
+        return _loaded_class(entry.head.notes["class"][0]) is not None
+
+    def restore(self, request: Request, entry: Entry, response: Response) -> Response:
+        if "class" not in entry.head.notes:
+            return response
+        name, stored = entry.head.notes["class"]
+        cls: Any = _loaded_class(name)
+        forms = {form: functools.partial(make, entry.body) for form, make in BODY_FORMS.items()}
+        standard = {key: getattr(response, key) for key in STANDARD.intersection(cls.attributes) - {"body"}}
+        attributes = {**standard, "body": entry.body, **from_json(stored, forms)}
+        restored: Response = cls.from_dict(attributes) if hasattr(cls, "from_dict") else cls(**attributes)
+        return restored
+
+
+def _attributes(response: Response) -> Any:
+    """Return as JSON data the attributes that a response's class has added."""
+    if hasattr(response, "to_dict"):  # since Scrapy 2.19, a class may say how it is stored
+        values = response.to_dict()
+    else:
+        values = {name: getattr(response, name) for name in response.attributes}
+    forms = {make(response.body): form for form, make in BODY_FORMS.items()} if response.body else {}
+    added = {name: value for name, value in values.items() if name not in STANDARD and name != "_class"}
+    return to_json(added, lambda part: forms.get(part) if type(part) is str else None)
+
+
+def _name(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"
+
+
+def _loaded_class(name: str) -> type | None:
+    """Find a response class among those that the project has imported. A cache must not choose code to import."""
+    return next((cls for cls in _subclasses(Response) if _name(cls) == name), None)
+
+
+def _subclasses(cls: type[Response]) -> Iterator[type[Response]]:
+    for subclass in reversed(cls.__subclasses__()):  # a class that was defined again comes before its old self
+        yield subclass
+        yield from _subclasses(subclass)
