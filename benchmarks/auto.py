@@ -5,7 +5,6 @@ python benchmarks/auto.py [--browser chromium] [--pages 1000] [--crawlee PYTHON]
 
 import argparse
 import asyncio
-import contextlib
 import json
 import os
 import shutil
@@ -55,10 +54,6 @@ class Shop(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
-
-    def handle(self):
-        with contextlib.suppress(ConnectionError):
-            super().handle()
 
     def log_message(self, *args):
         pass
@@ -172,6 +167,7 @@ def main():
     else:
         server = ThreadingHTTPServer(("127.0.0.1", 0), Shop)
         server.socket.listen(128)
+        server.handle_error = lambda *details: None  # browsers hang up when they end
         threading.Thread(target=server.serve_forever, daemon=True).start()
         raise SystemExit(0 if compare(server, options) else "a target was missed")
 

@@ -1,4 +1,9 @@
-"""Pages fetched with Selenium. Selenium itself is imported only when the first browser starts."""
+"""Pages fetched with Selenium. This package knows nothing of crawls or of the cache.
+
+A `RenderJob` goes to a `Browser`, directly or through a `Pool`, and a `Rendered` page comes back. The `Browser` keeps a
+`RunningBrowser` alive, which gives the job a `Tab`. `Loading` drives that tab, while `Traffic` follows its requests.
+Selenium itself is imported only when the first browser starts.
+"""
 
 from .config import BrowserConfig
 from .errors import (

@@ -66,6 +66,14 @@ class Course:
             counts += f", {count} of them for lack of {selector}"
         return f"{self.callback} on {self.site} {decision} ({counts})"
 
+    def warning(self) -> str:
+        is_decided = self.lesson.way is Way.BROWSER
+        cause = f"needs the browser, as {self.lesson.reason}" if is_decided else "has a selector that is new to it"
+        return (
+            f"{self.callback} on {self.site} {cause}. {self.plain} of its pages were read unrendered, "
+            "so their items may be wrong; run the crawl again to correct them"
+        )
+
 
 @dataclass
 class Errand:
@@ -216,13 +224,7 @@ class Auto:
 
     def warnings(self) -> list[str]:
         """Say where pages were read unrendered before that turned out to be unsafe."""
-        return [
-            f"{course.callback} on {course.site} needs the browser, as {course.lesson.reason}. "
-            f"{course.plain} of its pages were read without one, so their items may be wrong; "
-            "the next crawl will render them"
-            for course in self._courses.values()
-            if course.plain and course.lesson.way is Way.BROWSER and course.lesson.check is None
-        ]
+        return [course.warning() for course in self._courses.values() if course.plain and course.lesson.check is None]
 
     def _compare_aside(self) -> None:
         for item in [item for item in self._aside if item[0].done()]:

@@ -85,6 +85,7 @@ class Rendering:
 
     def __init__(self, crawler: Crawler) -> None:
         self.offline = False  # the cache sets this, so that no driver opens a page
+        self._is_closed = False
         self._crawler = crawler
         self._settings = RenderSettings.parse(crawler.settings)
         self._pool = Pool(self._settings.browser, self._settings.pool_size)
@@ -197,6 +198,7 @@ class Rendering:
 
     async def close(self) -> None:
         """End the browsers."""
+        self._is_closed = True
         if self._pool.has_browsers:
             await run_in_thread(self._pool.close)
         self._spare.close()
@@ -210,7 +212,7 @@ class Rendering:
     def _open_page(self, request: Request) -> Loan:
         if self.offline:
             raise NoDriver('meta["driver"] would have to load its page, and the crawl is offline')
-        if not self._crawler.crawling:
+        if self._is_closed:
             raise NoDriver(DETACHED)
         return self._spare.lend(self._job(request))
 
