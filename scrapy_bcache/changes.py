@@ -2,12 +2,12 @@
 
 from dataclasses import asdict
 
-from .pages import GONE, HTML, document_of, trace_of
+from .entry import GONE, HTML, Entry
 from .store.history import Change
-from .store.models import Entry, Use
 from .tracking.carry import Difference, Replay
 from .tracking.document import Document
 from .tracking.ids import WHOLE_RECORD
+from .tracking.trace import merge
 
 NEW = "new"
 CHANGED = "changed"
@@ -19,7 +19,7 @@ def first_sight(new: Entry) -> Change:
     return Change(new.key, new.url, REMOVED if new.head.status in GONE else NEW)
 
 
-def compare(old: Entry, old_body: bytes, uses: list[Use], new: Entry, document: Document | None) -> Change:
+def compare(old: Entry, new: Entry, document: Document | None) -> Change:
     """`document` is the new page, if it is HTML."""
     was_gone, is_gone = old.head.status in GONE, new.head.status in GONE
     if was_gone or is_gone:
@@ -30,13 +30,13 @@ def compare(old: Entry, old_body: bytes, uses: list[Use], new: Entry, document: 
         if before != after
     ]
     if (old.origin, old.head.encoding) != (new.origin, new.head.encoding):
-        trace = trace_of(uses)
+        trace = merge(old.traces)
         is_html = old.head.kind == HTML and document is not None
         if (trace.whole or not is_html) and not new.head.header("location"):
             cause = trace.whole.cause if trace.whole else "the body"
             differences.append(Difference(cause, WHOLE_RECORD, _size(old), _size(new)))
         if is_html and document is not None:
-            differences += Replay(document, trace).differences(document_of(old, old_body))
+            differences += Replay(document, trace).differences(old.document())
     return Change(new.key, new.url, CHANGED if differences else UNCHANGED, list(map(asdict, differences)))
 
 

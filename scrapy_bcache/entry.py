@@ -1,79 +1,136 @@
-"""What goes through a policy's door: entries, and the saves that store them."""
+"""An entry: one stored response, as crawls, scripts and commands see it."""
 
-import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from urllib.parse import urlsplit
 
-from .pages import HTML, document_of, new_entry, use_of
-from .store import models, saving
-from .store.models import Head, Kind, Use
+from .store import index, traces
+from .store.models import BlobRow, EntryRow, Kind, Stored, TraceRow
+from .store.models import Head as Head
+from .store.packing import DAMAGE, checksum, decompress
+from .store.store import Store
+from .tracking import versions
+from .tracking.document import Document
+from .tracking.layout import Layout
 from .tracking.page import Page
 from .tracking.trace import Callback as Callback
 from .tracking.trace import Trace
-from .transaction import Transaction
+
+HTML = "html"
+GONE = (404, 410)
 
 
+@dataclass(eq=False, repr=False)
 class Entry:
-    """One stored response. Using it does no I/O."""
+    """A response with the traces of those who have read it. Using it does no I/O."""
 
-    def __init__(self, row: models.Entry, body: bytes, screenshot: bytes | None, uses: Sequence[Use] = ()) -> None:
-        self.row, self.body, self.screenshot, self._uses = row, body, screenshot, uses
-        self.key, self.url, self.head, self.fetched = row.key, row.url, row.head, row.fetched
-        self.origin, self.size = row.origin, row.size
-        self.is_trimmed, self.must_refetch = row.layout is not None, row.wanted
+    key: bytes
+    url: str
+    head: Head
+    body: bytes  # as it was downloaded, or the markup that trimming has left
+    fetched: float
+    origin: bytes  # the checksum of the body as it was downloaded
+    size: int  # and its length
+    screenshot: bytes | None = None
+    layout: Layout | None = None  # set if it is trimmed
+    must_refetch: bool = False  # the next crawl is to download it whole
+    stored: Stored | None = None  # the rows that it came from
+    terms: Mapping[bytes, bytes] = field(default_factory=dict)  # the queries and callbacks that those name
 
     @classmethod
     def new(
         cls, key: bytes, url: str, head: Head, body: bytes, fetched: float, screenshot: bytes | None = None
     ) -> "Entry":
         """Make the entry for a download. It is not stored until it is saved."""
-        return cls(new_entry(key, url, head, body, fetched, screenshot), body, screenshot)
+        return cls(key, without_userinfo(url), head, body, fetched, checksum(body), len(body), screenshot or None)
+
+    @classmethod
+    def unpack(
+        cls, stored: Stored, body: bytes, terms: Mapping[bytes, bytes], screenshot: bytes | None = None
+    ) -> "Entry | None":
+        """Make an entry from its rows and the contents of their blobs. Return None if the rows are damaged."""
+        row = stored.row
+        try:
+            head, layout = Head.decode(row.head), Layout.decode(decompress(row.layout)) if row.layout else None
+        except DAMAGE:
+            return None
+        # Its kept answers may not be those that today's parser would give.
+        is_outdated = layout is not None and not versions.parse_alike(layout.versions, versions.current())
+        state = screenshot, layout, bool(row.must_refetch) or is_outdated, stored, terms
+        return cls(row.key, row.url, head, body, row.fetched, row.origin, row.size, *state)
 
     def renewed(self, head: Head, fetched: float) -> "Entry":
         """Return this entry as it is after the server has answered 304."""
-        return Entry(replace(self.row, head=head, fetched=fetched), self.body, self.screenshot, self._uses)
+        if reads_alike(head, self.head):
+            return replace(self, head=head, fetched=fetched)
+        if self.is_trimmed:  # its text is decoded for good
+            return replace(self, fetched=fetched, must_refetch=True)
+        return replace(self, head=head, fetched=fetched, stored=None)
+
+    @property
+    def is_trimmed(self) -> bool:
+        return self.layout is not None
+
+    @property
+    def trimmed_body(self) -> bytes:
+        """The body if it is trimmed, and otherwise nothing. Traces are compressed against it."""
+        return self.body if self.is_trimmed else b""
 
     @cached_property
+    def decoded(self) -> Sequence[tuple[TraceRow, Trace]]:
+        """The rows of its sound traces, each with the trace."""
+        rows = [row for row in self.stored.traces if row.kind != Kind.ROOT] if self.stored else []
+        pairs = ((row, traces.decode(row, self.terms, self.trimmed_body)) for row in rows)
+        return [(row, trace) for row, trace in pairs if trace is not None]
+
+    @property
     def traces(self) -> list[Trace]:
-        return [Trace.decode(use.trace) for use in self._uses if use.trace]
+        """Oldest first. They are shared, and must not be changed."""
+        return [trace for _, trace in self.decoded]
 
     @property
     def callbacks(self) -> Collection[Callback]:
-        stamps = (json.loads(use.author[3:]) for use in self._uses if use.author.startswith(b"cb:"))
-        return {Callback(spider, name, frozenset(strings)) for spider, name, strings in stamps}
+        """Those that made its traces."""
+        rows = self.stored.traces if self.stored else []
+        return {callback for row in rows if (callback := traces.callback_of(row, self.terms))}
+
+    def document(self, url: str | None = None) -> Document:
+        """Return the body as a document served at this URL, which is by default its own."""
+        return Document(self.head.final_url or url or self.url, self.body, self.head.encoding or "utf-8", self.layout)
 
     def page(self, url: str) -> Page | None:
         """Open the body for tracked reading, as served at this URL. Return None unless it is HTML."""
-        if self.head.kind != HTML:
+        return Page(self.document(url), self.traces) if self.head.kind == HTML else None
+
+
+def load(store: Store, stored: Stored, blob: BlobRow | None = None) -> Entry | None:
+    """Read the blobs of an entry's rows. Return None if any part of the response is missing or damaged."""
+    row = stored.row
+    with store.failures():
+        body = store.blobs.read(row.body) if blob is None else store.blobs.content(blob)
+        screenshot = store.blobs.read(row.screenshot) if row.screenshot else None
+        if body is None or (row.screenshot and screenshot is None):
             return None
-        return self.any_page(url)
-
-    def any_page(self, url: str) -> Page:
-        """Open the body as HTML, whatever it is."""
-        return Page(document_of(self.row, self.body, url), self.traces)
+        return Entry.unpack(stored, body, index.terms_of(store, stored.traces), screenshot)
 
 
-@dataclass
-class Save:
-    """An entry as somebody had it, and what they did with it."""
+def stored_head(row: EntryRow) -> Head | None:
+    """Return a row's head, or None if it is damaged."""
+    try:
+        return Head.decode(row.head)
+    except DAMAGE:
+        return None
 
-    entry: Entry
-    traces: list[tuple[Transaction, Trace]] = field(default_factory=list)
-    callback: Callback | None = None
-    downloaded: bool = False
-    renewed: bool = False  # the server said that it hasn't changed
-    must_refetch: bool = False
-    rejected: bool = False  # take this version out instead
-    is_script: bool = False  # a script's queries make no record until it reads something
 
-    def lowered(self) -> saving.Save:
-        by = self.callback
-        spider = json.dumps([by.spider, by.name]).encode() if by else b""
-        author = b"cb:" + json.dumps([by.spider, by.name, sorted(by.strings)]).encode() if by else b""
-        uses = [
-            (t, use_of(trace, spider, author, Kind.QUERIES if self.is_script and not trace.has_reads else Kind.READS))
-            for t, trace in self.traces
-        ]
-        flags = self.downloaded, self.renewed, self.must_refetch, self.rejected
-        return saving.Save(self.entry.row, self.entry.body, self.entry.screenshot, *flags, uses)
+def reads_alike(first: Head, second: Head) -> bool:
+    """Tell whether the same bytes make the same text under both heads."""
+    return (first.kind, first.encoding) == (second.kind, second.encoding)
+
+
+def without_userinfo(url: str) -> str:
+    """Return a URL without its user name and password."""
+    if "@" not in url:
+        return url
+    netloc = urlsplit(url).netloc
+    return url.replace(netloc, netloc.rpartition("@")[2], 1)

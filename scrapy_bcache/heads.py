@@ -5,8 +5,9 @@ from dataclasses import replace
 from scrapy import Request, http
 from scrapy.http import HtmlResponse, Response, TextResponse
 
-from .pages import GONE, HTML, without_userinfo
+from .entry import GONE, HTML, without_userinfo
 from .store.models import Head
+from .tracking import causes
 
 KINDS: dict[str, type[Response]] = {
     HTML: HtmlResponse,
@@ -15,7 +16,7 @@ KINDS: dict[str, type[Response]] = {
     "text": TextResponse,
     "binary": Response,
 }
-BEHIND_LOGIN = "behind a cached login"
+BEHIND_LOGIN = causes.BEHIND_LOGIN
 REDIRECTS = (301, 302, 303, 307, 308)
 INCOMPLETE_FLAGS = {"dataloss", "download_stopped"}
 VALIDATORS = {"etag": "If-None-Match", "last-modified": "If-Modified-Since"}
@@ -41,9 +42,9 @@ def head_of(request: Request, response: Response, behind_login: bool = False) ->
     """Return the head of a response. A page that can't be safely fetched again gets a reason never to be trimmed."""
     kind = next(kind for kind, cls in KINDS.items() if isinstance(response, cls))
     reasons = {
-        "not HTML": kind != HTML,
-        "a custom response class": type(response) not in KINDS.values(),
-        "not a GET request": request.method != "GET",
+        causes.NOT_HTML: kind != HTML,
+        causes.CUSTOM_CLASS: type(response) not in KINDS.values(),
+        causes.NOT_GET: request.method != "GET",
         BEHIND_LOGIN: behind_login,
     }
     return Head(

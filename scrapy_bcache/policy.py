@@ -1,49 +1,64 @@
-"""A policy from Python: what the commands do, as methods.
+"""The one door to stored pages, for crawls, scripts, commands and users alike.
 
-Compaction starts through this module, so every other method imports what it needs when it is called.
+Commands must start quickly, so the methods that few of them need import their modules when they are called.
 """
 
-import json
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .compaction.compact import Compaction, Progress, compact
-from .compaction.settings import check_settings, load_settings
-from .entry import Callback as Callback
+from .compaction.compact import Compaction, Progress, compact, make_room
+from .compaction.settings import PolicySettings, check_settings, load_settings
 from .entry import Entry as Entry
-from .entry import Save as Save
+from .entry import load, without_userinfo
 from .errors import ConfigError
-from .pages import save_pages, without_userinfo
-from .store import evicting
+from .saving import Save as Save
+from .saving import save_all
+from .store import edits, index
+from .store.database import open_database
+from .store.files import open_files
 from .store.location import Location
+from .store.migration import open_store
 from .store.models import Head as Head
-from .store.schema import deliveries, entries
-from .store.store import Store
+from .store.models import Stored
+from .store.packing import DAMAGE
+from .tracking.trace import Callback as Callback
 
 if TYPE_CHECKING:
-    from .crawl.importing import Import
+    from .importing import Import
     from .insight.listing import PageChange, PageInfo, Read, StoredPage
     from .insight.stats import Stats
     from .store.checking import Check
 
 
 class Policy:
-    """An existing policy, by its folder. With a shared database, the folder's name is the policy's."""
+    """A set of stored pages that share a budget.
+
+    It is opened by its folder; with a shared database, the folder's name is the policy's. Several threads may use
+    it at once. If its database or files fail, its methods raise StoreError.
+    """
 
     def __init__(
         self, folder: str | PathLike[str], *, database_url: str | None = None, data_url: str | None = None
     ) -> None:
-        self.store = Store(_location(folder, database_url, data_url))
+        self.store = open_store(_location(folder, database_url, data_url))
 
     @classmethod
     def create(
         cls, folder: str | PathLike[str], *, database_url: str | None = None, data_url: str | None = None
     ) -> "Policy":
         """Open a policy, making it first if there is none."""
-        Store(_location(folder, database_url, data_url), create=True).close()
-        return cls(folder, database_url=database_url, data_url=data_url)
+        policy = cls.__new__(cls)
+        policy.store = open_store(_location(folder, database_url, data_url), create=True)
+        return policy
+
+    @staticmethod
+    def check_urls(location: Location) -> None:
+        """Raise ConfigError if a location's URLs are malformed or lack their drivers. Nothing connects."""
+        open_database(location)
+        open_files(location)
 
     @property
     def name(self) -> str:
@@ -67,42 +82,53 @@ class Policy:
         return self.store.key(identity)
 
     def look_up(self, *keys: bytes) -> Entry | None:
-        """Return the entry of the first key that has a sound one."""
+        """Return the entry of the first of up to four keys that has a sound one."""
         store = self.store
-        for row in filter(None, map(store.find, keys)):
-            body = store.read(row.file)
-            screenshot = store.read(row.screenshot) if row.screenshot else None
-            if body is not None and (screenshot is not None or not row.screenshot):
-                return Entry(row, body, screenshot, store.uses_of(row))
+        with store.failures():
+            for row, blob in index.find(store, keys):
+                if entry := load(store, Stored(row, index.traces_of(store, row)), blob):
+                    return entry
         return None
 
     def heads_at(self, url: str, limit: int = 8) -> list[Head]:
         """Return the heads of the entries at a URL, newest first."""
-        mine = entries.select().where(entries.c.policy == self.store.id, entries.c.url == without_userinfo(url))
-        return [Head.decode(row.head) for row in self.store.rows(mine.order_by(entries.c.id.desc()).limit(limit))]
+        heads = []
+        with self.store.failures():
+            for packed in index.heads_at(self.store, without_userinfo(url), limit):
+                with suppress(*DAMAGE):
+                    heads.append(Head.decode(packed))
+        return heads
+
+    def entries(self, pattern: str | None = None) -> Iterator[Entry]:
+        """Yield every sound entry, or those at a URL in which `*` stands for any text. Looking records no read."""
+        from .insight.matching import matching
+
+        pages = index.with_traces(self.store, matching(self.store, pattern))
+        return (entry for page in pages if (entry := load(self.store, page)))
 
     def save(self, saves: Sequence[Save]) -> int:
-        """Store entries and their traces. Return the bytes that count against the budget afterwards."""
-        return save_pages(self.store, [save.lowered() for save in saves])
+        """Store entries and their traces. Return the bytes that all pages then count against the budget."""
+        return save_all(self.store, saves)
 
     def forget(self, keys: Collection[bytes]) -> None:
         """Delete the entries with these keys. Their history stays."""
-        evicting.delete(self.store, list(keys))
+        edits.delete(self.store, keys)
 
     def recall(self, name: str) -> Any:
         """Return what `remember` was last given under this name, or None."""
-        rows = self.store.rows(deliveries.select().where(*self._value(name)))
-        return json.loads(rows[0].delivered) if rows else None
+        return index.recall(self.store, name)
 
     def remember(self, name: str, value: Any) -> None:
         """Keep a small JSON value with the policy."""
-        row = {"key": self.key(name.encode()), "spider": b"value", "pending": b"", "run": 0}
-        with self.store.writing() as ledger:
-            ledger.connection.execute(deliveries.delete().where(*self._value(name)))
-            ledger.insert(deliveries, [{**row, "delivered": json.dumps(value).encode()}])
+        index.remember(self.store, name, value)
 
-    def _value(self, name: str) -> list[Any]:
-        return [deliveries.c.policy == self.store.id, deliveries.c.key == self.key(name.encode())]
+    def make_room(self, settings: PolicySettings, since: float, in_use: Container[bytes]) -> Compaction:
+        """Compact during a crawl that began at the time `since`, sparing the pages that it may yet reach."""
+        return make_room(self.store, settings, int(since * 1e6), in_use)
+
+    def fit_budget(self, settings: PolicySettings, in_use: Container[bytes]) -> Compaction:
+        """Compact at the end of a crawl, with settings that are already loaded."""
+        return compact(self.store, settings, in_flight=in_use)
 
     def compact(
         self,
@@ -147,17 +173,17 @@ class Policy:
 
     def delete(self, pattern: str) -> int:
         """Delete the pages that match, of which there must be one, and return their number."""
-        from .insight import deleting, matching
+        from .insight import deleting
 
         if not isinstance(pattern, str):  # None must not mean everything
             raise ConfigError(f"delete takes a URL or a pattern, not {pattern!r}")
-        return deleting.delete_pages(self.store, matching.at_least_one(self.store, pattern))
+        return deleting.delete_pages(self.store, pattern)
 
     def forget_raw_reads(self, pattern: str | None = None) -> int:
         """Let pages that have other reads be trimmed to those, and return their number."""
         from .insight import deleting, matching
 
-        found = self.store.all_entries() if pattern is None else matching.at_least_one(self.store, pattern)
+        found = self.store.entry_rows() if pattern is None else matching.at_least_one(self.store, pattern)
         return deleting.forget_raw_reads(self.store, found)
 
     def check(self, *, fix: bool = False) -> "Check":
@@ -171,13 +197,13 @@ class Policy:
         folder: str | PathLike[str],
         *,
         ignore_headers: Iterable[str] = (),
+        ignore_params: Iterable[str] = (),
         progress: Progress | None = None,
     ) -> "Import":
-        """Take in a Scrapy filesystem cache. `ignore_headers` is the project's BCACHE_IGNORE_HEADERS."""
-        from .crawl.importing import import_httpcache, spider_folder
+        """Take in a Scrapy filesystem cache, given the project's BCACHE_IGNORE_HEADERS and BCACHE_IGNORE_PARAMS."""
+        from .importing import import_httpcache, spider_folder
 
-        ignored = frozenset(name.strip().lower().encode() for name in ignore_headers)
-        return import_httpcache(self.store, spider_folder(folder, self.store.location.name), ignored, progress)
+        return import_httpcache(self, spider_folder(folder, self.name), ignore_headers, ignore_params, progress)
 
     def report(self, file: str | PathLike[str]) -> Path:
         """Write a self-contained HTML report, and return its path."""

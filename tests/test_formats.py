@@ -58,9 +58,10 @@ def test_it_opens_and_answers(crawl, compact, policy, fixture):
 
 
 def write_fixture(policy):
+    Shop.parse.__code__ = Shop.parse.__code__.replace(co_filename="shop.py")  # traces hold their file's path
     proxy = Site()
     for number, path in enumerate(("/thin", "/fat", "/whole", "/private")):
-        proxy[ORIGIN + path] = product(number, size=5000)
+        proxy[ORIGIN + path] = product(number, size=10_000)
     proxy[ORIGIN + "/moved"] = Reply("", 301, {"Location": "/thin"})
     proxy[ORIGIN + "/json"] = Reply("[1]", headers={"Content-Type": "application/json"})
     for paths, strategy in (["/moved"], "thin"), (["/fat"], "fat"), (["/whole", "/json", "/private"], "all"):

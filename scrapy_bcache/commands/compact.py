@@ -87,8 +87,10 @@ def describe(done: Compaction) -> str:
         lines.append(
             f"{pluralize(done.checks_failed, 'page')} not trimmed, as the trimmed copy didn't read back the same."
         )
-    if done.max_bytes is not None and done.bytes_after > done.max_bytes:
-        lines.append(f"It is still over its budget of {format_size(done.max_bytes)}.")
+    if done.disk_before is not None and done.disk_after is not None and done.disk_before != done.disk_after:
+        lines.append(f"On disk it took {format_size(done.disk_before)}, and takes {format_size(done.disk_after)}.")
+    if done.max_bytes is not None and done.kept_over_by:
+        lines.append(f"It is still over its budget of {format_size(done.max_bytes)}, because of {done.kept_over_by}.")
     if done.root_first_keeps_more:
         lines.append("Priority fifo deleted pages that root-first would have kept by trimming the others first.")
     return "\n  ".join(lines)

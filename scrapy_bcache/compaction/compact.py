@@ -1,23 +1,27 @@
-"""Run a compaction."""
+"""Run a compaction: find pages, plan them, and apply the plans, a batch at a time."""
 
-import os
-import time
-from collections.abc import Callable, Container, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import islice
 
-from ..store import evicting
-from ..store.evicting import Record, Rewrite
-from ..store.models import Entry, Kind, Shape, Use
+from ..store import disk, history, index
+from ..store.edits import Rewrite
+from ..store.index import Record
+from ..store.models import Kind, Shape, Stored
 from ..store.store import Store, batched
-from .books import Books, DryBooks
-from .choosing import next_victims, surely_needed
-from .rewriting import SHAPES, rewrite
+from ..tracking import causes
+from . import plan
 from .settings import PolicySettings
+from .targets import DryTarget, Target
+from .workers import Workers
 
 BATCH = 200
-WORKERS = min(os.cpu_count() or 1, 4)
+# The real disk may be this much over the budget before more is given up than the books call for.
+DISK_SHARE, DISK_BYTES = 1.1, 192 * 2**10
+MAX_CORRECTIONS = 3
+# While a crawl runs, pages are evicted only from above the first share of the budget down to the second.
+EVICT_ABOVE, EVICT_TO = 1.7, 1.6
 
 # Told how much is done and how much there is: bytes to free under a budget, and otherwise pages.
 Progress = Callable[[int, int], None]
@@ -25,7 +29,7 @@ Progress = Callable[[int, int], None]
 
 @dataclass
 class Compaction:
-    """What a compaction did, or would do."""
+    """What a compaction did, or would do. The bytes are those that count against the budget."""
 
     policy: str
     max_bytes: int | None
@@ -36,6 +40,9 @@ class Compaction:
     checks_failed: int = 0  # pages left as they were because the trimmed copy didn't read back the same
     root_first_keeps_more: bool = False
     dry_run: bool = False
+    disk_before: int | None = None  # as `du` counts it; None in a dry run and with a shared database
+    disk_after: int | None = None
+    kept_over_by: str | None = None  # what keeps the policy over its budget, if it is
 
 
 def compact(
@@ -43,147 +50,239 @@ def compact(
     settings: PolicySettings,
     *,
     dry_run: bool = False,
-    wait: bool = True,
     in_flight: Container[bytes] = (),
     progress: Progress | None = None,
 ) -> Compaction:
-    """Only one runs on a policy at a time. Without `wait`, a busy policy is left to the other."""
-    run = _Run(DryBooks(store) if dry_run else Books(store), settings, in_flight, progress)
-    run.result.dry_run = dry_run
-    if not run.has_work():
-        return run.result
-    if dry_run:
-        return run.run()
+    """Bring a policy within its budget or, with none, shrink every page. This waits for any other compaction."""
     with store.failures():
-        while True:
-            with store.database.lock(f"compact {store.id}") as held:
-                if held:
-                    result = run.run()
-                    store.database.release_space()
-                    return result
-            if not wait:
-                return run.result
-            time.sleep(0.2)
+        run = _Run(DryTarget(store) if dry_run else Target(store), settings, in_flight, progress)
+        result = run.result
+        result.dry_run = dry_run
+        if dry_run:
+            run.to_the_end()
+            return result
+        result.disk_before = result.disk_after = disk.taken(store)
+        if run.has_work() or _is_far_over(result):
+            with store.exclusively(f"compact {store.id}", pause=0.2):
+                run.to_the_end()
+                _release_disk(store, run)
+    return result
+
+
+def make_room(store: Store, settings: PolicySettings, since: int, in_flight: Container[bytes]) -> Compaction:
+    """Keep a policy under twice its budget during a crawl that began at the timestamp `since`.
+
+    The pages from before are the ones that the crawl may be about to reach, so it gives up its own first. If another
+    compaction is at work, this leaves the policy to that one.
+    """
+    with store.failures(), store.database.lock(f"compact {store.id}") as held:
+        run = _Run(Target(store), settings, in_flight, None)
+        if held:
+            run.on_the_way(since)
+            store.database.release_space()
+    return run.result
+
+
+def _is_far_over(result: Compaction) -> bool:
+    return result.max_bytes is not None and (result.disk_after or 0) > DISK_SHARE * result.max_bytes + DISK_BYTES
+
+
+def _release_disk(store: Store, run: "_Run") -> None:
+    """The books only estimate a database's size, so measure it, and give up more if they were too low."""
+    result = run.result
+    for corrections in range(MAX_CORRECTIONS + 1):
+        disk.release(store, result.disk_before)
+        result.disk_after = disk.taken(store)
+        if not _is_far_over(result) or result.kept_over_by or not (result.max_bytes and result.disk_after):
+            return
+        if corrections < MAX_CORRECTIONS and result.bytes_after > run.kept_for_good:
+            run.fit(result.bytes_after * result.max_bytes // result.disk_after)
+    result.kept_over_by = "room that the database or the file system doesn't give back"
 
 
 class _Run:
+    """The state of one compaction."""
+
     def __init__(
-        self, books: Books, settings: PolicySettings, in_flight: Container[bytes], progress: Progress | None
+        self, target: Target, settings: PolicySettings, in_flight: Container[bytes], progress: Progress | None
     ) -> None:
-        self._books, self._store, self._settings = books, books.store, settings
+        self._target, self._store, self._settings = target, target.store, settings
         self._in_flight = in_flight
         self._progress = progress or (lambda done, total: None)
-        self._shapes = [shape for shape in (Shape.FAT, Shape.LOOSE) if shape < SHAPES[settings.strategy]]
-        if settings.max_bytes is None and self._shapes:
-            self._shapes.append(Shape.ROOTED)
+        self._budget = settings.max_bytes or 0
+        # Pages that a laxer strategy has left can shrink at the cost of no record.
+        self._loose = [shape for shape in (Shape.FAT, Shape.LOOSE) if shape < plan.SHAPES[settings.strategy]]
+        self._workers: Workers
         self._trimmed: set[int] = set()
-        self._last_deleted_size: int | None = None
-        total = books.total()
+        self._last_deleted_cost = 0
+        self._spares, self._has_spared = True, False
+        self.kept_for_good = disk.kept_for_good(self._store)
+        total = target.total() + self.kept_for_good
         self.result = Compaction(self._store.location.name, settings.max_bytes, total, total)
 
     def has_work(self) -> bool:
-        if self._settings.max_bytes is not None:
-            return self._excess() > 0
-        return next(evicting.entries_shaped(self._store, self._shapes), None) is not None
+        if self._budget:
+            return self.result.bytes_after > self._budget
+        return next(index.shaped(self._store, self._shrinkable()), None) is not None
 
-    def run(self) -> Compaction:
-        self.result.bytes_before = self.result.bytes_after = self._books.total()
-        # lxml, zstd and SHA-256 let go of the interpreter lock, so threads are enough to use every core.
-        self._pool = ThreadPoolExecutor(WORKERS, "bcache-compaction")
-        try:
-            if self._settings.max_bytes is None:
-                self._shrink_all()
-            else:
-                self._fit_budget()
-        finally:
-            self._pool.shutdown(cancel_futures=True)
-        return self.result
+    def _shrinkable(self) -> list[Shape]:
+        return [*self._loose, Shape.ROOTED] if self._loose else []
 
-    def _excess(self) -> int:
-        return self.result.bytes_after - (self._settings.max_bytes or 0)
+    def to_the_end(self) -> None:
+        result = self.result
+        result.bytes_before = result.bytes_after = self._target.total() + self.kept_for_good
+        if not self._budget:
+            self._shrink_all()
+            return
+        self._shorten_history()
+        self.fit(self._budget)
+        result.root_first_keeps_more = self._root_first_keeps_more()
+
+    def _shorten_history(self) -> None:
+        if not self.result.dry_run:
+            history.give_way(self._store, self._budget)
+            self.kept_for_good = disk.kept_for_good(self._store)
+            self.result.bytes_after = self._target.total() + self.kept_for_good
 
     def _shrink_all(self) -> None:
-        done, total = 0, evicting.count_shaped(self._store, self._shapes)
-        for entry_ids in batched(evicting.entries_shaped(self._store, self._shapes), BATCH):
-            self._step(entry_ids, lambda use: use.kind == Kind.ROOT, may_delete=False)
-            self._trimmed.clear()  # no page comes twice
-            done += len(entry_ids)
-            self._progress(done, total)
+        done, total = 0, index.count_shaped(self._store, self._shrinkable())
+        with self._working():
+            for entry_ids in batched(index.shaped(self._store, self._shrinkable()), BATCH):
+                self._step([(page, _roots(page)) for page in self._pages(entry_ids)])
+                self._trimmed.clear()  # no page comes twice
+                done += len(entry_ids)
+                self._progress(min(done, total), total)
 
-    def _fit_budget(self) -> None:
-        # Pages that a laxer strategy has left can shrink at the cost of no record.
-        self._give_up([Record(0, 0, entry)] for entry in evicting.entries_shaped(self._store, self._shapes))
-        roots, others = (evicting.oldest(self._store, kind) for kind in (Kind.ROOT, Kind.READS))
-        self._give_up(next_victims(roots, others, self._settings.priority))
-        self.result.root_first_keeps_more = self._root_first_keeps_more()
+    def fit(self, limit: int) -> None:
+        """Give up records in the order of the priority until the policy costs no more than this."""
+        with self._working():
+            self._give_up(([Record(0, entry)] for entry in index.shaped(self._store, self._loose)), limit)
+            self._evict(limit)
+        if self.result.bytes_after > self._budget:
+            self.result.kept_over_by = self._what_is_left()
 
-    def _give_up(self, transactions: Iterable[list[Record]]) -> None:
+    def on_the_way(self, since: int) -> None:
+        with self._working():
+            if self._settings.priority != "fifo" and self._loose:
+                rooted = ([Record(0, entry)] for entry in index.shaped(self._store, [Shape.ROOTED]))
+                self._give_up(rooted, self._budget, _roots)
+            if self.result.bytes_after > EVICT_ABOVE * self._budget:
+                self._shorten_history()
+                self._give_up(self._victims(since), int(EVICT_TO * self._budget))
+            if self.result.bytes_after > EVICT_ABOVE * self._budget:
+                self._evict(int(EVICT_TO * self._budget))
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        with closing(Workers()) as self._workers:
+            yield
+
+    def _evict(self, limit: int) -> None:
+        """The pages on which a selector is broken go only after everything else, as the fix will need them."""
+        self._give_up(self._victims(), limit)
+        if self._has_spared:
+            self._spares = False
+            self._give_up(self._victims(), limit)
+
+    def _victims(self, since: int = 0) -> Iterator[list[Record]]:
+        roots, others = (index.oldest(self._store, kind, since) for kind in (Kind.ROOT, Kind.READS))
+        return plan.next_victims(roots, others, self._settings.priority)
+
+    def _give_up(
+        self, transactions: Iterable[list[Record]], limit: int, choose: Callable[[Stored], set[int]] | None = None
+    ) -> None:
         waiting: list[list[Record]] = []
-        held: dict[int, int] = {}
-        source = iter(transactions)
-        while self._excess() > 0 and (waiting := waiting + list(islice(source, BATCH - len(waiting)))):
-            if unknown := {record.entry for records in waiting for record in records} - held.keys():
-                held.update(self._books.bytes_held(unknown))
-            count = surely_needed(waiting, held, self._excess())
-            records, waiting = [record for records in waiting[:count] for record in records], waiting[count:]
-            victims = {(record.use, record.ts) for record in records}
-            entry_ids = {record.entry for record in records}
-            self._step(entry_ids, lambda use, victims=victims: (use.id, use.ts) in victims)  # type: ignore[misc]
-            held = {entry: size for entry, size in held.items() if entry not in entry_ids}
-            to_free = self.result.bytes_before - (self._settings.max_bytes or 0)
-            self._progress(to_free - max(self._excess(), 0), to_free)
+        source, result, count = iter(transactions), self.result, BATCH
+        while result.bytes_after > limit and (waiting := waiting + list(islice(source, BATCH - len(waiting)))):
+            # The steps get smaller near the end, and then it is no use to look far ahead.
+            ahead = waiting[: 2 * count]
+            pages = self._pages({record.entry for records in ahead for record in records})
+            count = plan.surely_needed(ahead, self._target.costs(pages), result.bytes_after - limit)
+            victims: dict[int, set[int]] = {}
+            for record in (record for records in waiting[:count] for record in records):
+                victims.setdefault(record.entry, set()).add(record.ts)
+            chosen = (page for page in pages if page.row.id in victims)
+            self._step([(page, choose(page) if choose else victims[page.row.id]) for page in chosen])
+            waiting = waiting[count:]
+            to_free = result.bytes_before - limit
+            self._progress(to_free - max(result.bytes_after - limit, 0), to_free)
 
-    def _step(self, entry_ids: Iterable[int], is_victim: Callable[[Use], bool], may_delete: bool = True) -> None:
-        def plan(page: tuple[Entry, list[Use]]) -> Rewrite:
-            entry, uses = page
-            dropped = self._books.already_dropped(entry.id) | {use.id for use in uses if is_victim(use)}
-            return rewrite(self._store, entry, uses, dropped, self._settings.strategy)
+    def _pages(self, entry_ids: Collection[int]) -> list[Stored]:
+        """Return those of these entries that may be touched."""
+        rows = [row for row in index.by_id(self._store, entry_ids) if row.key not in self._in_flight]
+        spared = history.spared(self._store, [row.key for row in rows]) if self._spares else set()
+        self._has_spared |= bool(spared)
+        return list(index.with_traces(self._store, (row for row in rows if row.key not in spared)))
 
-        pages = [page for page in evicting.load(self._store, list(entry_ids)) if page[0].key not in self._in_flight]
-        rewrites = [planned for planned in self._pool.map(plan, pages) if planned.after or may_delete]
-        self._measure_last_deleted(rewrites)
-        for done in self._books.apply(rewrites):
+    def _step(self, pages: list[tuple[Stored, set[int]]]) -> None:
+        """Rewrite some pages, each without the records that have these timestamps."""
+        rewrites = self._plan([(page, dropped | self._target.dropped(page.row.id)) for page, dropped in pages])
+        self._note_last_deleted(rewrites)
+        for done in self._target.apply([each for each in rewrites if each.after != each.before]):
             self._count(done)
-        self.result.bytes_after = self._books.total()
+        self.result.bytes_after = self._target.total() + self.kept_for_good
+
+    def _plan(self, pages: list[tuple[Stored, set[int]]]) -> list[Rewrite]:
+        store = self._store
+        blobs = store.blob_rows({page.row.body for page, _ in pages})
+
+        def plan_one(page: Stored, dropped: set[int]) -> Rewrite:
+            rewrite = plan.without_records(page, dropped, self._settings.strategy)
+            terms, blob = index.terms_of(store, page.traces), blobs.get(page.row.body)
+            body = store.blobs.content(blob) if blob and plan.may_shrink(rewrite, terms) else None
+            if blob is None or body is None:
+                return rewrite
+            return self._workers.shrink(rewrite, plan.Contents(body, terms, blob.cost))
+
+        return self._workers.map(lambda pair: plan_one(*pair), pages)
 
     def _count(self, done: Rewrite) -> None:
-        result, entry_id = self.result, done.before.id
+        result, entry_id = self.result, done.before.row.id
         was_counted = entry_id in self._trimmed
         if done.after is None:
             result.pages_deleted += 1
             result.pages_trimmed -= was_counted
             self._trimmed.discard(entry_id)
-        elif done.packed is not None:
+        elif done.body is not None:
             result.pages_trimmed += not was_counted
             self._trimmed.add(entry_id)
         else:
-            result.checks_failed += done.after.check_failed
+            result.checks_failed += causes.cause_of(done.after.row.obstacle) == causes.CHECK_FAILED
 
-    def _measure_last_deleted(self, rewrites: list[Rewrite]) -> None:
-        read = [r for r in rewrites if r.after is None and any(use.kind == Kind.READS for use in r.uses)]
+    def _what_is_left(self) -> str:
+        if self._target.total() == 0:
+            return "the history of its crawls, which outlasts the pages"
+        return "priority root-only" if self._settings.priority == "root-only" else "pages that are in use"
+
+    def _note_last_deleted(self, rewrites: list[Rewrite]) -> None:
+        deleted = (each.before for each in rewrites if each.after is None)
+        read = [page for page in deleted if any(row.kind == Kind.READS for row in page.traces)]
         if read and self._settings.priority == "fifo":
-            last = max(read, key=lambda planned: planned.uses[-1].ts)
-            self._last_deleted_size = self._size_without_root(last.before, last.uses)
+            self._last_deleted_cost = self._cost_without_root(max(read, key=lambda page: page.traces[-1].ts))
 
     def _root_first_keeps_more(self) -> bool:
-        """Whether giving up the root records that are left would have made room for the last page deleted."""
-        if self._last_deleted_size is None:
+        """Tell whether giving up the root records that are left would have made room for the last page deleted."""
+        if not self._last_deleted_cost or not self._loose:
             return False
-        room = -self._excess()
-        roots = evicting.oldest(self._store, Kind.ROOT)
-        left = (root.entry for root in roots if root.use not in self._books.already_dropped(root.entry))
-        for entry, uses in evicting.load(self._store, list(islice(left, BATCH))):
-            if room >= self._last_deleted_size:
-                break
-            room += self._books.bytes_held([entry.id]).get(entry.id, 0) - self._size_without_root(entry, uses)
-        return room >= self._last_deleted_size
+        room = self._budget - self.result.bytes_after
+        roots = index.oldest(self._store, Kind.ROOT)
+        left = [root.entry for root in islice((r for r in roots if r.ts not in self._target.dropped(r.entry)), BATCH)]
+        pages = self._pages(left)
+        costs = self._target.costs(pages)
+        with self._working():
+            for page in pages:
+                room += costs[page.row.id] - self._cost_without_root(page)
+                if room >= self._last_deleted_cost:
+                    return True
+        return False
 
-    def _size_without_root(self, entry: Entry, uses: list[Use]) -> int:
-        roots = {use.id for use in uses if use.kind == Kind.ROOT}
-        planned = rewrite(self._store, entry, uses, roots, self._settings.strategy)
-        if planned.after is None:
+    def _cost_without_root(self, page: Stored) -> int:
+        (rewrite,) = self._plan([(page, _roots(page))])
+        if rewrite.after is None:
             return 0
-        stored = evicting.file_facts(self._store, planned.after.files)
-        if planned.packed is not None:
-            stored[planned.after.file] = evicting.File(len(planned.packed), 1)
-        return sum(file.size for file in stored.values())
+        blob = rewrite.body.row if rewrite.body else self._store.blob_rows([page.row.body]).get(page.row.body)
+        return rewrite.after.cost + (blob.cost if blob else 0)
+
+
+def _roots(page: Stored) -> set[int]:
+    return {row.ts for row in page.traces if row.kind == Kind.ROOT}

@@ -20,7 +20,7 @@ _SIZE = re.compile(r"\d+(\.\d+)?\s*(b|bytes?|[kmgtp](i?b)?|(kilo|mega|giga|tera)
 class PolicySettings:
     max_bytes: int | None = None
     strategy: str = "thin"
-    priority: str = "fifo"
+    priority: str = "root-first"
 
 
 def load_settings(folder: Path, overrides: Mapping[str, Any]) -> PolicySettings:

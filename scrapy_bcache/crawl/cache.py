@@ -11,12 +11,10 @@ from typing import Any, TypeVar
 
 from scrapy.utils.asyncio import run_in_thread
 
-from ..compaction.compact import Compaction, compact
+from ..compaction.compact import Compaction
 from ..compaction.settings import load_settings
 from ..errors import NoSuchPolicy, StoreError
 from ..policy import Policy, Save
-from ..store.database import open_database
-from ..store.files import open_files
 from ..store.location import Location
 from ..waiting import wait_while
 from .options import Options
@@ -30,8 +28,10 @@ BatchWriter = Callable[[Policy, list[Any]], object]
 RETRY_SECONDS = 2.0
 FLUSH_SECONDS = 0.5
 BATCH_JOBS, BATCH_BYTES = 1000, 16 * 2**20
-# Compacting above the first share of the budget, and adding at most the second at once, stays under twice it.
-OVERSHOOT, CHUNK = 1.2, 0.4
+# Shares of the budget: a crawl makes room above the first, whenever the policy has grown by the second, and saves
+# at most the third at once. With the share that compaction leaves, that stays under twice the budget.
+OVERSHOOT, GROWTH, CHUNK = 1.2, 0.1, 0.2
+ROW_BYTES = 1000  # about what an entry and its traces cost beside the body
 
 
 class Cache:
@@ -44,7 +44,7 @@ class Cache:
         self._settings = load_settings(location.folder, options.overrides)
         self._location, self._offline = location, options.offline
         self._compacts = options.compact_on_close and not options.offline and self._settings.max_bytes is not None
-        self._retry_at = 0.0
+        self._retry_at = self._began = self._room_made_at = 0.0
         self._opening = threading.Lock()
         self._lock = threading.Lock()
         self._in_use: Counter[bytes] = Counter()
@@ -59,8 +59,7 @@ class Cache:
     def check(self) -> None:
         """Raise now for what no retry will mend, such as a malformed URL or a newer format."""
         if self._location.database_url:  # connecting would block the reactor
-            open_database(self._location)
-            open_files(self._location)
+            Policy.check_urls(self._location)
         else:
             with suppress(NoSuchPolicy, StoreError):
                 self.policy = self._connect(Policy)
@@ -72,6 +71,7 @@ class Cache:
         if self.policy is None:
             await run_in_thread(self._open)
         if self.policy is not None and self._writer.ident is None:
+            self._began = self.policy.now()
             self._writer.start()
         if self._has_batches(2):
             await wait_while(lambda: self._has_batches(2) and self._writer.is_alive())
@@ -164,7 +164,7 @@ class Cache:
                 if self._jobs or self._early_jobs:
                     has_written = self._write_batch(policy)
             if has_written and may_compact and self._compacts:  # after a failure, don't wait for a lock once more
-                self._compact(policy, wait=True)
+                self._note_compaction(policy.fit_budget(self._settings, self._in_use))
 
     def _write_batch(self, policy: Policy) -> bool:
         """Do the jobs that are waiting, and return whether the storage took them all."""
@@ -198,11 +198,12 @@ class Cache:
             total = policy.save(chunk)
             for _ in chunk:
                 self.release(unwritten.pop().entry.key)
-            if total > OVERSHOOT * budget:
-                self._compact(policy, wait=False)
+            if total > max(OVERSHOOT * budget, self._room_made_at + GROWTH * budget):
+                done = policy.make_room(self._settings, self._began, self._in_use)
+                self._room_made_at = min(done.bytes_after, total)
+                self._note_compaction(done)
 
-    def _compact(self, policy: Policy, wait: bool) -> None:
-        done = compact(policy.store, self._settings, wait=wait, in_flight=self._in_use)
+    def _note_compaction(self, done: Compaction) -> None:
         if done.pages_trimmed or done.pages_deleted:
             self.compactions.append(done)
 
@@ -227,7 +228,7 @@ def _chunks(saves: list[Save], limit: float) -> Iterator[list[Save]]:
     chunk: list[Save] = []
     size = 0
     for save in saves:
-        added = save.entry.size * save.downloaded
+        added = (save.entry.size + ROW_BYTES) * save.downloaded
         if chunk and size + added > limit:
             yield chunk
             chunk, size = [], 0

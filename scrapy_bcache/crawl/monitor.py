@@ -43,11 +43,11 @@ class Monitor:
         old, new, page = visit.old, visit.entry, visit.page
         if not visit.is_guarded or new is None or visit.cache is None:
             return
-        change = changes.first_sight(new.row)
+        change = changes.first_sight(new)
         if visit.source is Source.RENEWED:
             change.status = changes.UNCHANGED
         elif old is not None:
-            change = changes.compare(old.row, old.body, list(old._uses), new.row, page.document if page else None)
+            change = changes.compare(old, new, page.document if page else None)
         status = change.status
         if status == changes.UNCHANGED:
             status = await visit.cache.read(lambda p: history.unreported_status(p.store, new.key) or "") or status

@@ -9,9 +9,9 @@ from scrapy import Request
 from scrapy.exceptions import StopDownload
 from scrapy.http import Response
 
+from ..entry import without_userinfo
 from ..errors import BCacheError, PageChanged, RefetchFailed, TrimmedPageMiss
 from ..keys.trail import kept_value, parse_cookie_header
-from ..pages import without_userinfo
 from .context import Aside
 from .lineage import ticket_for_retry
 from .ticket import TICKET

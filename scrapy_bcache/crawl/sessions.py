@@ -16,6 +16,7 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import HtmlResponse, Response
 from scrapy.utils.httpobj import urlparse_cached
 
+from ..entry import without_userinfo
 from ..errors import SessionExpired
 from ..heads import REDIRECTS
 from ..keys.conditions import cookies_of
@@ -29,7 +30,6 @@ from ..keys.trail import (
     parse_cookie_header,
     parse_set_cookie,
 )
-from ..pages import without_userinfo
 from ..policy import Entry
 from ..waiting import Bell
 from .cache import Cache

@@ -12,14 +12,15 @@ from scrapy.http import Response
 from scrapy.utils.asyncio import call_later
 
 from .. import lookup
+from ..entry import without_userinfo
 from ..errors import BCacheError, OfflineMiss, TrimmedPageMiss
 from ..heads import VALIDATORS, head_of, is_lasting, updated
 from ..keys.conditions import differences
 from ..keys.request import Headers
 from ..keys.trail import Trail, follow
 from ..lookup import Slot
-from ..pages import without_userinfo
 from ..policy import Callback, Entry, Policy, Save
+from ..tracking import causes
 from ..tracking.page import Page
 from ..tracking.trace import Trace, WholeReason
 from ..transaction import Transaction
@@ -291,7 +292,7 @@ class Visit:
 
     def _reason_for_whole(self) -> str:
         if not self.is_guarded:
-            return "a use outside a callback"
+            return causes.NO_CALLBACK
         if self.request.meta.get("bcache_whole"):
             return "bcache_whole"
         return self.ticket.get("question", "")
@@ -495,7 +496,7 @@ class Visit:
         if self.miss or self.failure or self.entry is None:
             return []
         if self.page is None:
-            return [(None, Trace(whole=WholeReason("not HTML") if self.phase >= Phase.ARRIVED else None))]
+            return [(None, Trace(whole=WholeReason(causes.NOT_HTML) if self.phase >= Phase.ARRIVED else None))]
         return [(transaction, trace) for transaction, trace in self.page.drain() if trace or not self.aside]
 
     def _store(self, traces: Traces, request: Request) -> None:

@@ -17,6 +17,7 @@ from twisted.internet.defer import Deferred
 
 from ..keys.request import Headers, is_negotiated
 from ..keys.trail import Trail
+from ..tracking.causes import HANDED_ON
 from ..tracking.page import Page
 from ..waiting import wait_while
 from . import lineage, refetch
@@ -29,7 +30,6 @@ from .turns import INHERITED_OWNER
 from .visit import Phase, Visit, visit_of
 
 TICK_SECONDS = 0.5
-HANDED_ON = "a response or selector handed on"
 
 _BY_CRAWLER: "WeakKeyDictionary[Crawler, Visits]" = WeakKeyDictionary()
 

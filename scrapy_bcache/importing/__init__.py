@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from ..entry import Entry, Save
+from ..entry import Entry
 from ..heads import head_of, is_lasting
 from ..keys.request import KeyRules
 from ..lookup import Keeper
+from ..saving import Save
 from .folder import BrokenEntry, Cached, decoded, read_index, spider_folder
 from .owners import Owners
 

@@ -16,13 +16,13 @@ from scrapy.utils.httpobj import urlparse_cached
 from w3lib.url import safe_url_string
 
 from .. import lookup
+from ..entry import without_userinfo
 from ..heads import BEHIND_LOGIN, REDIRECTS
 from ..keys import conditions as rules
 from ..keys.conditions import Conditions
 from ..keys.request import KeyRules, identify
 from ..keys.trail import Jar, Reply, Trail, follow, is_step, kept_value, parse_cookie_header, parse_set_cookie
 from ..lookup import Keeper, Slot
-from ..pages import without_userinfo
 from ..store.models import Head
 from .folder import BrokenEntry, Cached, decoded
 

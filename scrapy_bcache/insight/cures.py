@@ -1,11 +1,12 @@
 """What to do about each reason for a page to stay whole."""
 
+from ..tracking import causes
+
 NOT_READ = "not read yet"
 NOT_COMPACTED = "not compacted yet"
 LEFT_LOOSE = "strategy all, or read since the last compaction"
 LEFT_FAT = "strategy fat"
 NOT_SMALLER = "a trimmed copy would be no smaller"
-CHECK_FAILED = "the trimmed copy read back differently"
 
 _SELECT = "select the part that you need with css(), xpath() or find()"
 _READ_ONLY = "leave the page as it is, and change a copy from tag.materialize()"
@@ -14,25 +15,25 @@ _NO_EDIT = "select the parts to keep, instead of removing the others"
 # For uses that read the whole page. Their records stand after the code is mended.
 RAW_READS = {
     "ItemLoader(response=)": "use `ItemLoader(selector=response.selector)`",
-    "the stock LinkExtractor": "use `scrapy_bcache.LinkExtractor`, which takes the same arguments",
-    "a form helper": "read the form's fields with css(), and build the request from them",
+    causes.LINK_EXTRACTOR: "choose links with `tags`, `attrs` and `restrict_css`, not in a subclass's own code",
+    causes.FORM_HELPER: "read the form's fields with css(), and build the request from them",
     "Selector(response)": "use `response.selector`",
     "response.text": f"{_SELECT}; for a regular expression, use `response.css(...).re(...)`",
     "response.body": _SELECT,
     "response.replace()": "query the response itself, not a copy",
     "selector.root": "use `.attrib`, `.get()` or xpath() instead of lxml's element",
-    "reading the <html> element": f"{_SELECT}, not all of <html>",
-    "reading the document": f"{_SELECT}, not the whole document",
-    "a custom XPath function or variable": "use standard XPath functions, with text or numbers as variables",
-    "a function as a filter": "filter by name, attribute or pattern, then test the results in Python",
+    causes.ROOT_READ: f"{_SELECT}, not all of <html>",
+    causes.DOCUMENT_READ: f"{_SELECT}, not the whole document",
+    causes.CUSTOM_XPATH: "use standard XPath functions, with text or numbers as variables",
+    causes.FUNCTION_FILTER: "filter by name, attribute or pattern, then test the results in Python",
     "drop()": _NO_EDIT,
     "remove_namespaces()": "leave the call out, as HTML has no namespaces",
-    "changing a tag": _READ_ONLY,
-    "a response or selector handed on": "pass on the values that you need, not the response or a selector",
-    "an errback": "allow the status with `handle_httpstatus_list`, and handle it in the callback",
+    causes.TAG_CHANGED: _READ_ONLY,
+    causes.HANDED_ON: "pass on the values that you need, not the response or a selector",
+    causes.ERRBACK: "allow the status with `handle_httpstatus_list`, and handle it in the callback",
     "bcache_whole": "take `bcache_whole` out of the request's meta",
-    "too many matches to track": "ask narrower queries",
-    "an attribute called *": "select attributes by name, not with @*",
+    causes.TOO_MANY_MATCHES: "ask narrower queries",
+    causes.STAR_ATTRIBUTE: "select attributes by name, not with @*",
 }
 
 OTHERS = {
@@ -41,14 +42,15 @@ OTHERS = {
     LEFT_LOOSE: "run `scrapy bcache-compact {policy} --strategy thin`",
     LEFT_FAT: "run `scrapy bcache-compact {policy} --strategy thin`, as the reads span too much of the page",
     NOT_SMALLER: "none is needed: the page is small, or most of it is read",
-    CHECK_FAILED: "none is needed, as the whole page answers correctly; please report the page as a bug",
-    "not HTML": "none, as only HTML is trimmed; max_bytes still evicts it",
-    "not a GET request": "none, as it can't be safely sent again; max_bytes still evicts it",
-    "behind a cached login": "log in live on each run, with `dont_cache` in the meta of the login requests",
-    "a custom response class": "let the download handler or middleware return a plain HtmlResponse",
-    "a use outside a callback": "none for robots.txt or media; yield other requests from a callback",
-    "a page too large to track": "none; max_bytes still evicts it",
-    "a page too deep to track": "none; max_bytes still evicts it",
+    causes.CHECK_FAILED: "none is needed, as the whole page answers correctly; please report the page as a bug",
+    causes.OTHER_PARSERS: "crawl and compact with the same versions of lxml, parsel and bs4",
+    causes.NOT_HTML: "none, as only HTML is trimmed; max_bytes still evicts it",
+    causes.NOT_GET: "none, as it can't be safely sent again; max_bytes still evicts it",
+    causes.BEHIND_LOGIN: "log in live on each run, with `dont_cache` in the meta of the login requests",
+    causes.CUSTOM_CLASS: "let the download handler or middleware return a plain HtmlResponse",
+    causes.NO_CALLBACK: "none for robots.txt or media; yield other requests from a callback",
+    causes.TOO_LARGE: "none; max_bytes still evicts it",
+    causes.TOO_DEEP: "none; max_bytes still evicts it",
 }
 
 

@@ -1,36 +1,52 @@
 """Delete pages, or only the raw reads that keep them whole."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 
-from ..pages import HTML
-from ..store import evicting
-from ..store.evicting import Rewrite
-from ..store.models import Entry, Kind, Shape, Use
+from ..entry import HTML, stored_head
+from ..store import bases, disk, edits, history, index, traces
+from ..store.edits import Rewrite
+from ..store.models import EntryRow, Kind, Shape, Stored
 from ..store.store import BATCH, Store, batched
-from .stats import raw_read
+from . import matching
 
 
-def delete_pages(store: Store, found: Iterable[Entry]) -> int:
-    count = sum(evicting.delete(store, [entry.key for entry in batch]) for batch in batched(found, BATCH))
-    with store.failures():
-        store.database.release_space()
-    return count
+def delete_pages(store: Store, pattern: str) -> int:
+    """Delete the pages that match, with their history, and return their number.
+
+    Other pages may be compressed against one of them, or against an earlier version that has been trimmed or
+    evicted since. Those are packed anew, so that its text doesn't live on.
+    """
+    matches = matching.matcher(pattern, literal=bool(matching.at_url(store, pattern)))
+    sources = dict(bases.sources(store))
+    doomed = {name for name, url in sources.items() if matches(url)}
+    keys, urls = set(), set()
+    for batch in batched(matching.matching(store, pattern), BATCH):
+        for row in edits.delete(store, [row.key for row in batch]):
+            keys.add(row.key)
+            urls.add(row.url)
+            doomed.update({row.origin} & sources.keys())
+    if not keys and not doomed:
+        raise matching.no_such_page(store, pattern)
+    history.forget(store, keys, urls)
+    if doomed:
+        bases.dissolve(store, doomed)
+    disk.release(store)
+    return len(keys)
 
 
-def forget_raw_reads(store: Store, found: Iterable[Entry]) -> int:
-    """Returns how many pages lost theirs. One that a crawl uses meanwhile keeps them."""
+def forget_raw_reads(store: Store, found: Iterable[EntryRow]) -> int:
+    """Return how many pages lost theirs. One that a crawl uses meanwhile keeps them."""
     count = 0
-    for batch in batched((entry for entry in found if entry.head.kind == HTML), BATCH):
-        uses = store.uses_by_entry([entry.id for entry in batch])
-        if rewrites := [plan for entry in batch if (plan := _without_raw_reads(entry, uses[entry.id]))]:
-            count += len(evicting.apply(store, rewrites))
+    html = (row for row in found if (head := stored_head(row)) and head.kind == HTML)
+    for pages in batched(index.with_traces(store, html), BATCH):
+        terms = index.terms_of(store, (row for page in pages for row in page.traces))
+        count += len(edits.rewrite(store, [plan for page in pages if (plan := _without_raw_reads(page, terms))]))
     return count
 
 
-def _without_raw_reads(entry: Entry, uses: list[Use]) -> Rewrite | None:
-    raw = {use.id for use in uses if raw_read(use)}
-    left = {use.kind for use in uses if use.id not in raw}
-    if not raw or Kind.READS not in left:
+def _without_raw_reads(page: Stored, terms: Mapping[bytes, bytes]) -> Rewrite | None:
+    left = [row for row in page.traces if not traces.whole_reason(row, terms)]
+    kinds = {row.kind for row in left}
+    if left == page.traces or Kind.READS not in kinds:
         return None
-    return Rewrite(entry, uses, raw, replace(entry, shape=Shape.ROOTED if Kind.ROOT in left else Shape.LOOSE))
+    return Rewrite(page, Stored(page.row._replace(shape=Shape.ROOTED if Kind.ROOT in kinds else Shape.LOOSE), left))

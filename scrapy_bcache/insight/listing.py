@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..changes import CHANGED, NEW, REMOVED
+from ..entry import load, stored_head
 from ..errors import StoreError
-from ..pages import document_of
-from ..store import evicting, history
-from ..store.models import Entry, Kind, Use
+from ..store import history, index
+from ..store.models import EntryRow, Head, Kind, Stored
 from ..store.store import BATCH, Store, batched
-from ..tracking.trace import Trace
 from .matching import NoSuchPage, at_url, no_such_page
 
 SORTED_AT_ONCE = 10_000
@@ -19,6 +18,8 @@ STATUS_ORDER = [CHANGED, REMOVED, NEW]
 
 @dataclass(frozen=True)
 class PageInfo:
+    """An entry, without its body."""
+
     entry: int  # tells apart the entries of one URL
     url: str
     status: int
@@ -31,6 +32,8 @@ class PageInfo:
 
 @dataclass(frozen=True)
 class StoredPage:
+    """An entry with its body, as it is stored."""
+
     info: PageInfo
     body: bytes
     text: str | None  # None unless it is text
@@ -39,6 +42,8 @@ class StoredPage:
 
 @dataclass(frozen=True)
 class Read:
+    """A record: when a node of a page was last read."""
+
     entry: int
     url: str
     id: str
@@ -52,38 +57,44 @@ class PageChange:
     details: list[dict[str, Any]]  # each with query, id, old and new
 
 
-def describe_pages(store: Store, found: Iterable[Entry]) -> Iterator[PageInfo]:
+def describe_pages(store: Store, found: Iterable[EntryRow]) -> Iterator[PageInfo]:
     for batch in batched(found, BATCH):
-        files = evicting.file_facts(store, {name for entry in batch for name in entry.files})
-        for entry in batch:
+        blobs = store.blob_rows({name for row in batch for name in row.blobs})
+        for row in batch:
+            head = _head(row)
             yield PageInfo(
-                entry=entry.id,
-                url=entry.url,
-                status=entry.head.status,
-                type=entry.head.kind,
-                trimmed=entry.layout is not None,
-                original_bytes=entry.size,
-                stored_bytes=sum(files[name].size for name in entry.files if name in files),
-                fetched=entry.fetched,
+                entry=row.id,
+                url=row.url,
+                status=head.status,
+                type=head.kind,
+                trimmed=row.layout is not None,
+                original_bytes=row.size,
+                stored_bytes=sum(blobs[name].size for name in row.blobs if name in blobs),
+                fetched=row.fetched,
             )
 
 
+def heads(store: Store) -> Iterator[tuple[str, Head]]:
+    """Yield the URL and the head of every entry, without reading any body."""
+    return ((row.url, _head(row)) for row in store.entry_rows())
+
+
 def stored_page(store: Store, url: str, entry_id: int | None) -> StoredPage:
-    """Of several entries, the latest that isn't a redirect."""
+    """Of several entries, return the latest that isn't a redirect."""
     found = _entries_at(store, url, entry_id)
-    entry = max(found, key=lambda entry: (entry.head.status // 100 != 3, entry.fetched))
-    body = store.read(entry.file)
-    if body is None:
-        raise StoreError(f"the file of {entry.url} is missing or damaged; run `scrapy bcache check --fix`")
-    text = None if entry.head.kind == "binary" else document_of(entry, body).text
-    return StoredPage(next(describe_pages(store, [entry])), body, text, [other.id for other in found])
+    row = max(found, key=lambda row: (_head(row).status // 100 != 3, row.fetched))
+    entry = load(store, Stored(row, []))
+    if entry is None:
+        raise _damaged(row)
+    text = None if entry.head.kind == "binary" else entry.document().text
+    return StoredPage(next(describe_pages(store, [row])), entry.body, text, [other.id for other in found])
 
 
 def reads(store: Store, url: str, entry_id: int | None) -> list[Read]:
     return [
-        Read(entry.id, entry.url, record, ts / 1e6)
-        for entry in _entries_at(store, url, entry_id)
-        for record, ts in sorted(_latest(store.uses_of(entry)).items(), key=lambda pair: pair[1])
+        Read(page.row.id, page.row.url, record, ts / 1e6)
+        for page in index.with_traces(store, _entries_at(store, url, entry_id))
+        for record, ts in sorted(_records(store, page).items(), key=lambda pair: pair[1])
     ]
 
 
@@ -93,7 +104,7 @@ def changes(store: Store) -> Iterator[PageChange]:
         yield from (PageChange(change.url, change.status, change.details) for change in batch)
 
 
-def _entries_at(store: Store, url: str, entry_id: int | None) -> list[Entry]:
+def _entries_at(store: Store, url: str, entry_id: int | None) -> list[EntryRow]:
     found = at_url(store, url)
     if not found:
         raise no_such_page(store, url)
@@ -104,12 +115,21 @@ def _entries_at(store: Store, url: str, entry_id: int | None) -> list[Entry]:
     return chosen
 
 
-def _latest(uses: list[Use]) -> dict[str, int]:
-    oldest_first = sorted(uses, key=lambda use: use.ts)
-    return {record: use.ts for use in oldest_first for record in _record_ids(use)}
+def _records(store: Store, page: Stored) -> dict[str, int]:
+    """Return the latest timestamp of each record's id."""
+    entry = load(store, page)
+    if entry is None:
+        raise _damaged(page.row)
+    made = {record: row.ts for row, trace in entry.decoded if row.kind == Kind.READS for record in trace.record_ids()}
+    return dict([("", row.ts) for row in page.traces if row.kind == Kind.ROOT], **made)
 
 
-def _record_ids(use: Use) -> list[str]:
-    if use.kind == Kind.READS:
-        return Trace.decode(use.trace).record_ids()
-    return [""] if use.kind == Kind.ROOT else []
+def _head(row: EntryRow) -> Head:
+    head = stored_head(row)
+    if head is None:
+        raise _damaged(row)
+    return head
+
+
+def _damaged(row: EntryRow) -> StoreError:
+    return StoreError(f"what is stored of {row.url} is missing or damaged; run `scrapy bcache check --fix`")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from ..store.models import Entry
+from ..store.models import Head
 
 MASK = "***"
 TELLING_PREFIX = 4  # what is left of a long id, so that pages can still be told apart
@@ -31,10 +31,10 @@ def mask(text: str) -> str:
     return WORD.sub(lambda word: word[0][:TELLING_PREFIX] + MASK if _looks_random(word[0]) else word[0], text)
 
 
-def mask_echoes(text: str, entries: Iterable[Entry]) -> str:
+def mask_echoes(text: str, entries: Iterable[tuple[str, Head]]) -> str:
     """Mask these entries' cookies and URL keys wherever the text repeats them."""
     words = set(WORD.findall(text))
-    echoed = {word for entry in entries for word in _secrets_of(entry) if word in words}
+    echoed = {word for entry in entries for word in _secrets_of(*entry) if word in words}
     return WORD.sub(lambda word: MASK if word[0] in echoed else word[0], text)
 
 
@@ -62,10 +62,10 @@ def _looks_random(word: str) -> bool:
     return has_long_mix or switches >= max(4, len(word) // 10) or bool(UUID.search(word))
 
 
-def _secrets_of(entry: Entry) -> Iterator[str]:
-    for start, end in _secret_parameters(entry.url):
-        yield from filter(_is_no_plain_word, WORD.findall(entry.url[start:end]))
-    for name, value in entry.head.headers:
+def _secrets_of(url: str, head: Head) -> Iterator[str]:
+    for start, end in _secret_parameters(url):
+        yield from filter(_is_no_plain_word, WORD.findall(url[start:end]))
+    for name, value in head.headers:
         if name.lower() == "set-cookie":
             yield from filter(_is_no_plain_word, WORD.findall(value.partition(";")[0].partition("=")[2]))
 

@@ -2,14 +2,14 @@
 
 import fnmatch
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain
 from urllib.parse import unquote
 
 from ..errors import ConfigError
-from ..store.models import Entry
-from ..store.schema import entries
+from ..store import index
+from ..store.models import EntryRow
 from ..store.store import Store
 
 USERINFO = re.compile(r"(?<=://)[^/?#]*@")
@@ -19,15 +19,18 @@ class NoSuchPage(ConfigError):
     """The policy has no page at this URL, or none that matches this pattern."""
 
 
-def matching(store: Store, pattern: str | None) -> Iterator[Entry]:
+def matching(store: Store, pattern: str | None) -> Iterator[EntryRow]:
     """A URL that is in the policy matches only itself, even if it has a `*`."""
     if pattern is None:
-        return store.all_entries()
+        return store.entry_rows()
     found = at_url(store, pattern)
-    return iter(found) if found or "*" not in pattern else _by_wildcard(store, pattern)
+    if found or "*" not in pattern:
+        return iter(found)
+    matches = matcher(pattern)
+    return (row for row in store.entry_rows() if matches(row.url))
 
 
-def at_least_one(store: Store, pattern: str) -> Iterator[Entry]:
+def at_least_one(store: Store, pattern: str) -> Iterator[EntryRow]:
     found = matching(store, pattern)
     first = next(found, None)
     if first is None:
@@ -35,11 +38,10 @@ def at_least_one(store: Store, pattern: str) -> Iterator[Entry]:
     return chain([first], found)
 
 
-def at_url(store: Store, url: str) -> list[Entry]:
+def at_url(store: Store, url: str) -> list[EntryRow]:
     for spelling in _spellings(url):
-        if rows := list(store.scan(entries, [entries.c.id], entries.c.url == spelling)):
-            with store.failures():
-                return [Entry.from_row(row) for row in rows]
+        if rows := index.at_url(store, spelling):
+            return rows
     return []
 
 
@@ -48,14 +50,11 @@ def no_such_page(store: Store, pattern: str) -> NoSuchPage:
     return NoSuchPage(f'{store.location.name} has no page "{shown}"; `scrapy bcache list` shows its URLs')
 
 
-def _by_wildcard(store: Store, pattern: str) -> Iterator[Entry]:
-    globs = (re.sub(r"[\[?]", r"[\g<0>]", spelling) for spelling in _spellings(pattern))
+def matcher(pattern: str, literal: bool = False) -> Callable[[str], bool]:
+    """Return a test for the URLs that a pattern means. If it is `literal`, a `*` is just a character."""
+    globs = (re.sub(r"[\[?*]" if literal else r"[\[?]", r"[\g<0>]", spelling) for spelling in _spellings(pattern))
     tests = [re.compile(fnmatch.translate(glob)).match for glob in globs]
-    for row in store.scan(entries, [entries.c.id]):
-        if any(test(url) for url in {row.url, unquote(row.url)} for test in tests):
-            with store.failures():
-                entry = Entry.from_row(row)
-            yield entry
+    return lambda url: any(test(spelling) for spelling in {url, unquote(url)} for test in tests)
 
 
 def _spellings(typed: str) -> list[str]:

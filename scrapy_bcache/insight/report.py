@@ -50,7 +50,7 @@ def _report(store: Store) -> str:
     totals = stats(store)
     sample = _with_few_sources(trials(store, totals.pages))
     made = datetime.fromtimestamp(store.now(), timezone.utc)
-    from_pages = mask_echoes(_changes(listing.changes(store)) + _sources(sample), store.all_entries())
+    from_pages = mask_echoes(_changes(listing.changes(store)) + _sources(sample), listing.heads(store))
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{CSP}">'

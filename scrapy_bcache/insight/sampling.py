@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from ..pages import document_of, trace_of
-from ..store import evicting
-from ..store.models import Entry, Kind, Shape, Use
+from ..entry import Entry, load
+from ..store import index
+from ..store.models import Kind, Shape
 from ..store.schema import entries
 from ..store.store import Store
 from ..tracking.document import Document
-from ..tracking.trace import Trace
+from ..tracking.trace import Trace, merge
 from ..tracking.tree import LayoutMismatch
 from ..tracking.trim import CheckFailed, trim
 from .highlighting import Stretch, highlight
@@ -33,20 +33,21 @@ def trials(store: Store, pages: int) -> Iterator[Trial]:
     """For a sample spread evenly over the policy's `pages`."""
     rows = store.scan(entries, [entries.c.id], columns=[entries.c.id])
     chosen = [row.id for row in islice(rows, 0, None, max(1, -(-pages // SAMPLE_SIZE)))]
-    for entry, uses in evicting.load(store, chosen):
-        if (body := store.read(entry.file)) is not None:
-            yield _trial(entry, body, [use for use in uses if use.kind == Kind.READS])
+    for page in index.with_traces(store, index.by_id(store, chosen)):
+        if entry := load(store, page):
+            yield _trial(entry, page.row.shape)
 
 
-def _trial(entry: Entry, body: bytes, uses: list[Use]) -> Trial:
-    document, is_trimmed = document_of(entry, body), entry.layout is not None
+def _trial(entry: Entry, shape: int) -> Trial:
+    document, is_trimmed = entry.document(), entry.is_trimmed
     thin = fat = document
-    if uses and not entry.head.never_trim:
-        trace = trace_of(uses)
+    traces = [trace for row, trace in entry.decoded if row.kind == Kind.READS and trace.fits(document.versions)]
+    if traces and not entry.head.never_trim:
+        trace = merge(traces)
         thin = _trimmed(document, trace, fat=False)
         fat = document if is_trimmed else _trimmed(document, trace, fat=True)
     sizes = {"all": entry.size, "fat": len(fat.body), "thin": len(thin.body)}
-    fat_is_known = not is_trimmed or entry.shape == Shape.FAT
+    fat_is_known = not is_trimmed or shape == Shape.FAT
     try:
         source = highlight(document, thin.layout) if thin.layout else []
     except LayoutMismatch:

@@ -4,9 +4,12 @@ import shlex
 from collections import Counter
 from dataclasses import dataclass
 
-from ..store.models import Entry, Shape, Use
+from ..entry import stored_head
+from ..store import disk, index, traces
+from ..store.models import Shape, Stored
 from ..store.store import Store
-from ..tracking.trace import Trace, WholeReason
+from ..tracking import causes
+from ..tracking.trace import WholeReason
 from . import cures
 
 _BY_SHAPE: dict[int, str] = {
@@ -20,6 +23,8 @@ _BY_SHAPE: dict[int, str] = {
 
 @dataclass(frozen=True)
 class Reason:
+    """Why some pages stay whole, and what to do about it."""
+
     cause: str
     file: str | None
     line: int | None
@@ -29,14 +34,17 @@ class Reason:
 
 @dataclass(frozen=True)
 class Stats:
+    """A policy's counts and sizes."""
+
     policy: str
     pages: int
     whole: int
     trimmed: int
     original_bytes: int  # of the bodies as they were downloaded
-    data_bytes: int
+    data_bytes: int  # the disk that data/ takes
     database_bytes: int | None  # None on a database server
-    saved_bytes: int  # by trimming, compression and storing equal bodies once
+    counted_bytes: int  # what counts against the budget
+    saved_bytes: int  # the original bytes less the counted ones
     reasons: list[Reason]  # most pages first; a page with two raw reads counts for both
 
 
@@ -44,30 +52,27 @@ def stats(store: Store, called: str | None = None) -> Stats:
     """`called` is how the commands in cures name the policy."""
     pages = trimmed = original = 0
     counts: Counter[WholeReason] = Counter()
-    for entry, uses in store.all_pages():
-        pages, original = pages + 1, original + entry.size
-        if entry.layout is None:
-            counts.update(why_whole(entry, uses))
+    for page in index.with_traces(store, store.entry_rows()):
+        pages, original = pages + 1, original + page.row.size
+        if page.row.layout is None:
+            counts.update(_why_whole(store, page))
         else:
             trimmed += 1
-    name, data = store.location.name, store.total()
+    name, counted = store.location.name, store.total() + disk.kept_for_good(store)
     argument = shlex.quote(called or name)
     reasons = [
         Reason(why.cause, why.file or None, why.line or None, count, cures.cure_for(why.cause, argument))
         for why, count in counts.most_common()
     ]
+    sizes = original, *disk.measure(store), counted, original - counted
+    return Stats(name, pages, pages - trimmed, trimmed, *sizes, reasons)
+
+
+def _why_whole(store: Store, page: Stored) -> list[WholeReason]:
+    head = stored_head(page.row)
+    if head and head.never_trim:
+        return [WholeReason(head.never_trim)]
     with store.failures():
-        database = store.database.size()
-    return Stats(name, pages, pages - trimmed, trimmed, original, data, database, original - data, reasons)
-
-
-def why_whole(entry: Entry, uses: list[Use]) -> list[WholeReason]:
-    if entry.head.never_trim:
-        return [WholeReason(entry.head.never_trim)]
-    raw = dict.fromkeys(filter(None, map(raw_read, uses)))
-    return list(raw) or [WholeReason(cures.CHECK_FAILED if entry.check_failed else _BY_SHAPE[entry.shape])]
-
-
-def raw_read(use: Use) -> WholeReason | None:
-    """Why this use read the whole page, if it did."""
-    return Trace.decode(use.trace).whole if use.trace else None
+        terms = index.terms_of(store, page.traces)
+    raw = dict.fromkeys(filter(None, (traces.whole_reason(row, terms) for row in page.traces)))
+    return list(raw) or [WholeReason(causes.cause_of(page.row.obstacle) or _BY_SHAPE[page.row.shape])]

@@ -40,6 +40,8 @@ def _locked(method: Method) -> Method:
 
 
 class Engine:
+    """Keeps a script's policies open, fetches its misses and writes its reads. `bc_engine_factory` makes one."""
+
     def __init__(
         self,
         database_url: str | None,

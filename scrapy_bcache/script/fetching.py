@@ -9,13 +9,15 @@ from scrapy.http.headers import Headers
 from scrapy.responsetypes import responsetypes
 
 from ..browser import NotAPage, WebDriver
+from ..entry import without_userinfo
 from ..errors import FetchFailed
-from ..pages import without_userinfo
 
 TIMEOUT_SECONDS = 180
 
 
 class Fetcher:
+    """Starts a browser, or an HTTP session, when the first page needs it."""
+
     def __init__(self, driver: WebDriver | None) -> None:
         self._driver = driver
 

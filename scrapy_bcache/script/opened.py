@@ -3,23 +3,26 @@
 from urllib.parse import urljoin
 
 from scrapy import Request
+from scrapy.utils.httpobj import urlparse_cached
 
+from .. import lookup
 from ..browser import visit_key
-from ..crawl.heads import head_of
-from ..crawl.identity import Identities, depends_on_cookies
+from ..entry import HTML, without_userinfo
 from ..errors import BCacheError, FetchFailed, PageChanged, TrimmedPageMiss
-from ..pages import HTML, is_storable, without_userinfo
+from ..heads import REDIRECTS, head_of, is_lasting
+from ..keys.request import identify
 from ..policy import Entry, Policy, Save
+from ..tracking import causes
 from ..tracking.page import Page
 from ..tracking.trace import Trace, WholeReason
 from ..transaction import Transaction
 from .engine import Engine
 
 MAX_REDIRECTS = 20
-REDIRECTS = (301, 302, 303, 307, 308)
 
 
 def open_page(engine: Engine, policy: Policy, url: str, render: bool) -> "OpenedPage":
+    """Open the page at a URL, following its redirects."""
     if not url.lower().startswith(("http://", "https://")):
         raise FetchFailed(f"{url!r} is not a full URL; it must start with http:// or https://")
     request = Request(url)
@@ -38,23 +41,31 @@ class OpenedPage:
 
     def __init__(self, engine: Engine, policy: Policy, request: Request, render: bool) -> None:
         self._engine, self._policy, self._request, self._render = engine, policy, request, render
-        identity = Identities().of(request, visit_key(request.url) if render else "")
-        self._keys = policy.key(identity.private), policy.key(identity.shared)
+        self._identity = identify(request, variant=visit_key(request.url) if render else "")
         self._token = object()
-        entry = policy.look_up(*self._keys)
+        entry = self._look_up()
         self.entry = entry if entry and not entry.must_refetch else self._download()
-        self.page = self.entry.any_page(request.url)
+        self.page = _page(self.entry, request.url)
         self.page.on_activity, self.page.on_miss = self._save, self._refetch
         engine.expect_reads(self._token, policy, Save(self.entry, [(Transaction(), Trace())]))
         if self.entry.head.kind != HTML and self.entry.head.status not in REDIRECTS:
-            self.page.use_whole(WholeReason("not HTML"))
+            self.page.use_whole(WholeReason(causes.NOT_HTML))
+
+    def _look_up(self) -> Entry | None:
+        request = self._request
+        lap = request.meta.get("redirect_urls", []).count(request.url)
+        slot = lookup.find(self._policy, self._identity, urlparse_cached(request), lap)
+        self._key, entry = slot.key, slot.entry
+        return entry if entry and is_lasting(entry.head, "GET", entry.body) else None
 
     def _download(self, status: int | None = None) -> Entry:
+        """Fetch and save the page. `status` is that of a trimmed copy, which a redirect or an error can't stand for."""
         response = self._engine.fetcher.fetch(self._request.url, self._render)
-        if not is_storable(response.status) or (status is not None and 300 <= response.status != status):
-            raise FetchFailed(f"{without_userinfo(self._request.url)} answered with status {response.status}")
-        key = self._keys[0 if depends_on_cookies(response) else 1]
-        entry = Entry.new(key, self._request.url, head_of(self._request, response), response.body, self._policy.now())
+        head = head_of(self._request, response)
+        if not is_lasting(head, "GET", response.body) or (status is not None and 300 <= head.status != status):
+            empty = " and an empty page" * (head.status == 200)
+            raise FetchFailed(f"{without_userinfo(self._request.url)} answered with status {head.status}{empty}")
+        entry = Entry.new(self._key, self._request.url, head, response.body, self._policy.now())
         self._engine.save(self._policy, Save(entry, downloaded=True))
         return entry
 
@@ -66,13 +77,18 @@ class OpenedPage:
 
     def _refetch(self, miss: TrimmedPageMiss) -> None:
         try:
-            entry = self._policy.look_up(*self._keys)
+            entry = self._look_up()
             if entry is None or entry.is_trimmed:
                 entry = self._download(self.entry.head.status)
         except BCacheError as error:
             raise FetchFailed(f"{miss}, and fetching it again failed: {error}") from error
         try:
-            self.page.switch_to(entry.any_page(self._request.url))
+            self.page.switch_to(_page(entry, self._request.url))
         except PageChanged:
             raise PageChanged(f"{miss}, and the page has changed since it was cached; open the page again") from None
         self.entry = entry
+
+
+def _page(entry: Entry, url: str) -> Page:
+    """A script may search any response as if it were HTML."""
+    return Page(entry.document(url), entry.traces)

@@ -3,40 +3,43 @@
 Whatever looks wrong is looked at again, since a crawl at work passes through states that resemble faults.
 """
 
-import os
-import re
 import sqlite3
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
-import zstandard
 
 from ..errors import ConfigError, StoreError
-from . import evicting
+from ..tracking.layout import Layout
+from . import index, traces
+from .blobs import BlobReader
 from .database import SQLite
+from .files import Folder
 from .ledger import Ledger
-from .models import Entry, Head, Use
-from .packing import unpack
-from .schema import entries, files, policies, uses
-from .store import BATCH, Store, batched
+from .models import BlobRow, Head, Kind, Stored
+from .packing import DAMAGE, decompress
+from .schema import blobs, entries, policies
+from .schema import traces as trace_table
+from .store import BATCH, BLOB_FILE, Store, batched, blob_names
 
-BAD_FILE, MISSING_FILE, BAD_ROW = "bad file", "missing file", "bad row"
+BAD_FILE, MISSING_FILE, BAD_BASE, BAD_ROW = "bad file", "missing file", "bad base", "bad row"
 ORPHAN, STRAY = "orphan file", "stray file"
-WRONG_SIZE, WRONG_COUNT, WRONG_TOTAL = "wrong size", "wrong reference count", "wrong byte total"
+WRONG_COUNT, WRONG_TOTAL = "wrong reference count", "wrong byte total"
+DAMAGED_PAGE = (BAD_FILE, MISSING_FILE, BAD_BASE, BAD_ROW)
 
-# How long a writer gets to finish with a file. On a shared folder, its process can't be seen.
-PAUSE_SECONDS, SHARED_DRAFT_PAUSE_SECONDS = 0.5, 10.0
-CHECKSUM = re.compile("[0-9a-f]{64}")
+PAUSE_SECONDS = 0.5  # how long a writer gets to add the row for a file that it has written
+DRAFT_SECONDS = 600  # a half-written file that has lain for longer has lost its writer
 
 Query = Callable[[Any], Sequence[Any]]
 
 
 @dataclass(frozen=True)
 class Problem:
+    """One thing that is wrong with a policy."""
+
     kind: str
     file: str | None = None  # its name in data/
     url: str | None = None
@@ -46,6 +49,8 @@ class Problem:
 
 @dataclass(frozen=True)
 class Check:
+    """What a check found."""
+
     policy: str
     pages: int
     problems: list[Problem]
@@ -53,15 +58,18 @@ class Check:
 
 
 def check(store: Store, fix: bool = False) -> Check:
+    """Read back every page and recount the books. With `fix`, damaged pages become misses."""
     with advice_on_damage(), store.failures():
         _check_database(store)
         pages, problems = 0, []
-        for rows in batched(store.scan(entries, [entries.c.id]), BATCH):
-            pages += len(rows)
-            problems += _page_problems(store, rows)
+        reader = BlobReader(store.blob_rows, store.files)  # the store's own may remember a base from before its damage
+        for page in index.with_traces(store, store.entry_rows()):
+            pages += 1
+            if _problem(store, reader, page):
+                problems += _present_problems(store, reader, [page.row.id])
         problems += [*_wrong_books(store), *_unused_files(store)]
         if fix and problems:
-            _refuse_wrong_place(store, pages, problems)
+            _refuse_wrong_place(store, problems)
             _repair(store, problems)
     return Check(store.location.name, pages, problems, fix and bool(problems))
 
@@ -87,109 +95,111 @@ def _check_database(store: Store) -> None:
             raise sqlite3.DatabaseError(verdict)
 
 
-def _page_problems(store: Store, rows: list[Any]) -> list[Problem]:
-    unreadable = _unreadable(store, rows)
-    found = [Problem(BAD_ROW, None, row.url, row.id) for row in rows if row.id in unreadable]
-    owners = [(name, row) for row in rows for name in (row.file, row.screenshot) if name]
-    known = evicting.file_facts(store, {name for name, _ in owners})
-    for name, row in owners:
-        size = known[name].size if name in known else None
-        if _fault(store, name, size) and _refers(store, row.id, name) and (kind := _fault(store, name, size)):
-            found.append(Problem(kind, name.hex(), row.url, row.id))
-    return found
+def _present_problems(store: Store, reader: BlobReader, entry_ids: list[int]) -> list[Problem]:
+    pages = index.with_traces(store, index.by_id(store, entry_ids))
+    return [problem for page in pages if (problem := _problem(store, reader, page))]
 
 
-def _unreadable(store: Store, rows: list[Any]) -> set[int]:
-    use_rows = store.rows(sa.select(uses).where(uses.c.entry.in_([row.id for row in rows])))
-    bad_entries = {row.id for row in rows if not _decodes(Entry.from_row, row)}
-    return bad_entries | {row.entry for row in use_rows if not _decodes(Use.from_row, row)}
+def _problem(store: Store, reader: BlobReader, page: Stored) -> Problem | None:
+    row = page.row
+    contents = []
+    for name in row.blobs:
+        blob = store.blob_rows([name]).get(name)
+        content = None if blob is None else reader.content(blob)
+        if content is None:
+            return Problem(_fault(store, reader, blob), blob.file if blob else None, row.url, row.id)
+        contents.append(content)
+    is_sound = _decodes(reader, page, contents[0] if row.layout else b"")
+    return None if is_sound else Problem(BAD_ROW, None, row.url, row.id)
 
 
-def _decodes(decode: Callable[[Any], object], row: Any) -> bool:
-    try:
-        decode(row)
-    except (zstandard.ZstdError, ValueError, TypeError, MemoryError):
-        return False
-    return True
-
-
-def _fault(store: Store, name: bytes, size: int | None = None) -> str | None:
-    data = store.files.read(name.hex())
-    if data is None:
+def _fault(store: Store, reader: BlobReader, blob: BlobRow | None) -> str:
+    if blob and blob.file and store.files.missing([blob.file]):
         return MISSING_FILE
-    if unpack(data, name) is None:
-        return BAD_FILE
-    return None if size in (None, len(data)) else WRONG_SIZE
+    if blob and blob.base and reader.shared(blob.base) is None:
+        return BAD_BASE
+    return BAD_FILE if blob and blob.file else BAD_ROW
 
 
-def _refers(store: Store, entry_id: int, name: bytes) -> bool:
-    rows = store.rows(sa.select(entries.c.file, entries.c.screenshot).where(entries.c.id == entry_id))
-    return any(name in tuple(row) for row in rows)
+def _decodes(reader: BlobReader, page: Stored, trimmed_body: bytes) -> bool:
+    try:
+        Head.decode(page.row.head)
+        if page.row.layout:
+            Layout.decode(decompress(page.row.layout))
+    except DAMAGE:
+        return False
+    names = {name for row in page.traces for name in row.blobs}
+    terms = {name: term for name in names if (term := reader.shared(name)) is not None}
+    made = (row for row in page.traces if row.kind != Kind.ROOT)
+    return len(terms) == len(names) and all(traces.decode(row, terms, trimmed_body) is not None for row in made)
 
 
 def _wrong_books(store: Store) -> Iterator[Problem]:
     """Each question is one statement, which sees the database at one moment."""
     for row in _miscounted(store.rows, store.id):
-        yield Problem(WRONG_COUNT, row.name.hex(), detail=f"{row.listed} on record, {row.used} in fact")
-    select = sa.select(policies.c.total, _sum_of_sizes(store.id).scalar_subquery())
+        detail = f"{row.refs + row.dependents} on record, {row.used + row.based} in fact"
+        yield Problem(WRONG_COUNT, row.name.hex(), detail=detail)
+    select = sa.select(policies.c.total, _sum_of_costs(store.id))
     ((total, actual),) = store.rows(select.where(policies.c.id == store.id))
     if total != actual:
         yield Problem(WRONG_TOTAL, detail=f"{total} on record, {actual} in fact")
 
 
 def _miscounted(query: Query, policy: int) -> Sequence[Any]:
+    """Find the blobs whose counts differ from the rows that name them. Those with no row are their pages' problem."""
     one, zero = sa.literal_column("1", sa.Integer), sa.literal_column("0", sa.Integer)
+    namers = entries.c.body, entries.c.screenshot, trace_table.c.callback, trace_table.c.queries, blobs.c.base
     references = [
-        sa.select(column, one, zero).where(entries.c.policy == policy, column.is_not(None))
-        for column in (entries.c.file, entries.c.screenshot)
+        sa.select(column, *((zero, one) if column is blobs.c.base else (one, zero)), zero, zero, zero).where(
+            column.table.c.policy == policy, column.is_not(None)
+        )
+        for column in namers
     ]
-    on_record = sa.select(files.c.name, zero.label("used"), files.c.refs).where(files.c.policy == policy)
-    both = sa.union_all(on_record, *references).subquery()
-    used, listed = sa.func.sum(both.c.used), sa.func.sum(both.c.refs)
-    select = sa.select(both.c.name, used.label("used"), listed.label("listed")).group_by(both.c.name)
-    return query(select.having((used != listed) | (used == 0)))
+    counts = zero.label("used"), zero.label("based"), blobs.c.refs, blobs.c.dependents, one.label("listed")
+    both = sa.union_all(sa.select(blobs.c.name, *counts).where(blobs.c.policy == policy), *references).subquery()
+    used, based, refs, dependents, listed = (sa.func.sum(column).label(column.name) for column in list(both.c)[1:])
+    sums = sa.select(both.c.name, used, based, refs, dependents, listed).group_by(both.c.name).subquery()
+    differs = (sums.c.used != sums.c.refs) | (sums.c.based != sums.c.dependents) | (sums.c.used + sums.c.based == 0)
+    return query(sa.select(sums).where(sums.c.listed > 0, differs))
 
 
-def _sum_of_sizes(policy: int) -> Any:
-    return sa.select(sa.func.coalesce(sa.func.sum(files.c.size), 0)).where(files.c.policy == policy)
+def _sum_of_costs(policy: int) -> Any:
+    first, second, third = (
+        sa.select(sa.func.coalesce(sa.func.sum(table.c.cost), 0)).where(table.c.policy == policy).scalar_subquery()
+        for table in (entries, trace_table, blobs)
+    )
+    return first + second + third
 
 
 def _unused_files(store: Store) -> list[Problem]:
-    suspects = [name for batch in batched(store.files.names(), BATCH) for name in _unlisted(store, batch)]
+    files = store.files
+    suspects = [name for batch in batched(files.names(), BATCH) for name in _unlisted(store, batch)]
+    if isinstance(files, Folder):
+        suspects = [name for name in suspects if not name.endswith(".tmp") or files.age(name) > DRAFT_SECONDS]
     if not suspects:
         return []
-    has_drafts = any(name.endswith(".tmp") for name in suspects)
-    time.sleep(SHARED_DRAFT_PAUSE_SECONDS if has_drafts and store.location.data_url else PAUSE_SECONDS)
-    innocent = _open_file_names() if has_drafts else set()
-    innocent |= {row.name.hex() for row in _miscounted(store.rows, store.id)}
+    time.sleep(PAUSE_SECONDS)
     suspects = _unlisted(store, suspects)
-    innocent.update(store.files.missing(suspects))
-    return [Problem(ORPHAN if CHECKSUM.fullmatch(name) else STRAY, name) for name in sorted(set(suspects) - innocent)]
+    left = sorted(set(suspects) - set(files.missing(suspects)))
+    return [Problem(ORPHAN if BLOB_FILE.fullmatch(name) else STRAY, name) for name in left]
 
 
 def _unlisted(store: Store, names: list[str]) -> list[str]:
-    checksums = [bytes.fromhex(name) for name in names if CHECKSUM.fullmatch(name)]
-    listed = {name.hex() for name in evicting.file_facts(store, checksums)}
+    listed = {row.file for row in store.blob_rows(blob_names(names)).values()}
     return [name for name in names if name not in listed]
 
 
-def _open_file_names() -> set[str]:
-    """A draft's name is random, so its folder doesn't matter."""
-    import psutil
-
-    names: set[str] = set()
-    for process in psutil.process_iter():
-        with suppress(psutil.Error, OSError):
-            names.update(os.path.basename(file.path) for file in process.open_files())
-    return names
-
-
-def _refuse_wrong_place(store: Store, pages: int, problems: list[Problem]) -> None:
+def _refuse_wrong_place(store: Store, problems: list[Problem]) -> None:
     """With a wrong or forgotten data URL, repairing would throw away a sound policy."""
     location = store.location
     is_plainly_local = not (location.database_url or location.data_url) and (location.folder / "data").is_dir()
-    missing = {problem.entry for problem in problems if problem.kind == MISSING_FILE}
-    if pages and len(missing) == pages and not is_plainly_local:
+    if is_plainly_local or not any(problem.kind in (MISSING_FILE, BAD_BASE) for problem in problems):
+        return
+    columns = [blobs.c.id, blobs.c.name, blobs.c.base]
+    rows = store.scan(blobs, columns[:1], blobs.c.filed > 0, columns=columns)
+    files = batched((BlobRow(row.name, row.base, 1, 1, b"").file or "" for row in rows), BATCH)
+    missing = [len(store.files.missing(batch)) == len(batch) for batch in files]
+    if missing and all(missing):
         raise ConfigError(
             f"not one file of {location.name} is where it was looked for, so nothing was changed; give the "
             "right --data-url or, if the files are gone for good, use `scrapy bcache delete` with '*'"
@@ -199,39 +209,23 @@ def _refuse_wrong_place(store: Store, pages: int, problems: list[Problem]) -> No
 def _repair(store: Store, problems: list[Problem]) -> None:
     # The books come first, since deleting entries and sweeping both rely on them.
     with store.writing() as ledger:
-        _correct_books(store, ledger, _checksums(problems, WRONG_SIZE))
-    for batch in batched((p for p in problems if p.kind in (BAD_FILE, MISSING_FILE, BAD_ROW)), BATCH):
+        has_entry = sa.exists().where(entries.c.id == trace_table.c.entry)
+        ledger.connection.execute(sa.delete(trace_table).where(trace_table.c.policy == store.id, ~has_entry))
+        _correct_counts(ledger)
+    for batch in batched((p.entry for p in problems if p.entry and p.kind in DAMAGED_PAGE), BATCH):
         with store.writing() as ledger:
-            _delete_damaged(store, ledger, batch)
-    for batch in batched(problems, BATCH):
-        strays = [problem.file for problem in batch if problem.kind == STRAY and problem.file]
-        store.sweep(_checksums(batch, ORPHAN), strays)
+            # A crawl may have fetched some of them again meanwhile.
+            still_bad = _present_problems(store, BlobReader(store.blob_rows, store.files), batch)
+            ledger.delete_entries(index.by_id(store, [problem.entry or 0 for problem in still_bad]))
+    with store.writing() as ledger:
+        ledger.total = int(ledger.connection.scalar(sa.select(_sum_of_costs(store.id))) or 0)
+    for files in batched((p.file for p in problems if p.file and p.kind in (ORPHAN, STRAY)), BATCH):
+        store.sweep(files)
 
 
-def _checksums(problems: list[Problem], *kinds: str) -> set[bytes]:
-    return {bytes.fromhex(problem.file) for problem in problems if problem.file and problem.kind in kinds}
-
-
-def _correct_books(store: Store, ledger: Ledger, missized: Collection[bytes]) -> None:
-    def size_of(name: bytes) -> int:
-        return len(store.files.read(name.hex()) or b"")
-
-    wrong = _miscounted(lambda select: ledger.connection.execute(select).all(), store.id)
-    ledger.change(sa.delete(files).where(files.c.policy == store.id), files.c.name, [r.name for r in wrong])
-    ledger.insert(files, [{"name": r.name, "size": size_of(r.name), "refs": int(r.used)} for r in wrong if r.used])
-    ledger.unused.update(row.name for row in wrong if not row.used)
-    ledger.update(files, [{"name": name, "size": size_of(name)} for name in missized], "name")
-    ledger.total = int(ledger.connection.scalar(_sum_of_sizes(store.id)))
-
-
-def _delete_damaged(store: Store, ledger: Ledger, problems: list[Problem]) -> None:
-    """Spare the pages that a crawl has fetched again meanwhile."""
-    still_bad = {name for name in _checksums(problems, BAD_FILE, MISSING_FILE) if _fault(store, name)}
-    bad_rows = {problem.entry for problem in problems if problem.kind == BAD_ROW}
-    rows = ledger.select(sa.select(entries), entries.c.id, {problem.entry for problem in problems})
-    ledger.delete_entries([_husk(row) for row in rows if row.id in bad_rows or still_bad & {row.file, row.screenshot}])
-
-
-def _husk(row: Any) -> Entry:
-    """As much of an entry as deleting it takes, even from a row that doesn't decode."""
-    return Entry(row.key, row.url, Head(0, [], ""), 0, b"", 0, row.file, screenshot=row.screenshot, id=row.id)
+def _correct_counts(ledger: Ledger) -> None:
+    """Write the true counts, with one more reference that the ledger then takes away, deleting what nothing needs."""
+    wrong = _miscounted(lambda select: ledger.connection.execute(select).all(), ledger.policy)
+    counts = [{"name": row.name, "refs": int(row.used) + 1, "dependents": int(row.based)} for row in wrong]
+    ledger.update(blobs, counts, "name")
+    ledger.tally.refer([row.name for row in wrong], -1)

@@ -1,33 +1,36 @@
 """Copy a policy between local and shared storage."""
 
 import shutil
-from dataclasses import replace
 
 import sqlalchemy as sa
 
 from ..errors import ConfigError
+from . import history, index
+from .bases import Body, pack_bodies
 from .files import make_private_folder, open_files
 from .location import Location
-from .models import Entry, Use
-from .packing import unpack
-from .schema import changes, deliveries, entries, policies, uses
+from .migration import open_store
+from .models import Head, Stored
+from .packing import DAMAGE
+from .schema import entries, memos, policies
 from .store import BATCH, Store, batched
 
 PAGES_AT_ONCE = 100
 
 
 def copy_policy(source: Store, target: Location) -> int:
-    """Returns the number of pages copied. Those that the target has are skipped, so a copy can be resumed."""
+    """Return the number of pages copied. Those that the target has are skipped, so a copy can be resumed."""
     if open_files(target).label == source.files.label:
         # Each would take the other's files for orphans.
         raise ConfigError("the copy needs files of its own; give it another name or another data URL")
-    with Store(target, create=True) as store:
+    with open_store(target, create=True) as store:
         if store.database.label == source.database.label:
             raise ConfigError(f"{source.database.label} is both the source and the target")
         _adopt_salt(source, store)
-        count = sum(_copy_pages(source, store, pages) for pages in batched(source.all_pages(), PAGES_AT_ONCE))
-        _copy_history(source, store, changes, ["key"])
-        _copy_history(source, store, deliveries, ["key", "spider"])
+        pages = index.with_traces(source, source.entry_rows())
+        count = sum(_copy_pages(source, store, batch) for batch in batched(pages, PAGES_AT_ONCE))
+        history.copy(source, store)
+        _copy_memos(source, store)
         old, new = source.location.folder / "settings.yaml", target.folder / "settings.yaml"
         with store.failures():
             if old.exists() and not new.exists():
@@ -43,31 +46,44 @@ def _adopt_salt(source: Store, target: Store) -> None:
         if target.salt != source.salt and ledger.connection.scalar(any_entry) is not None:
             raise ConfigError(f"{target.database.label} already holds other pages; copy to a new policy")
         ledger.connection.execute(sa.update(policies).where(policies.c.id == target.id).values(salt=source.salt))
+    target.salt = source.salt
 
 
-def _copy_pages(source: Store, target: Store, pages: list[tuple[Entry, list[Use]]]) -> int:
+def _copy_pages(source: Store, target: Store, pages: list[Stored]) -> int:
+    there = index.by_key(target, [page.row.key for page in pages])
     with source.failures():
-        read = {name: source.files.read(name.hex()) for entry, _ in pages for name in entry.files}
-    sound = {name: data for name, data in read.items() if data is not None and unpack(data, name) is not None}
-    with target.writing(sound) as ledger:
-        there = {entry.key for entry in ledger.entries_by(entries.c.key, [entry.key for entry, _ in pages])}
-        new = [
-            (replace(entry), made)
-            for entry, made in pages
-            if made and entry.key not in there and all(name in sound for name in entry.files)
-        ]
-        ledger.add_entries([entry for entry, _ in new])
-        rows = [{**use.to_row(), "entry": entry.id} for entry, made in new for use in made]
-        ledger.insert(uses, rows)
-        ledger.clock = max([ledger.clock, *(row["ts"] for row in rows)])
+        read = [(page, _bodies(source, page)) for page in pages if page.traces and page.row.key not in there]
+        terms = index.terms_of(source, (row for page in pages for row in page.traces))
+    bodies = [body for _, own in read for body in own]
+    with target.failures(), target.writing(pack_bodies(target, bodies)) as ledger:
+        there = ledger.entries_by_key([page.row.key for page in pages])
+        sound = {*terms, *(body.name for body in bodies)}
+        new = [page for page, own in read if own and page.row.key not in there and sound.issuperset(page.blobs)]
+        ledger.supply({body.name: body.content for body in bodies})
+        ledger.offer_terms(terms)
+        entry_ids = ledger.add_entries([page.row for page in new])
+        ledger.add_traces([(entry_ids[page.row.key], row) for page in new for row in page.traces])
+        ledger.clock = max([ledger.clock, *(page.traces[-1].ts for page in new)])
     return len(new)
 
 
-def _copy_history(source: Store, target: Store, table: sa.Table, key: list[str]) -> None:
-    columns = [table.c[name] for name in key]
-    for rows in batched(source.scan(table, columns), BATCH):
+def _bodies(source: Store, page: Stored) -> list[Body]:
+    """Return a page's body and screenshot, or nothing if it is damaged. The target gives them bases of its own."""
+    row = page.row
+    try:
+        head = Head.decode(row.head)
+    except DAMAGE:
+        return []
+    contents = {name: content for name in row.blobs if (content := source.read(name)) is not None}
+    if contents.keys() != set(row.blobs):
+        return []
+    whole = None if row.layout else row.body
+    return [Body(name, content, row.url, head if name == whole else None) for name, content in contents.items()]
+
+
+def _copy_memos(source: Store, target: Store) -> None:
+    known = sa.select(memos.c.name).where(memos.c.policy == target.id)
+    for rows in batched(source.scan(memos, [memos.c.name]), BATCH):
         with target.writing() as ledger:
-            known = sa.select(*columns).where(table.c.policy == target.id)
-            there = set(map(tuple, ledger.select(known, table.c.key, {row.key for row in rows})))
-            new = (row._asdict() for row in rows)
-            ledger.insert(table, [{**row, "policy": target.id} for row in new if tuple(map(row.get, key)) not in there])
+            there = {name for (name,) in ledger.select(known, memos.c.name, [row.name for row in rows])}
+            ledger.insert(memos, [{"name": row.name, "value": row.value} for row in rows if row.name not in there])

@@ -4,7 +4,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -16,16 +16,21 @@ from .location import DATABASE_FILE, Location
 from .server import open_server
 
 LOCK_WAIT_SECONDS = 15
+# Rows of a kilobyte or two would leave SQLite's usual pages of 4 kB a third empty.
+PAGE_BYTES = 1024
 
 
 class Database(Protocol):
+    """The database that holds a policy's rows, perhaps beside those of other policies."""
+
     engine: sa.Engine
     label: str  # safe to show
     policy_name: bytes
 
     def exists(self) -> bool: ...
 
-    def create(self, connection: sa.Connection) -> None: ...
+    def create(self, connection: sa.Connection) -> None:
+        """Make the tables that aren't there yet."""
 
     def lock(self, name: str) -> AbstractContextManager[bool]:
         """Try for a lock that frees itself if its holder dies."""
@@ -38,12 +43,16 @@ class Database(Protocol):
 
     def close(self) -> None: ...
 
-    def release_space(self) -> None: ...
+    def release_space(self) -> None:
+        """Give the room of deleted rows back to the file system."""
 
-    def size(self) -> int | None: ...
+    def size(self) -> int | None:
+        """The disk that it takes, or None if that can't be known."""
 
 
 class SQLite:
+    """A database file. `policy_name` is empty if it is a policy's own `requests.db`."""
+
     def __init__(self, path: Path, label: str, policy_name: bytes = b"") -> None:
         self._path = path.absolute()
         self.label, self.policy_name = label, policy_name
@@ -77,6 +86,8 @@ class SQLite:
         uri = self._path.as_uri() + "?immutable=1" * frozen
         connection = sqlite3.connect(uri, uri=True, timeout=LOCK_WAIT_SECONDS, check_same_thread=False)
         connection.execute("PRAGMA synchronous = NORMAL")
+        connection.execute(f"PRAGMA wal_autocheckpoint = {2**22 // PAGE_BYTES}")
+        connection.execute("PRAGMA secure_delete = ON")  # small pages live in their rows
         return connection
 
     def exists(self) -> bool:
@@ -84,10 +95,12 @@ class SQLite:
 
     def create(self, connection: sa.Connection) -> None:
         self._path.chmod(0o600)
+        connection.exec_driver_sql(f"PRAGMA page_size = {PAGE_BYTES}")
         connection.exec_driver_sql("PRAGMA auto_vacuum = INCREMENTAL")
         connection.exec_driver_sql("PRAGMA journal_mode = WAL")
         connection.exec_driver_sql("BEGIN IMMEDIATE")
         schema.metadata.create_all(connection)
+        connection.exec_driver_sql("DROP VIEW IF EXISTS requests")
         connection.exec_driver_sql(schema.REQUESTS_VIEW)
 
     @contextmanager
@@ -109,15 +122,27 @@ class SQLite:
         return 0.0
 
     def release_space(self) -> None:
-        with self.engine.connect() as connection:
-            driver: Any = connection.connection.driver_connection
-            driver.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE);")
+        self._tidy("PRAGMA incremental_vacuum")
 
-    def size(self) -> int | None:
-        return sum(path.stat().st_size for path in (self._path, Path(f"{self._path}-wal")) if path.exists())
+    def rebuild(self) -> None:
+        """Write the file anew, which also closes the gaps between rows. Writers wait meanwhile."""
+        self._tidy("VACUUM")
+
+    def _tidy(self, statement: str) -> None:
+        with closing(self._connect()) as connection:
+            # Emptying the log waits for readers, which isn't worth more than a moment.
+            connection.executescript(f"{statement}; PRAGMA busy_timeout = 200; PRAGMA wal_checkpoint(TRUNCATE);")
+
+    def size(self) -> int:
+        size = 0
+        for suffix in ("", "-wal"):
+            with suppress(FileNotFoundError):
+                size += os.stat(f"{self._path}{suffix}").st_size
+        return size
 
 
 def open_database(location: Location) -> Database:
+    """Return the database of a location. Nothing connects yet."""
     if not location.database_url:
         return SQLite(location.folder / DATABASE_FILE, str(location.folder))
     try:

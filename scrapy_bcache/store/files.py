@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,8 @@ OWN_NAMES = (DATABASE_FILE, "data", "settings.yaml", ".lock")
 
 
 class Files(Protocol):
+    """A flat folder of files that are written in one step, and never changed in place."""
+
     label: str  # equal for the same place
 
     def read(self, name: str) -> bytes | None: ...
@@ -29,6 +32,8 @@ class Files(Protocol):
 
 
 class Folder:
+    """Files on a file system, local or shared, that only their owner can read."""
+
     def __init__(self, path: Path) -> None:
         self.label = os.path.realpath(path)
         self._path = path
@@ -74,6 +79,17 @@ class Folder:
             with suppress(FileNotFoundError):
                 os.unlink(self._prefix + name)
 
+    def own_size(self) -> int:
+        """Return the disk that the list of names takes, which most file systems never shrink."""
+        return self._path.stat().st_size if self._path.is_dir() else 0
+
+    def age(self, name: str) -> float:
+        """Return the seconds since a file was last written to, or 0 if it has gone."""
+        try:
+            return time.time() - os.stat(self._prefix + name).st_mtime
+        except FileNotFoundError:
+            return 0
+
     def names(self) -> Iterator[str]:
         with suppress(FileNotFoundError), os.scandir(self._path) as found:
             yield from (file.name for file in found if not file.is_dir())
@@ -90,9 +106,9 @@ def make_private_folder(path: Path) -> None:
 def open_files(location: Location) -> Files:
     if not location.data_url:
         return Folder(location.folder / "data")
-    url = urlsplit(location.data_url)
-    if url.scheme == "file" or "://" not in location.data_url:
-        shared = Path(unquote(url.path) if url.scheme == "file" else location.data_url)
+    is_file_url = location.data_url.lower().startswith("file:")
+    if is_file_url or "://" not in location.data_url:
+        shared = Path(unquote(urlsplit(location.data_url).path) if is_file_url else location.data_url)
         return Folder(shared.expanduser() / location.name / "data")
     from .bucket import Bucket
 

@@ -1,23 +1,28 @@
-"""One write transaction, which keeps the policy's clock, file references and byte total."""
+"""One write transaction, which keeps the policy's clock, the references to blobs and the total cost."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
+from .blobs import Packed, Tally
 from .files import Files
-from .models import Entry
+from .models import BlobRow, EntryRow, TraceRow
 from .packing import pack
-from .schema import entries, files, policies, uses
+from .schema import BLOB, ENTRY, blobs, entries, policies, traces
 
 MAX_PARAMETERS = 900
 
+# As much of a trace's row as deleting it takes.
+TRACE_STUB = sa.select(*(traces.c[name] for name in ("id", "entry", "digest", "ts", "cost", "callback", "queries")))
+
 
 class Ledger:
-    def __init__(self, connection: sa.Connection, policy: int, data: Files, now: float) -> None:
+    """The changes made under the policy's lock. Rows go in and out through it, so that the books stay right."""
+
+    def __init__(self, connection: sa.Connection, policy: int, files: Files, now: float) -> None:
         self.connection, self.policy = connection, policy
-        self._data = data
+        self._files = files
         mine = policies.c.id == policy
         # A write, even one that changes nothing, takes the lock in every database.
         connection.execute(sa.update(policies).where(mine).values(clock=policies.c.clock))
@@ -25,20 +30,21 @@ class Ledger:
         self.total: int = row.total
         self.sweeps: int = row.sweeps
         self.clock: int = max(row.clock, int(now * 1e6))
-        self.unused: set[bytes] = set()
-        self._sizes: dict[bytes, int] = {}
-        self._refs: Counter[bytes] = Counter()
+        self.unused_files: set[str] = set()
+        self.tally = Tally(self.blob_rows)
 
     def stamp(self) -> int:
-        """A timestamp later than every other in the policy, whatever the writers' clocks say."""
+        """Return a timestamp later than every other in the policy, whatever the writers' clocks say."""
         self.clock += 1
         return self.clock
 
     def select(self, statement: Any, column: Any, values: Iterable[Any]) -> list[Any]:
-        return [row for part in _parts(values) for row in self.connection.execute(statement.where(column.in_(part)))]
+        """Run a query for the rows in which a column has one of these values."""
+        return [row for part in parts(values) for row in self.connection.execute(statement.where(column.in_(part)))]
 
     def change(self, statement: Any, column: Any, values: Iterable[Any]) -> None:
-        for part in _parts(values):
+        """Run an update or a delete on the rows in which a column has one of these values."""
+        for part in parts(values):
             self.connection.execute(statement.where(column.in_(part)))
 
     def insert(self, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -46,7 +52,7 @@ class Ledger:
             self.connection.execute(sa.insert(table), [{"policy": self.policy, **row} for row in rows])
 
     def update(self, table: sa.Table, rows: Sequence[Mapping[str, Any]], *by: str) -> int:
-        """Set the columns in each row, finding it by those named in `by`. Returns how many were found."""
+        """Set the columns in each row, finding it by those named in `by`. Return how many were found."""
         if not rows:
             return 0
         found = (table.c[name] == sa.bindparam("by_" + name) for name in by)
@@ -54,69 +60,106 @@ class Ledger:
         renamed = [{names[name]: value for name, value in row.items()} for row in rows]
         return self.connection.execute(sa.update(table).where(table.c.policy == self.policy, *found), renamed).rowcount
 
-    def entries_by(self, column: Any, values: Iterable[Any]) -> list[Entry]:
-        # Ids are unique across policies, and naming the policy would make SQLite scan all of it.
-        mine = [] if column is entries.c.id else [entries.c.policy == self.policy]
-        rows = self.select(sa.select(entries).where(*mine), column, values)
-        return [Entry.from_row(row) for row in rows]
+    def entries_by_key(self, keys: Iterable[bytes]) -> dict[bytes, EntryRow]:
+        rows = self.select(sa.select(*ENTRY).where(entries.c.policy == self.policy), entries.c.key, keys)
+        return {row.key: EntryRow._make(row) for row in rows}
 
-    def add_entries(self, new: Sequence[Entry]) -> None:
-        """Insert entries and set their ids."""
-        self.insert(entries, [entry.to_row() for entry in new])
+    def add_entries(self, new: Sequence[EntryRow]) -> dict[bytes, int]:
+        """Insert entries, and return their ids by key."""
+        self.insert(entries, [row.values() for row in new])
+        self._count(new, 1)
         select = sa.select(entries.c.key, entries.c.id).where(entries.c.policy == self.policy)
-        row_ids = {row.key: row.id for row in self.select(select, entries.c.key, [entry.key for entry in new])}
-        for entry in new:
-            entry.id = row_ids[entry.key]
-            self._refs.update(entry.files)
+        return {row.key: row.id for row in self.select(select, entries.c.key, [row.key for row in new])}
 
-    def update_entries(self, pairs: Sequence[tuple[Entry, Entry]]) -> None:
-        self.update(entries, [{**new.to_row(), "id": old.id} for old, new in pairs], "id")
-        for old, new in pairs:
-            self._refs.subtract(old.files)
-            self._refs.update(new.files)
+    def update_entries(self, pairs: Sequence[tuple[EntryRow, EntryRow]]) -> None:
+        """Replace the first row of each pair with the second."""
+        changed = [(old, new) for old, new in pairs if old != new]
+        self.update(entries, [{**new.values(), "id": old.id} for old, new in changed], "id")
+        self._count([old for old, _ in changed], -1)
+        self._count([new for _, new in changed], 1)
 
-    def delete_entries(self, old: Sequence[Entry]) -> None:
-        row_ids = [entry.id for entry in old]
-        self.change(sa.delete(uses), uses.c.entry, row_ids)
+    def delete_entries(self, old: Sequence[EntryRow]) -> None:
+        """Delete entries with their traces."""
+        row_ids = [row.id for row in old]
+        self.delete_traces(self.trace_stubs(row_ids))
         self.change(sa.delete(entries), entries.c.id, row_ids)
-        for entry in old:
-            self._refs.subtract(entry.files)
+        self._count(old, -1)
 
-    def offer(self, written: Mapping[bytes, bytes]) -> None:
-        """Make known files that are in place. Those that no entry takes up end as unused."""
-        for name, data in written.items():
-            self._sizes[name] = len(data)
-            self._refs[name] += 0
+    def trace_stubs(self, entry_ids: Iterable[int], digests: Collection[bytes] | None = None) -> list[Any]:
+        """Return what `delete_traces` needs of the traces of these entries."""
+        select = TRACE_STUB if digests is None else TRACE_STUB.where(traces.c.digest.in_(digests))
+        return self.select(select, traces.c.entry, entry_ids)
 
-    def put_back(self, bodies: Mapping[bytes, bytes]) -> None:
-        packed = {name: pack(body) for name, body in bodies.items() if name not in self._sizes}
-        self._data.write({name.hex(): data for name, data in packed.items()})
-        self.offer(packed)
+    def add_traces(self, new: Sequence[tuple[int, TraceRow]]) -> None:
+        """Insert traces, each with the id of its entry."""
+        self.insert(traces, [row.values(entry_id) for entry_id, row in new])
+        self._count([row for _, row in new], 1)
 
-    def file_rows(self, names: Collection[bytes]) -> dict[bytes, Any]:
-        rows = self.select(sa.select(files).where(files.c.policy == self.policy), files.c.name, names)
-        return {row.name: row for row in rows}
+    def delete_traces(self, stubs: Sequence[Any]) -> None:
+        self.change(sa.delete(traces), traces.c.id, [stub.id for stub in stubs])
+        for stub in stubs:
+            self.total -= stub.cost
+            self.tally.refer(filter(None, (stub.callback, stub.queries)), -1)
+
+    def _count(self, rows: Iterable[EntryRow | TraceRow], sign: int) -> None:
+        for row in rows:
+            self.total += sign * row.cost
+            self.tally.refer(row.blobs, sign)
+
+    def blob_rows(self, names: Collection[bytes]) -> dict[bytes, BlobRow]:
+        rows = self.select(sa.select(*BLOB).where(blobs.c.policy == self.policy), blobs.c.name, names)
+        return {row.name: BlobRow._make(row) for row in rows}
+
+    def offer(self, offers: Sequence[Packed]) -> None:
+        """Make blobs available whose files are in place. Those that no row comes to name are deleted again."""
+        tally = self.tally
+        tally.look_up(name for offer in offers for name in (offer.row.name, offer.row.base) if name)
+        for offer in offers:
+            self.unused_files.update(filter(None, [offer.row.file]))
+            if self._has_lost_base(offer.row):
+                self.supply({offer.row.name: offer.content}, offer.replaces)
+            else:
+                tally.offer(offer.row, offer.replaces)
+
+    def _has_lost_base(self, row: BlobRow) -> bool:
+        """Tell whether, since a blob was packed, its base has been retired or it has become a base itself."""
+        if row.base is None:
+            return False
+        base, stored = self.tally.after.get(row.base), self.tally.after.get(row.name)
+        return base is None or base.serves is None or (stored is not None and stored.dependents > 0)
+
+    def supply(self, contents: Mapping[bytes, bytes], replaces: bool = False) -> None:
+        """Pack and offer those of these blobs that aren't there. It is slow for work under the lock, but rare."""
+        self.tally.look_up(contents)
+        for name, content in contents.items():
+            if replaces or name not in self.tally.after:
+                offer = Packed.of(name, content)
+                if file := offer.row.file:
+                    self._files.write({file: offer.file_data})
+                    self.unused_files.add(file)
+                self.tally.offer(offer.row, replaces)
+
+    def offer_terms(self, terms: Mapping[bytes, bytes]) -> None:
+        """Offer the queries and callbacks of traces. They always live in their rows, and mend damaged ones."""
+        self.tally.look_up(terms)
+        for name, term in terms.items():
+            packed = pack(term)
+            self.tally.offer(BlobRow(name, None, len(packed), 0, packed), replaces=True)
 
     def settle(self) -> None:
-        touched = {name: change for name, change in self._refs.items() if change or name in self._sizes}
-        known = self.file_rows(touched)
-        added: list[dict[str, Any]] = []
-        changed: list[dict[str, Any]] = []
-        for name, change in touched.items():
-            old_size, old_refs = (known[name].size, known[name].refs) if name in known else (0, 0)
-            size, refs = self._sizes.get(name, old_size), old_refs + change
-            self.total += (size if refs > 0 else 0) - old_size
-            if refs > 0:
-                (changed if name in known else added).append({"name": name, "size": size, "refs": refs})
-            else:
-                self.unused.add(name)
-        self.insert(files, added)
-        self.update(files, changed, "name")
-        self.change(sa.delete(files).where(files.c.policy == self.policy), files.c.name, self.unused)
+        """Write the blobs' rows and the policy's counters."""
+        self.total += self.tally.settle()
+        before, after = self.tally.before, {name: row for name, row in self.tally.after.items() if row.is_needed}
+        self.change(sa.delete(blobs).where(blobs.c.policy == self.policy), blobs.c.name, before.keys() - after.keys())
+        self.insert(blobs, [row.values() for name, row in after.items() if name not in before])
+        self.update(blobs, [row.values() for name, row in after.items() if before.get(name, row) != row], "name")
+        self.unused_files.update(row.file for row in before.values() if row.file)
+        self.unused_files.difference_update(row.file for row in after.values())
         counters = {"total": self.total, "clock": self.clock, "sweeps": self.sweeps}
         self.connection.execute(sa.update(policies).where(policies.c.id == self.policy), counters)
 
 
-def _parts(values: Iterable[Any]) -> list[list[Any]]:
+def parts(values: Iterable[Any]) -> list[list[Any]]:
+    """Split values into lists that are short enough for one statement."""
     everything = list(values)
     return [everything[at : at + MAX_PARAMETERS] for at in range(0, len(everything), MAX_PARAMETERS)]

@@ -14,6 +14,8 @@ MAX_NAME_LENGTH = 120
 
 @dataclass(frozen=True)
 class Location:
+    """A policy's folder, and the shared database and files that it may use instead of its own."""
+
     folder: Path  # holds settings.yaml, and whatever the two URLs don't put elsewhere
     database_url: str | None = field(default=None, repr=False)
     data_url: str | None = field(default=None, repr=False)

@@ -1,45 +1,89 @@
 """Compression and checksums."""
 
 import hashlib
+import sys
 import threading
 
-import zstandard
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
-PLAIN_LIMIT = 4096
+ZstdError = zstd.ZstdError
+# What decoding a damaged row or file can raise.
+DAMAGE = (ZstdError, ValueError, TypeError, LookupError, MemoryError, OverflowError)
+
+MAGIC = b"\x28\xb5\x2f\xfd"  # how a zstd frame starts
+QUICK_LEVEL, PAGE_LEVEL = 3, 7
+MAX_WINDOW_LOG = 25
+
+# Text that heads, layouts and traces have in common. It is part of the format, and must never change.
+COMMON = (
+    b'["Cache-Control","no-cache, max-age=0, must-revalidate, private, public"],["Vary","Accept-Encoding"],'
+    b'["Set-Cookie","; Path=/; HttpOnly; Secure; SameSite=Lax"],["Strict-Transport-Security","max-age=31536000; '
+    b'includeSubDomains"],["X-Content-Type-Options","nosniff"],["X-Frame-Options","SAMEORIGIN"],["Expires",""],'
+    b'["Last-Modified",""],["Etag","W/\\""],["Server","nginx"],["Content-Type","application/json"]],"json",'
+    b'[200,[["Content-Length","0"],["Date","Mon, 01 Jan 2000 00:00:00 GMT"],["Content-Type","text/html; '
+    b'charset=utf-8"]],"html","utf-8",null,"",[],"HTTP/1.1","127.0.0.1",false,{}]'
+    b'[{"html:0":{"head:0":{"meta:1":{"@content":1},"title:0":{"#text:0":1}},"body:0":{"main:0":{"article:0":'
+    b'{"div:0":{"div:1":{"h1:0":{"#text:0":1},"p:0":{"span:0":{"a:0":{"@href":1}}}}}}}}}},["lxml","soup"],"",null,"2.'
+    b'"html:0","head:0","title:0","#text:0","body:0","div:0","div:1","h1:0","ul:0","li:0","a:0","@href","@content"]'
+)
+_COMMON = zstd.ZstdDict(COMMON, is_raw=True)
+_Option = zstd.CompressionParameter
 
 
-class _Codecs(threading.local):
+class _Compressors(threading.local):
     def __init__(self) -> None:
-        self.compressor = zstandard.ZstdCompressor(level=3, write_checksum=True)
-        self.decompressor = zstandard.ZstdDecompressor()
+        options: dict[int, int] = {_Option.checksum_flag: 1}
+        self.for_rows = zstd.ZstdCompressor(options=options, zstd_dict=_COMMON.as_digested_dict)
 
 
-_codecs = _Codecs()
+_compressors = _Compressors()
 
 
-def compress(data: bytes) -> bytes:
-    return _codecs.compressor.compress(data)
+def compress(data: bytes, like: bytes = b"") -> bytes:
+    """Compress a value for a row. `like` is text that it quotes from, which `decompress` then needs too."""
+    if like:
+        return _frame(data, like + COMMON, QUICK_LEVEL)
+    return _compressors.for_rows.compress(data, zstd.ZstdCompressor.FLUSH_FRAME)
 
 
-def decompress(data: bytes) -> bytes:
-    return _codecs.decompressor.decompress(data)
+def decompress(data: bytes, like: bytes = b"") -> bytes:
+    """Undo `compress`. It does no harm to give `like` for a value that was compressed without."""
+    return zstd.decompress(data, _prefix(like + COMMON) if like else _COMMON)
 
 
 def checksum(body: bytes) -> bytes:
     return hashlib.sha256(body).digest()
 
 
-def pack(body: bytes) -> bytes:
-    """A body as it is written to `data/`."""
-    return compress(body) if len(body) > PLAIN_LIMIT else body
+def pack(body: bytes, base: bytes = b"", level: int = PAGE_LEVEL) -> bytes:
+    """Compress a body, against an earlier one if given. One that wouldn't get smaller stays as it is."""
+    packed = _frame(body, base, level)
+    return packed if len(packed) < len(body) or body.startswith(MAGIC) else body
 
 
-def unpack(data: bytes, name: bytes) -> bytes | None:
-    """The body in a file, or None if it isn't the one that the name promises."""
-    if len(data) <= PLAIN_LIMIT and checksum(data) == name:
-        return data
+def unpack(data: bytes, name: bytes, base: bytes = b"") -> bytes | None:
+    """Undo `pack`. Return None unless the body's checksum starts with `name`."""
     try:
-        body = decompress(data)
-    except (zstandard.ZstdError, MemoryError, OverflowError):
-        return None
-    return body if checksum(body) == name else None
+        body = zstd.decompress(data, _prefix(base)) if data.startswith(MAGIC) else data
+    except DAMAGE:
+        body = data
+    # Format 1 left small bodies as they were, even those that look compressed.
+    return next((each for each in (body, data) if checksum(each).startswith(name)), None)
+
+
+def _frame(data: bytes, base: bytes, level: int) -> bytes:
+    # The window has to reach from the end of the data back to the start of the base.
+    window_log = min(max((len(data) + len(base)).bit_length(), 10), MAX_WINDOW_LOG)
+    options: dict[int, int] = {
+        _Option.compression_level: level,
+        _Option.window_log: window_log,
+        _Option.checksum_flag: 1,
+    }
+    return zstd.compress(data, options=options, zstd_dict=_prefix(base))
+
+
+def _prefix(base: bytes) -> "tuple[zstd.ZstdDict, int] | None":
+    return zstd.ZstdDict(base, is_raw=True).as_prefix if base else None

@@ -5,7 +5,9 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
 
-FORMAT = 1
+from .models import BlobRow, EntryRow, TraceRow
+
+FORMAT = 2
 
 
 class Digest(sa.LargeBinary):
@@ -57,35 +59,39 @@ policies = sa.Table(
     _column("name", Digest, unique=True),
     _column("format", sa.Integer),
     _column("salt", Digest),
-    _column("total", sa.BigInteger),  # bytes in data/
+    _column("total", sa.BigInteger),  # the sum of the costs of its entries, traces and blobs
     _column("clock", sa.BigInteger),  # the last timestamp given out, in microseconds
     _column("sweeps", sa.BigInteger),  # how often files have been deleted
 )
 
+# A database may hold policies of format 1 too, whose tables have the names that these would.
 entries = sa.Table(
-    "bcache_entries",
+    "bcache_responses",
     metadata,
-    _row_id(),  # never reused, and new for each new body, so that uses can't meet the wrong one
+    _row_id(),  # never reused, and new for each new body, so that traces can't meet the wrong one
     _policy(),
     _column("key", Digest),
-    _column("url", LongText),
-    _column("head", Blob),
+    _column("url_hash", sa.Integer),
     _column("fetched", sa.Double),
     _column("origin", Digest),
     _column("size", sa.BigInteger),
-    _column("file", Digest),
-    _column("layout", Blob, nullable=True),
+    _column("body", Digest),
     _column("screenshot", Digest, nullable=True),
     _column("shape", sa.SmallInteger),
-    _column("wanted", sa.Boolean),
-    _column("check_failed", sa.Boolean),
-    sa.Index("bcache_entries_key", "policy", "key", unique=True),
-    sa.Index("bcache_entries_shape", "policy", "shape", "id"),
+    _column("must_refetch", sa.Boolean),
+    _column("obstacle", sa.String(32)),
+    _column("cost", sa.BigInteger),
+    _column("url", LongText),
+    _column("head", Blob),
+    _column("layout", Blob, nullable=True),
+    sa.Index("bcache_responses_key", "policy", "key", unique=True),
+    sa.Index("bcache_responses_url", "policy", "url_hash", "id"),
+    sa.Index("bcache_responses_shape", "policy", "shape", "id"),
     sqlite_autoincrement=True,
 )
 
-uses = sa.Table(
-    "bcache_uses",
+traces = sa.Table(
+    "bcache_traces",
     metadata,
     _row_id(),
     _policy(),
@@ -93,20 +99,40 @@ uses = sa.Table(
     _column("digest", Digest),
     _column("kind", sa.SmallInteger),
     _column("ts", sa.BigInteger),
-    _column("author", Digest),
+    _column("callback", Digest),
+    _column("queries", Digest),
+    _column("cost", sa.BigInteger),
     _column("records", LongText),
-    _column("trace", Blob),
-    sa.Index("bcache_uses_entry", "entry", "digest", unique=True),
-    sa.Index("bcache_uses_age", "policy", "kind", "ts", "id"),
+    _column("data", Blob),
+    sa.Index("bcache_traces_entry", "entry", "digest", unique=True),
+    sa.Index("bcache_traces_age", "policy", "kind", "ts", "id"),
 )
 
-files = sa.Table(
-    "bcache_files",
+blobs = sa.Table(
+    "bcache_blobs",
+    metadata,
+    _row_id(),
+    _policy(),
+    _column("name", Digest),
+    _column("base", Digest, nullable=True),
+    _column("size", sa.BigInteger),
+    _column("filed", sa.BigInteger),
+    _column("refs", sa.BigInteger),
+    _column("dependents", sa.BigInteger),
+    _column("serves", Digest, nullable=True),
+    _column("cost", sa.BigInteger),
+    _column("source", LongText, nullable=True),
+    _column("data", Blob),
+    sa.Index("bcache_blobs_name", "policy", "name", unique=True),
+    sa.Index("bcache_blobs_serves", "serves", sqlite_where=sa.text("serves IS NOT NULL")),
+)
+
+memos = sa.Table(
+    "bcache_memos",
     metadata,
     _policy(primary_key=True),
     _column("name", Digest, primary_key=True),
-    _column("size", sa.BigInteger),
-    _column("refs", sa.BigInteger),
+    _column("value", Blob),
     sqlite_with_rowid=False,
 )
 
@@ -134,11 +160,16 @@ deliveries = sa.Table(
     sqlite_with_rowid=False,
 )
 
+# The columns in the order of the fields of the rows in models.py.
+ENTRY = [entries.c[name] for name in EntryRow._fields]
+TRACE = [traces.c[name] for name in TraceRow._fields]
+BLOB = [blobs.c[name] for name in BlobRow._fields]
+
 # For people with an SQLite shell. It unfolds the JSON of Trace.record_tree().
 REQUESTS_VIEW = """
-CREATE VIEW IF NOT EXISTS requests AS
+CREATE VIEW requests AS
 WITH RECURSIVE walk(entry, ts, path, below) AS (
-    SELECT entry, ts, NULL, records FROM bcache_uses
+    SELECT entry, ts, NULL, records FROM bcache_traces
   UNION ALL
     SELECT walk.entry, walk.ts,
         CASE
@@ -153,8 +184,8 @@ WITH RECURSIVE walk(entry, ts, path, below) AS (
     ) AS sibling
     WHERE walk.below IS NOT 1
 )
-SELECT bcache_entries.url AS url, walk.path AS id, max(walk.ts) / 1e6 AS ts
-FROM walk JOIN bcache_entries ON bcache_entries.id = walk.entry
+SELECT bcache_responses.url AS url, walk.path AS id, max(walk.ts) / 1e6 AS ts
+FROM walk JOIN bcache_responses ON bcache_responses.id = walk.entry
 WHERE walk.below IS 1
 GROUP BY walk.entry, walk.path
 ORDER BY 3

@@ -1,6 +1,7 @@
 """An open policy: reading from it, and the lock that every writer takes."""
 
 import hashlib
+import re
 import secrets
 import sqlite3
 import time
@@ -10,35 +11,35 @@ from itertools import islice
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
-import zstandard
 
 from ..errors import BCacheError, NewerFormat, NoSuchPolicy, StoreError
 from . import schema
+from .blobs import BlobReader, Packed
 from .database import SQLite, open_database
 from .files import make_private_folder, open_files
-from .ledger import Ledger
+from .ledger import Ledger, parts
 from .location import Location
-from .models import Entry, Use
-from .packing import unpack
-from .schema import entries, policies, uses
+from .models import BlobRow, EntryRow
+from .packing import ZstdError
+from .schema import BLOB, ENTRY, blobs, entries, policies
 
 T = TypeVar("T")
 BATCH = 500
+BLOB_FILE = re.compile("([0-9a-f]{64}|[0-9a-f]{32})(-[0-9a-f]{16})?")
 
-FAILURES = (sa.exc.SQLAlchemyError, sqlite3.Error, OSError, zstandard.ZstdError)
+FAILURES = (sa.exc.SQLAlchemyError, sqlite3.Error, OSError, ZstdError)
 
-_FIND = sa.select(entries).where(
-    entries.c.policy == sa.bindparam("policy"),
-    entries.c.key.in_([sa.bindparam("first"), sa.bindparam("second")]),
-)
-_USES = sa.select(uses).where(uses.c.entry == sa.bindparam("entry"))
+_ONE_BLOB = sa.select(*BLOB).where(blobs.c.policy == sa.bindparam("policy"), blobs.c.name == sa.bindparam("name"))
 
 
 class Store:
+    """The database and the files of one policy. `migration.open_store` opens it in today's format."""
+
     def __init__(self, location: Location, create: bool = False) -> None:
         self.location = location
         self.database = open_database(location)
         self.files = open_files(location)
+        self.blobs = BlobReader(self.blob_rows, self.files)
         self.is_remote = bool(location.data_url) or not isinstance(self.database, SQLite)
         try:
             with self.failures():
@@ -50,6 +51,7 @@ class Store:
             self.close()
             raise
         self.id: int = row.id
+        self.format: int = row.format
         self.salt: bytes = row.salt
         self.sweeps: int = row.sweeps
 
@@ -73,18 +75,23 @@ class Store:
             make_private_folder(self.location.folder)
         if not self.location.data_url:
             make_private_folder(self.location.folder / "data")
-        while (row := self._policy_row()) is None:
-            with self.database.lock("create") as held:
-                if held and self._policy_row() is None:
-                    with self.database.engine.begin() as connection:
-                        self.database.create(connection)
-                        new = {"name": self.database.policy_name, "salt": secrets.token_bytes(16)}
-                        connection.execute(
-                            sa.insert(policies).values(**new, format=schema.FORMAT, total=0, clock=0, sweeps=0)
-                        )
-            if not held:
-                time.sleep(0.02)
-        return row
+        with self.exclusively("create"):
+            if self._policy_row() is None:
+                new = {"name": self.database.policy_name, "salt": secrets.token_bytes(16), "format": schema.FORMAT}
+                with self.database.engine.begin() as connection:
+                    self.database.create(connection)
+                    connection.execute(sa.insert(policies).values(**new, total=0, clock=0, sweeps=0))
+        return self._policy_row()
+
+    @contextmanager
+    def exclusively(self, name: str, pause: float = 0.02) -> Iterator[None]:
+        """Wait for a lock that frees itself if its holder dies."""
+        while True:
+            with self.database.lock(name) as held:
+                if held:
+                    yield
+                    return
+            time.sleep(pause)
 
     def close(self) -> None:
         self.database.close()
@@ -97,6 +104,7 @@ class Store:
 
     @contextmanager
     def failures(self) -> Iterator[None]:
+        """Turn the errors of databases and file systems into StoreError."""
         try:
             yield
         except FAILURES as error:
@@ -118,46 +126,36 @@ class Store:
         with self.failures(), self.database.engine.connect() as connection:
             return connection.execute(statement, parameters).all()
 
-    def find(self, *keys: bytes) -> Entry | None:
-        """The entry of the first of one or two keys that has one."""
-        with self.failures():
-            rows = self.database.quick_rows(_FIND, {"policy": self.id, "first": keys[0], "second": keys[-1]})
-            return min(map(Entry.from_row, rows), key=lambda entry: entry.key != keys[0], default=None)
+    def select(self, statement: Any, column: Any, values: Iterable[Any]) -> list[Any]:
+        """Run a query for the rows in which a column has one of these values."""
+        return [row for part in parts(values) for row in self.rows(statement.where(column.in_(part)))]
 
-    def uses_of(self, entry: Entry) -> list[Use]:
-        with self.failures():
-            return list(map(Use.from_row, self.database.quick_rows(_USES, {"entry": entry.id})))
+    def blob_rows(self, names: Collection[bytes]) -> dict[bytes, BlobRow]:
+        if len(names) == 1:
+            with self.failures():
+                rows = self.database.quick_rows(_ONE_BLOB, {"policy": self.id, "name": next(iter(names))})
+        else:
+            rows = self.select(sa.select(*BLOB).where(blobs.c.policy == self.id), blobs.c.name, names)
+        return {row[0]: BlobRow._make(row) for row in rows}
 
     def read(self, name: bytes) -> bytes | None:
-        """A body, or None if its file is missing or damaged."""
+        """Return a blob's content, or None if it is missing or damaged."""
         with self.failures():
-            data = self.files.read(name.hex())
-        return None if data is None else unpack(data, name)
+            return self.blobs.read(name)
 
     def total(self) -> int:
+        """Return what the entries, traces and blobs cost."""
         return int(self.rows(sa.select(policies.c.total).where(policies.c.id == self.id))[0].total)
 
-    def all_entries(self) -> Iterator[Entry]:
-        with self.failures():
-            yield from map(Entry.from_row, self.scan(entries, [entries.c.id]))
-
-    def all_pages(self) -> Iterator[tuple[Entry, list[Use]]]:
-        for batch in batched(self.all_entries(), BATCH):
-            found = self.uses_by_entry([entry.id for entry in batch])
-            yield from ((entry, found[entry.id]) for entry in batch)
-
-    def uses_by_entry(self, entry_ids: Collection[int]) -> dict[int, list[Use]]:
-        found: dict[int, list[Use]] = {entry_id: [] for entry_id in entry_ids}
-        with self.failures():
-            for batch in batched(entry_ids, BATCH):
-                for row in self.rows(sa.select(uses).where(uses.c.entry.in_(batch)).order_by(uses.c.ts)):
-                    found[row.entry].append(Use.from_row(row))
-        return found
+    def entry_rows(self, *conditions: Any) -> Iterator[EntryRow]:
+        """Yield the entries, or those that meet some conditions, oldest first."""
+        return map(EntryRow._make, self.scan(entries, [entries.c.id], *conditions, columns=ENTRY))
 
     def scan(self, table: sa.Table, order: list[Any], *conditions: Any, columns: Any = None) -> Iterator[Any]:
         """This policy's rows, a batch at a time, so that neither memory nor a transaction grows."""
         # With nothing else to narrow it down, an index on the policy would be sorted anew for every batch.
-        policy = table.c.policy + 0 if order[0].name == "id" and not conditions else table.c.policy
+        is_unindexed = order[0].name == "id" and not (conditions and table is entries)
+        policy = table.c.policy + 0 if is_unindexed else table.c.policy
         select = sa.select(*(columns or [table])).where(policy == self.id, *conditions)
         select = select.order_by(*order).limit(BATCH)
         rows = self.rows(select)
@@ -169,25 +167,25 @@ class Store:
             rows = self.rows(select.where(order[0] >= last[0], sa.tuple_(*order) > tuple(last)))
 
     @contextmanager
-    def writing(self, written: Mapping[bytes, bytes] | None = None) -> Iterator[Ledger]:
+    def writing(self, offers: Sequence[Packed] = ()) -> Iterator[Ledger]:
         """Write files, then run one transaction under the policy's lock, then delete the files that it let go."""
         with self.failures():
             sweeps = self.sweeps
-            packed = {name.hex(): data for name, data in (written or {}).items()}
-            self.files.write(packed)
+            written = {file: offer.file_data for offer in offers if (file := offer.row.file)}
+            self.files.write(written)
             with self._locked() as ledger:
                 if ledger.sweeps != sweeps:  # somebody may have taken these for orphans
-                    self.files.write({name: packed[name] for name in self.files.missing(packed)})
-                ledger.offer(written or {})
+                    self.files.write({name: written[name] for name in self.files.missing(written)})
+                ledger.offer(offers)
                 yield ledger
-            self.sweep(ledger.unused)
+            self.sweep(ledger.unused_files)
 
-    def sweep(self, names: Collection[bytes], strays: Collection[str] = ()) -> None:
-        """Delete those of the files that no entry refers to, and stray files whose names are no checksum."""
-        if names or strays:
+    def sweep(self, files: Collection[str]) -> None:
+        """Delete those of these files that no blob has."""
+        if files:
             with self.failures(), self._locked() as ledger:
-                known = ledger.file_rows(names)
-                self.files.delete([*strays, *(name.hex() for name in names if name not in known)])
+                needed = {row.file for row in ledger.blob_rows(blob_names(files)).values()}
+                self.files.delete([file for file in files if file not in needed])
                 ledger.sweeps += 1
 
     @contextmanager
@@ -197,6 +195,11 @@ class Store:
             yield ledger
             ledger.settle()
         self.sweeps = ledger.sweeps
+
+
+def blob_names(files: Iterable[str]) -> set[bytes]:
+    """Return the names of the blobs that these files would belong to."""
+    return {bytes.fromhex(found[1]) for file in files if (found := BLOB_FILE.fullmatch(file))}
 
 
 def batched(things: Iterable[T], size: int) -> Iterator[list[T]]:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from types import FrameType
 
+from . import causes
 from .trace import WholeReason
 
 _PATHS = sysconfig.get_paths()
@@ -20,9 +21,9 @@ _LIBRARY_FOLDERS = (
 # Helpers that read the whole page for the user, by the start of their module's name.
 HELPERS = {
     "scrapy.loader": "ItemLoader(response=)",
-    "scrapy.linkextractors": "the stock LinkExtractor",
-    "scrapy.http.request.form": "a form helper",
-    "form2request": "a form helper",
+    "scrapy.linkextractors": causes.LINK_EXTRACTOR,
+    "scrapy.http.request.form": causes.FORM_HELPER,
+    "form2request": causes.FORM_HELPER,
     "scrapy.selector": "Selector(response)",
 }
 

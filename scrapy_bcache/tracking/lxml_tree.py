@@ -8,7 +8,7 @@ from typing import Any
 import parsel
 from lxml import etree
 
-from . import ids, xpath
+from . import causes, ids, xpath
 from .layout import Layout
 from .trace import Answer, Value
 from .tree import Tree, Untrackable
@@ -41,14 +41,13 @@ class LxmlTree(Tree):
         self._nodes[ids.ROOT] = root
 
     def contents(self, node: Any) -> Iterable[tuple[str, Any]]:
-        text = None if node is self._top else node.text
-        contents = [(ids.TEXT, text)] if text else []
+        if node is not self._top and (text := node.text):
+            yield ids.TEXT, text
         for child in node:
-            name, tail = child.tag, child.tail
-            contents.append((name if type(name) is str else ids.COMMENT, child))
-            if tail:
-                contents.append((ids.TEXT, tail))
-        return contents
+            name = child.tag
+            yield name if type(name) is str else ids.COMMENT, child
+            if tail := child.tail:
+                yield ids.TEXT, tail
 
     def _number(self, parent: str, child: Any) -> None:
         name = child.tag
@@ -102,7 +101,7 @@ class LxmlTree(Tree):
             return self._tail_id(owner)
         step = "@" + found.attrname if found.is_attribute else _FIRST_TEXT
         if step == ids.ALL_ATTRIBUTES:
-            raise Untrackable("an attribute called *")
+            raise Untrackable(causes.STAR_ATTRIBUTE)
         node_id = self._firsts.get((owner, step))
         if node_id is None:
             node_id = self._firsts[owner, step] = f"{owner}/{step}"

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..errors import PageChanged, TrimmedPageMiss
 from ..transaction import Transaction
-from . import ids
+from . import causes, ids
 from .callers import blame
 from .document import LXML, Document, describe, parser_of
 from .moves import Contradiction, Moves
@@ -29,10 +29,9 @@ class Page:
     document, and if that is trimmed and can't be shown to give the whole page's answer, it is a miss.
     """
 
-    def __init__(self, document: Document, traces: Any = ()) -> None:
+    def __init__(self, document: Document, traces: Iterable[Trace] = ()) -> None:
         """`traces` are those stored with this very document."""
         self.document = document
-        traces = [Trace(traces)] if isinstance(traces, dict) else traces or ()
         self._known = merge(trace for trace in traces if trace.fits(document.versions))
         self.trace = Trace()
         self.tracking = True
@@ -47,7 +46,7 @@ class Page:
         self._moves: Moves | None = None
         self._matches = self._characters = 0
         if document.layout is None and len(document.body) > MAX_TRACKED_BYTES:
-            self.hand_over("a page too large to track")
+            self.hand_over(causes.TOO_LARGE)
 
     @property
     def is_trimmed(self) -> bool:
@@ -79,7 +78,7 @@ class Page:
         answers[context] = answer
         self._matches += len(answer) + 1
         if self._matches > BASE_MATCHES and self._has_too_many_matches():
-            self.hand_over("too many matches to track")
+            self.hand_over(causes.TOO_MANY_MATCHES)
             self.trace = Trace(whole=self.trace.whole)
         if self.on_activity:
             self.on_activity(self)
@@ -128,7 +127,7 @@ class Page:
         """Make sure that the document holds a node, and return the node's id there."""
         node = handle if self._moves is None else self._moves.node(handle)
         if ids.needs_whole_page(node):
-            self.use_whole("reading the <html> element" if node == ids.ROOT else "reading the document", t)
+            self.use_whole(causes.ROOT_READ if node == ids.ROOT else causes.DOCUMENT_READ, t)
         elif self.document.layout is not None and not (self.document.holds(node, view) and self._parses(view)):
             self._fail(f"{describe(query)} at {ids.record_id(node)}" if query else ids.record_id(node))
         return handle if self._moves is None else self._moves.node(handle)

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from lxml import html
+from parsel import css2xpath
 from scrapy.selector import Selector, SelectorList
 
-from . import ids, xpath
+from . import causes, ids, xpath
 from .document import MARKUP
 from .page import Page
 from .views import ABSENT
@@ -38,7 +39,7 @@ class TrackedSelector(Selector):
 
     def css(self, query: str) -> SelectorList:  # type: ignore[override]
         if self.namespaces != xpath.NAMESPACES or ids.is_value(self.node_id):
-            return self.xpath(self._css2xpath(query))
+            return self.xpath(css2xpath(query))
         return self._select("css " + query)
 
     def xpath(  # type: ignore[override]
@@ -47,7 +48,7 @@ class TrackedSelector(Selector):
         signature = xpath.signature(query, {**self.namespaces, **(namespaces or {})}, kwargs)
         if signature is not None and not ids.is_value(self.node_id):
             return self._select(signature)
-        found: Any = self._real("a custom XPath function or variable").xpath(query, namespaces, **kwargs)
+        found: Any = self._real(causes.CUSTOM_XPATH).xpath(query, namespaces, **kwargs)
         return SelectorList(found)
 
     def _select(self, query: str) -> SelectorList:

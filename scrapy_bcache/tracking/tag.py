@@ -9,7 +9,7 @@ from typing import Any
 import bs4
 
 from ..transaction import Transaction
-from . import ids, soup_query
+from . import causes, ids, soup_query
 from .document import SOUP, SOUP_LAID_OUT, SOUP_MARKUP, SOUP_TEXT, Document
 from .laying_out import lay_out
 from .page import Page
@@ -70,7 +70,7 @@ class TrackedElement:
             kwargs["string"] = kwargs.pop("text")
         page, query = self._page, soup_query.signature(name, args, kwargs)
         if query is None:
-            found = soup_query.call(self._real("a function as a filter"), name, args, kwargs)
+            found = soup_query.call(self._real(causes.FUNCTION_FILTER), name, args, kwargs)
             nodes: Collection[str] = list(map(page.document.tree(SOUP).id_of, found))
         else:
             nodes = page.ask(self._id, query)
@@ -117,7 +117,7 @@ class TrackedElement:
         return lambda *args, **kwargs: member(*map(_unwrap, args), **kwargs)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._real("changing a tag"), name, value)
+        setattr(self._real(causes.TAG_CHANGED), name, value)
 
     def materialize(self, t: Transaction | None = None) -> Any:
         """A real bs4 object: a copy, cut loose from the page."""
@@ -201,10 +201,10 @@ class TrackedTag(TrackedElement, Reader):
         return value
 
     def __setitem__(self, key: str, value: Any) -> None:
-        self._real("changing a tag")[key] = value
+        self._real(causes.TAG_CHANGED)[key] = value
 
     def __delitem__(self, key: str) -> None:
-        del self._real("changing a tag")[key]
+        del self._real(causes.TAG_CHANGED)[key]
 
     def _other(self, name: str) -> Any:
         if name in ("children", "descendants", "strings"):
@@ -302,7 +302,7 @@ class _Attributes(dict[str, Any]):
 
 def _passing_on(name: str) -> Callable[..., Any]:
     def change(self: _Attributes, *args: Any, **kwargs: Any) -> Any:
-        getattr(self._tag._real("changing a tag").attrs, name)(*args, **kwargs)
+        getattr(self._tag._real(causes.TAG_CHANGED).attrs, name)(*args, **kwargs)
         return getattr(dict, name)(self, *args, **kwargs)
 
     return change
@@ -319,7 +319,7 @@ def _wrap(page: Page, query: str, t: Transaction | None, node_id: str) -> Any:
 
 
 def _unwrap(value: Any) -> Any:
-    return value._real("changing a tag") if isinstance(value, TrackedElement) else value
+    return value._real(causes.TAG_CHANGED) if isinstance(value, TrackedElement) else value
 
 
 def _plain(value: Any) -> Any:

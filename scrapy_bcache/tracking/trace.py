@@ -1,6 +1,5 @@
 """A trace: what one transaction asked of one page and what it was told, as plain data."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from json.encoder import encode_basestring_ascii
@@ -73,17 +72,6 @@ class Trace:
             for context, answer in answers.items():
                 asked.setdefault(context, []).append((query, answer))
         return asked
-
-    def encode(self) -> bytes:
-        whole = self.whole and [self.whole.cause, self.whole.file, self.whole.line]
-        reads = {view: list(nodes) for view, nodes in self.reads.items()}
-        return json.dumps([self.answers, reads, whole], separators=(",", ":"), check_circular=False).encode()
-
-    @classmethod
-    def decode(cls, data: bytes) -> "Trace":
-        answers, reads, whole = json.loads(data)
-        reads = {view: dict.fromkeys(nodes) for view, nodes in reads.items()}
-        return cls(answers, reads, whole and WholeReason(*whole))
 
     def nodes_read(self) -> dict[str, None]:
         return {node: None for nodes in self.reads.values() for node in nodes}

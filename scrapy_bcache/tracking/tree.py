@@ -1,10 +1,10 @@
 """What lxml's and Beautiful Soup's trees have in common: nodes with ids."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
-from . import ids
+from . import causes, ids
 from .layout import KEPT, Layout
 from .trace import Answer, Value
 
@@ -95,11 +95,11 @@ class Tree(ABC):
             line.append(ancestor)
         parent = self._ids[id(ancestor)]
         if len(line) + parent.count("/") > ids.MAX_DEPTH:
-            raise Untrackable("a page too deep to track")
+            raise Untrackable(causes.TOO_DEEP)
         for child in reversed(line):
             self._number(parent, child)
             if self._room_for_ids < 0:
-                raise Untrackable("a page too deep to track")
+                raise Untrackable(causes.TOO_DEEP)
             parent = self._ids[id(child)]
         return parent
 
@@ -129,6 +129,25 @@ class Tree(ABC):
             self._children[parent] = children
             self._room_for_ids -= len(parent) * len(children)
         return children
+
+    def pick(self, parent: str, steps: Container[str], count: int) -> list[tuple[str, str, Any]]:
+        """Return the step, id and node of the `count` children that have these steps, in page order.
+
+        It is quicker than `children`, as it makes no ids for the others.
+        """
+        if parent in self._bare:
+            found = ((ids.step_of(child), child) for child in self.children(parent))
+            return [(step, child, self._nodes[child]) for step, child in found if step in steps]
+        picked = []
+        counts: dict[str, int] = {}
+        for name, node in self.contents(self._nodes[parent]) if count else ():
+            index = counts[name] = counts.get(name, -1) + 1
+            if (step := f"{name}:{index}") in steps:
+                self._nodes[child := f"{parent}/{step}"] = node
+                picked.append((step, child, node))
+                if len(picked) == count:
+                    break
+        return picked
 
     def tokens_outside(self, subtree: str) -> Iterator[str]:
         """Every tag name, `.class` and `#id` that is not in this subtree."""

@@ -52,7 +52,7 @@ def _cut(source: Document, keep: list[str], subtree: str | None, needed: list[st
         html, skeleton = Writer(source.tree(LXML), was_bare).write(wanted)
     else:
         html, skeleton = "<html></html>", wanted
-    layout = Layout(skeleton, [], _prelude(source))
+    layout = Layout(skeleton, [], _prelude(source), versions=source.versions)
     trimmed = Document(source.url, html.encode(), source.encoding, layout)
     if not all(map(layout.holds, keep)):
         raise CheckFailed("a node that was read is not in lxml's tree")

@@ -51,17 +51,11 @@ class Writer:
         skeleton = self._children(ids.DOCUMENT, wanted)
         return "".join(self._out), skeleton
 
-    def _children(self, parent: str, wanted: dict[Any, Any]) -> dict[str, Any]:
-        skeleton: dict[str, Any] = {step: KEPT for step in wanted if step.startswith("@")}
+    def _children(self, parent: str, wanted: dict[str, Any]) -> dict[str, Any]:
+        skeleton: dict[str, Any] = {step: KEPT for step in wanted if step[0] == "@"}
         after_text = False
-        start = len(parent) + 1
-        for child in self._tree.children(parent) if len(wanted) > len(skeleton) else ():
-            step = child[start:]
-            below = wanted.get(step)
-            if below is None:
-                continue
-            node = self._tree.node(child)
-            is_text = isinstance(node, str)
+        for step, child, node in self._tree.pick(parent, wanted, len(wanted) - len(skeleton)):
+            below, is_text = wanted[step], isinstance(node, str)
             if is_text:
                 self._out.append("<!---->" * after_text + _text(node, ids.name_of(parent)))
                 skeleton[step] = KEPT
@@ -93,7 +87,7 @@ class Writer:
         attributes = node.items()
         if wanted is not None and ids.ALL_ATTRIBUTES not in wanted:
             attributes = [(name, value) for name, value in attributes if "@" + name in wanted]
-        written = "".join(self._attribute(node, name, value, wanted is None) for name, value in attributes)
+        written = "".join([self._attribute(node, name, value, wanted is None) for name, value in attributes])
         self._out.append(f"<{node.tag}{written}>")
 
     def _attribute(self, node: Any, name: str, value: str, in_full: bool) -> str:

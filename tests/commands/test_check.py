@@ -1,6 +1,7 @@
 """check, with and without --fix."""
 
 import hashlib
+import os
 import shutil
 import threading
 
@@ -11,6 +12,8 @@ from scrapy_bcache.store import checking
 from tests.support import peek
 from tests.support.pages import Prices, product, shop
 
+SIZE = 10_000  # so that a page has a file
+
 
 @pytest.fixture(autouse=True)
 def short_pause(monkeypatch):
@@ -19,14 +22,20 @@ def short_pause(monkeypatch):
 
 @pytest.fixture
 def urls(site, crawl):
-    urls = shop(site, 5)
+    urls = shop(site, 5, size=SIZE)
+    crawl(Prices, start_urls=urls[4:])
+    crawl(Prices, start_urls=urls[3:])
     crawl(Prices, start_urls=urls)
     site.take()
     return urls
 
 
-def file_of(policy, body):
-    return policy / "data" / hashlib.sha256(body.encode()).hexdigest()
+def file_of(policy, number):
+    return peek.file_of(policy, hashlib.sha256(product(number, size=SIZE).encode()).digest())
+
+
+def make_old(file):
+    os.utime(file, (0, 0))
 
 
 def kinds(ran):
@@ -39,52 +48,63 @@ def test_a_sound_policy_passes(urls, compact, bcache):
     assert (done.code, done.out) == (0, "test: 5 pages, no problems\n")
 
 
+@pytest.mark.parametrize("damage", ["empty", "cut short", "another page's"])
+def test_a_damaged_file_is_found(urls, bcache, policy, damage):
+    data = {"empty": b"", "cut short": file_of(policy, 0).read_bytes()[:-1]}
+    file_of(policy, 0).write_bytes(data.get(damage, file_of(policy, 1).read_bytes()))
+    assert kinds(bcache("check", "test", "--fix", "--json")) == ["bad file"]
+    assert (bcache("check", "test").code, peek.urls(policy)) == (0, urls[1:])
+
+
 def test_damaged_files_are_found_and_become_misses(site, urls, crawl, bcache, policy):
-    file_of(policy, product(0)).write_bytes(b"")
-    file_of(policy, product(1)).write_text(product(1)[:-1])
-    file_of(policy, product(2)).write_text(product(2, price=11))
-    file_of(policy, product(3)).unlink()
-    for file in (file_of(policy, "orphan"), policy / "data" / ".0123456789abcdef.tmp"):
+    file_of(policy, 3).unlink()
+    for file in (policy / "data" / ("0" * 64), policy / "data" / ".0123456789abcdef.tmp"):
         file.write_text("orphan")
+        make_old(file)
     before = peek.contents(policy)
     found = bcache("check", "test", "--json")
-    assert (found.code, kinds(found)) == (1, [*["bad file"] * 3, "missing file", "orphan file", "stray file"])
+    assert (found.code, kinds(found)) == (1, [*["bad base"] * 3, "missing file", "orphan file", "stray file"])
     assert urls[3] in bcache("check", "test").out
     assert peek.contents(policy) == before
 
     fixed = bcache("check", "test", "--fix")
     assert fixed.code == 0 and "6 problems fixed" in fixed.out
-    assert (bcache("check", "test").code, peek.bodies(policy)) == (0, [product(4).encode()])
+    assert (bcache("check", "test").code, peek.bodies(policy)) == (0, [product(4, size=SIZE).encode()])
     assert len(crawl(Prices, start_urls=urls).items) == 5
     assert site.take() == ["/0", "/1", "/2", "/3"]
 
 
-ONE_FILE = "name = (SELECT file FROM bcache_entries WHERE url LIKE '%/0')"
+BOOKS = ["wrong byte total", "wrong reference count"]
+ONE_BLOB = "name = (SELECT body FROM bcache_responses WHERE url LIKE '%/0')"
+ONE_ENTRY = "(SELECT id FROM bcache_responses WHERE url LIKE '%/0')"
 
 
 @pytest.mark.parametrize(
     ("damage", "expected", "pages_left"),
     [
         ("UPDATE bcache_policies SET total = 7", ["wrong byte total"], 5),
-        (f"UPDATE bcache_files SET refs = 3 WHERE {ONE_FILE}", ["wrong reference count"], 5),
-        (f"UPDATE bcache_files SET size = 3 WHERE {ONE_FILE}", ["wrong byte total", "wrong size"], 5),
-        (f"DELETE FROM bcache_files WHERE {ONE_FILE}", ["wrong byte total", "wrong reference count"], 5),
-        ("DELETE FROM bcache_entries WHERE url LIKE '%/0'", ["wrong reference count"], 4),
-        ("UPDATE bcache_entries SET head = x'00' WHERE url LIKE '%/0'", ["bad row"], 4),
+        (f"UPDATE bcache_blobs SET refs = 3 WHERE {ONE_BLOB}", ["wrong reference count"], 5),
+        ("UPDATE bcache_blobs SET dependents = 0", ["wrong reference count"] * 2, 5),
+        (f"DELETE FROM bcache_blobs WHERE {ONE_BLOB}", ["bad row", "orphan file", *BOOKS], 4),
+        (f"DELETE FROM bcache_responses WHERE id = {ONE_ENTRY}", BOOKS, 4),
+        (f"UPDATE bcache_responses SET head = x'00' WHERE id = {ONE_ENTRY}", ["bad row"], 4),
+        (f"UPDATE bcache_traces SET data = x'00' WHERE entry = {ONE_ENTRY}", ["bad row"], 4),
     ],
 )
 def test_wrong_books_are_corrected(urls, bcache, policy, damage, expected, pages_left):
     peek.query(policy, damage)
     assert kinds(bcache("check", "test", "--fix", "--json")) == expected
     assert (bcache("check", "test").code, len(peek.bodies(policy))) == (0, pages_left)
-    assert peek.query(policy, "SELECT total FROM bcache_policies") == [(peek.data_bytes(policy),)]
+    with Policy(policy) as opened:
+        opened.compact({"max_bytes": 1})
+    assert (peek.counted(policy), peek.data_bytes(policy)) == (0, 0)
 
 
 def test_a_draft_that_is_being_written_is_left_alone(urls, bcache, policy):
     draft = policy / "data" / ".0123456789abcdef.tmp"
-    with draft.open("wb"):
-        assert kinds(bcache("check", "test", "--fix", "--json")) == []
-    assert draft.exists()
+    draft.touch()
+    assert kinds(bcache("check", "test", "--fix", "--json")) == []
+    make_old(draft)
     assert kinds(bcache("check", "test", "--fix", "--json")) == ["stray file"]
     assert not draft.exists()
 
@@ -94,9 +114,9 @@ def test_a_damaged_database_gets_one_line_of_advice(urls, bcache, policy, start)
     with (policy / "requests.db").open("r+b") as file:
         file.seek(start)
         file.write(b"rubbish " * 4000)
-    bodies = peek.bodies(policy)
+    files = peek.contents(policy / "data")
     assert bcache("check", "test", "--fix").failed_with("restore it from a backup, or delete it")
-    assert peek.bodies(policy) == bodies
+    assert peek.contents(policy / "data") == files
 
 
 def test_a_wrong_data_url_costs_no_page(urls, bcache, policy, tmp_path):
@@ -107,7 +127,7 @@ def test_a_wrong_data_url_costs_no_page(urls, bcache, policy, tmp_path):
 
 
 def test_fixing_during_crawls_and_compactions_loses_nothing(site, crawl, compact, policy):
-    urls = shop(site, 40)
+    urls = shop(site, 40, size=SIZE)
     crawl(Prices, start_urls=urls[:1])
     stop, checks = threading.Event(), []
 
@@ -120,7 +140,7 @@ def test_fixing_during_crawls_and_compactions_loses_nothing(site, crawl, compact
     thread.start()
     try:
         for price in (11, 12):
-            shop(site, 40, price=price)
+            shop(site, 40, price=price, size=SIZE)
             done = crawl(Prices, start_urls=urls, BCACHE_REFRESH=True)
             compact()
         assert thread.is_alive()

@@ -28,7 +28,7 @@ def test_list_describes_each_page(site, crawl, compact, bcache, policy):
     pages = bcache("list", "test", "--json").json
     assert [(page["url"], page["trimmed"]) for page in pages] == [(urls[0], True), (urls[1], False)]
     assert [page["original_bytes"] for page in pages] == [len(product(0)), len(product(1))]
-    assert sum(page["stored_bytes"] for page in pages) == peek.data_bytes(policy)
+    assert 0 < pages[0]["stored_bytes"] < 100 < pages[1]["stored_bytes"] < pages[1]["original_bytes"]
     rows = [line for line in bcache("list", policy).out.splitlines() if "http" in line]
     assert ["trimmed" in row for row in rows] == [True, False]
     assert bcache("list", "test", "*nothing*", "--json").json == []

@@ -34,13 +34,14 @@ def chart(html):
 
 def test_the_chart_foretells_compaction(site, crawl, compact, report, policy):
     for number in range(3):
-        page = product(number, size=100).replace("<h1>", "<p>menu</p><main><hr><h1>")
+        page = product(number, size=600).replace("<h1>", "<p>menu</p><main><hr><h1>")
         site[f"/{number}"] = page.replace("<div", "</main><div")
     crawl(Prices, start_urls=[site.url(f"/{number}") for number in range(3)])
     sizes = {name: 3 * parse_size(label) for name, label in chart(report()).items()}
-    assert sizes["all"] == peek.data_bytes(policy)
+    assert sizes["all"] == sum(map(len, peek.bodies(policy)))
     for strategy in ("fat", "thin"):
-        assert compact(strategy=strategy).bytes_after == sizes[strategy]
+        compact(strategy=strategy)
+        assert sum(map(len, peek.bodies(policy))) == sizes[strategy]
     assert sizes["thin"] < sizes["fat"] < sizes["all"]
     assert chart(report())["fat"].startswith("at least")
 

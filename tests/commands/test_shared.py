@@ -6,7 +6,7 @@ import pytest
 import sqlalchemy as sa
 
 from scrapy_bcache import Policy
-from scrapy_bcache.store.schema import files, policies
+from scrapy_bcache.store.schema import blobs, policies
 from tests.support import servers
 from tests.support.pages import Bodies, Names, product, shop
 
@@ -42,14 +42,14 @@ def test_every_action(site, crawl, bcache, policy, tmp_path, storage):
     assert run("report", "-o", tmp_path / "report.html").code == 0
 
     with Policy(policy, database_url=database, data_url=data) as opened:
-        (victim,) = (entry for entry in opened.store.all_entries() if entry.url == urls[2])
-        opened.store.files.write({victim.file.hex(): b"damaged", "0" * 64: b"orphan"})
+        (victim,) = opened.entries(urls[0])  # the last to be stored, so that it is no base
+        opened.store.files.write({"0" * 64: b"orphan"})
         with opened.store.database.engine.begin() as connection:
-            connection.execute(sa.update(files).where(files.c.name == victim.file).values(refs=5))
+            connection.execute(sa.update(blobs).where(blobs.c.name == victim.origin).values(refs=5, data=b"damaged"))
             connection.execute(sa.update(policies).values(total=1))
     found = {problem["kind"] for problem in run("check", "--fix", "--json").json["problems"]}
-    assert found == {"bad file", "orphan file", "wrong byte total", "wrong reference count"}
+    assert found == {"bad row", "orphan file", "wrong byte total", "wrong reference count"}
     assert run("check").code == 0
-    assert sorted(page["url"] for page in run("list", "--json").json) == [*urls[:2], site.url("/Case")]
+    assert sorted(page["url"] for page in run("list", "--json").json) == urls[1:4]
     assert bcache("stats", "other", "--database-url", database).failed_with("***")
     assert servers.PASSWORD not in "".join([*printed, (tmp_path / "report.html").read_text()])

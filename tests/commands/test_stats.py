@@ -4,7 +4,6 @@ import inspect
 
 import pytest
 import scrapy
-from scrapy.linkextractors import LinkExtractor
 from scrapy.loader import ItemLoader
 
 from tests.support import peek
@@ -16,8 +15,12 @@ def reasons(bcache):
     return {reason["cause"]: reason["pages"] for reason in bcache("stats", "test", "--json").json["reasons"]}
 
 
+class OwnLoader(ItemLoader):
+    default_selector_class = type("Own", (scrapy.Selector,), {})
+
+
 def with_response(self, response):
-    loader = ItemLoader({}, response=response)
+    loader = OwnLoader({}, response=response)
     loader.add_css("name", "h1::text")
     yield loader.load_item()
 
@@ -34,10 +37,10 @@ def test_counts_and_sizes_are_those_on_disk(site, crawl, compact, bcache, policy
     compact()
     crawl(Prices, start_urls=urls[2:])
     stats = bcache("stats", "test", "--json").json
-    original, stored = sum(len(product(number)) for number in range(3)), peek.data_bytes(policy)
+    original = sum(len(product(number)) for number in range(3))
     assert (stats["pages"], stats["whole"], stats["trimmed"]) == (3, 1, 2)
-    assert (stats["data_bytes"], stats["saved_bytes"]) == (stored, original - stored)
-    assert stats["database_bytes"] == (policy / "requests.db").stat().st_size
+    assert stats["counted_bytes"] == compact(dry_run=True).bytes_before == original - stats["saved_bytes"]
+    assert stats["data_bytes"] + stats["database_bytes"] == pytest.approx(peek.du(policy), abs=8192)
     assert "3 (1 whole, 2 trimmed)" in bcache("stats", "test").out
 
 
@@ -84,13 +87,12 @@ def test_reasons_follow_compaction(site, crawl, compact, bcache, policy):
     assert reasons(bcache) == {"strategy fat": 3}
     compact(strategy="thin")
     assert reasons(bcache) == {"a trimmed copy would be no smaller": 1}
-    peek.query(policy, "UPDATE bcache_entries SET check_failed = 1")
+    peek.query(policy, "UPDATE bcache_responses SET obstacle = 'check_failed'")
     assert reasons(bcache) == {"the trimmed copy read back differently": 1}
 
 
 def test_each_kind_of_raw_read_has_a_cure_of_its_own(site, crawl, bcache):
     readers = [
-        lambda response: LinkExtractor().extract_links(response),
         lambda response: scrapy.Selector(response),
         lambda response: response.text,
         lambda response: response.selector.root,

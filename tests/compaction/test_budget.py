@@ -1,17 +1,16 @@
 """What compaction gives up, and when it stops."""
 
-import threading
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 import scrapy_bcache as bc
-from scrapy_bcache.compaction.choosing import next_victims, surely_needed
-from scrapy_bcache.store.evicting import Record
+from scrapy_bcache.compaction.plan import next_victims, surely_needed
+from scrapy_bcache.store.index import Record
 from tests.support import peek
-from tests.support.pages import Bodies, Names, product, shop, spider
-
-SIZE = len(product(0))
+from tests.support.door import download
+from tests.support.pages import Bodies, Names, filler, product, shop, spider
 
 
 @pytest.fixture
@@ -22,71 +21,103 @@ def urls(site, crawl):
     return urls
 
 
+@pytest.fixture
+def size(compact, urls):
+    """What the policy counts as it is, and about what one page costs whole and thin."""
+    done = compact(dry_run=True)
+    fixed = compact(dry_run=True, max_bytes=1).bytes_after
+    return SimpleNamespace(total=done.bytes_before, whole=(done.bytes_before - fixed) // 6, thin=done.bytes_after)
+
+
 def whole(policy):
     return [url for (url,) in peek.query(policy, "SELECT url FROM requests WHERE id = '' ORDER BY url")]
 
 
 def test_the_order_of_victims():
-    roots, others = [Record(1, 1, 1), Record(4, 2, 2)], [Record(2, 3, 1), Record(5, 4, 1), Record(5, 5, 2)]
-    orders = {"fifo": [[1], [3], [2], [4, 5]], "root-first": [[1], [2], [3], [4, 5]], "root-only": [[1], [2]]}
+    roots, others = [Record(1, 1), Record(4, 2)], [Record(2, 1), Record(5, 1), Record(5, 2)]
+    orders = {"fifo": [[1], [2], [4], [5, 5]], "root-first": [[1], [4], [2], [5, 5]], "root-only": [[1], [4]]}
     for priority, order in orders.items():
-        assert [[record.use for record in group] for group in next_victims(roots, others, priority)] == order
+        assert [[record.ts for record in group] for group in next_victims(roots, others, priority)] == order
     transactions = list(next_victims(roots, others, "fifo"))
     assert [surely_needed(transactions, {1: 10, 2: 10}, excess) for excess in (10, 11, 99)] == [1, 3, 4]
 
 
-def test_fifo_deletes_the_oldest_and_stops_at_the_budget(compact, policy, urls):
-    done = compact(max_bytes=3 * SIZE + 200)
-    assert (done.pages_deleted, done.pages_trimmed, done.root_first_keeps_more) == (2, 1, True)
-    assert (peek.urls(policy), whole(policy)) == (urls[2:], urls[3:])
-    assert (done.bytes_before, done.bytes_after) == (6 * SIZE, peek.data_bytes(policy))
-
-
-def test_root_first_trims_before_it_deletes(compact, policy, urls):
-    done = compact(max_bytes=3 * SIZE + 200, priority="root-first")
-    assert (done.pages_deleted, done.root_first_keeps_more, peek.urls(policy), whole(policy)) == (
-        0,
-        False,
-        urls,
-        urls[3:],
+def test_fifo_deletes_the_oldest_and_stops_at_the_budget(compact, policy, urls, size):
+    budget = size.total - size.whole * 3 // 2
+    done = compact(max_bytes=budget, priority="fifo")
+    left = peek.urls(policy)
+    assert (left, whole(policy), done.root_first_keeps_more) == (
+        urls[done.pages_deleted :],
+        left[done.pages_trimmed :],
+        True,
     )
-    compact(max_bytes=100, priority="root-first")
-    assert (peek.urls(policy), whole(policy)) == (urls[4:], [])
+    assert (done.pages_deleted > 0, done.pages_trimmed <= 1, done.bytes_before) == (True, True, size.total)
+    assert budget - 2 * size.whole < done.bytes_after <= budget
+
+
+def test_by_default_every_page_is_trimmed_before_one_is_deleted(compact, policy, urls, size):
+    done = compact(max_bytes=size.total - size.whole)
+    assert (done.pages_deleted, peek.urls(policy), whole(policy)) == (0, urls, urls[done.pages_trimmed :])
+    assert 1 < done.pages_trimmed < 6
+    compact(max_bytes=size.thin - 1)
+    assert (peek.urls(policy), whole(policy)) == (urls[1:], [])
 
 
 def test_root_only_stops_while_still_over_budget(compact, policy, urls):
     done = compact(max_bytes=1, priority="root-only")
     assert (done.pages_trimmed, peek.urls(policy), whole(policy)) == (6, urls, [])
+    assert done.kept_over_by == "priority root-only"
 
 
-def test_all_is_a_least_recently_used_cache(crawl, compact, policy, urls):
-    crawl(Names, start_urls=urls[:1])
-    assert compact(strategy="all").bytes_after == 6 * SIZE
-    done = compact(max_bytes=2 * SIZE, strategy="all")
-    assert (done.pages_trimmed, done.root_first_keeps_more, peek.urls(policy)) == (
-        0,
-        False,
-        [urls[0], urls[5]],
-    )
-    assert compact(max_bytes=SIZE - 1).pages_trimmed == 2
-    assert peek.urls(policy) == [urls[0], urls[5]]
+def test_all_is_a_least_recently_used_cache(crawl, compact, policy, urls, size):
+    crawl(Names, start_urls=urls[:2])
+    assert compact(strategy="all").pages_trimmed == 0
+    done = compact(max_bytes=size.total - size.whole * 5 // 2, strategy="all")
+    assert (done.pages_trimmed, peek.urls(policy)) == (0, [*urls[:2], urls[5]])
+    assert compact(max_bytes=done.bytes_after // 2).pages_trimmed == 3
+    assert peek.urls(policy) == [*urls[:2], urls[5]]
 
 
-@pytest.mark.parametrize(
-    "settings", [{}, {"max_bytes": 2 * SIZE}, {"max_bytes": 120, "priority": "root-first"}], ids=str
-)
-def test_a_dry_run_changes_nothing_and_foretells_the_real_one(compact, policy, urls, settings):
+@pytest.mark.parametrize("priority", ["fifo", "root-first"])
+@pytest.mark.parametrize("share", [None, 0.7, 0.2])
+def test_a_dry_run_changes_nothing_and_foretells_the_real_one(compact, policy, size, share, priority):
+    settings = {"max_bytes": share and int(share * size.total), "priority": priority}
     before = peek.contents(policy)
     foretold = compact(dry_run=True, **settings)
     assert peek.contents(policy) == before
-    assert replace(foretold, dry_run=False) == compact(**settings)
+    assert replace(foretold, dry_run=False) == replace(compact(**settings), disk_before=None, disk_after=None)
+
+
+@pytest.mark.parametrize("page_size", [1024, 8192], ids=["as made", "with rows that pack badly"])
+@pytest.mark.parametrize(("count", "length"), [(2000, 100), (500, 7400), (150, 20_000)])
+def test_the_budget_bounds_the_disk(policy, count, length, page_size, monkeypatch):
+    monkeypatch.setattr("scrapy_bcache.store.database.PAGE_BYTES", page_size)
+    budget = 700_000
+    with bc.Policy.create(policy) as opened:
+        opened.save([download(opened, f"http://h/{n}", filler(n, length), None) for n in range(count)])
+    before = peek.du(policy)
+    with bc.Policy(policy) as opened:
+        done, stats = opened.compact({"max_bytes": budget}), opened.stats()
+    after = peek.du(policy)
+    assert 0.7 * budget < after < 1.15 * budget + 256_000
+    assert (done.disk_before, done.disk_after) == pytest.approx((before, after), abs=20_000)
+    assert stats.data_bytes + stats.database_bytes == pytest.approx(after, abs=20_000)
+
+
+def test_a_page_that_would_cost_more_trimmed_stays_whole(policy):
+    links = "".join(f"<div><a href='/{n}'>{n * 7919}</a></div>" for n in range(200))
+    with bc.Policy.create(policy) as opened:
+        opened.save([download(opened, "http://h/0", links, None)])
+        opened.save([download(opened, f"http://h/{n}", f"<body>{links}<p>{n}</p>", "body") for n in range(1, 9)])
+        done = opened.compact()
+    assert (done.pages_trimmed, done.bytes_after <= done.bytes_before) == (0, True)
 
 
 def test_a_shared_file_counts_once_and_stays_while_it_is_needed(site, crawl, compact, policy):
     site["/a"] = site["/b"] = product(0)
     crawl(Names, start_urls=[site.url("/a")])
     crawl(Bodies, start_urls=[site.url("/b")])
-    assert compact(max_bytes=SIZE).pages_trimmed == 0
+    assert len(peek.bodies(policy)) == 1
     compact()
     assert crawl(Bodies, start_urls=[site.url("/b")], BCACHE_OFFLINE=True).items == [{"body": product(0)}]
 
@@ -106,8 +137,8 @@ def test_a_transaction_across_pages_goes_as_one(site, crawl, compact, policy):
     "settings, pages",
     [
         ({}, 6),
-        ({"BCACHE_MAX_BYTES": "4kB"}, 2),
-        ({"BCACHE_MAX_BYTES": 4000, "BCACHE_COMPACT_ON_CLOSE": False}, 6),
+        ({"BCACHE_MAX_BYTES": "10 B"}, 0),
+        ({"BCACHE_MAX_BYTES": 10, "BCACHE_COMPACT_ON_CLOSE": False}, 6),
     ],
     ids=str,
 )
@@ -118,28 +149,27 @@ def test_closing_a_spider_compacts_only_under_a_budget(site, crawl, policy, sett
 
 def test_settings_beat_the_yaml_file(site, crawl, policy):
     policy.mkdir(parents=True)
-    (policy / "settings.yaml").write_text("max_bytes: 1 KiB\npriority: root-first\nstrategy: all\n")
+    (policy / "settings.yaml").write_text("max_bytes: 1 KiB\npriority: root-only\nstrategy: all\n")
     crawl(Names, start_urls=shop(site, 6), BCACHE_STRATEGY="thin")
     assert (len(peek.urls(policy)), whole(policy)) == (6, [])
+    assert max(map(len, peek.bodies(policy))) < 100
 
 
-def test_a_long_crawl_stays_under_twice_the_budget(site, crawl, policy):
-    budget, sizes, stop = 15 * SIZE, [0], threading.Event()
+def test_a_long_crawl_stays_under_twice_the_budget_and_hits_on_what_was_kept(site, crawl, policy, monkeypatch):
+    budget, totals, save = 60_000, [], bc.Policy.save
+    monkeypatch.setattr(bc.Policy, "save", lambda *args: totals.append(save(*args)) or totals[-1])
+    monkeypatch.setattr("scrapy_bcache.crawl.cache.BATCH_JOBS", 10)
+    settings = {"start_urls": shop(site, 200), "BCACHE_MAX_BYTES": budget, "CONCURRENT_REQUESTS": 4}
+    assert len(crawl(Bodies, **settings).items) == 200
+    kept = len(peek.urls(policy))
+    assert crawl(Bodies, **settings).stats["bcache/hit"] == kept > 10
+    assert peek.counted(policy) <= budget < max(totals) <= 2 * budget
 
-    def watch():
-        while not stop.wait(0.001):
-            try:
-                sizes.append(peek.data_bytes(policy))
-            except FileNotFoundError:
-                continue
 
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    done = crawl(Bodies, start_urls=shop(site, 300), BCACHE_MAX_BYTES=budget)
-    stop.set()
-    watcher.join()
-    assert len(done.items) == 300
-    assert peek.data_bytes(policy) <= budget < max(sizes) <= 2 * budget
+def test_a_crawl_that_fits_when_it_is_trimmed_hits_on_every_page(site, crawl):
+    settings = {"start_urls": shop(site, 60, size=20_000), "BCACHE_MAX_BYTES": 100_000}
+    assert crawl(Names, **settings).stats["bcache/pages_trimmed"] > 50
+    assert crawl(Names, **settings).stats["bcache/hit"] == 60
 
 
 def test_a_page_compacted_while_a_callback_reads_it_loses_no_read(site, crawl, compact, policy):
@@ -161,7 +191,7 @@ def test_a_page_compacted_while_a_callback_reads_it_loses_no_read(site, crawl, c
 
 def test_a_repeat_run_adds_no_rows_and_deleting_gives_space_back(site, crawl, compact, policy):
     for number in range(5):
-        site[f"/{number}"] = "<table>" + f"<tr><td>{number}</td><td>b</td></tr>" * 6000
+        site[f"/{number}"] = "<table>" + "".join(f"<tr><td>{row * 7919**number}</td></tr>" for row in range(6000))
     Cells = spider(
         lambda self, r: {"cells": r.css("td::text").getall()},
         start_urls=[site.url(f"/{n}") for n in range(5)],
@@ -171,7 +201,7 @@ def test_a_repeat_run_adds_no_rows_and_deleting_gives_space_back(site, crawl, co
         crawl(Cells)
         sizes.append((policy / "requests.db").stat().st_size)
     compact(max_bytes=1)
-    assert sizes[0] == sizes[1] > 3 * (policy / "requests.db").stat().st_size
+    assert sizes[0] == sizes[1] > 1.5 * (policy / "requests.db").stat().st_size
 
 
 def test_a_page_that_would_not_read_back_the_same_stays_whole(site, crawl, compact):

@@ -18,29 +18,30 @@ def crawled(site, crawl):
     crawl(Names, start_urls=shop(site, 6), CONCURRENT_REQUESTS=1)
 
 
-def test_it_says_what_it_did_and_what_root_first_would_have_kept(policy, tmp_path):
-    before = peek.data_bytes(policy)
-    done = run_scrapy("bcache-compact", policy, "--max-bytes", "8 kB", cwd=tmp_path)
+def test_it_says_what_it_did_and_what_root_first_would_have_kept(compact, policy, tmp_path):
+    foretold = compact(dry_run=True, max_bytes=11_000, priority="fifo")
+    done = run_scrapy("bcache-compact", policy, "--max-bytes", "11 kB", "--priority", "fifo", cwd=tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
     for part in (
-        "1 page trimmed",
-        "3 pages deleted",
-        f"{before} bytes",
-        f"{peek.data_bytes(policy)} bytes",
+        f"{6 - len(peek.urls(policy))} pages deleted",
+        f"{foretold.bytes_before} bytes",
+        f"{foretold.bytes_after} bytes",
+        "On disk it took",
         "root-first",
     ):
         assert part in done.stdout
+
+
+def test_it_says_what_keeps_a_policy_over_its_budget(policy, tmp_path):
+    done = run_scrapy("bcache-compact", policy, "--max-bytes", "1", "--priority", "root-only", cwd=tmp_path)
+    assert "still over its budget of 1 byte, because of priority root-only" in done.stdout
 
 
 def test_by_default_it_takes_every_policy_and_options_beat_settings(policy, tmp_path):
     settings = {"BCACHE_DIR": policy.parent, "BCACHE_STRATEGY": "all"}
     done = run_scrapy("bcache-compact", "--json", "--strategy", "thin", settings=settings, cwd=tmp_path)
     (result,) = json.loads(done.stdout)
-    assert (result["policy"], result["pages_trimmed"], result["bytes_after"]) == (
-        "test",
-        6,
-        peek.data_bytes(policy),
-    )
+    assert (result["policy"], result["pages_trimmed"]) == ("test", 6)
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def test_other_ways_to_write_the_same(tmp_path, text):
 
 @pytest.mark.parametrize("text", ["", "\n", "# nothing\n", "---\n", "max_bytes:\n", "max_bytes: null\n", "\ufeff"])
 def test_an_empty_file_gives_the_defaults(tmp_path, text):
-    assert load(tmp_path, text) == PolicySettings(None, "thin", "fifo")
+    assert load(tmp_path, text) == PolicySettings(None, "thin", "root-first")
 
 
 SIZES = {

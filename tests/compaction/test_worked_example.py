@@ -5,11 +5,10 @@ import random
 import pytest
 
 import scrapy_bcache as bc
-from scrapy_bcache.pages import document_of, new_entry, save_pages, use_of
-from scrapy_bcache.store.models import Head
-from scrapy_bcache.store.saving import Save
+from scrapy_bcache.policy import Save
 from scrapy_bcache.tracking.trace import merge
 from tests.support import peek
+from tests.support.door import new_entry
 from tests.support.pages import spider
 from tests.tracking.generate import Program, page
 from tests.tracking.test_promise import run
@@ -55,7 +54,7 @@ def test_reads_on_a_trimmed_page_get_the_original_ids(site, policy, compact):
     compact()
     assert bc.BeautifulCache(site.url(), policy, render=False).find_all("p")[2].find("span").text == "my_span"
     assert peek.record_ids(policy) == [*RECORDS, "body:0/div:0/p:2/span:0"]
-    compact(max_bytes=len(THIN) - 1)
+    compact(max_bytes=compact().bytes_after - 1)
     assert peek.record_ids(policy) == ["body:0/div:0/p:2", "body:0/div:0/p:2/span:0"]
     assert peek.bodies(policy) == [b"<html><body><div><p>5 <span>my_span</span></p></div></body></html>"]
     assert site.take() == ["/"]
@@ -81,11 +80,10 @@ def test_the_view_lists_the_records_of_any_trace(policy):
     with bc.Policy.create(policy) as opened:
         for seed in range(40):
             rng = random.Random(seed)
-            body = page(rng).encode()
-            entry = new_entry(bytes([seed]), str(seed), Head(200, [], "html", "utf-8"), body, 0)
-            trace = merge(run(Program(rng), document_of(entry, body), [])[1] for _ in range(12))
-            saves.append(Save(entry, body, uses=[(bc.Transaction(), use_of(trace))]))
+            entry = new_entry(opened, str(seed), page(rng))
+            trace = merge(run(Program(rng), entry.document(), [])[1] for _ in range(12))
+            saves.append(Save(entry, [(bc.Transaction(), trace)]))
             expected[entry.url] = sorted(trace.record_ids())
-        save_pages(opened.store, saves)
+        opened.save(saves)
     assert {url: peek.record_ids(policy, url) for url in expected} == expected
-    assert any("/[" in records for (records,) in peek.query(policy, "SELECT records FROM bcache_uses"))
+    assert any("/[" in records for (records,) in peek.query(policy, "SELECT records FROM bcache_traces"))

@@ -8,7 +8,6 @@ from urllib.parse import parse_qs
 
 import pytest
 import scrapy
-import zstandard
 from scrapy.utils.request import fingerprint
 
 from tests.support import peek
@@ -195,16 +194,7 @@ def test_credentials_never_reach_the_disk(site, crawl, compact, policy):
     requests[0].meta["proxy"] = site.origin
     assert len(crawl(asking(*requests), password="sesame").items) == 3
     compact()
-    tables = [name for (name,) in peek.query(policy, "SELECT name FROM sqlite_master WHERE type = 'table'")]
-    blobs = [
-        v
-        for table in tables
-        for row in peek.query(policy, f"SELECT * FROM {table}")
-        for v in row
-        if isinstance(v, bytes)
-    ]
-    unpacked = [zstandard.decompress(blob) for blob in blobs if blob.startswith(b"\x28\xb5\x2f\xfd")]
-    disk = b"".join([*peek.contents(policy).values(), *unpacked])
+    disk = peek.everything(policy)
     assert site.url().encode() in disk
     digests = [*map(fingerprint, requests), hashlib.sha256(b"password=sesame").digest()]
     assert not any(

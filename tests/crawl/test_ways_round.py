@@ -5,9 +5,9 @@ import warnings
 import pytest
 import scrapy
 from scrapy import signals
+from scrapy_bcache.pages import trace_of
 
 from scrapy_bcache import Policy
-from scrapy_bcache.pages import trace_of
 from tests.support import peek
 from tests.support.crawling import ADDON, run_scrapy
 from tests.support.pages import Names, product, spider, starting_with

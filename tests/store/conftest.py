@@ -1,8 +1,8 @@
 import pytest
 
 from scrapy_bcache.store.location import Location
-from scrapy_bcache.store.store import Store
 from tests.support import servers
+from tests.support.door import open_at
 
 
 def _server_fixture(cls):
@@ -27,9 +27,14 @@ def location(request, policy, tmp_path):
 
 
 @pytest.fixture
-def store(location):
-    with Store(location, create=True) as store:
-        yield store
+def opened(location):
+    with open_at(location, create=True) as policy:
+        yield policy
+
+
+@pytest.fixture
+def store(opened):
+    return opened.store
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
-"""Store, refresh and compact, and be killed at the Nth write step: `python dying.py POLICY ORIGIN`.
+"""Store, refresh and compact, and be killed at the Nth write step: `python dying.py POLICY [ORIGIN]`.
 
+Without an origin it only opens the policy, which migrates an old one.
 Each N runs in a fork of this process on a fresh copy of the policy, which is then named after N.
 """
 
@@ -16,11 +17,14 @@ import scrapy_bcache as bc
 
 
 def work(policy, origin):
+    if origin is None:
+        bc.Policy(policy).close()
+        return
     with bc.bc_engine_factory(render=False) as engine:
         print(bc.BeautifulCache(origin + "/new", policy, engine).find("h1").text)
         print(bc.BeautifulCache(origin + "/0", policy, engine).find("footer").text)
         bc.Compact(policy)
-        bc.Compact(policy, {"max_bytes": 150})
+        bc.Compact(policy, {"max_bytes": 1500})
 
 
 def die_at(last):
@@ -31,7 +35,7 @@ def die_at(last):
             os.kill(os.getpid(), signal.SIGKILL)
 
     def on_statement(connection, cursor, statement, *_):
-        if not statement.lstrip().startswith(("SELECT", "PRAGMA main", "PRAGMA temp")):
+        if not statement.lstrip().startswith(("SELECT", "PRAGMA main", "PRAGMA temp", "CREATE INDEX")):
             step()
 
     def on_audit(event, arguments):
@@ -43,7 +47,7 @@ def die_at(last):
     sys.addaudithook(on_audit)
 
 
-def main(template, origin):
+def main(template, origin=None):
     work(copy(template, "warm"), origin)  # so that the forks have nothing left to import
     for last in itertools.count():
         policy = copy(template, f"killed-{last}")
@@ -63,4 +67,4 @@ def copy(template, name):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2])
+    main(Path(sys.argv[1]), *sys.argv[2:])

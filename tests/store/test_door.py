@@ -4,21 +4,17 @@ import pytest
 
 from scrapy_bcache import PageChanged, Transaction
 from scrapy_bcache.policy import Callback, Entry, Head, Policy, Save
-from scrapy_bcache.tracking import ids, xpath
-from scrapy_bcache.tracking.selector import TrackedSelector
+from tests.support.door import ask, download, entry_at, new_entry, root, saving
+from tests.support.pages import filler
 
 URL = "http://shop.test/1"
-PAGE = "<html><body>{advert}<div><h1>{title}</h1><p>9</p></div>" + "<i>filler</i>" * 200
+PAGE = "<html><body>{advert}<div><h1>{title}</h1><p>9</p></div>" + filler(0)
 PARSE = Callback("shop", "parse", frozenset({1, 2}))
 
 
 def entry_of(policy, title="Tea", advert="", **head):
     body = PAGE.format(title=title, advert=advert).encode()
     return Entry.new(policy.key(b"1"), URL, Head(200, [], "html", "utf-8", **head), body, policy.now())
-
-
-def root(page):
-    return TrackedSelector.on(page, ids.ROOT, "", xpath.NAMESPACES)
 
 
 def traces_of(entry, *queries):
@@ -84,3 +80,64 @@ def test_page_goes_on_whole_unless_an_answer_changed(door, trimmed):
     assert read(entry_of(door, advert="<div>advert</div>")) == ["Tea", "9"]
     with pytest.raises(PageChanged):
         read(entry_of(door, "Coffee"))
+
+
+def test_handles_follow_their_nodes_and_the_trace_is_the_new_pages(door):
+    def read(page):
+        heading = root(page).css("h1")[0]
+        return [heading.css("::text").get(), heading.xpath("../p/text()").get(), root(page).css("div::text").get()]
+
+    first = entry_of(door)
+    page = first.page(URL)
+    root(page).css("h1")[0].css("::text").get()
+    door.save([saving(first, page)])
+    door.compact()
+    newer = entry_of(door, advert="<div>advert</div>")
+    page, fresh = door.look_up(first.key).page(URL), newer.page(URL)
+    page.on_miss = lambda miss: page.switch_to(newer.page(URL))
+    assert read(page) == read(fresh) == ["Tea", "9", "advert"]
+    (_, switched), (_, direct) = page.drain() + fresh.drain()
+    assert (switched.answers, switched.reads) == (direct.answers, direct.reads)
+    assert page.miss.file == __file__
+
+
+def test_known_queries_need_no_parser(door, monkeypatch):
+    monkeypatch.delattr("scrapy_bcache.tracking.document.Document.tree")
+    page = door.look_up(door.key(b"1")).page(URL)
+    assert root(page).css("h1::text").get() == "Tea"
+    assert page.trace.places["css h1::text"][0] == __file__
+
+
+def test_nodes_from_a_trace_stay_themselves_when_the_tree_is_changed(door):
+    def read(page):
+        paragraphs = root(page).css("p")
+        paragraphs[0].drop()
+        return [paragraph.get() for paragraph in paragraphs]
+
+    entry = entry_of(door, advert="<p>1</p><p>2</p>")
+    door.save([Save(entry, traces_of(entry, "p"), downloaded=True)])
+    assert read(door.look_up(entry.key).page(URL)) == ["<p>1</p>", "<p>2</p>", "<p>9</p>"]
+
+
+@pytest.mark.parametrize("is_trimmed", [False, True])
+def test_a_corrected_charset_does_not_keep_the_old_answers(door, is_trimmed):
+    def heading(entry, **flags):
+        page = entry.page(URL)
+        found = root(page).xpath("normalize-space(//h1)").get(), root(page).css("h1::text").get()
+        door.save([saving(entry, page, **flags)])
+        return found
+
+    wrong, right = (new_entry(door, URL, "<h1>Café</h1>" + filler(0), charset) for charset in ("latin-1", "utf-8"))
+    assert heading(wrong, downloaded=True) == ("CafÃ©",) * 2
+    door.compact(dry_run=not is_trimmed)
+    door.save([Save(right, downloaded=True)])
+    door.compact()
+    assert door.look_up(right.key).is_trimmed
+    assert heading(door.look_up(right.key)) == ("Café",) * 2
+
+
+def test_a_charset_that_a_304_corrects_does_not_keep_the_old_answers(door):
+    door.save([download(door, URL, "<h1>Café</h1>" + filler(0), encoding="latin-1")])
+    renewed = entry_at(door, URL).renewed(Head(200, [], "html", "utf-8"), door.now())
+    door.save([Save(renewed, renewed=True)])
+    assert [ask(entry, "h1::text")[0] for entry in (renewed, entry_at(door, URL))] == ["Café"] * 2

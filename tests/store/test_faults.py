@@ -1,7 +1,9 @@
 """Crashes, damage and other processes never give a wrong page or cost an item."""
 
+import hashlib
 import json
 import os
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -13,6 +15,8 @@ from pathlib import Path
 import pytest
 
 import scrapy_bcache as bc
+from tests.store import format_1
+from tests.store.test_migration import facts
 from tests.support import peek
 from tests.support.crawling import ADDON, QUIET, run_scrapy, scrapy_command
 from tests.support.pages import Names, Prices, product, shop
@@ -21,15 +25,16 @@ NAMES = [{"name": f"Name {number}"} for number in range(3)]
 
 
 @pytest.mark.parametrize("exists", [True, False], ids=["an old policy", "a new policy"])
-def test_kill_9_at_every_write_step(site, policy, exists):
-    shop(site, 2)
-    site["/new"] = product(7)
+def test_kill_9_at_every_write_step(site, policy, exists, monkeypatch):
+    monkeypatch.setattr("scrapy_bcache.store.checking.PAUSE_SECONDS", 0)
+    shop(site, 2, size=9000)
+    site["/new"] = product(7, size=9000)
     with bc.bc_engine_factory(render=False) as engine:
         if exists:
             for path in ("/0", "/1"):
                 assert bc.BeautifulCache(site.url(path), policy, engine).find("h1").text
             bc.Compact(policy)
-    site["/0"] = product(0, token="refreshed")
+    site["/0"] = product(0, token="refreshed", size=9000)
     dying = Path(__file__).with_name("dying.py")
     subprocess.run([sys.executable, dying, policy, site.origin], check=True, stdout=subprocess.DEVNULL)
     wrecks = list(policy.parent.glob("killed-*"))
@@ -42,7 +47,21 @@ def test_kill_9_at_every_write_step(site, policy, exists):
                     f"Name {number}",
                     f"Footer {number}",
                 )
-        assert bc.Compact(wreck, {"max_bytes": 1}).bytes_after == 0
+        with bc.Policy(wreck) as opened:
+            assert {problem.kind for problem in opened.check().problems} <= {"orphan file"}
+            assert opened.compact({"max_bytes": 1}).bytes_after == 0
+
+
+def test_kill_9_at_every_step_of_a_migration(policy):
+    shutil.copytree(format_1.FIXTURE, policy)
+    subprocess.run([sys.executable, Path(__file__).with_name("dying.py"), policy], check=True)
+    wrecks = list(policy.parent.glob("killed-*"))
+    assert len(wrecks) > 30
+    with bc.Policy(policy) as opened:
+        expected = facts(opened)
+    for wreck in wrecks:
+        with bc.Policy(wreck) as opened:
+            assert (facts(opened), opened.check().problems) == (expected, [])
 
 
 DAMAGE = {
@@ -54,14 +73,33 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.parametrize("trimmed", [False, True])
-def test_a_damaged_file_is_a_miss_and_is_mended(site, crawl, compact, policy, damage, trimmed):
+def test_a_damaged_file_is_a_miss_and_is_mended(site, crawl, policy, damage):
     urls = shop(site, size=9000)
-    crawl(Names, start_urls=urls)
-    compact(dry_run=not trimmed)
-    DAMAGE[damage](next((policy / "data").iterdir()))
+    for url in urls:
+        crawl(Names, start_urls=[url])
+    DAMAGE[damage](peek.file_of(policy, hashlib.sha256(product(2, size=9000).encode()).digest()))
     site.take()
     for requests in (1, 0):
+        assert (crawl(Names, start_urls=urls).items, len(site.take())) == (NAMES, requests)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "UPDATE bcache_blobs SET data = CAST(replace(data, 'Name', 'Nome') AS BLOB) WHERE length(name) = 16",
+        "UPDATE bcache_blobs SET data = x'00' WHERE length(name) = 10",
+        "UPDATE bcache_responses SET head = x'00'",
+        "UPDATE bcache_responses SET layout = x'00'",
+        "UPDATE bcache_traces SET data = x'00'",
+    ],
+)
+def test_a_damaged_row_is_a_miss_and_is_mended(site, crawl, compact, policy, damage):
+    urls = shop(site)
+    crawl(Names, start_urls=urls)
+    compact()
+    peek.query(policy, damage)
+    site.take()
+    for requests in (3, 0):
         assert (crawl(Names, start_urls=urls).items, len(site.take())) == (NAMES, requests)
 
 
@@ -162,7 +200,7 @@ def test_crawls_and_compactions_from_separate_processes(site, start, policy, tmp
         query: (expected[query], "") for query in queries
     }
     bc.Compact(policy)
-    assert peek.data_bytes(policy) == bc.Compact(policy).bytes_after < 200 * count
+    assert max(map(len, peek.bodies(policy))) < 200
     for query in queries:
         assert outcome(start(count=count, query=query, settings={"BCACHE_OFFLINE": True})) == (
             expected[query],
@@ -184,16 +222,18 @@ def test_ctrl_c_in_a_crawl_keeps_what_was_done(site, start, policy):
 INTERRUPTED = """
 import os, signal, sys
 from scrapy.cmdline import execute
-from scrapy_bcache.compaction import compact
+from scrapy_bcache.compaction import compact, targets
 
 compact.BATCH = 2
-removals = iter(range(4))
+batches = iter(range(2))
+apply = targets.Target.apply
 
-def interrupt(event, arguments):
-    if event == "os.rename" and next(removals, None) == 3:
+def interrupt(target, rewrites):
+    if next(batches) == 1:
         os.kill(os.getpid(), signal.SIGINT)
+    return apply(target, rewrites)
 
-sys.addaudithook(interrupt)
+targets.Target.apply = interrupt
 execute(["scrapy", "bcache-compact", sys.argv[1]])
 """
 
@@ -205,7 +245,6 @@ def test_ctrl_c_in_a_compaction_keeps_what_was_done(site, crawl, compact, policy
     assert (done.returncode, done.stderr) == (130, "Interrupted. What was done is kept.\n")
     assert compact().pages_trimmed == 4
     assert len(crawl(Names, start_urls=urls, BCACHE_OFFLINE=True).items) == 6
-    assert peek.data_bytes(policy) == compact().bytes_after
 
 
 def test_a_newer_format_is_refused_untouched(site, crawl, policy, tmp_path):

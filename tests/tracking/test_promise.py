@@ -3,10 +3,13 @@
 import os
 import random
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
-from scrapy_bcache.errors import TrimmedPageMiss
+from scrapy_bcache.errors import PageChanged, TrimmedPageMiss
+from scrapy_bcache.store import traces as rows
+from scrapy_bcache.store.models import Kind
 from scrapy_bcache.tracking import ids, xpath
 from scrapy_bcache.tracking.carry import Replay
 from scrapy_bcache.tracking.document import Document
@@ -14,7 +17,7 @@ from scrapy_bcache.tracking.layout import Layout
 from scrapy_bcache.tracking.page import Page
 from scrapy_bcache.tracking.selector import TrackedSelector
 from scrapy_bcache.tracking.tag import TrackedTag
-from scrapy_bcache.tracking.trace import Trace, merge
+from scrapy_bcache.tracking.trace import merge
 from scrapy_bcache.tracking.trim import CheckFailed, trim
 from tests.tracking.generate import Program, page, real_parsers
 
@@ -22,11 +25,12 @@ PAGES = int(os.environ.get("BCACHE_TEST_PAGES", 150))
 URL = "http://example.test/"
 
 
-def run(program, document, traces):
+def run(program, document, traces, whole=None):
     """The program's log and its trace, after both the page and the traces have been through storage."""
     layout = document.layout and Layout.decode(document.layout.encode())
-    known = merge(Trace.decode(trace.encode()) for trace in traces).answers
+    known = [rows.decode(*rows.encode(trace, Kind.READS, None)) for trace in traces]
     tracked = Page(Document(URL, document.body, "utf-8", layout), known)
+    tracked.on_miss = whole and (lambda miss: tracked.switch_to(Page(whole)))
     selector = TrackedSelector.on(tracked, ids.ROOT, "", xpath.NAMESPACES)
     return program.run(selector, TrackedTag(tracked, ids.DOCUMENT)), tracked.trace
 
@@ -39,7 +43,7 @@ def check_one_page(seed, tally):
     recorded = {}
     for program in [Program(rng) for _ in range(rng.randint(1, 4))]:
         log, recorded[program] = run(program, document, [])
-        assert log == program.run(*real), seed
+        assert log == program.run(*real) == run(program, document, recorded.values())[0], seed
     for _ in range(3):
         try:
             document = trim(document, merge(recorded.values()), fat=rng.random() < 0.5) or document
@@ -50,6 +54,8 @@ def check_one_page(seed, tally):
         tally["trimmed"] += 1
         for program in recorded:
             assert run(program, document, recorded.values())[0] == program.run(*real), seed
+            without_values = [replace(t, reads={}) for t in recorded.values()]
+            assert run(program, document, without_values)[0] == program.run(*real), seed
         for program in [Program(rng, rng.choice([None, *recorded])) for _ in range(15)]:
             try:
                 log, trace = run(program, document, recorded.values())
@@ -80,13 +86,40 @@ def test_traces_carried_to_a_page_with_a_new_token_answer_as_if_made_on_it():
         old, new = (html.replace("<p>first", f"<x-ad></x-ad><p data-t={n}>first") for n in (1, 2))
         program = Program(rng)
         old_document, document = (Document(URL, text.encode(), "utf-8") for text in (old, new))
-        old_log, trace = run(program, old_document, [])
-        replay = Replay(document, trace)
-        carried, expected = replay.carry(trace), program.run(*real_parsers(new))
-        if old_log != expected and not trace.whole:
-            assert replay.differences(old_document), seed
+        trace = run(program, old_document, [])[1]
+        carried, expected = Replay(document, trace).carry(trace), program.run(*real_parsers(new))
         try:
             trimmed = trim(document, carried, fat=False) or document
         except CheckFailed:
             continue
         assert run(program, trimmed, [carried])[0] == expected, seed
+
+
+def test_a_page_switched_to_a_newer_copy_gives_that_copys_answers_or_fails_loudly():
+    tally = Counter()
+    for seed in range(2 * PAGES):
+        rng = random.Random(seed)
+        old = page(rng)
+        new = old.replace("<p>first", rng.choice(["<div></div>", "<p>ad</p>", "<x-ad></x-ad>"]) + "<p>first")
+        first = Program(rng)
+        trace = run(first, Document(URL, old.encode(), "utf-8"), [])[1]
+        try:
+            trimmed = trim(Document(URL, old.encode(), "utf-8"), trace, fat=False)
+        except CheckFailed:
+            continue
+        for edited in [Program(rng, first) for _ in range(3)] if trimmed else ():
+            try:
+                run(edited, trimmed, [trace])
+                continue
+            except TrimmedPageMiss:
+                pass
+            try:
+                log, made = run(edited, trimmed, [trace], Document(URL, new.encode(), "utf-8"))
+            except PageChanged:
+                tally["changed"] += 1
+                continue
+            direct = run(edited, Document(URL, new.encode(), "utf-8"), [])[1]
+            assert log == edited.run(*real_parsers(new)), seed
+            assert (repr(made.answers), made.reads) == (repr(direct.answers), direct.reads), seed
+            tally["moved" if made.answers.keys() & trace.answers.keys() else "held"] += 1
+    assert min(tally["changed"], tally["moved"]) > PAGES / 20, tally

@@ -37,8 +37,9 @@ def _totals(found: Stats) -> list[tuple[str, str]]:
     return [
         ("Pages", f"{found.pages} ({found.whole} whole, {found.trimmed} trimmed)"),
         ("As downloaded", format_size(found.original_bytes)),
-        ("In data/", format_size(found.data_bytes)),
+        ("Against the budget", format_size(found.counted_bytes)),
         ("Saved", f"{format_size(found.saved_bytes)} ({share:.1%})"),
+        ("In data/", format_size(found.data_bytes)),
         ("In the database", "unknown" if found.database_bytes is None else format_size(found.database_bytes)),
     ]
 

@@ -1,0 +1,96 @@
+"""Where compaction's plans take effect: in the store or, for a dry run, in memory."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ..store import edits
+from ..store.blobs import Tally
+from ..store.edits import Rewrite
+from ..store.models import BlobRow, Stored
+from ..store.store import Store
+
+
+class _State(NamedTuple):
+    """What the books need to know of an entry."""
+
+    cost: int  # of its rows
+    bodies: list[bytes]
+    blobs: list[bytes]
+    dropped: frozenset[int] = frozenset()
+
+    @classmethod
+    def of(cls, page: Stored | None) -> "_State":
+        return cls(page.cost, page.row.blobs, page.blobs) if page else cls(0, [], [])
+
+
+class Target:
+    """The store itself."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    def total(self) -> int:
+        return self.store.total()
+
+    def dropped(self, entry: int) -> frozenset[int]:
+        """Return the timestamps of the records that an entry has lost although the store still lists them."""
+        return frozenset()
+
+    def costs(self, pages: Iterable[Stored]) -> dict[int, int]:
+        """Return the most that deleting each page frees, if its base is shared out among those that need it."""
+        states, tally = {page.row.id: self._state(page) for page in pages}, self._books()
+        tally.look_up(name for state in states.values() for name in state.bodies)
+        return {entry: state.cost + sum(map(tally.cost_with_bases, state.bodies)) for entry, state in states.items()}
+
+    def apply(self, rewrites: Sequence[Rewrite]) -> list[Rewrite]:
+        """Return the rewrites that took effect."""
+        return edits.rewrite(self.store, rewrites)
+
+    def _state(self, page: Stored) -> _State:
+        return _State.of(page)
+
+    def _books(self) -> Tally:
+        return Tally(lambda names: {name: _light(row) for name, row in self.store.blob_rows(names).items()})
+
+
+class DryTarget(Target):
+    """Keeps the books as the store would. A page that comes up again is planned anew from its stored rows."""
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        self._total = store.total()
+        self._tally = super()._books()
+        self._states: dict[int, _State] = {}
+
+    def total(self) -> int:
+        return self._total
+
+    def dropped(self, entry: int) -> frozenset[int]:
+        return self._states[entry].dropped if entry in self._states else frozenset()
+
+    def apply(self, rewrites: Sequence[Rewrite]) -> list[Rewrite]:
+        done = [rewrite for rewrite in rewrites if self._state(rewrite.before).blobs]
+        self._tally.look_up(rewrite.body.row.name for rewrite in done if rewrite.body)
+        for rewrite in done:
+            before, after = rewrite.before, rewrite.after
+            dropped = {row.ts for row in before.traces} - {row.ts for row in (after.traces if after else ())}
+            old, new = self._state(before), _State.of(after)._replace(dropped=frozenset(dropped))
+            if rewrite.body:
+                self._tally.offer(_light(rewrite.body.row))
+            self._tally.refer(old.blobs, -1)
+            self._tally.refer(new.blobs, 1)
+            self._total += new.cost - old.cost
+            self._states[before.row.id] = new
+        self._total += self._tally.settle()
+        return done
+
+    def _state(self, page: Stored) -> _State:
+        return self._states.get(page.row.id) or _State.of(page)
+
+    def _books(self) -> Tally:
+        return self._tally
+
+
+def _light(row: BlobRow) -> BlobRow:
+    """Return a blob that costs the same, without the bytes."""
+    return row._replace(data=b"")

@@ -1,0 +1,83 @@
+"""Trim pages on every core.
+
+Most of trimming is Python, so threads alone can't do that. `multiprocessing` would run the user's script again in
+each child, or fork a process that has threads. So a worker is a plain child process, which takes pickled jobs on its
+standard input and ends when that closes, even if its parent was killed.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from ..store.edits import Rewrite
+from . import plan
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+COUNT = min(os.cpu_count() or 1, 4)
+PATIENCE_SECONDS = 0.5  # starting a process takes about this long, so shorter work is done without
+
+
+class Workers:
+    """A thread for each core. Once a thread has trimmed for a while, it hands its pages to a process of its own."""
+
+    def __init__(self) -> None:
+        self._pool = ThreadPoolExecutor(COUNT, "bcache-compaction")
+        self._own = threading.local()
+        self._children: list[subprocess.Popen[bytes]] = []
+        self._may_start = COUNT > 1 and not getattr(sys, "frozen", False)
+
+    def map(self, function: Callable[[T], U], jobs: Iterable[T]) -> list[U]:
+        return list(self._pool.map(function, jobs))
+
+    def shrink(self, rewrite: Rewrite, contents: plan.Contents) -> Rewrite:
+        """Do `plan.shrink`. This is for the functions that `map` runs."""
+        own = vars(self._own)
+        if self._may_start and own.get("seconds", 0) >= PATIENCE_SECONDS:
+            try:
+                child = own["child"] = own.get("child") or self._start()
+                _send(child.stdin, (rewrite, contents))
+                done: Rewrite = pickle.load(child.stdout)  # type: ignore[arg-type]
+            except (OSError, EOFError, pickle.UnpicklingError):  # it couldn't start, or has died
+                self._may_start = False
+            else:
+                return done
+        start = time.monotonic()
+        done = plan.shrink(rewrite, contents)
+        own["seconds"] = own.get("seconds", 0) + time.monotonic() - start
+        return done
+
+    def _start(self) -> "subprocess.Popen[bytes]":
+        code = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+        command = [sys.executable, "-c", code, *map(str, sys.path)]
+        # In a session of its own it gets no Ctrl-C, which is its parent's to deal with.
+        child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+        self._children.append(child)
+        return child
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+        for child in self._children:
+            with suppress(OSError), child:
+                child.kill()
+
+
+def serve() -> None:
+    """Be a worker."""
+    jobs, results, sys.stdout = sys.stdin.buffer, sys.stdout.buffer, sys.stderr
+    with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
+        while True:
+            _send(results, plan.shrink(*pickle.load(jobs)))
+
+
+def _send(pipe: Any, value: object) -> None:
+    pipe.write(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+    pipe.flush()

@@ -1,0 +1,246 @@
+"""Save entries and their traces, whatever other writers have done to them since they were looked up."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from .entry import HTML, Entry, load, reads_alike, stored_head
+from .store import edits, index, traces
+from .store.bases import Body, pack_bodies
+from .store.edits import Update
+from .store.models import ROOT, EntryRow, Kind, Stored
+from .store.packing import checksum, compress
+from .store.store import Store
+from .tracking.carry import Replay
+from .tracking.moves import Contradiction, Moves
+from .tracking.trace import Callback, Trace, merge
+from .transaction import Transaction
+
+MAX_COMPARED = 32  # with more traces than this on an entry, a digest finds a repeat sooner than comparing does
+
+
+@dataclass
+class Save:
+    """An entry as somebody had it, and what they did with it."""
+
+    entry: Entry
+    traces: list[tuple[Transaction, Trace]] = field(default_factory=list)
+    callback: Callback | None = None
+    downloaded: bool = False
+    renewed: bool = False  # the server said that it hasn't changed
+    must_refetch: bool = False
+    rejected: bool = False  # take this version out instead
+    is_script: bool = False  # a script's queries make no record until it reads something
+
+    @property
+    def has_only_traces(self) -> bool:
+        return not (self.downloaded or self.renewed or self.must_refetch or self.rejected)
+
+
+@dataclass
+class _Use:
+    """A trace on its way into a row. It has a transaction if it is new, and otherwise its old timestamp."""
+
+    trace: Trace
+    kind: int
+    callback: Callback | None
+    transaction: Transaction | None = None
+    ts: int = 0
+
+
+@dataclass
+class _Job:
+    """The saves of one copy of a page."""
+
+    save: Save
+    uses: list[_Use]
+    download: Transaction = field(default_factory=Transaction)  # for the root record
+
+
+def save_all(store: Store, saves: Sequence[Save]) -> int:
+    """Return the policy's total afterwards."""
+    total = None
+    with store.failures():
+        for jobs in _rounds(saves):
+            repeats = [_repeats(job) for job in jobs]
+            known = [repeat for found in repeats for repeat in found or ()]
+            if known and (total := edits.renew(store, known)) is not None:
+                jobs = [job for job, found in zip(jobs, repeats, strict=True) if found is None]
+            while jobs:
+                overtaken, total = _write(store, jobs)
+                jobs = [job for job in jobs if job.save.entry.key in overtaken]
+    return store.total() if total is None else total
+
+
+def _rounds(saves: Sequence[Save]) -> Iterator[list[_Job]]:
+    """Split saves into runs in which no key comes twice. More traces on one copy of a page join its job."""
+    jobs: dict[bytes, _Job] = {}
+    for save in saves:
+        kinds = (Kind.QUERIES if save.is_script and not trace.has_reads else Kind.READS for _, trace in save.traces)
+        uses = [_Use(trace, kind, save.callback, t) for (t, trace), kind in zip(save.traces, kinds, strict=True)]
+        earlier = jobs.get(save.entry.key)
+        if earlier and save.has_only_traces and _is_same_copy(earlier.save.entry, save.entry):
+            earlier.uses += uses
+            continue
+        if earlier:
+            yield list(jobs.values())
+            jobs = {}
+        jobs[save.entry.key] = _Job(save, uses)
+    if jobs:
+        yield list(jobs.values())
+
+
+def _is_same_copy(first: Entry, second: Entry) -> bool:
+    return (first.origin, first.fetched, first.body) == (second.origin, second.fetched, second.body)
+
+
+def _repeats(job: _Job) -> list[tuple[int, bytes, Transaction]] | None:
+    """If all that a job does is to repeat stored traces exactly, as a replay does, return them."""
+    entry = job.save.entry
+    if not job.save.has_only_traces or entry.stored is None or len(entry.stored.traces) > MAX_COMPARED:
+        return None
+    found = []
+    for use in job.uses:
+        same = use.kind, use.callback, use.trace
+        rows = (row for row, old in entry.decoded if (row.kind, old.callback, old) == same)
+        row = next(rows, None)
+        if row is None or use.transaction is None:
+            return None
+        found.append((entry.stored.row.id, row.digest, use.transaction))
+    return found
+
+
+def _write(store: Store, jobs: list[_Job]) -> tuple[set[bytes], int]:
+    current = index.by_key(store, [job.save.entry.key for job in jobs])
+    planned = [(job, update) for job in jobs if (update := _plan(store, job, current.get(job.save.entry.key)))]
+    bodies = []
+    for job, update in planned:
+        entry = job.save.entry
+        for name, content in update.contents.items():
+            is_whole_page = name == entry.origin and not entry.is_trimmed
+            bodies.append(Body(name, content, entry.url, entry.head if is_whole_page else None))
+    return edits.update(store, [update for _, update in planned], pack_bodies(store, bodies))
+
+
+def _plan(store: Store, job: _Job, row: EntryRow | None) -> Update | None:
+    """Decide what a job makes of the row that its key has now."""
+    save, entry = job.save, job.save.entry
+    if row is None:  # a download, or a page that was evicted while it was in use
+        has_records = save.downloaded or any(use.kind == Kind.READS for use in job.uses)
+        return _put(job, None, []) if has_records and not save.rejected else None
+    if save.rejected:
+        return Update(row, None) if row.origin == entry.origin else None
+    if not _is_same_page(row, entry):
+        return _meet_other_version(store, job, row)
+    if row.layout is not None and _has_more_of_the_page(store, job, row):
+        (stored,) = index.with_traces(store, [row])
+        return _put(job, stored, _uses(load(store, stored)))
+    return _add_to(job, row)
+
+
+def _is_same_page(row: EntryRow, entry: Entry) -> bool:
+    if row.origin != entry.origin:
+        return False
+    head = stored_head(row)
+    return head is not None and reads_alike(head, entry.head)
+
+
+def _has_more_of_the_page(store: Store, job: _Job, row: EntryRow) -> bool:
+    """Tell whether a job's copy should take the place of a trimmed one of the same page."""
+    entry = job.save.entry
+    if job.save.downloaded:
+        return True
+    if row.body == _body_name(entry) or (entry.is_trimmed and entry.fetched != row.fetched):
+        return False
+    # It has been trimmed while it was in use, perhaps with no knowledge of these reads.
+    known = {traces.anonymous(each.digest) for each in index.traces_of(store, row)}
+    made = (traces.encode(use.trace, use.kind, None).row.digest for use in job.uses if use.kind == Kind.READS)
+    return not known.issuperset(made)
+
+
+def _meet_other_version(store: Store, job: _Job, row: EntryRow) -> Update | None:
+    entry = job.save.entry
+    (stored,) = index.with_traces(store, [row])
+    if job.save.downloaded or (job.save.renewed and row.origin == entry.origin and not entry.is_trimmed):
+        # A whole page's traces can be read without its body.
+        old = load(store, stored) if row.layout else Entry.unpack(stored, b"", index.terms_of(store, stored.traces))
+        return _put(job, stored, _carried(_uses(old), entry))
+    # Somebody has fetched another version while this one was in use.
+    newer = load(store, stored)
+    if newer is not None and not newer.is_trimmed:
+        return _add_to(_Job(Save(newer), _carried(job.uses, newer)), row)
+    if newer is not None and not entry.is_trimmed and _can_serve_both(entry, newer):
+        return _put(job, stored, _carried(_uses(newer), entry))
+    return None
+
+
+def _can_serve_both(whole: Entry, trimmed: Entry) -> bool:
+    """Tell whether a whole page gives all the answers that a trimmed one of another version has."""
+    try:
+        Moves(merge(trimmed.traces), trimmed.document(), whole.document())
+    except Contradiction:
+        return False
+    return (whole.head.status, whole.head.kind) == (trimmed.head.status, trimmed.head.kind)
+
+
+def _put(job: _Job, before: Stored | None, inherited: list[_Use]) -> Update:
+    """Plan to store a job's copy as a new entry."""
+    entry = job.save.entry
+    update = Update(before.row if before else None, _row(job.save), seen=before.traces if before else None)
+    update.contents = _contents(entry)
+    if before and not job.save.downloaded:
+        update.traces += [(None, row) for row in before.traces if row.kind == Kind.ROOT]
+    return _with_traces(update, job, [*inherited, *job.uses], entry.trimmed_body)
+
+
+def _add_to(job: _Job, row: EntryRow) -> Update:
+    """Plan to add a job's traces to the entry that has the same page."""
+    save, entry = job.save, job.save.entry
+    update = Update(row, row._replace(must_refetch=row.must_refetch or save.must_refetch))
+    if save.downloaded:
+        update.after, update.contents = _row(save)._replace(id=row.id), _contents(entry)
+    elif save.renewed:
+        must_refetch = row.must_refetch or save.must_refetch or entry.must_refetch
+        update.after = row._replace(head=entry.head.encode(), fetched=entry.fetched, must_refetch=must_refetch)
+    return _with_traces(update, job, job.uses, entry.trimmed_body if row.body == _body_name(entry) else b"")
+
+
+def _with_traces(update: Update, job: _Job, uses: Iterable[_Use], trimmed_body: bytes) -> Update:
+    if job.save.downloaded:
+        update.traces.append((job.download, ROOT))
+    for use in uses:
+        row, terms = traces.encode(use.trace, use.kind, use.callback, trimmed_body)
+        update.traces.append((use.transaction, row._replace(ts=use.ts)))
+        update.terms.update(terms)
+    return update
+
+
+def _row(save: Save) -> EntryRow:
+    entry = save.entry
+    picture = checksum(entry.screenshot) if entry.screenshot else None
+    layout = compress(entry.layout.encode()) if entry.layout else None
+    facts = entry.key, entry.url, entry.head.encode(), entry.fetched, entry.origin, entry.size
+    return EntryRow(*facts, _body_name(entry), picture, layout, must_refetch=save.must_refetch)
+
+
+def _body_name(entry: Entry) -> bytes:
+    return entry.stored.row.body if entry.stored else entry.origin
+
+
+def _contents(entry: Entry) -> dict[bytes, bytes]:
+    picture = {checksum(entry.screenshot): entry.screenshot} if entry.screenshot else {}
+    return {_body_name(entry): entry.body, **picture}
+
+
+def _uses(entry: Entry | None) -> list[_Use]:
+    return [_Use(trace, row.kind, trace.callback, ts=row.ts) for row, trace in entry.decoded] if entry else []
+
+
+def _carried(uses: list[_Use], whole: Entry) -> list[_Use]:
+    """Return uses of another version of a page as they would have been on this one."""
+    if whole.head.kind != HTML:
+        return [replace(use, trace=Trace(whole=use.trace.whole)) for use in uses]
+    document = whole.document()
+    # Ids from different parsers can't be mixed.
+    stamps = {use.trace.versions for use in uses}
+    replays = {each: Replay(document, merge(u.trace for u in uses if u.trace.versions == each)) for each in stamps}
+    return [replace(use, trace=replays[use.trace.versions].carry(use.trace)) for use in uses]

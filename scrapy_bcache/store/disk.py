@@ -1,0 +1,62 @@
+"""The disk that a policy counts against its budget, and the disk that it really takes."""
+
+import sqlite3
+from contextlib import suppress
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from . import history, index
+from .database import SQLite
+from .files import Folder
+from .models import BLOCK_BYTES
+from .schema import blobs
+from .store import Store
+
+# A database may be this much larger than its rows count for before it is written anew.
+WASTE_SHARE, WASTE_BYTES = 1.05, 128 * 2**10
+MAX_REBUILT_BYTES = 2**29  # other writers would give up waiting for a larger one
+
+
+class Disk(NamedTuple):
+    """A policy's size as `du` sees it."""
+
+    data: int
+    database: int | None  # None on a server
+
+
+def kept_for_good(store: Store) -> int:
+    """Return the cost of what outlasts the pages, and so can't be evicted: the history and the memos."""
+    return history.weight(store) + index.memo_bytes(store)
+
+
+def measure(store: Store) -> Disk:
+    blocks = (blobs.c.filed + BLOCK_BYTES - 1) // BLOCK_BYTES
+    select = sa.select(sa.func.sum(blocks)).where(blobs.c.policy + 0 == store.id)
+    data = int(store.rows(select)[0][0] or 0) * BLOCK_BYTES
+    with store.failures():
+        return Disk(data + (store.files.own_size() if isinstance(store.files, Folder) else 0), store.database.size())
+
+
+def taken(store: Store) -> int | None:
+    """Return the disk that a policy takes in all, or None if its database isn't its own."""
+    if store.database.policy_name:
+        return None
+    data, database = measure(store)
+    return data + (database or 0)
+
+
+def release(store: Store, at_most: int | None = None) -> None:
+    """Give the room of deleted rows back. Rows that have shrunk leave gaps, which only a rebuild closes.
+
+    That is done if the gaps are large, or if the policy takes more disk than `at_most`.
+    """
+    database = store.database
+    with store.failures():
+        database.release_space()
+        if isinstance(database, SQLite) and not database.policy_name and database.size() <= MAX_REBUILT_BYTES:
+            size, data = database.size(), measure(store).data
+            rows = store.total() + kept_for_good(store) - data
+            if size > WASTE_SHARE * rows + WASTE_BYTES or (at_most is not None and size + data > at_most):
+                with suppress(sqlite3.OperationalError):  # it is busy, or there is no room for a second copy
+                    database.rebuild()

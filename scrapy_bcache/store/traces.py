@@ -1,0 +1,146 @@
+"""Turn traces into rows, and back.
+
+What is the same from page to page, which is the queries with their places and the callback, goes into blobs of its
+own. In the row, nodes are numbers, and lists of numbers are differences, which compress far better.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+from ..tracking import causes, ids
+from ..tracking.trace import Callback, Trace, WholeReason
+from .models import Kind, TraceRow
+from .packing import DAMAGE, checksum, compress, decompress
+
+TERM_NAME_BYTES = 10
+SHAPE_DIGEST_BYTES, CALLBACK_DIGEST_BYTES = 10, 4
+
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+class Encoded(NamedTuple):
+    """A trace's row, and the contents of the blobs that it names."""
+
+    row: TraceRow
+    terms: dict[bytes, bytes]
+
+
+def encode(trace: Trace, kind: int, callback: Callback | None, trimmed_body: bytes = b"") -> Encoded:
+    """Make a trace's row. Its values take next to no room if it is given the trimmed body that has them too."""
+    numbers = _Numbers()
+    answers = [
+        [numbers.of(answers), [found if isinstance(found, dict) else numbers.of(found) for found in answers.values()]]
+        for answers in trace.answers.values()
+    ]
+    reads = {view: numbers.of(nodes) for view, nodes in trace.reads.items()}
+    shape = _to_json([numbers.parents, numbers.steps, answers, reads])
+    values = _to_json([list(values.values()) for values in trace.reads.values()])
+    whole = trace.whole and [causes.code_of(trace.whole.cause), trace.whole.file, trace.whole.line]
+    asked = [[query, *trace.places.get(query, ())] for query in trace.answers]
+    queries = _to_json([trace.versions, asked, whole]).encode()
+    made_by = _callback_term(callback) if callback else b""
+    # A repeat may have other places, versions and strings, and it may keep more values.
+    digest = _hash(_to_json([kind, list(trace.answers), whole and whole[0]]) + shape, SHAPE_DIGEST_BYTES)
+    if callback:
+        digest += _hash(_to_json([callback.spider, callback.name]), CALLBACK_DIGEST_BYTES)
+    records = trace.record_tree() if kind == Kind.READS else "{}"
+    data = compress(f"[{shape},{values}]".encode(), trimmed_body)
+    row = TraceRow(kind, digest, _name(made_by), _name(queries), records, data)
+    return Encoded(row, {_name(term): term for term in (made_by, queries) if term})
+
+
+def decode(row: TraceRow, terms: Mapping[bytes, bytes], trimmed_body: bytes = b"") -> Trace | None:
+    """Return the trace in a row, or None if the row is a root record or is damaged."""
+    try:
+        (parents, steps, answers, reads), values = json.loads(decompress(row.data, trimmed_body).decode())
+        versions, queries, places, whole = _queries(terms[row.queries])
+        nodes = [ids.DOCUMENT]
+        for parent, step in zip(parents, steps, strict=True):
+            nodes.append(f"{nodes[-parent]}/{step}")
+        node = nodes.__getitem__
+        trace = Trace({}, {}, whole, places, versions, callback_of(row, terms))
+        for query, (contexts, found) in zip(queries, answers, strict=True):
+            matches = [each if isinstance(each, dict) else list(map(node, accumulate(each))) for each in found]
+            trace.answers[query] = dict(zip(map(node, accumulate(contexts)), matches, strict=True))
+        for (view, read), kept in zip(reads.items(), values, strict=True):
+            trace.reads[view] = dict(zip(map(node, accumulate(read)), kept, strict=True))
+    except DAMAGE:
+        return None
+    return trace
+
+
+def repacked(row: TraceRow, old_body: bytes, new_body: bytes) -> TraceRow:
+    """Return a row for an entry whose trimmed body changes. Either body is empty for a whole page."""
+    return row._replace(data=compress(decompress(row.data, old_body), new_body))
+
+
+def callback_of(row: TraceRow, terms: Mapping[bytes, bytes]) -> Callback | None:
+    return _callback(terms[row.callback]) if row.callback in terms else None
+
+
+def whole_reason(row: TraceRow, terms: Mapping[bytes, bytes]) -> WholeReason | None:
+    """Return why a trace counts as reading the whole page, if it does, without decoding the rest."""
+    return _queries(terms[row.queries])[3] if row.queries in terms else None
+
+
+def anonymous(digest: bytes) -> bytes:
+    """Return the digest that the same trace has without a callback, as those of format 1 do."""
+    return digest[:SHAPE_DIGEST_BYTES]
+
+
+class _Numbers:
+    """Numbers nodes as they come up. Each is its last step and the distance back to its parent."""
+
+    def __init__(self) -> None:
+        self.parents: list[int] = []
+        self.steps: list[str] = []
+        self._known = {ids.DOCUMENT: 0}
+
+    def of(self, nodes: Iterable[str]) -> list[int]:
+        known = self._known
+        numbers = [known[node] if node in known else self._add(node) for node in nodes]
+        return [number - last for last, number in pairwise([0, *numbers])]
+
+    def _add(self, node: str) -> int:
+        known = self._known
+        parent, _, step = node.rpartition("/")
+        above = known[parent] if parent in known else self._add(parent)
+        number = known[node] = len(known)
+        self.parents.append(number - above)
+        self.steps.append(step)
+        return number
+
+
+@lru_cache(maxsize=256)
+def _queries(term: bytes) -> tuple[str, list[str], dict[str, Any], WholeReason | None]:
+    versions, asked, whole = json.loads(term)
+    places = {query: tuple(place) for query, *place in asked if place}
+    return (
+        versions,
+        [query for query, *_ in asked],
+        places,
+        whole and WholeReason(causes.cause_of(whole[0]), *whole[1:]),
+    )
+
+
+@lru_cache(maxsize=256)
+def _callback(term: bytes) -> Callback:
+    spider, name, strings = json.loads(term)
+    return Callback(spider, name, frozenset(strings))
+
+
+@lru_cache(maxsize=256)
+def _callback_term(callback: Callback) -> bytes:
+    return _to_json([callback.spider, callback.name, sorted(callback.strings)]).encode()
+
+
+def _name(term: bytes) -> bytes:
+    return term and checksum(term)[:TERM_NAME_BYTES]
+
+
+def _hash(text: str, size: int) -> bytes:
+    return hashlib.blake2b(text.encode(), digest_size=size).digest()

@@ -1,0 +1,125 @@
+"""Whole pages are compressed against an earlier page of their site."""
+
+import hashlib
+
+import pytest
+
+from scrapy_bcache import ConfigError, Policy
+from tests.support import peek
+from tests.support.door import assert_sound, download, entry_at
+from tests.support.pages import filler
+
+TEMPLATE = filler("template", 40_000)
+
+
+def article(number, template=TEMPLATE):
+    return f"<html><body><h1>Name {number}</h1>{filler(number, 400)}{template}</body></html>"
+
+
+def secret(number):
+    return filler(number, 400)[30:70].encode()
+
+
+@pytest.fixture
+def site(policy):
+    with Policy.create(policy) as opened:
+        yield opened
+
+
+def fill(opened, numbers, query="h1::text", **head):
+    return opened.save([download(opened, f"http://h/{n}", article(n), query, **head) for n in numbers])
+
+
+def files(policy):
+    return list((policy / "data").iterdir())
+
+
+@pytest.mark.parametrize("batches", [[range(20)], [[0], [1], range(2, 20)]], ids=["at once", "one by one"])
+def test_later_pages_cost_only_what_is_new_in_them(site, policy, batches):
+    total = max(fill(site, numbers) for numbers in batches)
+    assert len(files(policy)) == 1
+    assert total < 30_000 + 20 * 1500
+    assert peek.bodies(policy) == sorted(article(n).encode() for n in range(20))
+    assert_sound(site)
+
+
+def test_each_section_of_a_site_finds_a_base_of_its_own(site, policy):
+    shop = filler("shop", 40_000)
+    pages = {"": article(0), **{f"shop/{n}": article(n, shop) for n in range(1, 9)}}
+    site.save([download(site, f"http://h/{path}", html) for path, html in pages.items()])
+    assert len(files(policy)) == 2
+
+
+def test_a_base_goes_when_no_whole_page_needs_it(site, policy):
+    fill(site, range(3))
+    fill(site, [3], query=None)
+    assert (site.compact().pages_trimmed, len(files(policy))) == (3, 1)
+    assert entry_at(site, "http://h/3").body == article(3).encode()
+    site.forget([site.key(b"http://h/3")])
+    assert files(policy) == []
+    site.compact({"max_bytes": 1})
+    assert (peek.counted(policy), peek.query(policy, "SELECT * FROM bcache_blobs")) == (0, [])
+
+
+def test_a_private_page_is_no_base(site, policy):
+    fill(site, [0, 1], private=True)
+    fill(site, [2, 3])
+    fill(site, [4], private=True)
+    bases = {base for (base,) in peek.query(policy, "SELECT base FROM bcache_blobs WHERE base NOT NULL")}
+    assert (len(files(policy)), bases) == (3, {hashlib.sha256(article(n).encode()).digest() for n in (2, 3)})
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "trimmed", "replaced", "evicted"])
+@pytest.mark.parametrize("number", [0, 1], ids=["the site's base", "the section's base"])
+def test_a_deleted_pages_text_does_not_live_on(site, policy, meanwhile, number):
+    url = f"http://h/{number}"
+    fill(site, [0, 1])
+    fill(site, range(2, 8), query=None)
+    if meanwhile == "trimmed":
+        site.compact()
+    elif meanwhile == "replaced":
+        site.save([download(site, url, article(99))])
+    elif meanwhile == "evicted":
+        site.forget([site.key(url.encode())])
+    assert secret(number) in peek.everything(policy)
+    assert site.delete(url) == (meanwhile != "evicted")
+    assert secret(number) not in peek.everything(policy)
+    assert [entry_at(site, f"http://h/{n}").body for n in range(2, 8)] == [article(n).encode() for n in range(2, 8)]
+    assert len(files(policy)) <= 3
+    assert_sound(site)
+    with pytest.raises(ConfigError, match="no page"):
+        site.delete(url)
+
+
+@pytest.mark.parametrize("damage", [lambda file: file.unlink(), lambda file: file.write_bytes(b"rubbish")])
+@pytest.mark.parametrize("cure", ["check", "the base", "the others"])
+def test_a_damaged_base_makes_misses(site, policy, damage, cure):
+    fill(site, range(5))
+    damage(*files(policy))
+    with Policy(policy) as later:
+        assert [entry_at(later, f"http://h/{n}") for n in range(5)] == [None] * 5
+        assert [problem.kind for problem in later.check().problems][1:] == ["bad base"] * 4
+        if cure == "check":
+            later.check(fix=True)
+        fill(later, {"check": range(5), "the base": [0], "the others": [4, 3, 2, 1, 0]}[cure])
+        assert [entry.body for entry in sorted(later.entries(), key=lambda entry: entry.url)] == [
+            article(n).encode() for n in range(5)
+        ]
+        assert_sound(later)
+
+
+def test_a_page_whose_base_went_before_it_was_written_is_packed_alone(site, policy, monkeypatch):
+    from scrapy_bcache import saving
+
+    pack_bodies = saving.pack_bodies
+
+    def pack_and_be_overtaken(store, bodies):
+        packed = pack_bodies(store, bodies)
+        site.delete("http://h/0")
+        return packed
+
+    fill(site, [0])
+    monkeypatch.setattr(saving, "pack_bodies", pack_and_be_overtaken)
+    fill(site, [1])
+    assert peek.bodies(policy) == [article(1).encode()]
+    assert_sound(site)

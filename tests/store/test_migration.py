@@ -1,0 +1,111 @@
+"""A policy of format 1 opens whole, wherever it lives and whenever its migration is cut short."""
+
+import itertools
+import shutil
+from dataclasses import replace
+
+import pytest
+import sqlalchemy as sa
+
+from scrapy_bcache import Policy
+from scrapy_bcache.store import migration
+from tests.store import format_1
+from tests.support import peek
+from tests.support.door import assert_sound, open_at
+from tests.test_formats import ITEMS, Shop
+
+
+def facts(opened):
+    """All that a policy holds, as its methods show it."""
+    entries = sorted(opened.entries(), key=lambda entry: entry.url)
+    return (
+        [(entry.url, entry.head, entry.body, entry.layout, entry.fetched, entry.traces) for entry in entries],
+        sorted((read.url, read.id, read.ts) for entry in entries for read in opened.reads(entry.url)),
+        sorted((change.url, change.status) for change in opened.changes()),
+    )
+
+
+@pytest.fixture
+def old(policy):
+    shutil.copytree(format_1.FIXTURE, policy)
+    return policy
+
+
+@pytest.fixture(scope="module")
+def expected(tmp_path_factory):
+    with Policy(shutil.copytree(format_1.FIXTURE, tmp_path_factory.mktemp("migrated") / "test")) as opened:
+        return facts(opened)
+
+
+def test_records_keep_their_ids_and_times(old):
+    records = "SELECT url, id, ts FROM requests ORDER BY url, id"
+    before = peek.query(old, records)
+    with Policy(old) as opened:
+        assert [page.trimmed for page in opened.pages()].count(True) == 2
+    assert peek.query(old, records) == before
+    assert peek.data_bytes(old) == 0
+    assert not {("bcache_entries",), ("bcache_uses",)} & set(peek.query(old, "SELECT name FROM sqlite_master"))
+
+
+def test_a_shared_policy_replays_and_its_neighbour_waits_for_its_turn(location, shared, crawl, expected):
+    if not location.database_url:
+        location = replace(location, database_url=f"sqlite:///{location.folder.parent.parent / 'shared.db'}")
+    neighbour = replace(location, folder=location.folder.with_name("neighbour"))
+    format_1.install(location)
+    format_1.install(neighbour, 2)
+    settings = {**shared, "BCACHE_DATABASE_URL": location.database_url, "BCACHE_OFFLINE": True}
+    with open_at(location) as opened:
+        assert facts(opened) == expected
+    assert crawl(Shop, **settings, BCACHE_ONLY_CHANGED=True).stats["bcache/item_unchanged"] == 5
+    assert crawl(Shop, **settings).items == ITEMS
+    with open_at(neighbour) as opened:
+        assert facts(opened) == expected
+        assert_sound(opened)
+
+
+class Killed(BaseException):
+    pass
+
+
+def test_a_migration_that_stops_at_any_commit_loses_nothing(location, expected, monkeypatch):
+    """Each attempt gets one commit further. `test_faults.py` has real kills, at every statement."""
+    monkeypatch.setattr(migration, "PAGES_AT_ONCE", 2)
+    if location.database_url:
+        format_1.install(location)
+    else:
+        shutil.copytree(format_1.FIXTURE, location.folder)
+    for allowed in itertools.count():
+        commits = iter(range(allowed))
+
+        def commit(connection, commits=commits):
+            if next(commits, None) is None:
+                connection.connection.rollback()
+                raise Killed
+
+        sa.event.listen(sa.Engine, "commit", commit)
+        try:
+            open_at(location).close()
+            break
+        except Killed:
+            continue
+        finally:
+            sa.event.remove(sa.Engine, "commit", commit)
+    assert allowed > 3
+    with open_at(location) as opened:
+        assert facts(opened) == expected
+        assert_sound(opened)
+
+
+def test_files_that_are_out_of_reach_meanwhile_are_not_lost(old, expected, tmp_path):
+    Policy(old, data_url=str(tmp_path / "typo")).close()
+    with Policy(old) as opened:
+        assert facts(opened) == expected
+        assert_sound(opened)
+
+
+def test_a_long_migration_shows_its_progress(old, monkeypatch, capsys):
+    monkeypatch.setattr(migration, "QUIET_SECONDS", 0)
+    Policy(old).close()
+    assert "6/6" in capsys.readouterr().err
+    Policy(old).close()
+    assert capsys.readouterr().err == ""
