@@ -1,55 +1,65 @@
-"""Measure scrapy-bcache beside Scrapy's own caches, on a folder of pages served on loopback."""
+"""Measure scrapy-bcache beside Scrapy's own caches, on pages served on loopback, and print Markdown."""
 
 import argparse
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks import chart, site
-from benchmarks.measures import MEASURES, Bench
-from benchmarks.running import ROOT
+from benchmarks import chart, site, space, speed
+from benchmarks.running import ROOT, Bench
+
+NAMES = [measure.__name__ for measure in (*speed.MEASURES, *space.MEASURES)]
 
 
-def show(figures: dict, indent: str = "  ") -> None:
-    for name, value in figures.items():
-        if isinstance(value, dict):
-            print(indent + name)
-            show(value, indent + "  ")
-        else:
-            print(f"{indent}{name:<24}{round(value, 3):>10}", flush=True)
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("pages", type=Path, help="a folder of distinct .html or .html.gz pages in UTF-8")
+    parser.add_argument("sites", type=Path, help="a folder of SET/HOST/*.html, with several pages to a host")
+    parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
+    parser.add_argument("--count", type=int, default=3000, help="how many pages a timed crawl has (default: 3000)")
+    parser.add_argument("--rounds", type=int, default=3, help="replays to take the median of (default: 3)")
+    parser.add_argument("--cpu", action="store_true", help="give CPU time, for a machine that isn't idle")
+    parser.add_argument("--chart", type=Path, help="write an SVG of the `field` and `thin_pages` figures here")
+    return parser.parse_args()
+
+
+def run(bench: Bench, only: list[str]) -> dict:
+    """Print each measure's section, and return the figures that they leave for the chart."""
+    figures: dict = {}
+
+    def report(measure: Callable[[Bench, dict], str]) -> None:
+        start = time.monotonic()
+        text = measure(bench, figures)
+        took = time.monotonic() - start
+        print(f"## {measure.__name__} ({took:.0f} s)\n\n{measure.__doc__}\n\n{text}\n", flush=True)
+
+    for measure in speed.MEASURES:
+        if measure.__name__ in only:
+            report(measure)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(report, [measure for measure in space.MEASURES if measure.__name__ in only]))
+    return figures
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("folder", type=Path, help="holds .html or .html.gz pages in UTF-8")
-    parser.add_argument("--only", nargs="+", choices=list(MEASURES), default=list(MEASURES))
-    parser.add_argument("--pages", type=int, default=3000, help="how many to make of them (default: 3000)")
-    parser.add_argument("--repeats", type=int, default=3, help="rounds to take the median of (default: 3)")
-    parser.add_argument("--chart", type=Path, help="write an SVG of the `field` figures here")
-    options = parser.parse_args()
-    pages = site.load(options.folder)
-    command = [sys.executable, "-m", "benchmarks.site", options.folder.absolute()]
-    with (
-        tempfile.TemporaryDirectory() as work,
-        subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as server,
-    ):
+    options = parse_arguments()
+    if options.chart and not {"field", "thin_pages"} <= set(options.only):
+        sys.exit("the chart needs the measures field and thin_pages")
+    pages, sites = site.load(options.pages), site.site_files(options.sites)
+    command = [sys.executable, "-m", "benchmarks.site", options.pages.absolute(), options.sites.absolute()]
+    with tempfile.TemporaryDirectory() as work, subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as server:
         try:
-            bench = Bench(
-                Path(work),
-                f"http://127.0.0.1:{int(server.stdout.readline())}",
-                pages,
-                options.pages,
-                options.repeats,
-            )
-            for name in options.only:
-                print(name, flush=True)
-                figures = MEASURES[name](bench)
-                show(figures)
-                if name == "field" and options.chart:
-                    options.chart.write_text(chart.draw(figures))
+            origin = f"http://127.0.0.1:{int(server.stdout.readline())}"
+            bench = Bench(Path(work), origin, pages, sites, options.count, options.rounds, options.cpu)
+            figures = run(bench, options.only)
         finally:
             server.terminate()
+    if options.chart:
+        options.chart.write_text(chart.draw(figures))
 
 
 main()

@@ -1,13 +1,12 @@
-"""Draw the field spider's figures as an SVG."""
+"""Draw the disk that each cache takes, and the time of its replay, as an SVG."""
 
 ROWS = {
     "plain": "HTTPCACHE",
     "gzip": "HTTPCACHE, gzip",
-    "dbm": "HTTPCACHE, DBM",
     "whole": "bcache, whole",
     "thin": "bcache, thin",
 }
-PANELS = {"mb": ("Disk", "MB"), "s": ("Replay", "s")}
+PANELS = {"kb": ("Disk a page", "kB"), "s": ("Replay", "s")}
 LABEL_WIDTH, PANEL_WIDTH, BAR_WIDTH, ROW_HEIGHT = 140, 300, 220, 28
 
 

@@ -4,9 +4,12 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median
 
 ROOT = Path(__file__).parent.parent
 COMMON = {
@@ -19,14 +22,17 @@ COMMON = {
 HTTPCACHES = {
     "plain": {},
     "gzip": {"HTTPCACHE_GZIP": True},
-    "dbm": {"HTTPCACHE_STORAGE": "scrapy.extensions.httpcache.DbmCacheStorage"},
 }
 FLOOR = {"DOWNLOADER_MIDDLEWARES": {"benchmarks.spiders.Floor": 900}}
+SMALL_PAGES = {"DOWNLOAD_HANDLERS": {"http": "benchmarks.spiders.SmallPages"}}
 
 
 @dataclass
 class Measured:
+    """One process, from start to exit."""
+
     seconds: float
+    cpu_seconds: float
     peak_mb: float
     output: str
     stats: dict = field(default_factory=dict)
@@ -56,39 +62,37 @@ def scrapy(*arguments: object, settings: dict | None = None, python: list[str] |
         process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         sys.exit(f"failed: {' '.join(command)}")
-    return Measured(time.perf_counter() - start, usage.ru_maxrss / 1024, output)
+    return Measured(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output)
 
 
 @dataclass
 class Job:
     """One spider on one set of pages. Every run but the floor's must give the same items."""
 
-    work: Path
+    server: str
     reader: str
-    base: str
-    count: int
-    first: int = 0
+    urls: list[str]
     digest: int | None = None
 
+    @property
+    def count(self) -> int:
+        return len(self.urls)
+
     def crawl(self, settings: dict, downloads: int | None) -> Measured:
-        report = self.work / "report.json"
-        given = {
-            "reader": self.reader,
-            "base": self.base,
-            "count": self.count,
-            "first": self.first,
-            "report": report,
-        }
-        arguments = [part for name, value in given.items() for part in ("-a", f"{name}={value}")]
-        done = scrapy("runspider", ROOT / "benchmarks/spiders.py", *arguments, settings={**COMMON, **settings})
-        done.stats = json.loads(report.read_text())
+        with tempfile.TemporaryDirectory() as work:
+            urls, report = Path(work, "urls"), Path(work, "report")
+            urls.write_text("\n".join(self.urls))
+            given = {"reader": self.reader, "server": self.server, "urls": urls, "report": report}
+            arguments = [part for name, value in given.items() for part in ("-a", f"{name}={value}")]
+            done = scrapy("runspider", ROOT / "benchmarks/spiders.py", *arguments, settings={**COMMON, **settings})
+            done.stats = json.loads(report.read_text())
         if done.stats.get("item_scraped_count") != self.count:
             sys.exit(f"{self.reader} lost items with {settings}")
         if settings is not FLOOR:
             self.digest = done.stats["digest"] if self.digest is None else self.digest
             if done.stats["digest"] != self.digest:
                 sys.exit(f"{self.reader} gave other items with {settings}")
-            if done.downloads != downloads:
+            if downloads is not None and done.downloads != downloads:
                 sys.exit(f"{self.reader} made {done.downloads} requests with {settings}")
         return done
 
@@ -104,6 +108,50 @@ def compact(settings: dict, *options: str) -> tuple[Measured, dict]:
     return done, json.loads(done.output)[0]
 
 
-def disk_mb(path: Path) -> float:
-    """What `du` says."""
-    return sum(part.stat().st_blocks for part in [path, *path.rglob("*")]) * 512 / 1e6
+def du(path: Path) -> int:
+    """Return the bytes that `du` counts."""
+    return sum(part.stat().st_blocks for part in [path, *path.rglob("*")]) * 512
+
+
+@dataclass
+class Bench:
+    """What every measure is given."""
+
+    work: Path
+    server: str
+    pages: list[bytes]
+    sites: dict[str, list[Path]]
+    count: int
+    rounds: int
+    by_cpu: bool
+
+    def job(self, reader: str, kind: str = "real", count: int | None = None, first: int = 0) -> Job:
+        numbers = range(first, first + (count or self.count))
+        return Job(self.server, reader, [f"{self.server}/{kind}/{number}" for number in numbers])
+
+    def folder(self) -> Path:
+        """Return a new, empty folder."""
+        return Path(tempfile.mkdtemp(dir=self.work))
+
+    def seconds(self, run: Measured) -> float:
+        return run.cpu_seconds if self.by_cpu else run.seconds
+
+    def race(self, job: Job, caches: dict[str, dict], rounds: int | None = None) -> dict[str, float]:
+        """Return the median seconds of a replay from each cache. They take turns, so that drift hits all alike."""
+        times: dict[str, list[float]] = {name: [] for name in caches}
+        for _ in range(rounds or self.rounds):
+            for name, settings in caches.items():
+                times[name].append(self.seconds(job.crawl(settings, None if settings is FLOOR else 0)))
+        return {name: median(seconds) for name, seconds in times.items()}
+
+
+def table(headings: list[str], rows: Iterable[Iterable[object]]) -> str:
+    """Return a table in Markdown."""
+    lines = [headings, ["---"] * len(headings), *([_cell(value) for value in row] for row in rows)]
+    return "\n".join("|" + "|".join(cell if cell == "---" else f" {cell} " for cell in line) + "|" for line in lines)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:,.1f}" if value >= 10 else f"{value:.2f}"
+    return f"{value:,}" if isinstance(value, int) else str(value)

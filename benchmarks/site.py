@@ -1,12 +1,19 @@
-"""The pages, and a loopback server for them: `python -m benchmarks.site FOLDER` prints its port."""
+"""The pages, and a loopback server for them: `python -m benchmarks.site PAGES SITES` prints its port.
+
+It also answers as a proxy, which lets each site have a host name of its own. It never connects anywhere.
+"""
 
 import asyncio
 import gzip
+import json
+import random
 import re
 import sys
+from email.utils import formatdate
 from pathlib import Path
 
 TABLE_ROWS, TABLE_COLUMNS = 500, 10
+PRODUCTS_PER_ANSWER = 25
 
 
 def load(folder: Path) -> list[bytes]:
@@ -14,6 +21,15 @@ def load(folder: Path) -> list[bytes]:
     if not files:
         sys.exit(f"{folder} has no .html or .html.gz files")
     return [gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes() for file in files]
+
+
+def site_files(folder: Path) -> dict[str, list[Path]]:
+    """Return the pages of FOLDER/SET/HOST/*.html, as `SET/N` where N numbers the hosts."""
+    sets = [sorted(path for path in each.iterdir() if path.is_dir()) for each in folder.iterdir() if each.is_dir()]
+    found = {f"{host.parent.name}/{n}": sorted(host.glob("*.html")) for hosts in sets for n, host in enumerate(hosts)}
+    if not any(found.values()):
+        sys.exit(f"{folder} has no SET/HOST/*.html files")
+    return {name: files for name, files in found.items() if files}
 
 
 def real_page(pages: list[bytes], number: int) -> bytes:
@@ -32,27 +48,67 @@ def small_page(number: int) -> bytes:
     return _page(f"Page {number}", f"<h1>{number}</h1><ul>{unread}</ul>")
 
 
+def nested_page(rows: int) -> bytes:
+    """Rows whose <div>s are never closed, so that each holds all the later ones."""
+    row = '<div class="row"><b>Name {0}</b> <i>and a few more words about row number {0}, as a filler</i>'
+    return _page("Rows", "".join(map(row.format, range(rows))))
+
+
+def siblings_page(rows: int) -> bytes:
+    return _page("Rows", "".join(f'<div class="row"><b>Name {row}</b></div>' for row in range(rows)))
+
+
 def _page(title: str, body: str) -> bytes:
     return f"<html><head><title>{title}</title></head><body>{body}</body></html>".encode()
 
 
-async def serve(pages: list[bytes]) -> None:
+def api_answer(words: list[str], number: int) -> bytes:
+    """A page of a made-up shop's API. No product comes twice, and their texts are words drawn at random."""
+    rng = random.Random(number)
+    products = [
+        {
+            "id": number * PRODUCTS_PER_ANSWER + place,
+            "sku": rng.randbytes(6).hex(),
+            "name": " ".join(rng.choices(words, k=4)),
+            "description": " ".join(rng.choices(words, k=20)),
+            "price": {"amount": rng.randrange(100, 50_000), "currency": "EUR", "includes_tax": True},
+            "in_stock": rng.random() < 0.8,
+            "rating": {"average": round(rng.uniform(1, 5), 1), "count": rng.randrange(900)},
+            "image": f"https://images.shop.test/products/{rng.randbytes(8).hex()}.jpg",
+        }
+        for place in range(PRODUCTS_PER_ANSWER)
+    ]
+    return json.dumps({"page": number, "next": f"/api/{number + 1}", "products": products}).encode()
+
+
+def vocabulary(pages: list[bytes]) -> list[str]:
+    """Return the words of some paragraphs, each as often as it occurs."""
+    paragraphs = (text for page in pages[:40] for text in re.findall(rb"<p>([^<]+)", page))
+    return [word.decode() for text in paragraphs for word in re.findall(rb"[A-Za-z]+", text)] or ["word"]
+
+
+async def serve(pages: list[bytes], sites: dict[str, list[Path]]) -> None:
+    words = vocabulary(pages)
     makers = {
         "real": lambda n: real_page(pages, n),
+        "api": lambda n: api_answer(words, n),
         "table": table_page,
         "small": small_page,
         "rows": lambda n: table_page(0, n),
+        "nested": nested_page,
+        "siblings": siblings_page,
+        **{name: lambda n, files=files: files[n].read_bytes() for name, files in sites.items()},
     }
 
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             while True:
-                _, kind, number = (await reader.readuntil(b"\r\n\r\n")).split()[1].decode().split("/")
+                target = (await reader.readuntil(b"\r\n\r\n")).split()[1].decode()
+                kind, _, number = re.sub("^(http://[^/]+)?/", "", target).rpartition("/")
                 body = makers[kind](int(number))
-                head = (
-                    f"HTTP/1.1 200 OK\r\nContent-Type: text/html; charset=utf-8\r\nContent-Length: {len(body)}\r\n\r\n"
-                )
-                writer.write(head.encode() + body)
+                content_type = "application/json" if kind == "api" else "text/html; charset=utf-8"
+                head = f"Date: {formatdate(usegmt=True)}\r\nContent-Type: {content_type}\r\nContent-Length: {len(body)}"
+                writer.write(f"HTTP/1.1 200 OK\r\n{head}\r\n\r\n".encode() + body)
                 await writer.drain()
         except (asyncio.IncompleteReadError, ConnectionError):
             writer.close()
@@ -63,4 +119,4 @@ async def serve(pages: list[bytes]) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(serve(load(Path(sys.argv[1]))))
+    asyncio.run(serve(load(Path(sys.argv[1])), site_files(Path(sys.argv[2]))))

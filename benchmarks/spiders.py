@@ -59,6 +59,10 @@ READERS = {
     "article-css": lambda response: ["".join(p.css("::text").getall()) for p in response.css("p")],
     "link-css": lambda response: response.css("a::attr(href)").getall(),
     "table-css": lambda response: [row.css("td::text").getall() for row in response.css("tr")],
+    "nested-css": lambda response: [row.css("b::text").get() for row in response.css(".row")],
+    "siblings-css": lambda response: [r.xpath("following-sibling::div/b/text()").get() for r in response.css(".row")],
+    "text": lambda response: response.text.count("<a "),
+    "json": lambda response: [product["price"]["amount"] for product in response.json()["products"]],
     "positional-css": positional_css,
     "field-find": field_find,
     "article-find": lambda soup: [p.text for p in soup.find_all("p")],
@@ -69,20 +73,21 @@ READERS = {
 
 
 class Bench(scrapy.Spider):
-    """Writes a digest of its items and its stats to the file `report`."""
+    """Fetches the URLs in the file `urls`, and writes a digest of its items and its stats to the file `report`."""
 
     name = "bench"
-    allowed_domains = ["127.0.0.1"]
+    allowed_domains = ["127.0.0.1", "test"]
 
     async def start(self):
         self.digest = 0
         self.crawler.signals.connect(self.add, signals.item_scraped)
-        first = int(getattr(self, "first", 0))
-        for number in range(first, first + int(self.count)):
-            # Otherwise Scrapy queues every start request at once, and that hides the cache's own memory.
-            if self.crawler.engine.needs_backout():
-                await self.crawler.signals.wait_for(signals.scheduler_empty)
-            yield scrapy.Request(f"{self.base}/{number}", dont_filter=True)
+        with open(self.urls) as urls:
+            for url in map(str.strip, urls):
+                # Otherwise Scrapy queues every start request at once, and that hides the cache's own memory.
+                if self.crawler.engine.needs_backout():
+                    await self.crawler.signals.wait_for(signals.scheduler_empty)
+                meta = {} if url.startswith(self.server) else {"proxy": self.server}
+                yield scrapy.Request(url, meta=meta, dont_filter=True)
 
     def parse(self, response):
         page = _soup(response) if self.reader.endswith("find") else response
@@ -102,3 +107,18 @@ class Floor:
     def process_request(self, request):
         body = b"<html><head><title>t</title></head><body><h1>h</h1></body></html>"
         return HtmlResponse(request.url, body=body, encoding="utf-8")
+
+
+class SmallPages:
+    """A download handler that makes small pages itself, so that 100,000 of them take less time."""
+
+    lazy = False
+
+    async def download_request(self, request):
+        from benchmarks.site import small_page
+
+        body = small_page(int(request.url.rpartition("/")[2]))
+        return HtmlResponse(request.url, body=body, headers={"Content-Type": "text/html; charset=utf-8"})
+
+    async def close(self):
+        pass

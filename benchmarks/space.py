@@ -1,0 +1,129 @@
+"""The measures of disk, memory and exactness. They time nothing, so several can run at once."""
+
+import gzip
+import tempfile
+from pathlib import Path
+
+from benchmarks import site
+from benchmarks.running import HTTPCACHES, SMALL_PAGES, Bench, Job, bcache, compact, du, httpcache, table
+
+SCALES, HOSTS = (10_000, 100_000), 10_000
+API_ANSWERS = 1000
+BUDGET_PAGES, BUDGET_BYTES = 3000, 1_000_000
+
+
+def _empty_policy(bench: Bench) -> Path:
+    from scrapy_bcache import Policy
+
+    folder = bench.folder()
+    Policy.create(folder / "bench").close()
+    return folder
+
+
+def _growth(folder: Path, job: Job, settings: dict) -> int:
+    before = du(folder)
+    job.fill(settings)
+    return du(folder) - before
+
+
+def later_pages(bench: Bench, figures: dict) -> str:
+    """Whole pages: what a site's pages add after its first, in kB a page."""
+    rows = []
+    for kind in sorted({name.partition("/")[0] for name in bench.sites}):
+        sites = {name: files for name, files in bench.sites.items() if name.startswith(kind + "/")}
+        urls = {name: f"http://{name.replace('/', '-')}.test/{name}/" for name in sites}
+        first = Job(bench.server, "field-css", [f"{url}0" for url in urls.values()])
+        later = Job(bench.server, "field-css", [f"{urls[n]}{i}" for n in sites for i in range(1, len(sites[n]))])
+        pages = [file.read_bytes() for files in sites.values() for file in files[1:]]
+        rows.append(_later_row(bench, f"`{kind}`", first, later, pages))
+    words = site.vocabulary(bench.pages)
+    answers = [site.api_answer(words, number + 1) for number in range(API_ANSWERS)]
+    first, later = bench.job("json", "api", 1), bench.job("json", "api", API_ANSWERS, first=1)
+    rows.append(_later_row(bench, "a JSON API", first, later, answers))
+    headings = ["Pages", "Count", "As served", "Gzipped", "`HTTPCACHE`, gzip", "scrapy-bcache", "Times below gzipped"]
+    return table(headings, rows)
+
+
+def _later_row(bench: Bench, name: str, first: Job, later: Job, pages: list[bytes]) -> list:
+    theirs, ours = bench.folder(), bench.folder()
+    first.fill(bcache(ours))
+    sizes = [sum(map(len, pages)), sum(len(gzip.compress(page)) for page in pages)]
+    sizes += [_growth(theirs, later, httpcache("gzip", theirs)), _growth(ours, later, bcache(ours))]
+    return [name, later.count, *(size / later.count / 1000 for size in sizes), sizes[1] / sizes[3]]
+
+
+def thin_pages(bench: Bench, figures: dict) -> str:
+    """Each of the pages once, in kB a page. Each spider's items equal its uncached ones after `fat` and `thin`."""
+    count, rows = len(bench.pages), []
+    for reader in (f"{kind}-{api}" for kind in ("field", "article", "link", "positional") for api in ("css", "find")):
+        job, folder = bench.job(reader, count=count), _empty_policy(bench)
+        job.fill({})
+        empty, sizes, failed = du(folder), [_growth(folder, job, bcache(folder))], 0
+        for strategy in ("fat", "thin"):
+            failed += compact(bcache(folder), "--strategy", strategy)[1]["checks_failed"]
+            sizes.append(du(folder) - empty)
+            job.replay(bcache(folder))
+        files = len(list((folder / "bench/data").iterdir()))
+        rows.append([reader, *(size / count / 1000 for size in sizes), files, failed])
+    figures.update(whole_kb=rows[0][1], thin_kb=rows[0][3])
+    for kind in HTTPCACHES:
+        job, folder = bench.job("field-css", count=count), bench.folder()
+        figures[f"{kind}_kb"] = _growth(folder, job, httpcache(kind, folder)) / count / 1000
+    return (
+        table(["Spider", "Whole", "`fat`", "`thin`", "Files left", "Checks failed"], rows)
+        + f"\n\n`HTTPCACHE` takes {figures['plain_kb']:.0f} kB a page, and {figures['gzip_kb']:.0f} kB with gzip."
+    )
+
+
+def budget(bench: Bench, figures: dict) -> str:
+    """Small pages that don't fit their budget even when they are trimmed."""
+    folder = bench.folder()
+    job, settings = bench.job("field-css", "small", BUDGET_PAGES), bcache(folder, BCACHE_MAX_BYTES=BUDGET_BYTES)
+    job.fill(settings)
+    disk, kept = du(folder), _page_count(folder)
+    hits = job.count - job.crawl(settings, None).downloads
+    return (
+        f"{job.count:,} small pages under a budget of {BUDGET_BYTES / 1e6:.0f} MB left {disk / 1e6:.2f} MB on disk. "
+        f"That kept {kept:,} of them, and the same crawl again had {hits:,} hits."
+    )
+
+
+def _page_count(folder: Path) -> int:
+    from scrapy_bcache import Policy
+
+    with Policy(folder / "bench") as policy:
+        return policy.stats().pages
+
+
+def scale(bench: Bench, figures: dict) -> str:
+    """The peak memory of the process in MB, and its CPU time in ms a page. The pages are small, and made in memory."""
+    rows = [[f"{count:,} pages", *_scale_row(bench, bench.job("field-css", "small", count))] for count in SCALES]
+    return table(["Crawl", "First crawl", "Compaction", "Replay"], rows)
+
+
+def hosts(bench: Bench, figures: dict) -> str:
+    """The same with a host for each page, beside no cache."""
+    job = Job(bench.server, "field-css", [f"http://h{number}.test/small/{number}" for number in range(HOSTS)])
+    uncached = job.fill(SMALL_PAGES)
+    row = [f"{HOSTS:,} hosts", *_scale_row(bench, job), f"{uncached.peak_mb:.0f} MB"]
+    return table(["Crawl", "First crawl", "Compaction", "Replay", "No cache"], [row])
+
+
+def _scale_row(bench: Bench, job: Job) -> list[str]:
+    with tempfile.TemporaryDirectory(dir=bench.work) as folder:
+        settings = bcache(Path(folder), **SMALL_PAGES)
+        runs = job.fill(settings), compact(settings)[0], job.replay(settings)
+    return [f"{run.peak_mb:.0f} MB, {run.cpu_seconds / job.count * 1000:.2f} ms" for run in runs]
+
+
+def loops(bench: Bench, figures: dict) -> str:
+    """The peak memory in MB on one page whose rows each match all the later ones."""
+    rows = []
+    for name, kind, count in ("390 unclosed `<div>`s", "nested", 390), ("`following-sibling`", "siblings", 2000):
+        job, settings = bench.job(f"{kind}-css", kind, 1, first=count), bcache(bench.folder())
+        runs = job.fill({}), job.fill(settings), compact(settings)[0], job.replay(settings)
+        rows.append([name, *(round(run.peak_mb) for run in runs)])
+    return table(["Page", "No cache", "First crawl", "Compaction", "Replay"], rows)
+
+
+MEASURES = [scale, later_pages, thin_pages, budget, hosts, loops]
