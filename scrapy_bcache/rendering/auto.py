@@ -48,6 +48,7 @@ class Course:
     callback: str
     site: str
     policy: "Policy"
+    name: str  # under which the policy remembers the lesson
     lesson: Lesson
     sampling: int = 0  # the samples that are in a browser now
     passed: int = 0  # the plain pages that passed the check
@@ -95,18 +96,19 @@ class Auto:
         self, crawler: Crawler, memory: Memory, browsers: int, render_aside: Callable[[Request], "Future[Rendered]"]
     ) -> None:
         self._crawler, self._memory, self._browsers, self._render_aside = crawler, memory, browsers, render_aside
-        self._courses: dict[tuple[str, str, frozenset[int]], Course] = {}
+        self._courses: dict[tuple[str, frozenset[int]], Course] = {}
         self._errands: WeakKeyDictionary[Request, Errand] = WeakKeyDictionary()
         self._aside: list[tuple[Future[Rendered], Course, Trace, Document]] = []
 
     async def looked_up(self, request: Request, callback: "Callback", policy: "Policy", entry: "Entry | None") -> bool:
         """Take charge of a request, and say whether its stored page, if any, may be served."""
         self._compare_aside()
-        key = callback_name(request), urlparse_cached(request).netloc.rpartition("@")[2], callback.strings
+        site = urlparse_cached(request).netloc.rpartition("@")[2]
+        name = f"auto {callback.spider} {callback_name(request)} {site}"
+        key = name, callback.strings
         if key not in self._courses:
-            stored = await self._memory.recall(policy, self._memory_name(*key[:2]))
-            lesson = Lesson.from_json(stored, digest(sorted(callback.strings)))
-            self._courses.setdefault(key, Course(key[0], key[1], policy, lesson))
+            lesson = Lesson.from_json(await self._memory.recall(policy, name), digest(sorted(callback.strings)))
+            self._courses.setdefault(key, Course(callback.name, site, policy, name, lesson))
         errand = self._errands[request] = Errand(self._courses[key], is_hit=True)
         if entry is None or not stamp_of(entry):
             return True
@@ -245,10 +247,7 @@ class Auto:
     def _learn(self, course: Course, lesson: Lesson) -> None:
         if lesson != course.lesson:
             course.lesson = lesson
-            self._memory.remember(course.policy, self._memory_name(course.callback, course.site), lesson.to_json())
-
-    def _memory_name(self, callback: str, site: str) -> str:
-        return f"auto {self._crawler.spidercls.name} {callback} {site}"
+            self._memory.remember(course.policy, course.name, lesson.to_json())
 
 
 def stamp_of(entry: "Entry") -> str | None:

@@ -160,7 +160,7 @@ class Rendering:
 
     def summary(self) -> list[str]:
         """Return the lines of the crawl's summary that say what "auto" decided."""
-        return self.auto.summary()
+        return [] if self.offline else self.auto.summary()
 
     async def render(self, request: Request) -> Rendered:
         """Load a request's page in the pool."""
