@@ -25,7 +25,7 @@ def serve_conditionally(site, header="ETag"):
 
 
 def age(policy, seconds):
-    peek.query(policy, "UPDATE bcache_entries SET fetched = fetched - ?", seconds)
+    peek.query(policy, "UPDATE bcache_responses SET fetched = fetched - ?", seconds)
 
 
 @pytest.mark.parametrize("header", VALIDATORS)
@@ -39,7 +39,7 @@ def test_a_304_renews_an_expired_page(site, crawl, compact, policy, header, trim
     renewed = crawl(Names, **options)
     assert (renewed.items, renewed.stats["bcache/not_modified"], len(site.take())) == (GOOD, 1, 2)
     assert (crawl(Names, **options).items, site.take()) == (GOOD, [])
-    assert (peek.data_bytes(policy) < 500) == trimmed
+    assert (sum(map(len, peek.bodies(policy))) < 500) == trimmed
 
 
 def test_a_refetch_for_missing_content_is_never_conditional(site, crawl, compact):

@@ -97,7 +97,7 @@ def check_unchanged(site, crawl, compact, policy, ours, reference):
     compact()
     assert crawl(make(ours)).items == expected
     assert site.take() == []
-    assert peek.data_bytes(policy) < 500
+    assert sum(map(len, peek.bodies(policy))) < 500
 
 
 @pytest.mark.parametrize("name", PARSEL)

@@ -5,9 +5,9 @@ import warnings
 import pytest
 import scrapy
 from scrapy import signals
-from scrapy_bcache.pages import trace_of
 
 from scrapy_bcache import Policy
+from scrapy_bcache.tracking.trace import merge
 from tests.support import peek
 from tests.support.crawling import ADDON, run_scrapy
 from tests.support.pages import Names, product, spider, starting_with
@@ -27,7 +27,7 @@ def url(site, crawl, compact):
 
 def reasons(policy):
     with Policy(policy) as opened:
-        return [trace_of(uses).whole for _, uses in opened.store.all_pages()]
+        return [merge(entry.traces).whole for entry in opened.entries()]
 
 
 def form(response):
