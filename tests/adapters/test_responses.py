@@ -14,7 +14,7 @@ from scrapy.http import HtmlResponse
 from scrapy_bcache import Policy
 from scrapy_bcache.crawl.adapters.values import Unstorable, from_json, to_json
 from tests.support.crawling import ADDON
-from tests.support.pages import product, shop, spider, starting_with
+from tests.support.pages import Names, product, shop, spider, starting_with
 from tests.support.servers import module
 from tests.support.site import Reply
 
@@ -145,6 +145,37 @@ def test_zyte_api(site, crawl, compact, policy, order):
     assert (crawl(Spider, **settings).items, site.take()) == (expected, [])
     with Policy(policy) as opened:
         assert all(len(json.dumps(head.notes)) < 1000 for head in opened.heads_at(site.url("/page")))
+
+
+def test_a_zyte_session_is_set_up_live_and_its_location_counts(site, crawl):
+    module("scrapy_zyte_api")
+    places = {}
+
+    def api(seen):
+        asked = json.loads(seen.body)
+        session = asked["session"]["id"]
+        for action in asked.get("actions", ()):
+            places[session] = action["address"]["postalCode"]
+        answer = {"url": asked["url"], "session": asked["session"], "browserHtml": f"<h1>{places.get(session)}</h1>"}
+        return Reply(json.dumps(answer), headers={"Content-Type": "application/json"})
+
+    def names(code, pages, **settings):
+        done = crawl(
+            Names,
+            start_urls=[site.url(f"/{number}") for number in range(pages)],
+            ADDONS={**ADDON["ADDONS"], "scrapy_zyte_api.Addon": 500},
+            ZYTE_API_KEY="key",
+            ZYTE_API_URL=site.url("/"),
+            ZYTE_API_SESSION_ENABLED=True,
+            ZYTE_API_SESSION_POOL_SIZE=1,
+            ZYTE_API_SESSION_LOCATION={"postalCode": code},
+            **settings,
+        )
+        return [item["name"] for item in done.items], len(site.take())
+
+    site["/extract"] = api
+    assert [names("111", 1), names("222", 1), names("111", 2)] == [(["111"], 2), (["222"], 2), (["111"] * 2, 2)]
+    assert names("111", 2, BCACHE_OFFLINE=True) == (["111"] * 2, 0)
 
 
 def test_the_adapters_import_none_of_their_packages():

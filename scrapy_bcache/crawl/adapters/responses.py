@@ -65,8 +65,7 @@ class ResponseClasses(Adapter):
 
     def may_replay(self, request: Request, entry: Entry) -> bool:
         if "class" not in entry.head.notes:
-            # Storage format 1 and an import from Scrapy's cache lose the attributes.
-            return entry.head.never_trim != "a custom response class" and "zyte-api" not in entry.head.flags
+            return entry.head.never_trim != "a custom response class"  # storage format 1 has lost the attributes
         return _loaded_class(entry.head.notes["class"][0]) is not None
 
     def restore(self, request: Request, entry: Entry, response: Response) -> Response:
