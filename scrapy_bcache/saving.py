@@ -157,7 +157,7 @@ def _has_more_of_the_page(store: Store, job: _Job, row: EntryRow) -> bool:
     return not known.issuperset(made)
 
 
-def _meet_other_version(store: Store, job: _Job, row: EntryRow) -> Update | None:
+def _meet_other_version(store: Store, job: _Job, row: EntryRow) -> Update:
     entry = job.save.entry
     (stored,) = index.with_traces(store, [row])
     if job.save.downloaded or (job.save.renewed and row.origin == entry.origin and not entry.is_trimmed):
@@ -170,7 +170,8 @@ def _meet_other_version(store: Store, job: _Job, row: EntryRow) -> Update | None
         return _add_to(_Job(Save(newer), _carried(job.uses, newer)), row)
     if newer is not None and not entry.is_trimmed and _can_serve_both(entry, newer):
         return _put(job, stored, _carried(_uses(newer), entry))
-    return None
+    # This changes nothing, but has the job planned again if the row has gone stale, and its body with it.
+    return Update(row, row, seen=stored.traces)
 
 
 def _can_serve_both(whole: Entry, trimmed: Entry) -> bool:

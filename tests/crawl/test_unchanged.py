@@ -198,7 +198,7 @@ class Collect:
 
 
 @pytest.mark.parametrize("cls", [dict, Fields, Frozen, Slotted])
-def test_leftover_tags_become_strings_before_the_pipelines_and_selectors_after_them(site, crawl, compact, cls):
+def test_leftover_tags_become_strings_before_the_pipelines_and_selectors_after_them(site, crawl, compact, policy, cls):
     site["/"] = PAGE
 
     def parse(self, r):
@@ -220,7 +220,7 @@ def test_leftover_tags_become_strings_before_the_pipelines_and_selectors_after_t
         assert (repr(seen.item), seen.piped, seen.inner) == (expected, [str, str], "Colour")
         compact()
     assert site.take() == ["/"]
-    assert compact().bytes_after < 500
+    assert len(*peek.bodies(policy)) < 500
 
 
 def test_text_and_link_helpers_are_tracked(site, crawl, compact):

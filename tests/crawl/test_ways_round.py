@@ -217,7 +217,7 @@ class OnSignal:
     ],
     ids=lambda settings: next(iter(*settings.values())).__name__,
 )
-def test_reads_by_middlewares_and_signal_handlers_are_guarded(site, crawl, compact, url, settings):
+def test_reads_by_middlewares_and_signal_handlers_are_guarded(site, crawl, compact, policy, url, settings):
     Noting = spider(
         lambda self, r: {"name": r.css("h1::text").get(), "noted": r.meta.get("noted")},
         start=starting_with(scrapy.Request(url, errback=lambda failure: {"errback": True})),
@@ -226,7 +226,8 @@ def test_reads_by_middlewares_and_signal_handlers_are_guarded(site, crawl, compa
         done = crawl(Noting, **settings)
         assert (done.items, done.errors) == ([{"name": "Name 0", "noted": "Footer 0"}], [])
         assert site.take() == requests
-        assert (compact().bytes_after < 500) == (Measuring not in settings.get("DOWNLOADER_MIDDLEWARES", ()))
+        compact()
+        assert (len(*peek.bodies(policy)) < 500) == (Measuring not in settings.get("DOWNLOADER_MIDDLEWARES", ()))
 
 
 class OnException:

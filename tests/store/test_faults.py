@@ -202,10 +202,8 @@ def test_crawls_and_compactions_from_separate_processes(site, start, policy, tmp
     bc.Compact(policy)
     assert max(map(len, peek.bodies(policy))) < 200
     for query in queries:
-        assert outcome(start(count=count, query=query, settings={"BCACHE_OFFLINE": True})) == (
-            expected[query],
-            "",
-        )
+        values, log = outcome(start(count=count, query=query, settings={"BCACHE_OFFLINE": True}))
+        assert (log, values) == ("", expected[query]), log
 
 
 def test_ctrl_c_in_a_crawl_keeps_what_was_done(site, start, policy):

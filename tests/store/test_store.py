@@ -107,6 +107,17 @@ def test_a_read_is_not_lost_whatever_happens_before_it_is_saved(opened, meanwhil
     assert_sound(opened)
 
 
+def test_a_read_is_not_lost_if_a_newer_version_is_trimmed_while_it_is_being_saved(opened, monkeypatch):
+    save(opened, download(opened, "http://h/", product(0)))
+    _, late = look_up(opened, "http://h/", "footer::text")
+    save(opened, download(opened, "http://h/", product(0, token="new")))
+    by_key = index.by_key
+    monkeypatch.setattr(index, "by_key", lambda *args: (by_key(*args), opened.compact())[0])
+    save(opened, late)
+    opened.compact()
+    assert look_up(opened, "http://h/", "footer::text")[0] == "Footer 0"
+
+
 def test_a_late_read_never_brings_back_a_page_that_has_really_changed(opened):
     save(opened, download(opened, "http://h/", product(0)))
     _, late = look_up(opened, "http://h/", "footer::text")
