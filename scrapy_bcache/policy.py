@@ -28,8 +28,10 @@ from .tracking.trace import Callback as Callback
 
 if TYPE_CHECKING:
     from .importing import Import
-    from .insight.listing import PageChange, PageInfo, Read, StoredPage
+    from .insight.listing import PageInfo, Read, StoredPage
     from .insight.stats import Stats
+    from .monitoring.health import BrokenSelector
+    from .monitoring.history import Crawl, ItemChange, PageChange
     from .store.checking import Check
 
 
@@ -165,11 +167,29 @@ class Policy:
 
         return listing.reads(self.store, url, entry)
 
-    def changes(self) -> "Iterator[PageChange]":
-        """The last crawl's changed, gone and new pages."""
-        from .insight import listing
+    def history(self) -> "list[Crawl]":
+        """Return the last crawls that asked the server about pages, oldest first."""
+        from .monitoring.history import history
 
-        return listing.changes(self.store)
+        return history(self.store)
+
+    def changes(self, crawl: int | None = None) -> "Iterator[PageChange]":
+        """Yield the changed, gone and new pages of the last crawl, or of the one with this number."""
+        from .monitoring.history import page_changes
+
+        return page_changes(self.store, crawl)
+
+    def item_changes(self, crawl: int | None = None) -> "Iterator[ItemChange]":
+        """Like `changes`, for the items of a crawl that had BCACHE_ITEM_KEY."""
+        from .monitoring.history import item_changes
+
+        return item_changes(self.store, crawl)
+
+    def health(self) -> "list[BrokenSelector]":
+        """Return the selectors that have broken, each with a suggestion if there is a good one."""
+        from .monitoring.health import broken_selectors
+
+        return broken_selectors(self)
 
     def delete(self, pattern: str) -> int:
         """Delete the pages that match, of which there must be one, and return their number."""
@@ -210,7 +230,7 @@ class Policy:
         from .insight.report import write_report
 
         path = Path(file).expanduser()
-        write_report(self.store, path)
+        write_report(self, path)
         return path
 
     def copy_to(

@@ -2,18 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
-from ..changes import CHANGED, NEW, REMOVED
 from ..entry import load, stored_head
 from ..errors import StoreError
-from ..store import history, index
+from ..store import index
 from ..store.models import EntryRow, Head, Kind, Stored
 from ..store.store import BATCH, Store, batched
 from .matching import NoSuchPage, at_url, no_such_page
-
-SORTED_AT_ONCE = 10_000
-STATUS_ORDER = [CHANGED, REMOVED, NEW]
 
 
 @dataclass(frozen=True)
@@ -48,13 +43,6 @@ class Read:
     url: str
     id: str
     ts: float  # seconds since 1970
-
-
-@dataclass(frozen=True)
-class PageChange:
-    url: str
-    status: str
-    details: list[dict[str, Any]]  # each with query, id, old and new
 
 
 def describe_pages(store: Store, found: Iterable[EntryRow]) -> Iterator[PageInfo]:
@@ -96,12 +84,6 @@ def reads(store: Store, url: str, entry_id: int | None) -> list[Read]:
         for page in index.with_traces(store, _entries_at(store, url, entry_id))
         for record, ts in sorted(_records(store, page).items(), key=lambda pair: pair[1])
     ]
-
-
-def changes(store: Store) -> Iterator[PageChange]:
-    for batch in batched(history.all_changes(store), SORTED_AT_ONCE):
-        batch.sort(key=lambda change: (STATUS_ORDER.index(change.status), change.url))
-        yield from (PageChange(change.url, change.status, change.details) for change in batch)
 
 
 def _entries_at(store: Store, url: str, entry_id: int | None) -> list[EntryRow]:

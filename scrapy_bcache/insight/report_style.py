@@ -1,4 +1,11 @@
-"""The report's style sheet."""
+"""The report's style sheet, and the pieces of HTML that it is built from."""
+
+import re
+from collections.abc import Iterable
+from html import escape
+from pathlib import PurePath
+
+_UNSHOWABLE = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 STYLE = """
 :root { color-scheme: light dark; --page: #f5f6f8; --card: #fff; --ink: #1c2430; --soft: #5f6b7a;
@@ -27,6 +34,13 @@ td:first-child, .chart td { white-space: nowrap; }
 .reasons td:nth-child(-n+3) { overflow-wrap: normal; }
 .changes td:nth-child(2) { min-width: 16em; }
 .changes td:nth-child(n+3) { min-width: 8em; }
+.health td:first-child, .health td:nth-child(2) { overflow-wrap: normal; }
+.health td p { margin: 2px 0 0; }
+.history td:nth-child(n+5), .history th:nth-child(n+5) { text-align: right; font-variant-numeric: tabular-nums; }
+.history td { overflow-wrap: normal; }
+summary { padding-top: 6px; color: var(--soft); font-size: 13px; cursor: pointer; }
+.scrolls { overflow-x: auto; }
+p.alarm, b.alarm { color: var(--bad); }
 .reasons code { display: inline-block; }
 .chart td { border: 0; padding-block: 3px; font-size: 14px; }
 .chart td:nth-child(2) { width: 100%; }
@@ -42,3 +56,25 @@ mark { background: var(--read); color: inherit; border-radius: 2px; }
 .frame { color: var(--ink); font-weight: 700; }
 .drop, pre i { color: var(--soft); }
 """
+
+
+def escaped(text: str) -> str:
+    """Return text as HTML that shows it, and does nothing else."""
+    return escape(_UNSHOWABLE.sub("\ufffd", text))
+
+
+def section(title: str, *parts: str) -> str:
+    """Return a titled card around some HTML."""
+    return f"<section><h2>{title}</h2>{''.join(parts)}</section>\n"
+
+
+def table(kind: str, headings: list[str], rows: Iterable[list[str]]) -> str:
+    """Return a table of cells that are HTML already, or nothing if there are no rows."""
+    head = "".join(f"<th>{heading}</th>" for heading in headings)
+    body = "".join(f"<tr><td>{'</td><td>'.join(row)}</td></tr>\n" for row in rows)
+    return f'<div class="scrolls"><table class="{kind}"><tr>{head}</tr>\n{body}</table></div>' if body else ""
+
+
+def place(file: str | None, line: int | None) -> str:
+    """Return a line of code by its file's name alone, as the folders tell about the machine and its user."""
+    return escaped(f"{PurePath(file).name}:{line}") if file else ""

@@ -36,7 +36,7 @@ def lost_values(old: Readings, route: Route) -> Lost | None:
     kind = _kind(old, route[-1], used)
     values = [_held_values(old, node) if kind == repair.HOLDER else [_own_text(old, node)] for node in used]
     path = [ids.name_of(step) for step in ids.owner_of(used[0]).split("/")[1:]]
-    inner = _inner_expressions(old, used[0]) if kind == repair.HOLDER else []
+    inner = _inner_expressions(old, used[0]) if kind == repair.HOLDER else {}
     return Lost(kind, [found for found in values if any(found)], len(nodes), first_only, path, inner)
 
 
@@ -115,9 +115,12 @@ def _values_within(old: Readings, node: str, depth: int) -> Iterator[str]:
             yield answer["value"]
 
 
-def _inner_expressions(old: Readings, holder: str) -> list[str]:
-    """Return XPath expressions for what the spider expects to find in a holder."""
-    queries = [query for query, answer in old.answers_of.get(holder, {}).items() if answer]
-    expressions = [xpath.parts(q)[0] for q in queries if q.startswith(("css ", "xpath ")) and "re:" not in q]
-    steps = [step[1:] for _, step in old.reads_of.get(holder, ()) if re.fullmatch(r"/@([a-z][\w-]*|\*)", step)]
-    return [expression for expression in expressions if "set:" not in expression] + steps
+def _inner_expressions(old: Readings, holder: str) -> dict[str, bool]:
+    """Return XPath expressions for what the spider expects in a holder, and whether it expects several of each."""
+    expected = {
+        xpath.parts(query)[0]: len(answer) > 1
+        for query, answer in old.answers_of.get(holder, {}).items()
+        if answer and query.startswith(("css ", "xpath ")) and not re.search(r"\b(re|set):", query)
+    }
+    steps = (step[1:] for _, step in old.reads_of.get(holder, ()) if re.fullmatch(r"/@[a-z][\w-]*", step))
+    return expected | dict.fromkeys(steps, False)

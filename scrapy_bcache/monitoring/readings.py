@@ -99,7 +99,7 @@ def show(document: Document, node: str, read: Read) -> str | None:
         return None
     try:
         return document.show(node + step, view) if document.holds(node + step, view) else None
-    except LayoutMismatch:
+    except (LayoutMismatch, KeyError):  # The spider may have changed the tree.
         return None
 
 

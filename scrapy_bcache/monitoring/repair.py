@@ -44,7 +44,8 @@ class Lost:
     count: int  # of the matches
     first_only: bool = False  # the spider took the first match and ignored the rest
     path: list[str] = field(default_factory=list)  # the tags down to the first match
-    inner: list[str] = field(default_factory=list)  # the XPath expressions that found something in a holder
+    # The XPath expressions that found something in a holder, and whether each found several things.
+    inner: dict[str, bool] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -219,7 +220,12 @@ def _unlikeness(host: Any, ending: str, lost: Lost) -> float:
     cost = 6 * (1 - SequenceMatcher(None, lost.path, path).ratio()) + 1.5 * (lost.path[-1:] != path[-1:])
     if lost.kind not in (ELEMENT, HOLDER):
         cost += 6 * ((ending[1:] if "@" in ending else TEXT) != lost.kind) + (ending == "//text()")
-    return cost + 8 * sum(not _compiled(inner)(host) for inner in lost.inner) / (len(lost.inner) or 1)
+    for expression, found_several in lost.inner.items():
+        found = _compiled(expression)(host)
+        cost += (8 if not found else 4 * (isinstance(found, list) and (len(found) > 1) != found_several)) / len(
+            lost.inner
+        )
+    return cost
 
 
 def _run(expression: str, case: Case) -> list[Any]:

@@ -136,18 +136,6 @@ memos = sa.Table(
     sqlite_with_rowid=False,
 )
 
-changes = sa.Table(
-    "bcache_changes",
-    metadata,
-    _policy(primary_key=True),
-    _column("key", Digest, primary_key=True),
-    _column("url", LongText),
-    _column("status", sa.String(16)),
-    _column("details", Blob),
-    _column("reported", sa.Boolean),  # a crawl has run to its end since
-    sqlite_with_rowid=False,
-)
-
 deliveries = sa.Table(
     "bcache_deliveries",
     metadata,

@@ -7,7 +7,6 @@ import scrapy
 from scrapy.exceptions import DropItem
 
 from scrapy_bcache import Policy
-from scrapy_bcache.store.history import all_changes
 from tests.support.pages import Bodies, Prices, filler, product, shop, spider
 from tests.support.site import Reply
 
@@ -16,7 +15,7 @@ RECRAWL = {"BCACHE_REFRESH": True, "BCACHE_ONLY_CHANGED": True}
 
 def changes(policy):
     with Policy(policy) as opened:
-        return {change.url.rpartition("/")[2]: change for change in all_changes(opened.store)}
+        return {change.url.rpartition("/")[2]: change for change in opened.changes()}
 
 
 def statuses(policy):

@@ -1,34 +1,75 @@
-"""List what the last crawl found changed."""
+"""List the pages or items that a crawl found changed."""
 
 import argparse
+import json
+import sys
 from collections.abc import Iterator
+from typing import Any
 
 from ...crawl.options import Options
+from ...errors import ConfigError
 from ...insight.excerpts import around_difference
-from ...insight.listing import PageChange
+from ...monitoring.history import Crawl, ItemChange, PageChange, item_changes, one_crawl, page_changes
 from ..opening import opened
-from ..printing import add_json_option, print_json_list, print_table
+from ..printing import add_json_option, local_time, print_json_list, print_table, printable
 
 VALUE_WIDTH = 40
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--crawl", type=int, metavar="N", help="a number from `scrapy bcache history` (default: the last)"
+    )
+    parser.add_argument("--items", action="store_true", help="list items, by BCACHE_ITEM_KEY, instead of pages")
     add_json_option(parser)
 
 
 def run(options: Options, args: argparse.Namespace) -> int:
     with opened(options, args.policy) as policy:
+        crawl = one_crawl(policy.store, args.crawl)
+        number = crawl.number if crawl else None
+        if args.items and crawl and crawl.items is None and crawl.checked and not crawl.failed:
+            raise ConfigError(f"crawl {number} had no items with a key; name their fields in BCACHE_ITEM_KEY")
         if args.json:
-            print_json_list(policy.changes())
+            print_json_list((item_changes if args.items else page_changes)(policy.store, number))
+        elif args.items:
+            rows = (row for change in item_changes(policy.store, number) for row in _item_rows(change))
+            print_table(["Status", "Item", "Field", "Old", "New"], rows)
         else:
-            rows = (row for change in policy.changes() for row in _change_rows(change))
-            print_table(["Status", "URL", "Query", "Old", "New"], rows, "The last crawl found no changes.")
-        return 0
+            rows = (row for change in page_changes(policy.store, number) for row in _page_rows(change))
+            print_table(["Status", "URL", "Query", "Old", "New"], rows)
+    if not args.json:
+        print(_summary(crawl, args.items) if crawl else "No crawl has asked the server about pages yet.")
+    for caveat in crawl.caveats(args.items) if crawl else ():
+        print(printable(caveat), file=sys.stderr if args.json else sys.stdout)
+    return 1 if crawl and crawl.failed else 0
 
 
-def _change_rows(change: PageChange) -> Iterator[list[str]]:
+def _summary(crawl: Crawl, of_items: bool) -> str:
+    return f"Crawl {crawl.number} of {local_time(crawl.started)} {crawl.findings(of_items)}."
+
+
+def _page_rows(change: PageChange) -> Iterator[list[str]]:
     if not change.details:
         yield [change.status, change.url, "", "", ""]
     for detail in change.details:
         values = around_difference(detail["old"], detail["new"], VALUE_WIDTH)
         yield [change.status, change.url, detail["query"] or detail["id"], *values]
+
+
+def _item_rows(change: ItemChange) -> Iterator[list[str]]:
+    key = ", ".join(f"{name}={_shown(value)}" for name, value in change.key.items())
+    if change.status != "changed":
+        yield [change.status, key, "", "", ""]
+    else:
+        for name, values in change.fields.items():
+            yield [
+                change.status,
+                key,
+                name,
+                *around_difference(_shown(values["old"]), _shown(values["new"]), VALUE_WIDTH),
+            ]
+
+
+def _shown(value: Any) -> str | None:
+    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,29 @@
+"""List the last crawls that asked the server about pages."""
+
+import argparse
+
+from ...crawl.options import Options
+from ...monitoring.history import Crawl, history
+from ..opening import opened
+from ..printing import add_json_option, local_time, print_json_list, print_table
+
+HEADINGS = ["Crawl", "Started", "Spider", "Ended", "Checked", "Changed", "Gone", "New", "Failed", "Broken"]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_json_option(parser)
+
+
+def run(options: Options, args: argparse.Namespace) -> int:
+    with opened(options, args.policy) as policy:
+        crawls = history(policy.store)
+    if args.json:
+        print_json_list(crawls)
+    else:
+        print_table(HEADINGS, map(_row, crawls), "No crawl has asked the server about pages yet.")
+    return 0
+
+
+def _row(crawl: Crawl) -> list[object]:
+    counts = crawl.checked, crawl.changed, crawl.gone, crawl.new, crawl.failed, crawl.broken_selectors
+    return [crawl.number, local_time(crawl.started), crawl.spider, crawl.reason or "(not yet)", *counts]

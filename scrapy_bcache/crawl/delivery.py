@@ -1,0 +1,155 @@
+"""Let each item out once: drop those that were delivered before, and count the others as delivered if they were."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import count
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from humanfriendly.text import pluralize
+from itemadapter import is_item
+from scrapy import signals
+from scrapy.exceptions import DropItem
+from scrapy.utils.asyncio import run_in_thread
+
+from ..errors import StoreError
+from ..monitoring import items
+from ..monitoring.delivering import Deliveries, Delivery, remember
+from ..monitoring.items import ItemSeen
+from ..monitoring.watch import Watch
+from ..policy import Policy
+from .cache import Cache
+from .context import Crawl
+from .feeds import Feeds
+from .visit import Source, Visit, visit_of
+
+logger = logging.getLogger("scrapy_bcache")
+
+
+@dataclass
+class _Output:
+    """The items of one visit."""
+
+    watch: Watch
+    run: int
+    earlier: dict[bytes, set[bytes] | None] = field(default_factory=dict)  # what was delivered before, by key
+    on_the_way: dict[int, list[Delivery]] = field(default_factory=dict)  # by the item's id()
+
+
+class ItemGate:
+    """Stands before the project's pipelines, and hears what becomes of each item after them."""
+
+    def __init__(self, crawl: Crawl) -> None:
+        self._crawl = crawl
+        names = crawl.crawler.settings.getlist("BCACHE_ITEM_KEY")
+        self.key_fields = [name.strip() for name in names if name.strip()]
+        self._feeds = Feeds(crawl.crawler)
+        self._outputs: WeakKeyDictionary[Visit, _Output] = WeakKeyDictionary()
+        self._visit_numbers = count(1)
+        self._keyless = 0
+        # An endless spider may be back at a page before the writer has filed its items.
+        self._recent: dict[bytes, tuple[int, set[bytes]]] = {}
+        self._awaiting_feeds: dict[Cache, Deliveries] = {}
+        crawl.crawler.signals.connect(self._take_back, signals.item_dropped)
+        crawl.crawler.signals.connect(self._take_back, signals.item_error)
+        crawl.crawler.signals.connect(self._stopped, signals.engine_stopped)
+
+    @cached_property
+    def is_endless(self) -> bool:
+        """Whether the spider waits for more work when it has none, as those of scrapy-redis do."""
+        return hasattr(self._crawl.spider, "redis_key")
+
+    async def admit(self, item: Any, visit: Visit, watch: Watch, page: bytes) -> None:
+        """File an item of the page with this name. Raise DropItem if it is no news and only news is wanted."""
+        if type(item) is not dict and not is_item(item):
+            return
+        output = self._outputs.get(visit)
+        if output is None:
+            run = watch.recorder.deliveries.first_run + (next(self._visit_numbers) if self.is_endless else 0)
+            output = self._outputs[visit] = _Output(watch, run)
+        fields = items.fields_of(item, self._crawl.options.ignored_fields)
+        key, text = self._key_of(item, fields, visit, watch, page) if self.key_fields else None, items.text_of(fields)
+        made = [
+            Delivery(under, items.digest_of(text, under), output.run, visit.source is Source.HIT)
+            for under in ((key, page) if key else (page,))
+        ]
+        is_old = self._crawl.options.only_changed and await self._was_delivered(made, visit, output)
+        for delivery in made:
+            self._file(delivery, watch)
+        output.on_the_way[id(item)] = [] if is_old else made
+        if is_old:
+            self._crawl.summary.count("item_unchanged")
+            raise DropItem("an earlier crawl has delivered it", log_level="DEBUG")
+
+    def confirm(self, watches: Mapping[Cache, Watch], is_closing: bool) -> None:
+        """Count the items so far as delivered: at once, or if there are feeds, when those have been stored."""
+        for cache, watch in watches.items():
+            deliveries = watch.recorder.deliveries
+            if not self._feeds.are_configured:
+                cache.submit(deliveries.confirm)
+            elif is_closing:
+                self._awaiting_feeds[cache] = deliveries
+
+    def warn_of_keyless_items(self) -> None:
+        if self._keyless:
+            message = "%s no value for BCACHE_ITEM_KEY (%s), and so can't be followed from crawl to crawl."
+            logger.warning(message, pluralize(self._keyless, "item has", "items have"), ", ".join(self.key_fields))
+
+    def _key_of(self, item: Any, fields: dict[str, Any], visit: Visit, watch: Watch, page: bytes) -> bytes | None:
+        """Return an item's key if it has one, and pass its fields on to the history."""
+        everything = items.fields_of(item, ())
+        values = {name: everything.get(name) for name in self.key_fields}
+        if all(value in (None, "", []) for value in values.values()):
+            self._keyless += 1
+            return None
+        key = visit.policy.key(b"item" + items.text_of(values))
+        if watch.is_kept and visit.entry is not None:
+            watch.submit(ItemSeen(key, items.as_json(values), items.as_json(fields), visit.entry.url, page))
+        return key
+
+    async def _was_delivered(self, made: list[Delivery], visit: Visit, output: _Output) -> bool:
+        """Go by the item's key or, if nothing was ever filed under that, by its page."""
+        assert visit.cache is not None
+        for key, digest, run, *_ in made:
+            if key not in output.earlier:
+                recent_run, recent = self._recent.get(key, (run, None))
+                read = partial(output.watch.recorder.deliveries.earlier, key=key, run=run)
+                output.earlier.setdefault(key, recent if recent_run != run else await visit.cache.read(read))
+            if (earlier := output.earlier[key]) is not None:
+                return digest in earlier
+        return False
+
+    def _file(self, delivery: Delivery, watch: Watch) -> None:
+        watch.submit(delivery)
+        if self.is_endless:
+            run, digests = self._recent.get(delivery.key, (0, set()))
+            digests = digests if run == delivery.run else set()
+            (digests.discard if delivery.is_taken_back else digests.add)(delivery.digest)
+            remember(self._recent, delivery.key, (delivery.run, digests))
+
+    def _take_back(self, item: Any, response: Any) -> None:
+        visit = visit_of(response)
+        if visit is not None and (output := self._outputs.get(visit)):
+            for delivery in output.on_the_way.pop(id(item), ()):
+                self._file(delivery._replace(is_taken_back=True), output.watch)
+
+    async def _stopped(self) -> None:
+        """Confirm the deliveries if the feeds have them. Feeds are stored only while the policies are closed."""
+        pending = {cache: deliveries for cache, deliveries in self._awaiting_feeds.items() if deliveries.is_pending}
+        problem = "a feed couldn't be written" if pending and not self._feeds.have_everything() else None
+        for cache, deliveries in pending.items() if not problem else ():
+            try:
+                await run_in_thread(_confirm_anew, cache, deliveries)
+            except StoreError as error:
+                problem = str(error)
+        if problem and self._crawl.options.only_changed:
+            logger.warning("This crawl's items will come out again in the next, because %s", problem)
+
+
+def _confirm_anew(cache: Cache, deliveries: Deliveries) -> None:
+    assert cache.policy is not None
+    where = cache.policy.store.location
+    with Policy(where.folder, database_url=where.database_url, data_url=where.data_url) as policy:
+        deliveries.confirm(policy)

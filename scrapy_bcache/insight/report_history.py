@@ -1,0 +1,92 @@
+"""The report's sections on broken selectors, the last crawl's changes and the crawls before it."""
+
+from collections.abc import Iterator
+from datetime import datetime, timezone
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from ..monitoring.health import BrokenSelector, broken_selectors
+from ..monitoring.history import Crawl, PageChange, history, page_changes
+from .excerpts import around_difference
+from .masking import MASK, SECRET_NAME, mask
+from .report_style import escaped, place, section, table
+
+if TYPE_CHECKING:
+    from ..policy import Policy
+
+MAX_CHANGES, MAX_DETAILS, VALUE_WIDTH = 200, 10, 160
+# A long list of changes would push every other section out of sight.
+ROWS_IN_SIGHT = 12
+
+
+def monitoring_sections(policy: "Policy") -> str:
+    """Return the three sections as HTML, or nothing if the policy has no history."""
+    crawls = history(policy.store)
+    if not crawls:
+        return ""
+    changes = list(islice(page_changes(policy.store, crawls[-1].number), MAX_CHANGES))
+    return _health(broken_selectors(policy)) + _changes(crawls[-1], changes) + _history(crawls)
+
+
+def _health(broken: list[BrokenSelector]) -> str:
+    rows = table("health", ["Where", "Broken selector", "What happened", "Try"], map(_health_row, broken))
+    return section("Health", rows or "<p>No selector is broken.</p>")
+
+
+def _health_row(broken: BrokenSelector) -> list[str]:
+    example = "".join(f"<p>For example {_masked(url)}</p>" for url in broken.examples[:1])
+    suggestion = f"<ins><code>{_masked(broken.suggestion)}</code></ins>" if broken.suggestion else ""
+    return [
+        place(broken.file, broken.line),
+        f'<b class="alarm"><code>{_masked(broken.query)}</code></b>',
+        broken.decline() + example,
+        f"{suggestion}<p>{broken.evidence()}</p>",
+    ]
+
+
+def _changes(crawl: Crawl, shown: list[PageChange]) -> str:
+    cut = f" The first {MAX_CHANGES} are listed." * (crawl.changed + crawl.gone + crawl.new > MAX_CHANGES)
+    items = ", ".join(f"{count:,} {status}" for status, count in (crawl.items or {}).items())
+    summary = f"<p>It {crawl.findings()}.{cut}{f' Items: {items}.' * bool(items)}</p>"
+    caveats = "".join(f'<p class="alarm">{_masked(caveat).replace("`", "")}</p>' for caveat in crawl.caveats(True))
+    headings = ["Status", "Page", "Query", "Old", "New"]
+    first, others = (
+        table("changes", headings, (row for change in part for row in _change_rows(change)))
+        for part in (shown[:ROWS_IN_SIGHT], shown[ROWS_IN_SIGHT:])
+    )
+    folded = others and f"<details><summary>{len(shown) - ROWS_IN_SIGHT} more</summary>{others}</details>"
+    return section("Changes in the last crawl", summary, caveats, first, folded)
+
+
+def _change_rows(change: PageChange) -> Iterator[list[str]]:
+    page = [f'<b class="{escaped(change.status)}">{escaped(change.status)}</b>', _masked(change.url)]
+    details = [_detail_cells(detail) for detail in change.details[:MAX_DETAILS]] or [["", "", ""]]
+    if (more := len(change.details) - MAX_DETAILS) > 0:
+        details.append([f"and {more:,} more", "", ""])
+    yield page + details[0]
+    yield from (["", "", *cells] for cells in details[1:])
+
+
+def _detail_cells(detail: dict[str, Any]) -> list[str]:
+    # Masking comes first, as a cut could part a secret from its name. In JSON that name is in the path.
+    is_secret = detail["query"].startswith("$") and SECRET_NAME.search(detail["query"])
+    old, new = (detail[side] and (MASK if is_secret else mask(detail[side])) for side in ("old", "new"))
+    old, new = around_difference(old, new, VALUE_WIDTH)
+    query = _masked(detail["query"] or detail["id"])
+    return [f"<code>{query}</code>", f"<del>{escaped(old)}</del>", f"<ins>{escaped(new)}</ins>"]
+
+
+def _history(crawls: list[Crawl]) -> str:
+    headings = ["Crawl", "Started (UTC)", "Spider", "Ended", "Checked", "Changed", "Gone", "New", "Failed", "Broken"]
+    return section("History", table("history", headings, map(_history_row, reversed(crawls))))
+
+
+def _history_row(crawl: Crawl) -> list[str]:
+    started = f"{datetime.fromtimestamp(crawl.started, timezone.utc):%Y-%m-%d %H:%M}"
+    counts = [f"{count:,}" for count in (crawl.checked, crawl.changed, crawl.gone, crawl.new)]
+    alarms = [f'<b class="alarm">{count:,}</b>' if count else "0" for count in (crawl.failed, crawl.broken_selectors)]
+    return [str(crawl.number), started, escaped(crawl.spider), escaped(crawl.reason or "(not yet)"), *counts, *alarms]
+
+
+def _masked(text: str) -> str:
+    return escaped(mask(text))
