@@ -69,7 +69,7 @@ class Redesign:
     def new_name(self):
         if self.mutation == "generated classes":
             return "css-" + "".join(self.rng.choices(string.ascii_lowercase + string.digits, k=6))
-        return "-".join(self.rng.sample(WORDS, 3))
+        return "-".join(self.rng.sample(WORDS, 5))
 
     def does(self, mutation):
         return self.mutation in (mutation, "all at once")
@@ -127,6 +127,10 @@ def wrap(element):
         wrapper.append(element)
 
 
+def written(tree):
+    return etree.tostring(tree, method="html", encoding="unicode")
+
+
 def document(text):
     return Document("http://site.example/", text.encode(), "utf-8")
 
@@ -144,7 +148,7 @@ def trial(texts, query, lost, mutation, rng, hold_out):
     for text in texts:
         tree = Selector(text=text).root
         truths.append(redesign.apply(tree, changes_values=rng.random() < CHANGED_SHARE))
-        new.append(etree.tostring(tree, method="html", encoding="unicode"))
+        new.append(written(tree))
     shown = len(texts) - hold_out
     pages = [(old, document(text)) for old, text in zip(lost[:shown], new, strict=False) if old]
     found = suggestion_for(("css " + query,), pages)
@@ -156,7 +160,9 @@ def trial(texts, query, lost, mutation, rng, hold_out):
 
 def sites(folder):
     for site in sorted({page.parent for page in folder.rglob("*.html")}):
-        yield site.name, [page.read_text("utf-8", "replace") for page in sorted(site.glob("*.html"))]
+        # lxml percent-encodes links as it writes them, so the old pages must go through it as the new ones do.
+        texts = (page.read_text("utf-8", "replace") for page in sorted(site.glob("*.html")))
+        yield site.name, [written(Selector(text=text).root) for text in texts]
 
 
 def main():
