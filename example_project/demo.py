@@ -1,8 +1,9 @@
-"""Crawl the bundled site, compact the cache, and crawl again with the site stopped."""
+"""Crawl the bundled site, compact the cache, crawl again with the site stopped, and catch a redesign."""
 
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -10,6 +11,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from textwrap import indent
+from urllib.parse import urlsplit
 
 from scrapy_bcache.browser import installed_browsers
 
@@ -19,6 +22,8 @@ SPIDERS = {
     "standings": "find() and materialize()",
     "scores": "a JavaScript page",
 }
+# What the redesign does to each school's page.
+OLD_MARKUP, NEW_MARKUP = '<dd class="town">', '<dd class="css-1k9x2f" itemprop="addressLocality">'
 
 
 @dataclass(frozen=True)
@@ -28,13 +33,13 @@ class Project:
     scratch: Path
     settings: dict[str, str]
 
-    def scrapy(self, *arguments: str) -> str:
+    def scrapy(self, *arguments: str, exit_code: int = 0) -> str:
         settings = {"BCACHE_DIR": str(self.scratch / "cache"), **self.settings}
         options = [f"--set={name}={value}" for name, value in settings.items()]
         command = [sys.executable, "-B", "-m", "scrapy", *arguments, *options]
         env = {**os.environ, "SCRAPY_SETTINGS_MODULE": "league.settings"}
         done = subprocess.run(command, cwd=PROJECT, env=env, stdout=subprocess.PIPE, text=True)
-        if done.returncode:
+        if done.returncode != exit_code:
             sys.exit(f"The demo failed: `scrapy {arguments[0]}` ended with exit code {done.returncode}.")
         return done.stdout
 
@@ -47,9 +52,9 @@ class Project:
 
 
 @contextmanager
-def serving() -> Iterator[str]:
-    """Run the site on a free port, and give its URL."""
-    command = [sys.executable, str(PROJECT / "serve.py"), "--port", "0"]
+def serving(pages: Path, port: int = 0) -> Iterator[str]:
+    """Run the site, by default on a free port, and give its URL."""
+    command = [sys.executable, str(PROJECT / "serve.py"), "--port", str(port), "--pages", str(pages)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
         try:
             assert server.stdout is not None
@@ -92,8 +97,25 @@ def crawl_cached(project: Project, spider: str, expected: list[str]) -> bool:
     return items == expected
 
 
-def run(spiders: list[str], settings: dict[str, str], scratch: Path) -> bool:
-    with serving() as url:
+def catch_a_redesign(project: Project, pages: Path) -> None:
+    say(f"\n4. Redesign the site: {OLD_MARKUP} becomes {NEW_MARKUP}")
+    for page in (pages / "schools").iterdir():
+        markup = page.read_text(encoding="utf-8")
+        modified = page.stat().st_mtime + 60  # This server tells a change by the time alone.
+        page.write_text(markup.replace(OLD_MARKUP, NEW_MARKUP), encoding="utf-8")
+        os.utime(page, (modified, modified))
+    with serving(pages, urlsplit(project.settings["LEAGUE_URL"]).port or 0):
+        log = project.scratch / "refresh.log"
+        project.scrapy("crawl", "schools", "--set=BCACHE_REFRESH=True", f"--logfile={log}")
+    say("   A crawl with BCACHE_REFRESH warns:")
+    say(indent(log.read_text(encoding="utf-8").partition("WARNING: ")[2].strip(), "     "))
+    say("   `scrapy bcache health schools` finds the old values in the new pages:")
+    say(indent(project.scrapy("bcache", "health", "schools", exit_code=1).strip(), "     "))
+
+
+def run(spiders: list[str], settings: dict[str, str], scratch: Path) -> None:
+    pages = shutil.copytree(PROJECT / "www", scratch / "www")
+    with serving(pages) as url:
         project = Project(scratch, {**settings, "LEAGUE_URL": url})
         say(f"\n1. Crawl {url}")
         first = {spider: crawl_live(project, spider) for spider in spiders}
@@ -101,7 +123,11 @@ def run(spiders: list[str], settings: dict[str, str], scratch: Path) -> bool:
     compact(project, spiders)
     say("\n3. Crawl again, with the site stopped")
     verdicts = [crawl_cached(project, spider, items) for spider, items in first.items()]
-    return all(verdicts)
+    if not all(verdicts):
+        sys.exit("\nThe demo failed: the items differ.")
+    say("   The items are equal.")
+    if "schools" in spiders:
+        catch_a_redesign(project, pages)
 
 
 def say(text: str) -> None:
@@ -120,9 +146,7 @@ def main() -> None:
     if not spiders:
         sys.exit("There is nothing to run without a browser.")
     with TemporaryDirectory(prefix="bcache-demo-") as scratch:
-        if not run(spiders, settings, Path(scratch)):
-            sys.exit("\nThe demo failed: the items differ.")
-    say("\nThe items are equal.")
+        run(spiders, settings, Path(scratch))
 
 
 if __name__ == "__main__":

@@ -46,7 +46,9 @@ def test_demo_replays_all_three_spiders(project):
     assert shrunk(done.stdout) == ["schools", "standings", "scores"]
     assert replayed(done.stdout) == {"schools": 6, "standings": 6, "scores": 3}
     assert '"score": "44-21"' in done.stdout  # only the page's script can have put it there
-    assert done.stdout.endswith("The items are equal.\n")
+    assert "The items are equal." in done.stdout
+    assert 'css(".town::text")\n       matched on 6 of 6 pages until' in done.stdout
+    assert done.stdout.endswith('Try: dd[itemprop="addressLocality"]::text  (gives the old value on 6 of the 6)\n')
 
 
 def test_demo_without_a_browser_runs_its_http_part_and_leaves_nothing(project, tmp_path):
