@@ -46,24 +46,27 @@ class Asker:
         salt = lookup.salt_of(policy)
         sent = {name: values for name, values in lowered(request).items() if is_negotiated(name)}
         cookies = {} if self._is_named else self._cookies
+        kept = dict(self.sent) if self.trail.process == self._crawl.process else {}
         self.conditions = Conditions(
-            cookies=rules.carried(cookies, dict(self.sent), self.identity.credentials, salt) if cookies else {},
+            cookies=rules.carried(cookies, kept, self.identity.credentials, salt) if cookies else {},
             headers=rules.negotiated(self._chosen, sent, salt),
             rotated=await self._crawl.rotated_headers(cache, self._chosen, sent),
             has_steps=bool(self.steps),
             is_orphan=self.trail.is_orphan,
         )
 
-    def describe(self, head: Head, policy: Policy, old: Entry | None) -> None:
+    def describe(self, head: Head, policy: Policy, place: Place) -> None:
         """Note in a download's head who fetched it, and under which conditions."""
-        notes: dict[str, Any] = {"crawl": self.trail.crawl, "parent": self.trail.parent}
-        if old is not None and (born := mark_of(old)) != self.trail.crawl:
+        notes: dict[str, Any] = {"crawl": self.trail.crawl, "parent": place.parent}
+        if place.slot.entry is not None and (born := mark_of(place.slot.entry)) != self.trail.crawl:
             notes["born"] = born
-        if self.sent:
+        if self.sent or self._cookies:
             notes["had_cookies"] = 1
         if parts := lookup.key_parts(policy, self.identity, self.steps):
             notes["parts"] = parts
-        head.notes.update(notes, **rules.record(self.conditions, head, self.url, lookup.salt_of(policy)))
+        head.notes.update(
+            notes, **rules.record(self.conditions, head, self.url, lookup.salt_of(policy), place.is_repeat)
+        )
         is_somebodys = self._is_named or self.steps or self.identity.credentials or rules.owner_of(self._cookies)
         head.private = bool(is_somebodys or (self.sent and rules.varies_by_cookie(head)))
 
@@ -102,6 +105,7 @@ class Asker:
             cookies=[parse_set_cookie(one.decode("latin-1"), self.url, date) for one in headers * self.session.has_jar],
             owner=rules.owner_of(self._cookies) or self.identity.credentials,
             is_replayed=is_replayed and not self._is_named,
+            process=self._crawl.process,
         )
         is_stale = is_replayed and any(given.name not in (live_cookies or ()) for given in reply.cookies)
         if is_stale or (is_replayed and reply.is_step and (by_adapter or (has_cookies and self.session.has_jar))):
@@ -126,8 +130,8 @@ class Asker:
             if reply.cookies and live_cookies is not None:
                 _fit_for_jar(response, reply, allowed)
         if stored and live_cookies is not None and (self.sent or reply.cookies) and not reply.is_redirect:
-            is_safe = request.method == "GET"  # only then can the page be fetched again for its tokens
-            return trail._replace(form=(stored[1].key.hex(), request.url, reply.mark) * is_safe)
+            url = request.url if request.method == "GET" else ""  # only a GET may be sent again just for its tokens
+            return trail._replace(form=(stored[1].key.hex(), url))
         return trail
 
 

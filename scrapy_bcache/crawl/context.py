@@ -1,5 +1,6 @@
 """What the components of one crawl share."""
 
+import secrets
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -60,6 +61,7 @@ class Crawl:
         self.rendering = Rendering.of(crawler)
         self.adapters = adapters_for(crawler)
         self.turns = Turns()
+        self.process = secrets.token_hex(4)  # tells this run from those before a pause, and from other workers
         self.caches: dict[str, Cache] = {}
         self.asides: dict[Request, Aside] = {}
         # Redirects that would replace a page, by key. They are saved once it is known that they led somewhere good.
@@ -124,7 +126,7 @@ class Crawl:
         """Return the part of a request's key that says how it is fetched. It is empty for a plain download."""
         return self.rendering.key(request) + "".join([adapter.variant(request) for adapter in self.adapters])
 
-    def trust_of(self, request: Request, cache: Cache) -> Trust:
+    async def trust_of(self, request: Request, cache: Cache) -> Trust:
         """Return what this crawl knows of the request's callback. The cache must be open."""
         functions = callbacks.functions_of(request, self.spider)
         known_by = cache, callbacks.code_of(functions[0])
@@ -133,8 +135,17 @@ class Crawl:
             # The hashes are salted, because a password may be among the strings.
             strings = (text.encode(errors="replace") for text in callbacks.strings_of(functions, self.spider))
             hashes = frozenset(map(zlib.crc32, map(cache.policy.key, strings)))
-            self._trusts[known_by] = Trust(Callback(str(self.spider.name), callbacks.name_of(functions[0]), hashes))
+            callback = Callback(str(self.spider.name), callbacks.name_of(functions[0]), hashes)
+            lost_at = await cache.read(lambda policy: policy.recall(_loss_memory(callback)))
+            self._trusts.setdefault(known_by, Trust(callback, lost_at or 0.0))
         return self._trusts[known_by]
+
+    def note_loss(self, trust: Trust, cache: Cache) -> None:
+        """Have this crawl and the next ones fetch a callback's trimmed pages first, as a miss couldn't be mended."""
+        assert cache.policy is not None
+        if not trust.is_lost:
+            trust.is_lost, trust.lost_at = True, cache.policy.now()
+            cache.submit(partial(Policy.remember, name=_loss_memory(trust.callback), value=trust.lost_at))
 
     async def rotated_headers(self, cache: Cache, chosen: Headers, sent: Headers) -> set[str]:
         """Return the headers that this project's middlewares have been seen to rotate, this request included."""
@@ -180,3 +191,7 @@ class Crawl:
         middlewares = self.crawler.settings.getdict("DOWNLOADER_MIDDLEWARES").items()
         names = sorted(one if isinstance(one, str) else global_object_name(one) for one, order in middlewares if order)
         return "rotated headers " + short_hash(*(name.encode() for name in [str(self.spider.name), *names]))
+
+
+def _loss_memory(callback: Callback) -> str:
+    return f"loss in {callback.spider!r} {callback.name}"

@@ -138,6 +138,7 @@ def _switch(visit: Visit, fresh: Visit, result: Response | Request, miss: Trimme
         # Where the redirect leads is unknown, so the next crawl has to follow it before anything is replaced.
         fresh.entry = None
         visit.save_traces([], must_refetch=True)
+    _note_loss(visit)
     error = PageChanged(
         f"The trimmed copy of {visit.entry.url} can't answer {miss.question}, and the page has changed in what was "
         "read of it before. The rest of that callback's output is dropped, and the next crawl will get the new page."
@@ -148,14 +149,19 @@ def _switch(visit: Visit, fresh: Visit, result: Response | Request, miss: Trimme
 
 
 def _give_up(visit: Visit, miss: TrimmedPageMiss) -> TrimmedPageMiss:
-    visit.save_traces([], must_refetch=True)
+    _note_loss(visit)
     visit.crawl.summary.count("refetch_failed")
     logger.error(
         "In code that can't wait for a download, such as a signal handler or a task or thread of its own, %s. "
-        "The next crawl will fetch the page first.",
+        "The next crawl will fetch that callback's pages first.",
         miss,
     )
     return miss
+
+
+def _note_loss(visit: Visit) -> None:
+    assert visit.trust is not None and visit.cache is not None
+    visit.crawl.note_loss(visit.trust, visit.cache)
 
 
 def _in_signal_handler() -> bool:

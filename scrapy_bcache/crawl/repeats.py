@@ -21,7 +21,8 @@ PRAGMA journal_mode = MEMORY;
 PRAGMA synchronous = OFF;
 CREATE TABLE IF NOT EXISTS crawl (mark TEXT);
 CREATE TABLE IF NOT EXISTS counts (request BLOB PRIMARY KEY, count INTEGER) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS firsts (request BLOB PRIMARY KEY, parent TEXT, key BLOB, repeated INTEGER) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS firsts (request BLOB PRIMARY KEY, parent TEXT, key BLOB) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS repeated (request BLOB PRIMARY KEY) WITHOUT ROWID;
 """
 
 
@@ -32,6 +33,7 @@ class Place:
     first_key: bytes  # the key of the first of them
     own_key: bytes  # this one's key, before cookies and headers have had their say
     slot: Slot
+    parent: str  # what its entry is to record as its parent
     is_tied: bool = False  # its entry is to be served below its own parent only
 
     @property
@@ -75,38 +77,35 @@ class Repeats:
         number = self._count(first_key + (parent or self._run).encode())
         own_key = lookup.repeat_key(cache.policy, first_key, parent, number)
 
-        def find(policy: Policy) -> tuple[bool, Slot]:
-            entry = policy.look_up(own_key, *first_keys)
-            return bool(entry and entry.key == own_key), lookup.settle(policy, first_key, entry, conditions, url)
+        def find(policy: Policy) -> tuple[Slot, Slot, bool]:
+            """Return the request's slots as a repeat and as a first, and whether any crawl has repeated it."""
+            entry, own = policy.look_up(own_key, *first_keys), Slot(own_key)
+            was_repeated = entry is not None and "tied" in entry.head.notes
+            if entry is not None and entry.key == own_key:
+                own = lookup.settle(policy, own_key, entry, conditions, url)
+                entry = None if own.entry else policy.look_up(*first_keys)
+            return own, lookup.settle(policy, first_key, entry, conditions, url), was_repeated
 
-        is_own, slot = await cache.read(find) or (False, Slot(first_key))
-        notes = slot.entry.head.notes if slot.entry else {}
-        has_other_parent = notes.get("parent", trail.parent) != trail.parent
-        is_others = has_other_parent and bool(notes.get("tied"))
-        if is_own:
-            return Place(first_key, own_key, Slot(slot.key) if is_others else slot, bool(notes.get("tied")))
-        if slot.entry and not is_others and has_expired(slot.entry) and not cache.is_held(slot.key):
-            self._claim(first_key, trail.parent, slot.key)
-            return Place(first_key, first_key, slot, bool(notes.get("tied")))
-        # Another worker may have made the first request, and then only the trail or the entry shows it.
-        is_elsewhere = trail.parent_asked == first_key.hex() or (has_other_parent and notes["crawl"] == trail.crawl)
-        earlier = None if is_others or is_elsewhere else self._claim(first_key, trail.parent, slot.key)
-        is_first = earlier is None or (earlier[0] == trail.parent and number == 0 and not trail.parent)
-        if is_first and not (is_others or is_elsewhere):
-            return Place(first_key, first_key, slot, bool(notes.get("tied")))
-        if not is_others:
-            self._db.execute("UPDATE firsts SET repeated = 1 WHERE request = ?", [first_key])
-            cache.submit(partial(_tie, earlier[1] if earlier else slot.key))
-        # A link back to a start page is the commonest repeat of all, and says nothing about a session.
-        follows_start = not (earlier[0] if earlier else notes.get("parent"))
-        return Place(first_key, own_key, Slot(own_key, None, ["its parent"] * is_others), not follows_start)
+        own, first, was_repeated = await cache.read(find) or (Slot(own_key), Slot(first_key), False)
+        # For a filtered repeat, any page of the same crawl will do as the parent.
+        repeat_parent = trail.parent_mark if is_filtered else trail.parent
+        if own.entry is not None:
+            own = own if _fits_below(own, repeat_parent) else Slot(own.key)
+        elif not _fits_below(first, trail.parent):
+            own.differences = ["its parent"]
+        elif self._is_first(cache, first_key, trail, first, number, has_expired):
+            return Place(first_key, first_key, first, trail.parent, was_repeated)
+        elif first.entry is not None and first.entry.head.notes.get("had_cookies"):  # another worker's, perhaps
+            cache.submit(partial(_tie, first.key))
+        if self._db.execute("INSERT OR IGNORE INTO repeated VALUES (?)", [first_key]).rowcount:
+            for (key,) in self._db.execute("SELECT key FROM firsts WHERE request = ?", [first_key]):
+                cache.submit(partial(_tie, key))
+        return Place(first_key, own_key, own, repeat_parent, is_tied=True)
 
     def is_tied(self, place: Place) -> bool:
         """Return whether a page that was fetched with cookies is to be served below its own parent only."""
-        if place.is_tied or place.is_repeat:
-            return place.is_tied
-        row = self._db.execute("SELECT repeated FROM firsts WHERE request = ?", [place.first_key]).fetchone()
-        return bool(row and row[0])
+        rows = self._db.execute("SELECT 1 FROM repeated WHERE request = ?", [place.first_key])
+        return place.is_tied or rows.fetchone() is not None
 
     def close(self, is_finished: bool) -> None:
         """Keep the counts for a crawl that will be resumed, and drop those of a finished one."""
@@ -122,17 +121,32 @@ class Repeats:
         self._db.execute("UPDATE counts SET count = count + 1 WHERE request = ?", [request])
         return int(self._db.execute("SELECT count FROM counts WHERE request = ?", [request]).fetchone()[0])
 
-    def _claim(self, request: bytes, parent: str, key: bytes) -> tuple[str, bytes] | None:
-        """Make this the first of its kind. If there is one already, return that one's parent and key."""
-        if self._db.execute("INSERT OR IGNORE INTO firsts VALUES (?, ?, ?, 0)", [request, parent, key]).rowcount:
-            return None
-        row = self._db.execute("SELECT parent, key FROM firsts WHERE request = ?", [request]).fetchone()
-        return row[0], row[1]
+    def _is_first(
+        self, cache: Cache, request: bytes, trail: Trail, slot: Slot, number: int, has_expired: Callable[[Entry], bool]
+    ) -> bool:
+        """Return whether a request may have the slot of the first of its kind, and if so, take it."""
+        entry = slot.entry
+        is_renewal = entry is not None and has_expired(entry) and not cache.is_held(slot.key)
+        # Another worker may have made the first request, and then only the trail or the entry shows it.
+        notes = entry.head.notes if entry else {}
+        is_this_crawls = notes.get("crawl") == trail.crawl and notes["parent"] != trail.parent
+        if (is_this_crawls or trail.parent_asked == request.hex()) and not is_renewal:
+            return False
+        row = request, trail.parent, slot.key
+        if self._db.execute("INSERT OR IGNORE INTO firsts VALUES (?, ?, ?)", row).rowcount or is_renewal:
+            return True
+        (parent,) = self._db.execute("SELECT parent FROM firsts WHERE request = ?", [request]).fetchone()
+        return number == 0 and parent == trail.parent == ""  # a start request from before a pause
+
+
+def _fits_below(slot: Slot, parent: str) -> bool:
+    notes = slot.entry.head.notes if slot.entry else {}
+    return "tied" not in notes or bool(notes["parent"] == parent)
 
 
 def _tie(key: bytes, policy: Policy) -> None:
     """Note on the first of some equal requests that it has been repeated, if it was made with cookies."""
     entry = policy.look_up(key)
-    if entry and entry.head.notes.get("had_cookies") and not entry.head.notes.get("tied"):
+    if entry and {"had_cookies", "parent"} <= entry.head.notes.keys() and "tied" not in entry.head.notes:
         head = replace(entry.head, notes={**entry.head.notes, "tied": 1})
         policy.save([Save(entry.renewed(head, entry.fetched), renewed=True)])

@@ -1,19 +1,17 @@
 """Replayed sessions: keep their cookies from doing harm, and open them again before a download needs them."""
 
 import logging
-import re
 import secrets
 from collections.abc import Awaitable, Callable, Collection, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from typing import Any
-from urllib.parse import parse_qsl, unquote_plus, urlencode
 
 from scrapy import Request
 from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
 from scrapy.exceptions import IgnoreRequest
-from scrapy.http import HtmlResponse, Response
+from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
 
 from ..entry import without_userinfo
@@ -21,7 +19,6 @@ from ..errors import SessionExpired
 from ..heads import REDIRECTS
 from ..keys.conditions import cookies_of
 from ..keys.trail import (
-    LONGEST_CHOICE,
     Jar,
     Reply,
     SetCookie,
@@ -30,8 +27,9 @@ from ..keys.trail import (
     parse_cookie_header,
     parse_set_cookie,
 )
-from ..policy import Entry
+from ..policy import Entry, Policy
 from ..waiting import Bell
+from . import forms
 from .cache import Cache
 
 logger = logging.getLogger("scrapy_bcache")
@@ -39,8 +37,6 @@ logger = logging.getLogger("scrapy_bcache")
 # Downloads a request past the cache, and follows no redirect.
 Send = Callable[[Request], Awaitable[Response]]
 
-TOKEN = re.compile(rf"[\w+/-]{{{LONGEST_CHOICE + 1},}}")
-SHORTEST_FORM_TOKEN = 8
 MAX_FRESH_PAGES = 16
 
 
@@ -74,6 +70,7 @@ class Session:
         self._steps: list[int] = []
         self._setters_sent: dict[str, str] = {}
         self._fresh_pages: dict[str, Response] = {}  # by the key of the replayed page
+        self._tokens: dict[str, str] = {}  # the new session's values for the old one's
         self._is_reviving = self._was_revived = False
         self._bell = Bell()
 
@@ -124,9 +121,10 @@ class Session:
         if self._was_revived and self._middleware is not None:
             self._middleware.process_request(request)
 
-    async def revive(self, request: Request, trail: Trail, cache: Cache | None, send: Send) -> Request:
+    async def revive(self, request: Request, trail: Trail, cache: Cache | None, send: Send, is_tied: bool) -> Request:
         """Send again whatever replayed requests opened the session that a download needs.
 
+        If the request `is_tied` to its parent, that one has changed the session in some way, and is sent again too.
         Return the request, or a copy of it in which the tokens of a replayed form are those of the new session.
         """
         if not self._openers:
@@ -141,6 +139,8 @@ class Session:
                 if not opener.is_sent:
                     await self._send_again(opener, openers, send)
             await self._set_choices(request, trail, send)
+            if is_tied and openers and trail.form and trail.form[1]:
+                await self._get(trail.form[1], request, trail.parent_mark, trail.steps, send)
             copy = await self._with_fresh_tokens(request, trail, cache, openers, send) if openers else request
         finally:
             self._is_reviving = False
@@ -232,31 +232,24 @@ class Session:
     async def _with_fresh_tokens(
         self, request: Request, trail: Trail, cache: Cache | None, chain: list[Opener], send: Send
     ) -> Request:
-        """A form that was replayed has the tokens of the old session, which the new one won't take."""
-        if not (trail.form and cache and request.method not in ("GET", "HEAD")):
+        """Return a step with the tokens of the new session in the place of those that it copied from replayed pages."""
+        if cache is None or request.method in ("GET", "HEAD"):
             return request
-        key, url, mark = trail.form
-        old = await cache.read(lambda policy: policy.look_up(bytes.fromhex(key)))
-        body = request.body.decode("latin-1")
-        fields = parse_qsl(body, keep_blank_values=True, encoding="latin-1")
-        headers = (value.decode("latin-1") for name, values in request.headers.items() for value in values)
-        texts = [body, unquote_plus(body), *(value for value in headers if TOKEN.fullmatch(value.rstrip("=")))]
-        shortest = 1 if key in self._fresh_pages else SHORTEST_FORM_TOKEN
-        values = {value for _, value in fields if len(value) >= shortest} | set(TOKEN.findall(" ".join(texts)))
-        copied = {value for value in values if old and value.encode("latin-1", "replace") in old.body}
-        if not copied:
-            return request
-        if key not in self._fresh_pages:
-            self._keep_fresh_page(key, await self._get(url, request, mark, trail.steps, send))
-        fresh = self._fresh_pages[key]
-        stale = {value for value in copied if value.encode("latin-1", "replace") not in fresh.body}
-        renewed = {value: new for name, value in fields if value in stale and (new := _hidden_field(fresh, name))}
-        if any(TOKEN.fullmatch(value.rstrip("=")) and not any(value in each for each in renewed) for value in stale):
-            cache.forget([bytes.fromhex(key)])
-            raise self._fail(chain, f"{request.method} {_shown(request)} sends a token of the old session")
-        if not renewed:
-            return request
-        return request.replace(body=urlencode([(name, renewed.get(v, v)) for name, v in fields], encoding="latin-1"))
+        givers = [(one.key.hex(), "") for one in chain if one.is_sent and not one.reply.is_step]
+        for key, url in [*([trail.form] if trail.form else ()), *givers]:
+            old = await cache.read(partial(_look_up, bytes.fromhex(key)))
+            copied = (
+                forms.copied_values(request, old.body, key in self._fresh_pages) - self._tokens.keys() if old else ()
+            )
+            if copied and url and key not in self._fresh_pages:
+                self._keep_fresh_page(key, await self._get(url, request, trail.parent_mark, trail.steps, send))
+            if copied and key in self._fresh_pages:
+                renewed = forms.renewed_values(request, copied, self._fresh_pages[key])
+                if renewed is None:
+                    cache.forget([bytes.fromhex(key)])
+                    raise self._fail(chain, f"{request.method} {_shown(request)} sends a token of the old session")
+                self._tokens.update(renewed)
+        return forms.with_values(request, self._tokens)
 
     def _keep_fresh_page(self, key: str, response: Response) -> None:
         self._fresh_pages[key] = response
@@ -275,12 +268,8 @@ class Session:
         return error
 
 
-def _hidden_field(page: Response, name: str) -> str | None:
-    with suppress(ValueError):  # XPath takes no control characters
-        if isinstance(page, HtmlResponse):
-            found = page.xpath("//input[@name=$name]/@value | //meta[@name=$name]/@content", name=name).get()
-            return found and found.encode().decode("latin-1")
-    return None
+def _look_up(key: bytes, policy: Policy) -> Entry | None:
+    return policy.look_up(key)
 
 
 def _shown(request: Request) -> str:

@@ -9,12 +9,14 @@ TICKET = "_bcache"
 
 
 class Hop(NamedTuple):
-    """A request's place in a policy, in hexadecimal."""
+    """A request's place in a policy, with its keys in hexadecimal."""
 
     policy: str | None
     first_key: str
     own_key: str
     key: str
+    parent: str
+    is_tied: bool
 
 
 class Ticket(TypedDict, total=False):

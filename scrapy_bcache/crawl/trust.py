@@ -1,8 +1,6 @@
 """Fetching ahead: decide whether a callback gets a trimmed page, or whether the page is downloaded first."""
 
-from collections.abc import Collection
-
-from ..entry import Callback
+from ..entry import Callback, Entry
 from ..waiting import Bell
 
 MAX_FAILED_PROBES = 3
@@ -14,10 +12,14 @@ class Trust:
     Doubt begins with a miss, or when the callback has a string that it didn't have when a page's traces were made.
     One page, the probe, is then downloaded while the others wait. If its trimmed copy would have been enough, trust
     returns. If not, all the doubtful pages are downloaded, side by side, until one of them wasn't needed.
+
+    Once a miss has cost the callback its output, no trimmed page from before that moment is trusted again.
     """
 
-    def __init__(self, callback: Callback) -> None:
+    def __init__(self, callback: Callback, lost_at: float = 0.0) -> None:
         self.callback = callback
+        self.lost_at = lost_at
+        self.is_lost = False  # that has happened in this crawl
         self._has_missed = False
         self._edit_is_harmless = False
         self._downloads_are_needed = False
@@ -25,10 +27,10 @@ class Trust:
         self._failed_probes = 0
         self._bell = Bell()
 
-    async def needs_download(self, stamps: Collection[Callback], visit: object) -> bool:
-        """Decide about a trimmed page whose traces were made by `stamps`. If True, `report` must follow."""
-        while self._has_missed or (not self._edit_is_harmless and self._has_gained_strings(stamps)):
-            if self._downloads_are_needed:
+    async def needs_download(self, entry: Entry, visit: object) -> bool:
+        """Decide about a trimmed page. If the answer is True, `report` must follow."""
+        while (is_barred := entry.fetched < self.lost_at) or self._is_doubtful(entry):
+            if is_barred or self._downloads_are_needed:
                 return True
             if self._probe is None:
                 self._probe = visit
@@ -51,7 +53,10 @@ class Trust:
             self._probe = None
         self._bell.ring()
 
-    def _has_gained_strings(self, stamps: Collection[Callback]) -> bool:
+    def _is_doubtful(self, entry: Entry) -> bool:
+        if self._has_missed or self._edit_is_harmless:
+            return self._has_missed
+        stamps = entry.callbacks
         if not stamps or self.callback in stamps:
             return False
         return bool(self.callback.strings.difference(*(stamp.strings for stamp in stamps)))

@@ -174,8 +174,8 @@ class Visit:
     def hop(self) -> Hop | None:
         if self.place is None:
             return None
-        keys = self.place.first_key, self.place.own_key, self.place.slot.key
-        return Hop(self.request.meta.get("bcache_policy"), *(key.hex() for key in keys))
+        place, name = self.place, self.request.meta.get("bcache_policy")
+        return Hop(name, place.first_key.hex(), place.own_key.hex(), place.slot.key.hex(), place.parent, place.is_tied)
 
     @property
     def can_fall_back(self) -> bool:
@@ -217,24 +217,29 @@ class Visit:
             return
         self.cache = cache
         if self.is_guarded:
-            self.trust = crawl.trust_of(request, cache)
+            self.trust = await crawl.trust_of(request, cache)
         if original := self.aside and self.aside.refetch_of:
             self.asker, self.place, self.old = original.asker, original.place, original.entry
-        else:
-            await asker.find_conditions(request, cache, policy)
-            self.place = await self._place(asker, cache, lookup.first_keys(policy, asker.identity, asker.steps))
-            old = self.place.slot.entry
-            is_sound = old and old.origin.hex() != self.ticket.get("rejected")
-            is_sound = old and is_sound and all(adapter.may_replay(request, old) for adapter in crawl.adapters)
-            self.old = old if old and is_sound and is_lasting(old.head, request.method, old.body) else None
-        assert self.place is not None
+            cache.hold(original.place.slot.key)
+            return
+        await asker.find_conditions(request, cache, policy)
+        self.place = await self._place(asker, cache, lookup.first_keys(policy, asker.identity, asker.steps))
         cache.hold(self.place.slot.key)
+        old = self.place.slot.entry
+        self.old = old if old and self._may_replay(old) else None
         if crawl.rendering.key(request) and not await crawl.rendering.looked_up(
             request, self.callback, policy, self.old
         ):
-            self.old = self.old if crawl.options.offline or self.aside else None
-        elif self.place.slot.entry is None and not (self.place.is_repeat or "again" in self.ticket):
+            self.old = self.old if crawl.options.offline else None
+        elif old is None and "again" not in self.ticket and (self.place.slot.differences or not self.place.is_repeat):
             await self._explain_miss(asker, cache, self.place.slot)
+
+    def _may_replay(self, entry: Entry) -> bool:
+        return (
+            entry.origin.hex() != self.ticket.get("rejected")
+            and is_lasting(entry.head, self.request.method, entry.body)
+            and all(adapter.may_replay(self.request, entry) for adapter in self.crawl.adapters)
+        )
 
     async def _place(self, asker: Asker, cache: Cache, first_keys: list[bytes]) -> Place:
         request, first_key = self.request, first_keys[-1]
@@ -243,13 +248,14 @@ class Visit:
             key = bytes.fromhex(hop.key)
             entry = await cache.read(lambda policy: policy.look_up(key))
             fits = entry and not differences(asker.conditions, entry.head, asker.url)
-            return Place(first_key, bytes.fromhex(hop.own_key), Slot(key, entry if fits else None))
+            slot = Slot(key, entry if fits else None)
+            return Place(first_key, bytes.fromhex(hop.own_key), slot, hop.parent, hop.is_tied)
         if request.meta.get("bcache_refresh") or (self.ticket.get("is_scheduled") and not self.is_guarded):
 
             def find(policy: Policy) -> Slot:
                 return lookup.settle(policy, first_key, policy.look_up(*first_keys), asker.conditions, asker.url)
 
-            return Place(first_key, first_key, await cache.read(find) or Slot(first_key))
+            return Place(first_key, first_key, await cache.read(find) or Slot(first_key), self.trail.parent)
         is_filtered = bool(self.ticket.get("is_scheduled")) and not request.dont_filter
         return await self.crawl.repeats.place(
             cache,
@@ -285,7 +291,7 @@ class Visit:
             return Need.CONTENT if is_fresh else Need.EXPIRED
         if old.is_trimmed and self.trust and not options.offline:
             may_be_read = old.head.status < 300 and not old.must_refetch
-            self._ahead = old.must_refetch or (may_be_read and await self.trust.needs_download(old.callbacks, self))
+            self._ahead = old.must_refetch or (may_be_read and await self.trust.needs_download(old, self))
         if is_fresh:
             return Need.CONTENT if self._ahead else None
         return Need.EXPIRED
@@ -389,7 +395,7 @@ class Visit:
         if self.problem or not all(adapter.may_store(request, response) for adapter in crawl.adapters):
             crawl.summary.count("uncacheable")
             return None
-        self.asker.describe(head, self.policy, self.place.slot.entry)
+        self.asker.describe(head, self.policy, self.place)
         for adapter in crawl.adapters:
             adapter.keep(request, response, head)
         screenshot = request.meta.get("screenshot") if crawl.rendering.key(request) else None
@@ -420,7 +426,7 @@ class Visit:
             self.asker.session.forget_openers(self.request, self.trail)
         if self.maker is not None:
             before = self.maker.next_trail
-            after = follow(before, reply)._replace(parent=before.parent, parent_asked=before.parent_asked)
+            after = follow(before, reply).with_parent_of(before)
             self.maker.next_trail = after._replace(form=self.next_trail.form or before.form)
 
     def arrive(self, response: Response) -> None:
@@ -452,7 +458,7 @@ class Visit:
 
     def decide_redirects(self, are_good: bool) -> None:
         """Save the redirects that led here and that waited for the outcome, or forget them all."""
-        for policy, _, _, key in self.ticket.get("hops", ()):
+        for policy, _, _, key, *_ in self.ticket.get("hops", ()):
             store = self.crawl.undecided.pop(bytes.fromhex(key), None)
             if are_good and store:
                 store()

@@ -27,7 +27,7 @@ class Carried(NamedTuple):
     owner: str
     by_query: bool
     is_inherited: bool  # an ancestor set it, and not another branch of the crawl
-    is_lost: bool = False  # an ancestor set it, but it isn't sent, as after a pause or on another worker
+    is_lost: bool = False  # an ancestor set it, but the jar lacks that one, as after a pause or on another worker
     is_rolled: bool = False  # the entry's own response gave it another value
 
 
@@ -65,9 +65,13 @@ def owner_of(cookies: Mapping[str, tuple[Cookie, bool]]) -> str:
 
 
 def carried(
-    cookies: Mapping[str, tuple[Cookie, bool]], sent_names: Collection[str], credentials: str, salt: Salt
+    cookies: Mapping[str, tuple[Cookie, bool]], kept_names: Collection[str], credentials: str, salt: Salt
 ) -> dict[str, Carried]:
-    """Hash the result of `cookies_of`. An owner that is the request's own `credentials` is in its key already."""
+    """Hash the result of `cookies_of`.
+
+    `kept_names` are those of the inherited cookies that the request really sends. An owner that is the request's own
+    `credentials` is in its key already.
+    """
     return {
         name: Carried(
             choice=salt(cookie.value) if cookie.is_choice else "",
@@ -76,7 +80,7 @@ def carried(
             owner=salt(cookie.owner) if cookie.owner not in ("", credentials) else "",
             by_query=cookie.by_query,
             is_inherited=is_inherited,
-            is_lost=name not in sent_names,
+            is_lost=is_inherited and name not in kept_names,
         )
         for name, (cookie, is_inherited) in cookies.items()
     }
@@ -95,8 +99,11 @@ def negotiated(chosen: Headers, sent: Headers, salt: Salt) -> dict[str, str]:
     }
 
 
-def record(conditions: Conditions, head: Head, url: ParseResult, salt: Salt) -> dict[str, Any]:
-    """Return the notes that tell later lookups under which conditions this response was fetched."""
+def record(conditions: Conditions, head: Head, url: ParseResult, salt: Salt, is_repeat: bool = False) -> dict[str, Any]:
+    """Return the notes that tell later lookups under which conditions this response was fetched.
+
+    A repeat is made for what its session has done since the first request, so for a repeat any lost cookie counts.
+    """
     notes: dict[str, Any] = {}
     if headers := _headers_that_count(conditions.headers, head):
         notes["headers"] = headers
@@ -106,7 +113,7 @@ def record(conditions: Conditions, head: Head, url: ParseResult, salt: Salt) -> 
         notes["cookies"] = {
             name: cookie._replace(is_rolled=name in given and salt(given[name]) != cookie.choice)
             for name, cookie in conditions.cookies.items()
-            if _counts(cookie, varies)
+            if _counts(cookie, varies) or (is_repeat and cookie.is_lost)
         }
     return notes
 

@@ -69,12 +69,17 @@ class Trail(NamedTuple):
     crawl: str  # the mark of the crawl that the first ancestor belonged to
     parent: str = ""  # stands for the response that led to the request
     parent_asked: str = ""  # is equal for all repeats of that response's request
+    parent_mark: str = ""
     steps: str = ""  # a hash of the steps among the ancestors
     cookies: tuple[Cookie, ...] = ()
     has_cached_step: bool = False
     opener: int = 0  # the last of the steps that were replayed; if negative, all of its jar's up to that one
     is_orphan: bool = False  # it has no parent, and comes after whatever its cookie jar has seen
-    form: tuple[str, ...] = ()  # the key, URL and mark of the parent, if that was replayed in a session
+    form: tuple[str, ...] = ()  # the key and URL of the parent, if that was replayed in a session
+    process: str = ""  # the one whose jar got the first of the cookies; no other has that session
+
+    def with_parent_of(self, other: "Trail") -> "Trail":
+        return self._replace(parent=other.parent, parent_asked=other.parent_asked, parent_mark=other.parent_mark)
 
     def pack(self) -> list[Any]:
         """Return the trail as plain data, which any queue can store."""
@@ -101,6 +106,7 @@ class Reply:
     owner: str = ""  # the credentials of its request, or else the owner of the cookies that were sent
     opener: int = 0  # set if it was replayed, and has to be sent again to open its session
     is_replayed: bool = False
+    process: str = ""  # the one that has received it
 
 
 def is_step(method: str, query: str, has_cookies: bool, is_redirect: bool) -> bool:
@@ -127,10 +133,12 @@ def follow(trail: Trail, reply: Reply) -> Trail:
         crawl=trail.crawl,
         parent=reply.place,
         parent_asked=reply.asked,
+        parent_mark=reply.mark,
         steps=steps,
         cookies=cookies,
         has_cached_step=trail.has_cached_step or (reply.is_step and reply.is_cached),
         opener=reply.opener if reply.is_step and reply.opener else trail.opener,
+        process=(trail.process or reply.process) if cookies else "",
     )
 
 

@@ -7,7 +7,7 @@ import scrapy
 
 from tests.support import peek
 from tests.support.crawling import ADDON, QUIET, run_scrapy
-from tests.support.pages import Names, Prices, product, shop, starting_with
+from tests.support.pages import Names, Prices, product, shop, spider, starting_with
 from tests.support.site import Reply
 
 GOOD = [{"name": "Name 0"}]
@@ -40,6 +40,21 @@ def test_a_304_renews_an_expired_page(site, crawl, compact, policy, header, trim
     assert (renewed.items, renewed.stats["bcache/not_modified"], len(site.take())) == (GOOD, 1, 2)
     assert (crawl(Names, **options).items, site.take()) == (GOOD, [])
     assert (sum(map(len, peek.bodies(policy))) < 500) == trimmed
+
+
+def test_a_304_updates_the_stored_headers_but_not_those_that_describe_the_body(site, crawl):
+    def parse(self, response):
+        names = ("Link", "X-Kept", "Content-Length", "Content-Type", "Set-Cookie")
+        return {name: response.headers.getlist(name) for name in names}
+
+    first = {"ETag": "1", "Link": "</old>; rel=next", "X-Kept": "yes", "Set-Cookie": ["a=1", "b=1"]}
+    later = {"Link": "</new>; rel=next", "Content-Type": "text/plain"}
+    site["/"] = Reply("<p>hi</p>", headers=first)
+    (expected,) = crawl(spider(parse), start_urls=[site.url()]).items
+    site["/"] = Reply("", 304, {**later, "Set-Cookie": "b=2"})
+    expected.update({"Link": [b"</new>; rel=next"], "Set-Cookie": [b"a=1", b"b=2"]})
+    for refresh in (True, False):
+        assert crawl(spider(parse), start_urls=[site.url()], BCACHE_REFRESH=refresh).items == [expected]
 
 
 def test_a_refetch_for_missing_content_is_never_conditional(site, crawl, compact):

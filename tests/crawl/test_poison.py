@@ -27,7 +27,7 @@ def test_a_retry_reaches_the_server_and_its_200_is_stored(site, crawl):
         assert (crawl(Names, start_urls=[site.url()]).items, site.take()) == (GOOD, requests)
 
 
-@pytest.mark.parametrize("status", [500, 502, 503, 429, 408, 401, 403])
+@pytest.mark.parametrize("status", [500, 503, 429, 408, 401, 403, 202, 405, 400, 451])
 def test_an_error_is_not_replayed_and_replaces_no_good_page(site, crawl, status):
     options = {"start_urls": [site.url()], "RETRY_ENABLED": False, "HTTPERROR_ALLOW_ALL": True}
     site["/"] = in_turn(Reply("<h1>error</h1>", status), product(0), Reply("<h1>error</h1>", status))
@@ -36,6 +36,52 @@ def test_an_error_is_not_replayed_and_replaces_no_good_page(site, crawl, status)
     crawl(Names, BCACHE_REFRESH=True, **options)
     assert len(site.take()) == 3
     assert (crawl(Names, **options).items, site.take()) == (GOOD, [])
+
+
+def test_an_empty_page_is_not_replayed_and_replaces_no_good_one(site, crawl):
+    site["/"] = in_turn("", product(0), " \n")
+    assert [crawl(Names, start_urls=[site.url()]).items for _ in range(2)] == [[{"name": None}], GOOD]
+    crawl(Names, start_urls=[site.url()], BCACHE_REFRESH=True)
+    assert (crawl(Names, start_urls=[site.url()]).items, len(site.take())) == (GOOD, 3)
+
+
+CHALLENGE = Reply("", 302, {"Location": "/challenge"})
+
+
+def test_a_redirect_that_scrapy_retries_is_not_replayed(site, crawl):
+    site["/"] = in_turn(CHALLENGE, product(0))
+    for requests in (["/", "/"], []):
+        done = crawl(Names, start_urls=[site.url()], RETRY_HTTP_CODES=[302], REDIRECT_ENABLED=False)
+        assert (done.items, site.take()) == (GOOD, requests)
+
+
+def from_the_start(self, response):
+    return scrapy.Request(response.meta["redirect_urls"][0], dont_filter=True)
+
+
+def test_a_retry_rejects_the_redirects_that_led_to_its_answer(site, crawl):
+    site["/"], site["/challenge"] = in_turn(CHALLENGE, CHALLENGE, product(0)), CAPTCHA
+    for requests in (5, 0):
+        assert (crawl(rejecting(from_the_start), start_urls=[site.url()]).items, len(site.take())) == (GOOD, requests)
+
+
+@pytest.mark.parametrize("end", [Reply("", 403), Reply("", 202), Reply("", 503)], ids=lambda reply: str(reply.status))
+def test_a_redirect_to_a_bad_moment_is_not_stored_and_replaces_no_good_page(site, crawl, end):
+    site["/"], site["/challenge"] = in_turn(CHALLENGE, product(0), CHALLENGE), end
+    options = {"start_urls": [site.url()], "RETRY_TIMES": 1}
+    crawl(Names, **options)
+    assert crawl(Names, **options).items == GOOD
+    crawl(Names, BCACHE_REFRESH=True, **options)
+    site.take()
+    assert (crawl(Names, **options).items, site.take()) == (GOOD, [])
+
+
+def test_a_page_that_has_really_moved_is_replaced_by_its_redirect(site, crawl):
+    site["/"], site["/challenge"] = in_turn(product(1), CHALLENGE), product(0)
+    crawl(Names, start_urls=[site.url()])
+    crawl(Names, start_urls=[site.url()], BCACHE_REFRESH=True)
+    site.take()
+    assert (crawl(Names, start_urls=[site.url()]).items, site.take()) == (GOOD, [])
 
 
 def test_a_404_is_cached(site, crawl):
