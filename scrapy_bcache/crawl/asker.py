@@ -57,7 +57,7 @@ class Asker:
 
     def describe(self, head: Head, policy: Policy, place: Place) -> None:
         """Note in a download's head who fetched it, and under which conditions."""
-        notes: dict[str, Any] = {"crawl": self.trail.crawl, "parent": place.parent}
+        notes: dict[str, Any] = {"crawl": self.trail.crawl, "parent": self.trail.parent}
         if place.slot.entry is not None and (born := mark_of(place.slot.entry)) != self.trail.crawl:
             notes["born"] = born
         if self.sent or self._cookies:

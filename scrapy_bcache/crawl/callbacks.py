@@ -48,9 +48,9 @@ def strings_of(functions: Iterable[Any], spider: Spider) -> set[str]:
     """
     package = type(spider).__module__.partition(".")[0]
 
-    def is_users(module: str | None) -> bool:
+    def is_users(module: str) -> bool:
         # A deployed project sits among the libraries, so the spider's own package counts wherever it is.
-        return bool(module) and (not is_library_module(module or "") or (module or "").partition(".")[0] == package)
+        return not is_library_module(module) or module.partition(".")[0] == package != "scrapy"
 
     walk = _Walk(type(spider), is_users)
     walk.visit(functions)
@@ -60,7 +60,7 @@ def strings_of(functions: Iterable[Any], spider: Spider) -> set[str]:
 class _Walk:
     """Goes from functions to the functions, classes and constants that they name."""
 
-    def __init__(self, spider_class: type, is_users: Callable[[str | None], bool]) -> None:
+    def __init__(self, spider_class: type, is_users: Callable[[str], bool]) -> None:
         self.literals: set[str] = set()  # written in the functions
         self.values: set[str] = set()  # held by the constants, wherever they came from
         self.modules = {cls.__module__ for cls in spider_class.__mro__ if is_users(cls.__module__)}
@@ -97,10 +97,10 @@ class _Walk:
 
     def _named_by(self, function: FunctionType) -> Iterator[Any]:
         yield vars(function).get("__wrapped__")
-        module = function.__globals__.get("__name__")
+        module = str(function.__globals__.get("__name__"))
         if not self._is_users(module):
             return
-        self.modules.add(str(module))
+        self.modules.add(module)
         self.literals |= _literals(function.__code__) - {function.__doc__}
         yield from (function.__defaults__, function.__kwdefaults__)
         for cell in function.__closure__ or ():

@@ -95,7 +95,7 @@ class CacheMiddleware(_Middleware):
             return response
         if visit.asker is None:
             return None
-        is_tied = visit.place is not None and visit.place.is_tied
+        is_tied = visit.place is not None and visit.place.is_tied and request.dont_filter
         to_send = await visit.asker.session.revive(request, visit.trail, visit.cache, crawl.send, is_tied)
         if visit.aside:
             refetch.send_cookies_as_before(visit, visit.aside.refetch_of)

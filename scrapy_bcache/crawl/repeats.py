@@ -15,7 +15,6 @@ from ..lookup import Slot
 from ..policy import Entry, Policy, Save
 from .cache import Cache
 
-ANY_PARENT = "*"
 SCHEMA = """
 PRAGMA journal_mode = MEMORY;
 PRAGMA synchronous = OFF;
@@ -33,7 +32,6 @@ class Place:
     first_key: bytes  # the key of the first of them
     own_key: bytes  # this one's key, before cookies and headers have had their say
     slot: Slot
-    parent: str  # what its entry is to record as its parent
     is_tied: bool = False  # its entry is to be served below its own parent only
 
     @property
@@ -71,8 +69,8 @@ class Repeats:
         """Count a request and find its place. `is_filtered` says that the dupe filter let it through."""
         assert cache.policy is not None
         first_key = first_keys[-1]
-        # The dupe filter lets one of a page's links through, and which one is up to chance.
-        parent = ANY_PARENT if is_filtered else trail.parent
+        # The dupe filter lets one of the links to a page through, by chance, so a whole crawl counts as its parent.
+        parent = trail.parent_mark if is_filtered else trail.parent
         # A resumed crawl makes its start requests once more, and they are no repeats.
         number = self._count(first_key + (parent or self._run).encode())
         own_key = lookup.repeat_key(cache.policy, first_key, parent, number)
@@ -87,20 +85,19 @@ class Repeats:
             return own, lookup.settle(policy, first_key, entry, conditions, url), was_repeated
 
         own, first, was_repeated = await cache.read(find) or (Slot(own_key), Slot(first_key), False)
-        # For a filtered repeat, any page of the same crawl will do as the parent.
-        repeat_parent = trail.parent_mark if is_filtered else trail.parent
+        notes = first.entry.head.notes if first.entry else {}
         if own.entry is not None:
-            own = own if _fits_below(own, repeat_parent) else Slot(own.key)
-        elif not _fits_below(first, trail.parent):
+            pass
+        elif "tied" in notes and notes["parent"] != trail.parent:
             own.differences = ["its parent"]
         elif self._is_first(cache, first_key, trail, first, number, has_expired):
-            return Place(first_key, first_key, first, trail.parent, was_repeated)
-        elif first.entry is not None and first.entry.head.notes.get("had_cookies"):  # another worker's, perhaps
+            return Place(first_key, first_key, first, was_repeated)
+        elif "had_cookies" in notes:  # another worker's, perhaps
             cache.submit(partial(_tie, first.key))
         if self._db.execute("INSERT OR IGNORE INTO repeated VALUES (?)", [first_key]).rowcount:
             for (key,) in self._db.execute("SELECT key FROM firsts WHERE request = ?", [first_key]):
                 cache.submit(partial(_tie, key))
-        return Place(first_key, own_key, own, repeat_parent, is_tied=True)
+        return Place(first_key, own_key, own, is_tied=True)
 
     def is_tied(self, place: Place) -> bool:
         """Return whether a page that was fetched with cookies is to be served below its own parent only."""
@@ -137,11 +134,6 @@ class Repeats:
             return True
         (parent,) = self._db.execute("SELECT parent FROM firsts WHERE request = ?", [request]).fetchone()
         return number == 0 and parent == trail.parent == ""  # a start request from before a pause
-
-
-def _fits_below(slot: Slot, parent: str) -> bool:
-    notes = slot.entry.head.notes if slot.entry else {}
-    return "tied" not in notes or bool(notes["parent"] == parent)
 
 
 def _tie(key: bytes, policy: Policy) -> None:

@@ -15,7 +15,6 @@ class Hop(NamedTuple):
     first_key: str
     own_key: str
     key: str
-    parent: str
     is_tied: bool
 
 

@@ -175,7 +175,7 @@ class Visit:
         if self.place is None:
             return None
         place, name = self.place, self.request.meta.get("bcache_policy")
-        return Hop(name, place.first_key.hex(), place.own_key.hex(), place.slot.key.hex(), place.parent, place.is_tied)
+        return Hop(name, place.first_key.hex(), place.own_key.hex(), place.slot.key.hex(), place.is_tied)
 
     @property
     def can_fall_back(self) -> bool:
@@ -249,13 +249,13 @@ class Visit:
             entry = await cache.read(lambda policy: policy.look_up(key))
             fits = entry and not differences(asker.conditions, entry.head, asker.url)
             slot = Slot(key, entry if fits else None)
-            return Place(first_key, bytes.fromhex(hop.own_key), slot, hop.parent, hop.is_tied)
+            return Place(first_key, bytes.fromhex(hop.own_key), slot, hop.is_tied)
         if request.meta.get("bcache_refresh") or (self.ticket.get("is_scheduled") and not self.is_guarded):
 
             def find(policy: Policy) -> Slot:
                 return lookup.settle(policy, first_key, policy.look_up(*first_keys), asker.conditions, asker.url)
 
-            return Place(first_key, first_key, await cache.read(find) or Slot(first_key), self.trail.parent)
+            return Place(first_key, first_key, await cache.read(find) or Slot(first_key))
         is_filtered = bool(self.ticket.get("is_scheduled")) and not request.dont_filter
         return await self.crawl.repeats.place(
             cache,

@@ -5,8 +5,6 @@ import os
 import random
 from collections import Counter
 
-import pytest
-
 from tests.support.pages import filler, spider
 
 SEEDS = int(os.environ.get("BCACHE_TEST_SEEDS", 12))
@@ -99,12 +97,9 @@ def check_one_history(seed, site, crawl, compact, tally):
         tally["right"] += 1
 
 
-@pytest.mark.parametrize("batch", range(2))
-def test_items_and_effects_are_the_uncached_crawls_or_the_error_is_loud_and_the_next_run_is_right(
-    site, crawl, compact, policy, batch
-):
+def test_items_and_effects_are_right_or_the_error_is_loud_and_the_next_run_is_right(site, crawl, compact, policy):
     tally = Counter()
-    for seed in range(batch, SEEDS, 2):
+    for seed in range(SEEDS):
         check_one_history(seed, site, crawl, compact, tally)
         policy.rename(policy.with_name(str(seed)))
     assert tally["refetches"] > tally["right"] > tally["errors"] > 0
