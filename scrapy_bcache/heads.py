@@ -63,7 +63,7 @@ def head_of(request: Request, response: Response, behind_login: bool = False) ->
 
 def is_answer_to_get(head: Head) -> bool:
     """Return False if a stored response is known to have answered a POST or the like."""
-    return "method" not in head.notes and head.never_trim != "not a GET request"  # the last is all that format 1 says
+    return "method" not in head.notes and head.never_trim != causes.NOT_GET  # the last is all that format 1 says
 
 
 def header_pairs(response: Response) -> list[tuple[str, str]]:

@@ -21,6 +21,7 @@ from ...crawl.options import Options
 from ...errors import ConfigError
 from ...heads import is_answer_to_get
 from ...policy import Entry, Policy
+from ...tracking.causes import BEHIND_LOGIN
 from ..opening import opened
 from ..printing import add_json_option, print_json, printable
 
@@ -120,7 +121,8 @@ def _fate(entry: Entry, private: bool) -> str:
         return "trimmed"
     if not is_answer_to_get(entry.head):
         return "not_get"
-    return "private" if entry.head.private and not private else EXPORTED
+    is_private = entry.head.private or entry.head.never_trim == BEHIND_LOGIN  # the last is all that format 1 says
+    return "private" if is_private and not private else EXPORTED
 
 
 def _cleaned(policy: Policy, text: str) -> str:

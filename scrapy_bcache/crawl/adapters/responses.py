@@ -14,6 +14,7 @@ from scrapy.http import Response, TextResponse
 
 from ...heads import KINDS
 from ...policy import Entry, Head
+from ...tracking.causes import CUSTOM_CLASS
 from .base import Adapter
 from .values import Unstorable, from_json, to_json
 
@@ -65,7 +66,7 @@ class ResponseClasses(Adapter):
 
     def may_replay(self, request: Request, entry: Entry) -> bool:
         if "class" not in entry.head.notes:
-            return entry.head.never_trim != "a custom response class"  # storage format 1 has lost the attributes
+            return entry.head.never_trim != CUSTOM_CLASS  # storage format 1 has lost the attributes
         return _loaded_class(entry.head.notes["class"][0]) is not None
 
     def restore(self, request: Request, entry: Entry, response: Response) -> Response:
