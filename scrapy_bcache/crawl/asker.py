@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from scrapy import Request
@@ -14,12 +15,13 @@ from ..keys import conditions as rules
 from ..keys.conditions import Conditions
 from ..keys.request import Headers, identify, is_negotiated, lowered, short_hash
 from ..keys.trail import Reply, Trail, follow, is_step, parse_cookie_header, parse_date, parse_set_cookie
+from ..lookup import Slot
 from ..policy import Entry, Head, Policy
+from . import freshness
 from .cache import Cache
 from .context import Crawl
 from .repeats import Place
-
-OWN_SESSION = "bcache_user"
+from .ticket import Hop, Ticket
 
 
 class Asker:
@@ -34,7 +36,7 @@ class Asker:
         self._crawl, self._chosen = crawl, chosen
         self._own = [cookie for cookie in self.sent if session.jar.find(*cookie) is None]
         self._cookies = rules.cookies_of(trail, session.jar, self.url, self.sent) if session.has_jar else {}
-        self._is_named = request.meta.get(OWN_SESSION) is not None
+        self._is_named = request.meta.get("bcache_user") is not None
         self.identity = identify(request, crawl.key_rules, variant, chosen, self._own)
 
     @property
@@ -42,7 +44,44 @@ class Asker:
         """The steps that count in the key. A user's name stands in for them."""
         return "" if self._is_named else self.trail.steps
 
-    async def find_conditions(self, request: Request, cache: Cache, policy: Policy) -> None:
+    async def find(self, request: Request, ticket: Ticket, cache: Cache, is_shell: bool) -> Place:
+        """Return the request's place in an open policy, with the entry that is there, if any."""
+        assert cache.policy is not None
+        await self._find_conditions(request, cache, cache.policy)
+        keys = lookup.first_keys(cache.policy, self.identity, self.steps)
+        for hop in map(Hop._make, ticket.get("again", ())):
+            if hop.first_key == keys[-1].hex():
+                slot = await cache.read(partial(self._slot_again, bytes.fromhex(hop.key)))
+                return Place(keys[-1], bytes.fromhex(hop.own_key), slot or Slot(bytes.fromhex(hop.key)), hop.is_tied)
+        if is_shell or request.meta.get("bcache_refresh"):
+            place = Place(keys[-1], keys[-1], await cache.read(partial(self._first_slot, keys)) or Slot(keys[-1]))
+        else:
+            policy, is_filtered = cache.policy, bool(ticket.get("is_scheduled")) and not request.dont_filter
+
+            def has_expired(entry: Entry) -> bool:
+                return freshness.has_expired(self._crawl, request, entry, policy.now())
+
+            place = await self._crawl.repeats.place(
+                cache, keys, self.trail, self.conditions, self.url, is_filtered=is_filtered, has_expired=has_expired
+            )
+        if place.slot.entry is None and (place.slot.differences or not place.is_repeat):
+            names = place.slot.differences or await cache.read(partial(self._explain_miss, request.url))
+            if names:
+                self._crawl.summary.missed_known_url(names)
+        return place
+
+    def _first_slot(self, keys: list[bytes], policy: Policy) -> Slot:
+        return lookup.settle(policy, keys[-1], policy.look_up(*keys), self.conditions, self.url)
+
+    def _slot_again(self, key: bytes, policy: Policy) -> Slot:
+        entry = policy.look_up(key)
+        return Slot(key, entry if entry and not rules.differences(self.conditions, entry.head, self.url) else None)
+
+    def _explain_miss(self, url: str, policy: Policy) -> list[str]:
+        earlier = [head for head in policy.heads_at(url) if head.notes.get("crawl") != self.trail.crawl]
+        return lookup.explain(lookup.key_parts(policy, self.identity, self.steps), earlier) if earlier else []
+
+    async def _find_conditions(self, request: Request, cache: Cache, policy: Policy) -> None:
         salt = lookup.salt_of(policy)
         sent = {name: values for name, values in lowered(request).items() if is_negotiated(name)}
         cookies = {} if self._is_named else self._cookies
@@ -143,11 +182,10 @@ def mark_of(entry: Entry) -> str:
 
 def _fit_for_jar(response: Response, reply: Reply, allowed: list[bool]) -> None:
     """Leave out the replayed cookies that the jar must not have, and give the others the lifetime that they had."""
+    stored = response.headers.getlist("Set-Cookie")
     headers = [
         header if given.lifetime is None else b"%b; Max-Age=%d" % (header, given.lifetime)
-        for header, given, is_allowed in zip(
-            response.headers.getlist("Set-Cookie"), reply.cookies, allowed, strict=True
-        )
+        for header, given, is_allowed in zip(stored, reply.cookies, allowed, strict=True)
         if is_allowed
     ]
     response.headers.setlist("Set-Cookie", headers)

@@ -3,7 +3,6 @@
 import secrets
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property, partial
 from time import time
 from typing import Any
@@ -17,7 +16,6 @@ from scrapy.utils.defer import maybe_deferred_to_future
 from scrapy.utils.job import job_dir
 from scrapy.utils.python import global_object_name
 
-from ..errors import BCacheError
 from ..keys.request import USER_AGENT, Headers, KeyRules, is_negotiated, short_hash
 from ..keys.trail import Trail
 from ..policy import Callback, Policy
@@ -29,25 +27,9 @@ from .options import Options
 from .repeats import Repeats
 from .sessions import Session
 from .summary import Summary
+from .ticket import Aside
 from .trust import Trust
 from .turns import Turns
-
-
-@dataclass(eq=False)
-class Origin:
-    """Code that makes requests and isn't a callback: `start()`, or the pipelines at work on one item."""
-
-    next_trail: Trail
-    failure: BCacheError | None = None
-    is_over: bool = False
-
-
-@dataclass(eq=False)
-class Aside:
-    """A download that the cache makes for its own ends, past the scheduler and Scrapy's count of pages."""
-
-    refetch_of: Any = None  # the visit whose trimmed page it replaces; if None, it isn't cached at all
-    visit: Any = None  # its own latest visit
 
 
 class Crawl:

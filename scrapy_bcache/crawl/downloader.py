@@ -11,7 +11,7 @@ from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
 
 from ..heads import head_of, is_lasting
-from . import refetch
+from . import freshness, refetch
 from .guard import guard_errback
 from .response import with_searches
 from .visit import Need, Phase, Source, Visit
@@ -144,7 +144,7 @@ def _is_no_answer(visit: Visit, response: Response) -> bool:
     """Return whether the stored page is a better answer than this response."""
     assert visit.old is not None
     if visit.need is not Need.CONTENT:
-        return response.status >= 500 or response.status in (408, 429)
+        return freshness.is_outage(response.status)
     is_lost = 400 <= response.status != visit.old.head.status
     return is_lost or not is_lasting(head_of(visit.request, response), visit.request.method, response.body)
 

@@ -14,8 +14,7 @@ from twisted.python.failure import Failure
 
 from ..errors import BCacheError, RefetchFailed
 from . import leftovers, lineage, refetch
-from .context import Origin
-from .ticket import TICKET
+from .ticket import TICKET, Origin
 from .visit import Visit, visit_of
 from .visits import Visits
 

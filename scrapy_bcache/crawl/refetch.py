@@ -12,9 +12,8 @@ from scrapy.http import Response
 from ..entry import without_userinfo
 from ..errors import BCacheError, PageChanged, RefetchFailed, TrimmedPageMiss
 from ..keys.trail import kept_value, parse_cookie_header
-from .context import Aside
 from .lineage import ticket_for_retry
-from .ticket import TICKET
+from .ticket import TICKET, Aside
 from .visit import Phase, Source, Visit
 
 logger = logging.getLogger("scrapy_bcache")

@@ -1,9 +1,10 @@
-"""What a request carries in its meta from the moment it is made until its response leaves the downloader.
+"""Where a request comes from."""
 
-It is plain data, so it survives JOBDIR and scrapy-redis. It is taken out before the spider sees the response.
-"""
-
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypedDict
+
+from ..errors import BCacheError
+from ..keys.trail import Trail
 
 TICKET = "_bcache"
 
@@ -16,10 +17,14 @@ class Hop(NamedTuple):
     own_key: str
     key: str
     is_tied: bool
+    is_new: bool  # it had no entry
 
 
 class Ticket(TypedDict, total=False):
-    """Only `trail` is always there."""
+    """What a request carries in its meta from the moment it is made until its response leaves the downloader.
+
+    It is plain data, so it survives JOBDIR and scrapy-redis. Only `trail` is always there.
+    """
 
     trail: list[Any]
     is_orphan: bool  # it is to take the steps that its cookie jar has seen by the time it is sent
@@ -32,3 +37,20 @@ class Ticket(TypedDict, total=False):
     rejected: str  # the checksum of the page that the retry has turned down
     question: str  # what a trimmed copy of its page couldn't answer
     dont_filter: bool  # the value to put back, once it has got past the dupe filter
+
+
+@dataclass(eq=False)
+class Origin:
+    """Code that makes requests and isn't a callback: `start()`, or the pipelines at work on one item."""
+
+    next_trail: Trail
+    failure: BCacheError | None = None
+    is_over: bool = False
+
+
+@dataclass(eq=False)
+class Aside:
+    """A download that the cache makes for its own ends, past the scheduler and Scrapy's count of pages."""
+
+    refetch_of: Any = None  # the visit whose trimmed page it replaces; if None, it isn't cached at all
+    visit: Any = None  # its own latest visit

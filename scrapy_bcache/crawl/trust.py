@@ -1,9 +1,13 @@
 """Fetching ahead: decide whether a callback gets a trimmed page, or whether the page is downloaded first."""
 
+from scrapy.utils.asyncio import CallLaterResult, call_later
+
 from ..entry import Callback, Entry
 from ..waiting import Bell
 
 MAX_FAILED_PROBES = 3
+# A callback may be waiting for the very pages that wait for it to end.
+PROBE_PATIENCE_SECONDS = 5.0
 
 
 class Trust:
@@ -23,33 +27,38 @@ class Trust:
         self._has_missed = False
         self._edit_is_harmless = False
         self._downloads_are_needed = False
-        self._probe: object = None
+        self._probe: Ahead | None = None
         self._failed_probes = 0
         self._bell = Bell()
 
-    async def needs_download(self, entry: Entry, visit: object) -> bool:
-        """Decide about a trimmed page. If the answer is True, `report` must follow."""
-        while (is_barred := entry.fetched < self.lost_at) or self._is_doubtful(entry):
-            if is_barred or self._downloads_are_needed:
-                return True
+    async def fetch_ahead(self, entry: Entry) -> "Ahead | None":
+        """Decide about a trimmed page. Return None if the callback may have it."""
+        if entry.must_refetch or entry.fetched < self.lost_at:
+            return Ahead(None)
+        # Redirects and errors seldom reach a callback, so they would say nothing about it.
+        while entry.head.status < 300 and self._is_doubtful(entry):
+            if self._downloads_are_needed:
+                return Ahead(self)
             if self._probe is None:
-                self._probe = visit
-                return True
+                self._probe = Ahead(self)
+                return self._probe
             await self._bell.wait()
-        return False
+        return None
 
     def doubt(self) -> None:
         """Note that a trimmed page couldn't answer."""
         self._has_missed = True
 
-    def report(self, visit: object, was_needed: bool | None, has_failed: bool = False) -> None:
-        """Note whether a page that was fetched ahead had to be. `was_needed` is None if no callback has shown that."""
-        self._failed_probes = self._failed_probes + 1 if has_failed else self._failed_probes * (was_needed is None)
+    def learn(self, ahead: "Ahead", was_needed: bool | None, has_failed: bool) -> None:
+        if has_failed:
+            self._failed_probes += 1
+        elif was_needed is not None:
+            self._failed_probes = 0
         if was_needed is False or self._failed_probes >= MAX_FAILED_PROBES:
             self._has_missed, self._edit_is_harmless, self._downloads_are_needed = False, True, False
-        elif was_needed and visit is self._probe:
+        elif was_needed and ahead is self._probe:
             self._downloads_are_needed = True
-        if visit is self._probe:
+        if ahead is self._probe:
             self._probe = None
         self._bell.ring()
 
@@ -60,3 +69,22 @@ class Trust:
         if not stamps or self.callback in stamps:
             return False
         return bool(self.callback.strings.difference(*(stamp.strings for stamp in stamps)))
+
+
+class Ahead:
+    """A trimmed page that is downloaded before its callback starts, and the trust that waits for the outcome."""
+
+    def __init__(self, trust: Trust | None) -> None:
+        self._trust = trust
+        self._timer: CallLaterResult | None = None
+
+    def begin_callback(self) -> None:
+        if self._trust is not None and self._timer is None:
+            self._timer = call_later(PROBE_PATIENCE_SECONDS, self._trust.learn, self, True, False)
+
+    def report(self, was_needed: bool | None, has_failed: bool) -> None:
+        """Say whether the download was needed. `was_needed` is None if no callback has shown that."""
+        if self._timer is not None:
+            self._timer.cancel()
+        if self._trust is not None:
+            self._trust.learn(self, was_needed, has_failed)

@@ -9,35 +9,29 @@ from weakref import WeakKeyDictionary, ref
 
 from scrapy import Request
 from scrapy.http import Response
-from scrapy.utils.asyncio import call_later
 
-from .. import lookup
 from ..entry import without_userinfo
 from ..errors import BCacheError, OfflineMiss, TrimmedPageMiss
-from ..heads import VALIDATORS, head_of, is_lasting, updated
-from ..keys.conditions import differences
+from ..heads import head_of, is_lasting, updated
 from ..keys.request import Headers
 from ..keys.trail import Trail, follow
-from ..lookup import Slot
 from ..policy import Callback, Entry, Policy, Save
 from ..tracking import causes
 from ..tracking.page import Page
 from ..tracking.trace import Trace, WholeReason
 from ..transaction import Transaction
+from . import freshness
 from .asker import Asker
 from .cache import Cache
-from .context import Aside, Crawl
+from .context import Crawl
 from .repeats import Place
 from .response import STATUS_META, BCacheResponse, replay, with_searches
-from .ticket import Hop, Ticket
-from .trust import Trust
+from .ticket import Aside, Hop, Ticket
+from .trust import Ahead, Trust
 
 logger = logging.getLogger("scrapy_bcache")
 
 Traces = list[tuple[Transaction | None, Trace]]
-
-# A callback may be waiting for the very pages that wait for it to end.
-PROBE_PATIENCE_SECONDS = 5.0
 
 _VISITS: "WeakKeyDictionary[Request, Visit]" = WeakKeyDictionary()
 
@@ -134,7 +128,7 @@ class Visit:
         self._validators: list[str] = []
         self._stored_cookies: list[bytes] | None = None
         self._given_up_before: int | None = None
-        self._ahead: Any = None  # set while the trust awaits its report; in the callback, a timer
+        self._ahead: Ahead | None = None
         # Once it is over, only the user's references keep the request and the page alive.
         self._request = ref(request)
         self._page: ref[Page] | None = None
@@ -175,7 +169,7 @@ class Visit:
         if self.place is None:
             return None
         place, name = self.place, self.request.meta.get("bcache_policy")
-        return Hop(name, place.first_key.hex(), place.own_key.hex(), place.slot.key.hex(), place.is_tied)
+        return Hop(name, place.first_key.hex(), place.own_key.hex(), place.slot.key.hex(), place.is_tied, not self.old)
 
     @property
     def can_fall_back(self) -> bool:
@@ -194,7 +188,7 @@ class Visit:
         variant = crawl.variant_of(request)
         self.asker = Asker(crawl, request, self.trail, self.chosen, variant)
         if may_cache:
-            await self._find(self.asker, variant)
+            await self._find(self.asker)
         else:
             crawl.summary.count("uncacheable")
         self.need = await self._need()
@@ -207,11 +201,12 @@ class Visit:
             crawl.summary.count("miss" if self.need is Need.MISSING else "revalidate")
         # A page's scripts may show other data although its HTML is the same.
         if self.need is Need.EXPIRED and self.can_fall_back and not (variant or self._ahead):
-            self._add_validators()
+            assert self.old is not None
+            self._validators = freshness.add_validators(request, self.old)
         return None
 
-    async def _find(self, asker: Asker, variant: str) -> None:
-        crawl, request = self.crawl, self.request
+    async def _find(self, asker: Asker) -> None:
+        crawl, request, rendering = self.crawl, self.request, self.crawl.rendering
         cache = crawl.cache(request.meta.get("bcache_policy"))
         if (policy := await cache.open()) is None:
             return
@@ -222,17 +217,17 @@ class Visit:
             self.asker, self.place, self.old = original.asker, original.place, original.entry
             cache.hold(original.place.slot.key)
             return
-        await asker.find_conditions(request, cache, policy)
-        self.place = await self._place(asker, cache, lookup.first_keys(policy, asker.identity, asker.steps))
+        self.place = await asker.find(request, self.ticket, cache, is_shell=self._is_shell)
         cache.hold(self.place.slot.key)
         old = self.place.slot.entry
         self.old = old if old and self._may_replay(old) else None
-        if crawl.rendering.key(request) and not await crawl.rendering.looked_up(
-            request, self.callback, policy, self.old
-        ):
-            self.old = self.old if crawl.options.offline else None
-        elif old is None and "again" not in self.ticket and (self.place.slot.differences or not self.place.is_repeat):
-            await self._explain_miss(asker, cache, self.place.slot)
+        is_fit = not rendering.key(request) or await rendering.looked_up(request, self.callback, policy, self.old)
+        if not (is_fit or crawl.options.offline):
+            self.old = None
+
+    @property
+    def _is_shell(self) -> bool:
+        return bool(self.ticket.get("is_scheduled")) and not self.is_guarded
 
     def _may_replay(self, entry: Entry) -> bool:
         return (
@@ -241,57 +236,17 @@ class Visit:
             and all(adapter.may_replay(self.request, entry) for adapter in self.crawl.adapters)
         )
 
-    async def _place(self, asker: Asker, cache: Cache, first_keys: list[bytes]) -> Place:
-        request, first_key = self.request, first_keys[-1]
-        hops = (Hop(*hop) for hop in self.ticket.get("again", ()))
-        if hop := next((hop for hop in hops if hop.first_key == first_key.hex()), None):
-            key = bytes.fromhex(hop.key)
-            entry = await cache.read(lambda policy: policy.look_up(key))
-            fits = entry and not differences(asker.conditions, entry.head, asker.url)
-            slot = Slot(key, entry if fits else None)
-            return Place(first_key, bytes.fromhex(hop.own_key), slot, hop.is_tied)
-        if request.meta.get("bcache_refresh") or (self.ticket.get("is_scheduled") and not self.is_guarded):
-
-            def find(policy: Policy) -> Slot:
-                return lookup.settle(policy, first_key, policy.look_up(*first_keys), asker.conditions, asker.url)
-
-            return Place(first_key, first_key, await cache.read(find) or Slot(first_key))
-        is_filtered = bool(self.ticket.get("is_scheduled")) and not request.dont_filter
-        return await self.crawl.repeats.place(
-            cache,
-            first_keys,
-            self.trail,
-            asker.conditions,
-            asker.url,
-            is_filtered=is_filtered,
-            has_expired=self._has_expired,
-        )
-
-    async def _explain_miss(self, asker: Asker, cache: Cache, slot: Slot) -> None:
-        names = slot.differences
-        if not names:
-            heads = await cache.read(lambda policy: policy.heads_at(self._url)) or ()
-            if earlier := [head for head in heads if head.notes.get("crawl") != self.trail.crawl]:
-                names = lookup.explain(lookup.key_parts(self.policy, asker.identity, asker.steps), earlier)
-        if names:
-            self.crawl.summary.missed_known_url(names)
-
-    @cached_property
-    def _url(self) -> str:
-        return without_userinfo(self.request.url)
-
     async def _need(self) -> Need | None:
         old, options = self.old, self.crawl.options
         if old is None:
             return Need.MISSING
         if self.aside:
             return Need.CONTENT
-        is_fresh = options.offline or self._is_fresh(old)
+        is_fresh = options.offline or freshness.is_fresh(self.crawl, self.request, old, self.policy.now())
         if old.is_trimmed and self._reason_for_whole():
             return Need.CONTENT if is_fresh else Need.EXPIRED
         if old.is_trimmed and self.trust and not options.offline:
-            may_be_read = old.head.status < 300 and not old.must_refetch
-            self._ahead = old.must_refetch or (may_be_read and await self.trust.needs_download(old, self))
+            self._ahead = await self.trust.fetch_ahead(old)
         if is_fresh:
             return Need.CONTENT if self._ahead else None
         return Need.EXPIRED
@@ -303,36 +258,15 @@ class Visit:
             return "bcache_whole"
         return self.ticket.get("question", "")
 
-    def _is_fresh(self, entry: Entry) -> bool:
-        request, now = self.request, self.policy.now()
-        refresh = request.meta.get("bcache_refresh")
-        if refresh or (
-            refresh is None and self.crawl.options.refresh and now - entry.fetched > self.crawl.running_time
-        ):
-            return False
-        return not self._has_expired(entry) and all(one.is_fresh(request, entry, now) for one in self.crawl.adapters)
-
-    def _has_expired(self, entry: Entry) -> bool:
-        seconds = float(self.request.meta.get("bcache_expiration_secs", self.crawl.options.expiration) or 0)
-        return 0 < seconds < self.policy.now() - entry.fetched
-
     def _offline_miss(self) -> OfflineMiss:
-        self.crawl.summary.missed_offline(self._url)
-        error = OfflineMiss(f"BCACHE_OFFLINE is on, and the cache can't serve {self._url}")
+        url = without_userinfo(self.request.url)
+        self.crawl.summary.missed_offline(url)
+        error = OfflineMiss(f"BCACHE_OFFLINE is on, and the cache can't serve {url}")
         if self.old is not None and not (self.aside or "question" in self.ticket):
             error = OfflineMiss(f"{error}: its copy is trimmed, and {self._reason_for_whole()} needs the whole page")
-        if self.ticket.get("is_scheduled") and not self.is_guarded:
+        if self._is_shell:
             logger.error("%s", error)  # the shell hides the error, and closes no spider
         return error
-
-    def _add_validators(self) -> None:
-        assert self.old is not None
-        request = self.request
-        if request.method == "GET" and not any(name in request.headers for name in VALIDATORS.values()):
-            for validator, name in VALIDATORS.items():
-                if value := self.old.head.header(validator):
-                    request.headers[name] = value.encode("latin-1")
-                    self._validators.append(name)
 
     def remove_validators(self) -> bool:
         """Remove the validators that we added, so that no retry or redirect sends them. Return True if we had."""
@@ -438,8 +372,8 @@ class Visit:
     def enter_spider(self) -> None:
         """Note that the callback or the errback is about to run."""
         self.phase = max(self.phase, Phase.CALLED)
-        if self._ahead is True and self.trust is not None:
-            self._ahead = call_later(PROBE_PATIENCE_SECONDS, self.trust.report, self, True)
+        if self._ahead is not None:
+            self._ahead.begin_callback()
 
     # Ending
 
@@ -457,32 +391,35 @@ class Visit:
             self.cache.save(Save(self.entry, rejected=True))
 
     def decide_redirects(self, are_good: bool) -> None:
-        """Save the redirects that led here and that waited for the outcome, or forget them all."""
-        for policy, _, _, key, *_ in self.ticket.get("hops", ()):
-            store = self.crawl.undecided.pop(bytes.fromhex(key), None)
+        """Save the redirects that led here and that waited for the outcome, or forget them.
+
+        An error is no reason to forget a redirect that an earlier crawl has stored, or an outage would lose it.
+        """
+        for hop in map(Hop._make, self.ticket.get("hops", ())):
+            store = self.crawl.undecided.pop(bytes.fromhex(hop.key), None)
             if are_good and store:
                 store()
-            elif not (are_good or store):
-                self.crawl.cache(policy).forget([bytes.fromhex(key)])
+            elif not (are_good or store) and (hop.is_new or self.entry is not None):
+                self.crawl.cache(hop.policy).forget([bytes.fromhex(hop.key)])
 
     def finish(self, traces: Traces | None = None) -> None:
         """End the visit, and save its page with what was read of it, or with `traces`."""
         if self.is_over:
             return
-        if self._given_up_before not in (None, self._retries_given_up()):
+        if self._given_up_before is not None and self._given_up_before != self._retries_given_up():
             self.reject()
         if self.phase >= Phase.ARRIVED and not self.is_rejected:
             self.decide_redirects(are_good=self.entry is not None or self.problem is None)
         traces = self._own_traces() + (traces or [])
         plain = [trace for _, trace in traces]
-        self._report_to_trust(plain)
+        self._report_refetch(plain)
         if self.phase is Phase.CALLED:
             self.crawl.rendering.finished(self.request, self.page, plain)
         is_redirect = self.phase is Phase.ANSWERED and self.source is Source.DOWNLOAD and not self.is_rejected
         self.phase = Phase.OVER
         if self.refetched is not None:
             self.refetched.finish(traces)
-        elif is_redirect and self.entry and self.old and self.old.head.status != self.entry.head.status:
+        elif is_redirect and self.entry and self.old and _leads_to(self.old) != _leads_to(self.entry):
             self.crawl.undecided[self.entry.key] = partial(self._store, traces, self.request)
         else:
             self._store(traces, self.request)
@@ -517,23 +454,24 @@ class Visit:
         if traces or self.source in (Source.DOWNLOAD, Source.RENEWED):
             self.save_traces(traces, downloaded=self.source is Source.DOWNLOAD, renewed=self.source is Source.RENEWED)
 
-    def _report_to_trust(self, traces: list[Trace]) -> None:
+    def _report_refetch(self, traces: list[Trace]) -> None:
         """If the page was fetched for more of its content, say whether its trimmed copy would have been enough."""
         old, was_downloaded = self.old, self.source is Source.DOWNLOAD and not self.is_rejected
         if old is None or self.aside or not (self._ahead or self.need is Need.CONTENT):
             return
         trimmed = old.page(self.request.url) if was_downloaded and self.phase is Phase.CALLED else None
-        miss = trimmed and trimmed.first_miss(traces)
-        if self._ahead and self.trust is not None:
-            if self._ahead is not True:
-                self._ahead.cancel()
-            is_telling = trimmed is not None and not old.must_refetch
-            self.trust.report(self, miss is not None if is_telling else None, self.source is Source.STALE)
+        miss = trimmed.first_miss(traces) if trimmed else None
+        if self._ahead is not None:
+            self._ahead.report(miss is not None if trimmed else None, has_failed=self.source is Source.STALE)
         if was_downloaded and self.need is Need.CONTENT:
-            name = self.trust.callback.name if self.trust else ""
+            name = self.callback.name if self.callback else ""
             cause = miss or self._reason_for_whole() or f"a check of whether {name}() can do with trimmed pages"
-            self.crawl.summary.refetched(self._url, cause, had_changed=self.status == "changed")
+            self.crawl.summary.refetched(without_userinfo(self.request.url), cause, self.status == "changed")
 
     def _retries_given_up(self) -> int:
         assert self.crawl.crawler.stats is not None
         return int(self.crawl.crawler.stats.get_value("retry/max_reached", 0))
+
+
+def _leads_to(entry: Entry) -> tuple[int, str | None]:
+    return entry.head.status, entry.head.header("location")

@@ -23,9 +23,9 @@ from ..waiting import wait_while
 from . import lineage, refetch
 from .adapters import extractors
 from .addon import check_components
-from .context import Crawl, Origin
+from .context import Crawl
 from .monitor import Monitor
-from .ticket import TICKET, Ticket
+from .ticket import TICKET, Origin, Ticket
 from .turns import INHERITED_OWNER
 from .visit import Phase, Visit, visit_of
 

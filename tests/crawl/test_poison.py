@@ -76,6 +76,14 @@ def test_a_redirect_to_a_bad_moment_is_not_stored_and_replaces_no_good_page(site
     assert (crawl(Names, **options).items, site.take()) == (GOOD, [])
 
 
+def test_an_outage_loses_no_stored_redirect(site, crawl):
+    site["/"], site["/challenge"] = CHALLENGE, product(0)
+    crawl(Names, start_urls=[site.url()])
+    site.pages = dict.fromkeys(site.pages, Reply("", 503))
+    for settings in ({"BCACHE_REFRESH": True}, {"BCACHE_OFFLINE": True}):
+        assert crawl(Names, start_urls=[site.url()], **settings).items == GOOD
+
+
 def test_a_page_that_has_really_moved_is_replaced_by_its_redirect(site, crawl):
     site["/"], site["/challenge"] = in_turn(product(1), CHALLENGE), product(0)
     crawl(Names, start_urls=[site.url()])
