@@ -1,11 +1,9 @@
 """Run whole `scrapy` processes and measure them."""
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,6 +23,15 @@ HTTPCACHES = {
 }
 FLOOR = {"DOWNLOADER_MIDDLEWARES": {"benchmarks.spiders.Floor": 900}}
 SMALL_PAGES = {"DOWNLOAD_HANDLERS": {"http": "benchmarks.spiders.SmallPages"}}
+
+# A child's peak memory starts at its parent's, so each is started by a small process that then prints its usage.
+STOPWATCH = """
+import os, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(f"\\n{time.perf_counter() - start} {usage.ru_utime + usage.ru_stime} {usage.ru_maxrss / 1024}")
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
 
 
 @dataclass
@@ -55,14 +62,13 @@ def scrapy(*arguments: object, settings: dict | None = None, python: list[str] |
     command = [sys.executable, *(python or ["-m", "scrapy"]), *map(str, arguments)]
     for name, value in (settings or {}).items():
         command += ["-s", f"{name}={json.dumps(value) if isinstance(value, dict) else value}"]
-    start = time.perf_counter()
-    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
+    done = subprocess.run(
+        [sys.executable, "-S", "-c", STOPWATCH, *command], cwd=ROOT, stdout=subprocess.PIPE, text=True
+    )
+    if done.returncode:
         sys.exit(f"failed: {' '.join(command)}")
-    return Measured(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output)
+    output, _, usage = done.stdout.rstrip().rpartition("\n")
+    return Measured(*map(float, usage.split()), output)
 
 
 @dataclass
