@@ -16,10 +16,11 @@ from parsel import Selector
 
 from scrapy_bcache.monitoring.evidence import lost_values, suggestion_for
 from scrapy_bcache.monitoring.readings import Readings
-from scrapy_bcache.tracking import ids, xpath
+from scrapy_bcache.tracking import ids
 from scrapy_bcache.tracking.document import Document
+from scrapy_bcache.tracking.html import xpath
+from scrapy_bcache.tracking.html.selector import TrackedSelector
 from scrapy_bcache.tracking.page import Page
-from scrapy_bcache.tracking.selector import TrackedSelector
 
 ENDINGS = {"a": "::attr(href)", "img": "::attr(src)"}
 OTHER_TAGS = {"span": "b", "div": "section", "p": "div", "h1": "h2", "h2": "h3", "h3": "h4", "strong": "em"}

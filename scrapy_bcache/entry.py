@@ -10,9 +10,9 @@ from .store.models import BlobRow, EntryRow, Kind, Stored, TraceRow
 from .store.models import Head as Head
 from .store.packing import DAMAGE, checksum, decompress
 from .store.store import Store
-from .tracking import versions
+from .tracking import ids
 from .tracking.document import Document
-from .tracking.layout import Layout
+from .tracking.html.layout import Layout
 from .tracking.page import Page
 from .tracking.trace import Callback as Callback
 from .tracking.trace import Trace
@@ -56,7 +56,7 @@ class Entry:
         except DAMAGE:
             return None
         # Its kept answers may not be those that today's parser would give.
-        is_outdated = layout is not None and not versions.parse_alike(layout.versions, versions.current())
+        is_outdated = layout is not None and not ids.parse_alike(layout.versions, ids.parser_versions())
         state = screenshot, layout, bool(row.must_refetch) or is_outdated, stored, terms
         return cls(row.key, row.url, head, body, row.fetched, row.origin, row.size, *state)
 

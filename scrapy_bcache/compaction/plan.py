@@ -16,8 +16,8 @@ from ..store.packing import checksum, compress
 from ..tracking import causes
 from ..tracking.carry import Replay
 from ..tracking.document import Document
+from ..tracking.html.trim import trim
 from ..tracking.trace import Trace, merge
-from ..tracking.trim import trim
 
 logger = logging.getLogger("scrapy_bcache")
 

@@ -7,7 +7,7 @@ from typing import Any
 from itemadapter import ItemAdapter, is_item
 from parsel import Selector, SelectorList
 
-from ..tracking.selector import TrackedSelector
+from ..tracking.html.selector import TrackedSelector
 
 ATOMS = {str, bytes, int, float, bool, type(None)}
 TAG_MODULE = TrackedSelector.__module__.removesuffix("selector") + "tag"

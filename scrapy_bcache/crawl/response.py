@@ -13,17 +13,18 @@ from scrapy.selector import SelectorList
 
 from ..entry import Entry
 from ..heads import KINDS
-from ..tracking import ids, xpath
-from ..tracking.document import LAID_OUT, Document
-from ..tracking.laying_out import lay_out
+from ..tracking import ids
+from ..tracking.document import Document
+from ..tracking.html import xpath
+from ..tracking.html.reader import Reader
+from ..tracking.html.selector import TrackedSelector
 from ..tracking.page import Page
-from ..tracking.reader import Reader
-from ..tracking.selector import TrackedSelector
+from ..tracking.views import LAID_OUT, lay_out
 
 if TYPE_CHECKING:
     from bs4 import ResultSet
 
-    from ..tracking.tag import TrackedTag
+    from ..tracking.html.tag import TrackedTag
 
 STATUS_META = "bcache_status"
 
@@ -82,7 +83,7 @@ class BCacheResponse(HtmlResponse, Reader):
     @property
     def soup(self) -> "TrackedTag":
         """The page as a tracked `BeautifulSoup` object."""
-        from ..tracking.tag import TrackedTag  # CSS spiders don't pay for importing bs4
+        from ..tracking.html.tag import TrackedTag  # CSS spiders don't pay for importing bs4
 
         return TrackedTag(self.page, ids.DOCUMENT)
 

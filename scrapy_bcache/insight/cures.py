@@ -6,6 +6,7 @@ NOT_READ = "not read yet"
 NOT_COMPACTED = "not compacted yet"
 LEFT_LOOSE = "strategy all, or read since the last compaction"
 LEFT_FAT = "strategy fat"
+SPARED = "a selector is broken on them"
 NOT_SMALLER = "a trimmed copy would be no smaller"
 
 _SELECT = "select the part that you need with css(), xpath() or find()"
@@ -41,6 +42,7 @@ OTHERS = {
     NOT_COMPACTED: "run `scrapy bcache-compact {policy}`; a policy within its max_bytes is left as it is",
     LEFT_LOOSE: "run `scrapy bcache-compact {policy} --strategy thin`",
     LEFT_FAT: "run `scrapy bcache-compact {policy} --strategy thin`, as the reads span too much of the page",
+    SPARED: "mend it; `scrapy bcache health {policy}` suggests how",
     NOT_SMALLER: "none is needed: the page is small, or most of it is read",
     causes.CHECK_FAILED: "none is needed, as the whole page answers correctly; please report the page as a bug",
     causes.OTHER_PARSERS: "crawl and compact with the same versions of lxml, parsel and bs4",

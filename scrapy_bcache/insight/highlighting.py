@@ -6,11 +6,12 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from ..tracking import ids
-from ..tracking.document import LXML, Document
-from ..tracking.layout import KEPT, Layout
-from ..tracking.lxml_tree import markup
-from ..tracking.tree import Tree
-from ..tracking.writer import RAW_TEXT, VOID
+from ..tracking.document import Document
+from ..tracking.html.layout import KEPT, Layout
+from ..tracking.html.lxml_tree import markup
+from ..tracking.html.tree import Tree
+from ..tracking.html.writer import RAW_TEXT, VOID
+from ..tracking.views import LXML
 
 READ, FRAME, DROPPED = "read", "frame", "drop"
 

@@ -10,9 +10,9 @@ from ..store.models import Kind, Shape
 from ..store.schema import entries
 from ..store.store import Store
 from ..tracking.document import Document
+from ..tracking.html.tree import LayoutMismatch
+from ..tracking.html.trim import CheckFailed, trim
 from ..tracking.trace import Trace, merge
-from ..tracking.tree import LayoutMismatch
-from ..tracking.trim import CheckFailed, trim
 from .highlighting import Stretch, highlight
 
 SAMPLE_SIZE = 100

@@ -5,9 +5,9 @@ from collections import Counter
 from dataclasses import dataclass
 
 from ..entry import stored_head
-from ..store import disk, index, traces
+from ..store import disk, history, index, traces
 from ..store.models import Shape, Stored
-from ..store.store import Store
+from ..store.store import BATCH, Store, batched
 from ..tracking import causes
 from ..tracking.trace import WholeReason
 from . import cures
@@ -52,12 +52,13 @@ def stats(store: Store, called: str | None = None) -> Stats:
     """`called` is how the commands in cures name the policy."""
     pages = trimmed = original = 0
     counts: Counter[WholeReason] = Counter()
-    for page in index.with_traces(store, store.entry_rows()):
-        pages, original = pages + 1, original + page.row.size
-        if page.row.layout is None:
-            counts.update(_why_whole(store, page))
-        else:
-            trimmed += 1
+    for batch in batched(store.entry_rows(), BATCH):
+        whole = [row for row in batch if row.layout is None]
+        pages, trimmed = pages + len(batch), trimmed + len(batch) - len(whole)
+        original += sum(row.size for row in batch)
+        spared = history.spared(store, [row.key for row in whole])
+        for page in index.with_traces(store, whole):
+            counts.update(_why_whole(store, page, page.row.key in spared))
     name, counted = store.location.name, store.total() + disk.kept_for_good(store)
     argument = shlex.quote(called or name)
     reasons = [
@@ -68,11 +69,12 @@ def stats(store: Store, called: str | None = None) -> Stats:
     return Stats(name, pages, pages - trimmed, trimmed, *sizes, reasons)
 
 
-def _why_whole(store: Store, page: Stored) -> list[WholeReason]:
+def _why_whole(store: Store, page: Stored, is_spared: bool) -> list[WholeReason]:
     head = stored_head(page.row)
     if head and head.never_trim:
         return [WholeReason(head.never_trim)]
     with store.failures():
         terms = index.terms_of(store, page.traces)
     raw = dict.fromkeys(filter(None, (traces.whole_reason(row, terms) for row in page.traces)))
-    return list(raw) or [WholeReason(causes.cause_of(page.row.obstacle) or _BY_SHAPE[page.row.shape])]
+    otherwise = cures.SPARED if is_spared else causes.cause_of(page.row.obstacle) or _BY_SHAPE[page.row.shape]
+    return list(raw) or [WholeReason(otherwise)]

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from itertools import islice
 
 from ..tracking import ids
-from ..tracking.document import LAID_OUT, MARKUP, SOUP_LAID_OUT, Document, describe
+from ..tracking.document import Document, describe
 from ..tracking.trace import Answer
+from ..tracking.views import LAID_OUT, MARKUP, SOUP_LAID_OUT
 from .aligning import Marks, align, is_reordered
 from .json_paths import REORDERED
 from .readings import TOPS, Read, Readings, Route, evaluate, show

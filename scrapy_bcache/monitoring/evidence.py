@@ -9,8 +9,10 @@ from typing import Any
 
 from parsel import Selector
 
-from ..tracking import ids, soup_query, xpath
-from ..tracking.document import LXML, SOUP, SOUP_TEXT, Document, parser_of
+from ..tracking import ids
+from ..tracking.document import Document
+from ..tracking.html import soup_query, xpath
+from ..tracking.views import LXML, SOUP, SOUP_TEXT, parser_of
 from . import repair
 from .readings import Readings, Route, evaluate
 from .repair import Case, Lost, Suggestion, squeeze

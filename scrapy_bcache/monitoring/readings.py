@@ -5,8 +5,8 @@ from functools import cached_property
 
 from ..tracking import ids
 from ..tracking.document import Document, describe
+from ..tracking.html.tree import LayoutMismatch, Untrackable
 from ..tracking.trace import Answer, Trace
-from ..tracking.tree import LayoutMismatch, Untrackable
 
 # A query, after the queries whose matches it was asked of. `row.css("b")` is ("css tr", "css b").
 Route = tuple[str, ...]

@@ -11,8 +11,8 @@ from w3lib.html import remove_tags
 
 from ..tracking import ids
 from ..tracking.document import Document, describe
+from ..tracking.html.tree import Untrackable
 from ..tracking.trace import Trace
-from ..tracking.tree import Untrackable
 from .lessons import Fact, Route, Sample
 
 TOPS = (ids.DOCUMENT, ids.ROOT)

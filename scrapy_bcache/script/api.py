@@ -9,7 +9,7 @@ from typing import Any
 from ..compaction.compact import Compaction
 from ..policy import Policy
 from ..tracking import ids
-from ..tracking.tag import TrackedTag
+from ..tracking.html.tag import TrackedTag
 from .engine import ENGINES, Engine, bc_engine_factory
 from .opened import open_page
 

@@ -13,7 +13,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from ..errors import ConfigError, StoreError
-from ..tracking.layout import Layout
+from ..tracking.html.layout import Layout
 from . import index, traces
 from .blobs import BlobReader
 from .database import SQLite

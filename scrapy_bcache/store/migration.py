@@ -13,7 +13,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from ..tracking import causes
-from ..tracking.layout import Layout
+from ..tracking.html.layout import Layout
 from ..tracking.trace import Trace, WholeReason
 from . import disk, history, schema, traces
 from .blobs import Packed

@@ -18,6 +18,8 @@ _LIBRARY_FOLDERS = (
     "<frozen",
 )
 
+NEARBY_FRAMES = 8  # enough to get from a page, through a selector and a response, to a callback
+
 # Helpers that read the whole page for the user, by the start of their module's name.
 HELPERS = {
     "scrapy.loader": "ItemLoader(response=)",
@@ -37,6 +39,19 @@ def is_library_module(name: str) -> bool:
     module = sys.modules.get(name)
     file = getattr(module, "__file__", None)
     return is_library_file(file) if file else module is not None and name != "__main__"
+
+
+def asking_line() -> tuple[str, int]:
+    """Return the file and line that `blame` would. This is called for every query, so it is kept quick."""
+    frame: FrameType | None = sys._getframe(1)
+    for _ in range(NEARBY_FRAMES):
+        if frame is None:
+            break
+        if not is_library_file(file := frame.f_code.co_filename):
+            return file, frame.f_lineno
+        frame = frame.f_back
+    reason = blame("")
+    return reason.file, reason.line
 
 
 def blame(cause: str) -> WholeReason:

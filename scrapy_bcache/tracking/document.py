@@ -5,21 +5,14 @@ from typing import Any
 from w3lib.encoding import html_to_unicode
 from w3lib.html import get_base_url, get_meta_refresh
 
-from . import soup_query, versions, xpath
-from .layout import Layout
-from .locality import is_local
-from .lxml_tree import LxmlTree
+from . import ids
+from .html import soup_query, xpath
+from .html.layout import Layout
+from .html.locality import is_local
+from .html.lxml_tree import LxmlTree
+from .html.tree import Tree
 from .trace import Answer, Trace, Value
-from .tree import Tree
-from .views import LAID_OUT as LAID_OUT
-from .views import LXML as LXML
-from .views import MARKUP as MARKUP
-from .views import SOUP as SOUP
-from .views import SOUP_LAID_OUT as SOUP_LAID_OUT
-from .views import SOUP_MARKUP as SOUP_MARKUP
-from .views import SOUP_TEXT as SOUP_TEXT
-from .views import as_text
-from .views import parser_of as parser_of
+from .views import LXML, SOUP, as_text, parser_of
 
 PRELUDE_LENGTH = 4096
 
@@ -37,7 +30,7 @@ class Document:
         self.body = body
         self.encoding = encoding  # of the original page; a trimmed body is always UTF-8
         self.layout = layout
-        self.versions = layout.versions if layout else versions.current()  # of the parsers that its ids are from
+        self.versions = layout.versions if layout else ids.parser_versions()  # of the parsers that its ids are from
         self._text: str | None = None
         self._trees: dict[str, Tree] = {}
         self._tracking = True
@@ -80,7 +73,7 @@ class Document:
         if parser == LXML:
             return LxmlTree(self.text, self.layout, None if self.layout else self.base_url)
         # Imported here so that CSS spiders don't pay for bs4.
-        from .soup_tree import SoupTree
+        from .html.soup_tree import SoupTree
 
         return SoupTree(self.text, self.layout)
 

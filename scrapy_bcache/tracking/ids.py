@@ -1,11 +1,16 @@
 """Node ids.
 
 Inside the package an id is a path from the document, such as `/html:0/body:0/p:2/@class`. A step is a name
-and its index among same-name siblings; text and comments are named `#text` and `#comment`.
+and its index among same-name siblings; text and comments are named `#text` and `#comment`. An id means something only
+in a tree that the same versions of the parsers built.
 """
 
 from collections.abc import Iterable
+from functools import cache
+from importlib.metadata import version
 from typing import Any
+
+from lxml import etree
 
 DOCUMENT = ""
 ROOT = "/html:0"
@@ -80,3 +85,19 @@ def nest(nodes: Iterable[str], mark: str) -> dict[str, Any]:
     for node in nodes:
         branch(node)[mark] = 1
     return top
+
+
+@cache
+def parser_versions() -> str:
+    """Return the versions of libxml2, parsel and Beautiful Soup, separated by spaces."""
+    return " ".join([".".join(map(str, etree.LIBXML_VERSION)), version("parsel"), version("beautifulsoup4")])
+
+
+def versions_agree(first: str, second: str, with_soup: bool) -> bool:
+    """Tell whether two sets of versions build the same trees. Beautiful Soup's matters only to those who use it."""
+    return first == second or (not with_soup and first.split()[:2] == second.split()[:2])
+
+
+def parse_alike(first: str, second: str) -> bool:
+    """Tell whether both have one series of libxml2. Its series are known to read some pages differently."""
+    return first.split(".")[:2] == second.split(".")[:2]

@@ -2,8 +2,8 @@
 
 from . import ids
 from .document import Document
+from .html.tree import LayoutMismatch, Untrackable
 from .trace import Answer, Trace
-from .tree import LayoutMismatch, Untrackable
 
 # Starts the handle of a node that was first given out after the move, as its id may be an older handle's.
 _LATER = "~"

@@ -6,11 +6,12 @@ from typing import Any
 from ..errors import PageChanged, TrimmedPageMiss
 from ..transaction import Transaction
 from . import causes, ids
-from .callers import blame
-from .document import LXML, Document, describe, parser_of
+from .callers import asking_line, blame
+from .document import Document, describe
+from .html.tree import LayoutMismatch, Untrackable
 from .moves import Contradiction, Moves
 from .trace import Answer, Trace, Value, WholeReason, merge
-from .tree import LayoutMismatch, Untrackable
+from .views import LXML, parser_of
 
 MAX_TRACKED_BYTES = 64 * 2**20
 # A page may record this many matches, and one more for every two bytes of it. Loops that ask each row about
@@ -73,8 +74,7 @@ class Page:
         answers = self.trace.answers.get(query)
         if answers is None:
             answers = self.trace.answers[query] = {}
-            asker = blame(query)
-            self.trace.places[query] = asker.file, asker.line
+            self.trace.places[query] = asking_line()
         answers[context] = answer
         self._matches += len(answer) + 1
         if self._matches > BASE_MATCHES and self._has_too_many_matches():
@@ -229,8 +229,7 @@ class Page:
 
     def _fail(self, question: str) -> None:
         """Report a miss. This returns only if the page has been switched to a whole one."""
-        asker = blame(question)
-        miss = TrimmedPageMiss(self.document.url, question, asker.file, asker.line)
+        miss = TrimmedPageMiss(self.document.url, question, *asking_line())
         self.miss = self.miss or miss
         if self.on_miss:
             self.on_miss(miss)

@@ -6,7 +6,6 @@ from json.encoder import encode_basestring_ascii
 from typing import Any
 
 from . import ids, views
-from .versions import agree, current
 
 # The ids of the nodes that a query matched, or {"value": ...} for a computed result.
 Answer = list[str] | dict[str, Any]
@@ -45,7 +44,7 @@ class Trace:
     reads: dict[str, dict[str, Value]] = field(default_factory=dict)  # by view, then by node
     whole: WholeReason | None = None
     places: dict[str, tuple[str, int]] = field(default_factory=dict)  # the file and line that asked each query
-    versions: str = field(default_factory=current)  # of the parsers whose trees the ids are from
+    versions: str = field(default_factory=ids.parser_versions)  # of the parsers whose trees the ids are from
     callback: Callback | None = field(default=None, compare=False)  # known once the trace has been stored
 
     def __bool__(self) -> bool:
@@ -59,7 +58,8 @@ class Trace:
         """Tell whether its ids are right for the trees that these versions of the parsers build."""
         if versions == self.versions or not (self.answers or self.reads):
             return True
-        return agree(versions, self.versions, views.SOUP in map(views.parser_of, [*self.answers, *self.reads]))
+        with_soup = views.SOUP in map(views.parser_of, [*self.answers, *self.reads])
+        return ids.versions_agree(versions, self.versions, with_soup)
 
     def value(self, view: str, node: str) -> str | None:
         """Return what a read saw as text, or None if that wasn't kept or the attribute is absent."""

@@ -1,10 +1,10 @@
 """Views: the ways in which a node can be read. A view names its parser, and decides what counts as a change."""
 
 import json
+from functools import cache
 from typing import Any
 
 from .ids import is_value
-from .laying_out import lay_out
 
 LXML = "lxml"
 SOUP = "soup"
@@ -16,6 +16,23 @@ SOUP_TEXT = "soup text"
 SOUP_LAID_OUT = "soup layout"
 
 ABSENT = False  # the value of an attribute that the element doesn't have
+
+# What browsers' style sheets have and inscriptis's lacks.
+BLOCKS = (
+    "caption",
+    "center",
+    "dd",
+    "details",
+    "dl",
+    "dt",
+    "fieldset",
+    "form",
+    "hr",
+    "legend",
+    "section",
+    "summary",
+)
+HIDDEN = ("noscript", "template")
 
 
 def parser_of(query_or_view: str) -> str:
@@ -31,3 +48,21 @@ def as_text(value: Any, node: str, view: str) -> str | None:
     if isinstance(value, str):
         return lay_out(value) if view in (LAID_OUT, SOUP_LAID_OUT) and not is_value(node) else value
     return str(value[1]) if "/#" in node else json.dumps(value, ensure_ascii=False)
+
+
+def lay_out(html: str) -> str:
+    """Return HTML as plain text. inscriptis is imported late, because few spiders ask for this."""
+    from inscriptis import get_text
+
+    return str(get_text(html, _config())).strip("\n")
+
+
+@cache
+def _config() -> Any:
+    from inscriptis.css_profiles import CSS_PROFILES
+    from inscriptis.model.config import ParserConfig
+
+    strict = CSS_PROFILES["strict"]
+    return ParserConfig(
+        css={**dict.fromkeys(BLOCKS, strict["div"]), **dict.fromkeys(HIDDEN, strict["script"]), **strict}
+    )

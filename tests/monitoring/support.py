@@ -1,11 +1,12 @@
 """Read a page as a spider would, without a crawl."""
 
 from scrapy_bcache.monitoring.readings import Readings
-from scrapy_bcache.tracking import ids, xpath
+from scrapy_bcache.tracking import ids
 from scrapy_bcache.tracking.document import Document
+from scrapy_bcache.tracking.html import xpath
+from scrapy_bcache.tracking.html.selector import TrackedSelector
+from scrapy_bcache.tracking.html.tag import TrackedTag
 from scrapy_bcache.tracking.page import Page
-from scrapy_bcache.tracking.selector import TrackedSelector
-from scrapy_bcache.tracking.tag import TrackedTag
 
 
 class Response:

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from scrapy_bcache import Transaction
 from scrapy_bcache.policy import Entry, Head, Policy, Save
-from scrapy_bcache.tracking import ids, xpath
-from scrapy_bcache.tracking.selector import TrackedSelector
+from scrapy_bcache.tracking import ids
+from scrapy_bcache.tracking.html import xpath
+from scrapy_bcache.tracking.html.selector import TrackedSelector
 
 
 def open_at(location, create=False):

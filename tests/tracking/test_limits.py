@@ -7,13 +7,13 @@ import parsel
 import pytest
 
 from scrapy_bcache import Policy, TrimmedPageMiss
-from scrapy_bcache.tracking import versions
+from scrapy_bcache.tracking import ids
 from tests.support.door import download, entry_at, look_up, new_entry, root, saving
 from tests.support.pages import filler
 
 URL = "http://h/"
 PAGE = f"<html><body><div>advert</div><div class=price>9</div><p>more</p>{filler(0)}</body></html>"
-LIBXML2, PARSEL, BS4 = versions.current().split()
+LIBXML2, PARSEL, BS4 = ids.parser_versions().split()
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def opened(policy):
 @pytest.fixture
 def installed(monkeypatch):
     def install(libxml2=LIBXML2, parsel=PARSEL, bs4=BS4):
-        monkeypatch.setattr(versions, "current", lambda: f"{libxml2} {parsel} {bs4}")
+        monkeypatch.setattr(ids, "parser_versions", lambda: f"{libxml2} {parsel} {bs4}")
 
     return install
 

@@ -10,15 +10,16 @@ import pytest
 from scrapy_bcache.errors import PageChanged, TrimmedPageMiss
 from scrapy_bcache.store import traces as rows
 from scrapy_bcache.store.models import Kind
-from scrapy_bcache.tracking import ids, xpath
+from scrapy_bcache.tracking import ids
 from scrapy_bcache.tracking.carry import Replay
 from scrapy_bcache.tracking.document import Document
-from scrapy_bcache.tracking.layout import Layout
+from scrapy_bcache.tracking.html import xpath
+from scrapy_bcache.tracking.html.layout import Layout
+from scrapy_bcache.tracking.html.selector import TrackedSelector
+from scrapy_bcache.tracking.html.tag import TrackedTag
+from scrapy_bcache.tracking.html.trim import CheckFailed, trim
 from scrapy_bcache.tracking.page import Page
-from scrapy_bcache.tracking.selector import TrackedSelector
-from scrapy_bcache.tracking.tag import TrackedTag
 from scrapy_bcache.tracking.trace import merge
-from scrapy_bcache.tracking.trim import CheckFailed, trim
 from tests.tracking.generate import Program, page, real_parsers
 
 PAGES = int(os.environ.get("BCACHE_TEST_PAGES", 150))

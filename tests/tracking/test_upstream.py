@@ -5,10 +5,11 @@ import parsel
 import pytest
 import scrapy
 
-from scrapy_bcache.tracking import ids, soup_query, tag, xpath
+from scrapy_bcache.tracking import ids
 from scrapy_bcache.tracking.document import Document
+from scrapy_bcache.tracking.html import soup_query, tag, xpath
+from scrapy_bcache.tracking.html.selector import TrackedSelector
 from scrapy_bcache.tracking.page import Page
-from scrapy_bcache.tracking.selector import TrackedSelector
 from tests.support.door import root
 
 HTML = "<div>one <b> two </b><!--three--><script>four</script><template>five</template><ruby><rt>six</rt></ruby></div>"

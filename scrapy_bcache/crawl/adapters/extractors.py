@@ -20,7 +20,7 @@ from scrapy.loader import ItemLoader
 from scrapy.selector import Selector, SelectorList
 
 from ...tracking import ids
-from ...tracking.selector import TrackedSelector
+from ...tracking.html.selector import TrackedSelector
 from ..response import BCacheResponse
 
 _Parser = lxmlhtml.LxmlParserLinkExtractor

@@ -8,13 +8,13 @@ from typing import Any
 
 import bs4
 
-from ..transaction import Transaction
-from . import causes, ids, soup_query
-from .document import SOUP, SOUP_LAID_OUT, SOUP_MARKUP, SOUP_TEXT, Document
-from .laying_out import lay_out
-from .page import Page
+from ...transaction import Transaction
+from .. import causes, ids
+from ..document import Document
+from ..page import Page
+from ..views import ABSENT, SOUP, SOUP_LAID_OUT, SOUP_MARKUP, SOUP_TEXT, lay_out
+from . import soup_query
 from .reader import Reader
-from .views import ABSENT
 
 # Generators that are walked one step at a time, so that a loop that breaks early records little.
 WALKS = {

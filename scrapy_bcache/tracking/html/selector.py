@@ -7,10 +7,10 @@ from lxml import html
 from parsel import css2xpath
 from scrapy.selector import Selector, SelectorList
 
-from . import causes, ids, xpath
-from .document import MARKUP
-from .page import Page
-from .views import ABSENT
+from .. import causes, ids
+from ..page import Page
+from ..views import ABSENT, MARKUP
+from . import xpath
 
 
 class TrackedSelector(Selector):

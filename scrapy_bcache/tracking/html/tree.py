@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
-from . import causes, ids
+from .. import causes, ids
+from ..trace import Answer, Value
 from .layout import KEPT, Layout
-from .trace import Answer, Value
 
 # The ids of a page may take this many characters, and some more for each character of the page.
 BASE_ID_CHARACTERS, ID_CHARACTERS_PER_CHARACTER = 2**24, 16

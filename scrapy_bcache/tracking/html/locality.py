@@ -5,7 +5,8 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
-from . import css, ids, soup_query, xpath
+from .. import ids
+from . import css, soup_query, xpath
 from .layout import Layout
 
 DOWNWARD_AXES = {"attribute", "child", "descendant", "descendant-or-self", "self"}

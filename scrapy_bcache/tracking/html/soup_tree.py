@@ -8,11 +8,12 @@ from typing import Any
 from bs4 import BeautifulSoup, Comment, Doctype, Tag, UnusualUsageWarning
 from bs4.element import NavigableString
 
-from . import ids, soup_query
+from .. import ids
+from ..trace import Answer, Value
+from ..views import ABSENT, SOUP_TEXT
+from . import soup_query
 from .layout import Layout
-from .trace import Answer, Value
 from .tree import Tree
-from .views import ABSENT, SOUP_TEXT
 
 # Its advice, such as to use an XML parser on XHTML, is about a call that isn't the user's.
 warnings.filterwarnings("ignore", category=UnusualUsageWarning, module=re.escape(__name__))

@@ -8,11 +8,12 @@ from typing import Any
 import parsel
 from lxml import etree
 
-from . import causes, ids, xpath
+from .. import causes, ids
+from ..trace import Answer, Value
+from ..views import ABSENT
+from . import xpath
 from .layout import Layout
-from .trace import Answer, Value
 from .tree import Tree, Untrackable
-from .views import ABSENT
 
 
 class _Parsers(threading.local):

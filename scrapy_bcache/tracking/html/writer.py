@@ -9,7 +9,7 @@ from typing import Any
 
 from lxml import etree
 
-from . import ids
+from .. import ids
 from .layout import KEPT
 from .lxml_tree import markup
 from .tree import Tree

@@ -7,10 +7,11 @@ from typing import Any
 
 from w3lib.html import get_base_url
 
-from . import ids
-from .document import LXML, SOUP, Document, parser_of
+from .. import ids
+from ..document import Document
+from ..trace import Trace
+from ..views import LXML, SOUP, parser_of
 from .layout import Layout, token_hash
-from .trace import Trace
 from .tree import LayoutMismatch, Untrackable
 from .writer import Writer
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from . import ids, versions
-from .views import SOUP
+from .. import ids
+from ..views import SOUP
 
 KEPT = 1
 TOKEN_BYTES = 3
@@ -26,7 +26,7 @@ class Layout:
     # For a fat page, short hashes of the tags, classes and ids outside the kept subtree.
     outside: frozenset[bytes] | None = None
     # Of the parsers that built the original tree.
-    versions: str = field(default_factory=versions.current)
+    versions: str = field(default_factory=ids.parser_versions)
 
     def encode(self) -> bytes:
         outside = None if self.outside is None else base64.b64encode(b"".join(sorted(self.outside))).decode()
@@ -44,10 +44,10 @@ class Layout:
     @property
     def usable_parsers(self) -> list[str]:
         """The checked parsers that are installed in the versions that were checked."""
-        now = versions.current()
+        now = ids.parser_versions()
         if now == self.versions:
             return self.parsers
-        return [parser for parser in self.parsers if versions.agree(now, self.versions, parser == SOUP)]
+        return [parser for parser in self.parsers if ids.versions_agree(now, self.versions, parser == SOUP)]
 
     @cached_property
     def kept(self) -> set[str]:

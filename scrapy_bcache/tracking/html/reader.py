@@ -8,7 +8,7 @@ from urllib.parse import urldefrag, urljoin, urlsplit
 from w3lib.html import strip_html5_whitespace
 from w3lib.url import safe_url_string
 
-from .document import Document
+from ..document import Document
 
 
 class Reader(ABC):
