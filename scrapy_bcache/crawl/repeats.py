@@ -72,7 +72,7 @@ class Repeats:
         # The dupe filter lets one of the links to a page through, by chance, so a whole crawl counts as its parent.
         parent = trail.parent_mark if is_filtered else trail.parent
         # A resumed crawl makes its start requests once more, and they are no repeats.
-        number = self._count(first_key + (parent or self._run).encode())
+        number = self._count(first_key + (parent or f"start of {self._run}").encode())
         own_key = lookup.repeat_key(cache.policy, first_key, parent, number)
 
         def find(policy: Policy) -> tuple[Slot, Slot, bool]:
@@ -86,14 +86,13 @@ class Repeats:
 
         own, first, was_repeated = await cache.read(find) or (Slot(own_key), Slot(first_key), False)
         notes = first.entry.head.notes if first.entry else {}
-        if own.entry is not None:
-            pass
-        elif "tied" in notes and notes["parent"] != trail.parent:
-            own.differences = ["its parent"]
-        elif self._is_first(cache, first_key, trail, first, number, has_expired):
-            return Place(first_key, first_key, first, was_repeated)
-        elif "had_cookies" in notes:  # another worker's, perhaps
-            cache.submit(partial(_tie, first.key))
+        if own.entry is None:
+            if "tied" in notes and notes["parent"] != trail.parent:
+                own.differences = ["its parent"]
+            elif self._is_first(cache, first_key, trail, first, number, has_expired):
+                return Place(first_key, first_key, first, was_repeated)
+            elif "had_cookies" in notes:  # another worker's, perhaps
+                cache.submit(partial(_tie, first.key))
         if self._db.execute("INSERT OR IGNORE INTO repeated VALUES (?)", [first_key]).rowcount:
             for (key,) in self._db.execute("SELECT key FROM firsts WHERE request = ?", [first_key]):
                 cache.submit(partial(_tie, key))
