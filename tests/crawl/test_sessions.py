@@ -13,6 +13,7 @@ from scrapy import signals
 from scrapy.exceptions import DontCloseSpider
 
 from scrapy_bcache import SessionExpired
+from tests.store.conftest import redis as redis
 from tests.support import peek
 from tests.support.pages import Names, product, spider, starting_with
 from tests.support.site import Reply
@@ -74,15 +75,36 @@ class Pausing(Walker):
         yield from super().parse(response, path)
 
 
+def on_redis(redis):
+    return {
+        "SCHEDULER": "scrapy_redis.scheduler.Scheduler",
+        "DUPEFILTER_CLASS": "scrapy_redis.dupefilter.RFPDupeFilter",
+        "SCHEDULER_PERSIST": True,
+        "REDIS_URL": redis.new_url(),
+    }
+
+
 @pytest.mark.parametrize("case", CASES)
-def test_the_trail_survives_a_pause(site, crawl, walk, tmp_path, case):
+def test_the_trail_survives_a_queue_in_redis(site, walk, compact, redis, case):
+    Shop(site, **SITES["rolling and private"])
+    expected = [shown(walk(*path, cache=False)) for path in CASES[case]]
+    assert [shown(walk(*path, **on_redis(redis))) for path in CASES[case]] == expected
+    compact()
+    for path, pages in zip(CASES[case], expected, strict=True):
+        assert (shown(walk(*path, **on_redis(redis))), site.take()) == (pages, [])
+
+
+@pytest.mark.parametrize("queue", ["JOBDIR", "another worker"])
+@pytest.mark.parametrize("case", CASES)
+def test_the_trail_survives_a_pause(request, site, crawl, walk, tmp_path, case, queue):
     Shop(site)
-    jobs = (str(tmp_path / str(number)) for number in itertools.count())
+    jobs = ({"JOBDIR": str(tmp_path / str(number)), "SCHEDULER_DEBUG": True} for number in itertools.count())
 
     def with_a_pause(path, **options):
-        options = {"origin": site.origin, "path": path, "JOBDIR": next(jobs), "SCHEDULER_DEBUG": True, **options}
+        job = next(jobs) if queue == "JOBDIR" else on_redis(request.getfixturevalue("redis"))
+        options = {"origin": site.origin, "path": path, **job, **options}
         before, after = crawl(Pausing, pauses=2, **options), crawl(Pausing, pauses=0, **options)
-        assert (len(after.items), before.warnings) == (1, [])
+        assert (len(after.items), [line for line in before.warnings if "serialize" in line]) == (1, [])
         return shown(before) + shown(after)
 
     first, *others = CASES[case]

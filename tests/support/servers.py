@@ -187,7 +187,7 @@ class Redis(Server):
         super().__init__()
 
     def command(self):
-        return [self.server, "--port", self.port, "--bind", "127.0.0.1", "--save", ""]
+        return [self.server, "--port", self.port, "--bind", "127.0.0.1", "--save", "", "--databases", 256]
 
     def new_url(self):
         return f"redis://127.0.0.1:{self.port}/{next(self.numbers)}"

@@ -1,0 +1,125 @@
+"""What crawls use of Scrapy and Python that isn't public. Each test fails if that changes."""
+
+import sys
+from http.cookiejar import http2time
+
+import scrapy
+from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
+from scrapy.http import HtmlResponse
+from scrapy.linkextractors import LinkExtractor
+from scrapy.linkextractors.lxmlhtml import LxmlParserLinkExtractor
+from scrapy.pipelines import ItemPipelineManager
+from scrapy.shell import _request_deferred
+from scrapy.utils.defer import maybe_deferred_to_future
+from twisted.internet.defer import Deferred
+
+from scrapy_bcache.crawl.response import BODY_MEASURERS, PRELUDE_READERS
+from tests.support.pages import Names, product, spider
+from tests.support.site import Reply
+
+
+def test_a_request_with_no_callback_goes_to_the_spiders_underscore_parse(site, crawl):
+    site["/"] = product(0)
+    Own = spider(Names.parse, _parse=lambda self, response: {"by": "_parse"})
+    assert crawl(Own, start_urls=[site.url()], cache=False).items == [{"by": "_parse"}]
+
+
+def test_the_downloader_fetches_through_the_middlewares_and_hands_back_a_redirect(site, crawl):
+    site["/"], site["/moved"] = product(0), Reply("", 302, {"Location": "/"})
+
+    class Watching:
+        def process_request(self, request):
+            if downloader := request.meta.get("downloader"):
+                request.meta["was_active"] = request in downloader.active
+
+    async def parse(self, response):
+        downloader = self.crawler.engine.downloader
+        request = scrapy.Request(site.url("/moved"), meta={"downloader": downloader})
+        result = await maybe_deferred_to_future(downloader.fetch(request))
+        return {
+            "result": (type(result), result.url),
+            "active": (request.meta["was_active"], request in downloader.active),
+            "in the scraper": response.request in self.crawler.engine.scraper.slot.active,
+        }
+
+    done = crawl(spider(parse), start_urls=[site.url()], cache=False, DOWNLOADER_MIDDLEWARES={Watching: 1})
+    assert done.items == [{"result": (scrapy.Request, site.url()), "active": (True, False), "in the scraper": True}]
+    assert done.stats["response_received_count"] == 1
+
+
+def test_the_cookie_middleware_has_a_jar_for_each_name_and_fills_in_a_request_from_it(site, crawl):
+    site["/"] = Reply(product(0), headers={"Set-Cookie": "a=1"})
+
+    def parse(self, response):
+        middleware, request = self.crawler.get_downloader_middleware(CookiesMiddleware), scrapy.Request(site.url())
+        middleware.process_request(request)
+        return {"jar": [(one.name, one.value) for one in middleware.jars[None]], "sent": request.headers["Cookie"]}
+
+    assert crawl(spider(parse), start_urls=[site.url()], cache=False).items == [{"jar": [("a", "1")], "sent": b"a=1"}]
+
+
+def test_the_item_processor_runs_the_pipelines_in_one_method_and_lists_them(site, crawl):
+    class Marking:
+        def process_item(self, item):
+            return {**item, "marked": True}
+
+    class Processor(ItemPipelineManager):
+        async def process_item_async(self, item):
+            return {**await super().process_item_async(item), "pipelines": [*map(type, self.middlewares)]}
+
+    site["/"] = product(0)
+    done = crawl(Names, start_urls=[site.url()], cache=False, ITEM_PROCESSOR=Processor, ITEM_PIPELINES={Marking: 1})
+    assert done.items == [{"name": "Name 0", "marked": True, "pipelines": [Marking]}]
+
+
+def test_scrapy_reads_a_response_for_its_own_ends_only_in_the_places_that_we_know(site, crawl):
+    bodies, texts = set(), set()
+
+    class Watched(HtmlResponse):
+        @property
+        def body(self):
+            bodies.add(sys._getframe(1).f_globals["__name__"])
+            return self._body
+
+        @property
+        def text(self):
+            texts.add((sys._getframe(1).f_globals["__name__"], sys._getframe(1).f_code.co_name))
+            return self._body.decode()
+
+    class Swapping:
+        def process_response(self, request, response):
+            return response.replace(cls=Watched, encoding="utf-8")
+
+    site["/"] = product(0)
+    Joining = spider(lambda self, response: {"link": response.urljoin("a")}, start_urls=[site.url()])
+    crawl(Joining, cache=False, DOWNLOADER_MIDDLEWARES={Swapping: 2000}, AUTOTHROTTLE_ENABLED=True)
+    assert {"scrapy.core.scraper", "scrapy.downloadermiddlewares.stats"} <= bodies <= BODY_MEASURERS
+    assert texts == PRELUDE_READERS
+
+
+def test_the_shell_puts_a_method_of_a_deferred_in_place_of_the_callback():
+    request = scrapy.Request("http://127.0.0.1/")
+    _request_deferred(request)
+    assert isinstance(request.callback.__self__, Deferred)
+
+
+def test_a_link_extractor_walks_over_elements_in_two_methods_of_its_parser():
+    calls = []
+
+    class Parser(LxmlParserLinkExtractor):
+        def _extract_links(self, selector, *rest):
+            calls.append("_extract_links")
+            return super()._extract_links(selector, *rest)
+
+        def _iter_links(self, document):
+            calls.append("_iter_links")
+            return super()._iter_links(document)
+
+    extractor = LinkExtractor()
+    extractor.link_extractor = Parser()
+    links = extractor.extract_links(HtmlResponse("http://127.0.0.1/", body=b"<a href=a></a>"))
+    assert ([link.url for link in links], calls) == (["http://127.0.0.1/a"], ["_extract_links", "_iter_links"])
+
+
+def test_the_cookie_jars_date_parser_takes_the_dates_that_cookies_have():
+    assert http2time("Thu, 01-Jan-1970 00:01:00 GMT") == http2time("Thursday, 01 Jan 1970 00:01:00 GMT") == 60
