@@ -77,6 +77,8 @@ def _bodies(source: Store, page: Stored) -> list[Body]:
     contents = {name: content for name in row.blobs if (content := source.read(name)) is not None}
     if contents.keys() != set(row.blobs):
         return []
+    # Format 1 didn't note which pages are private, so only those that have had to do with bases may become one.
+    head.private |= not any(blob.base or blob.source for blob in source.blob_rows([row.body]).values())
     whole = None if row.layout else row.body
     return [Body(name, content, row.url, head if name == whole else None) for name, content in contents.items()]
 
