@@ -27,7 +27,7 @@ class Memory:
 
     async def recall(self, policy: "Policy", name: str) -> Any:
         try:
-            return await result_of(self._thread.submit(policy.recall, _stored_name(policy, name)))
+            return await result_of(self._thread.submit(policy.recall, name))
         except StoreError as error:
             logger.warning("What earlier crawls learnt about rendering can't be read: %s", error)
             return None
@@ -50,11 +50,6 @@ def callback_name(request: Request) -> str:
 
 def _write(policy: "Policy", name: str, value: Any) -> None:
     try:
-        policy.remember(_stored_name(policy, name), value)
+        policy.remember(name, value)
     except StoreError as error:
         logger.warning("What this crawl learnt about rendering can't be stored: %s", error)
-
-
-def _stored_name(policy: "Policy", name: str) -> str:
-    # Hosts and method names can be longer than a stored name may be.
-    return f"rendering {policy.key(name.encode()).hex()}"
