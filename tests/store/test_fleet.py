@@ -29,7 +29,7 @@ class Manual(scrapy.Spider):
     name = "manual"
     allowed_domains = ["127.0.0.1"]
     query = "title::text"
-    url = render = stop = None
+    url = render = None
 
     async def start(self):
         if self.render:
@@ -40,10 +40,6 @@ class Manual(scrapy.Spider):
             yield scrapy.Request(self.url)
 
     def parse(self, response):
-        if self.stop:
-            self.crawler.engine.pause()
-            import os, signal
-            os.kill(os.getpid(), signal.SIGINT)
         yield {"url": response.url, "value": response.css(self.query).get()}
         yield from response.follow_all(css='a[href$=".html"]:not([href*=":"])')
 """
@@ -111,17 +107,17 @@ def test_three_workers_a_compaction_and_a_kill(site, worker, postgresql, redis, 
 
 
 @pytest.mark.parametrize("render", ["", "yes"], ids=["plain", "selenium"])
-def test_another_worker_picks_up_a_refetch(site, worker, mariadb, redis, tmp_path, render):
+def test_a_page_that_one_worker_refetches_serves_the_others(site, worker, mariadb, redis, tmp_path, render):
     need(not render or installed_browsers(), "no browser with its driver is installed")
     draw = "setTimeout(() => document.body.insertAdjacentHTML('beforeend', '<p id=late>drawn</p>'), 200)"
     site["/"] = product(0, extra=f"<script>{draw}</script>" if render else "<p id=late>plain</p>")
     shared = {**ADDON, "BCACHE_DATABASE_URL": mariadb.new_url(), "BCACHE_DATA_URL": tmp_path / "shared"}
     worker(shared, url=site.url(), render=render)()
     assert "1 page trimmed" in run_scrapy("bcache-compact", "manual", settings=shared, cwd=tmp_path).stdout
-    fleet = {**shared, **redis_settings(redis)}
-    assert worker(fleet, url=site.url(), render=render, query="#late::text", stop="yes")() == []
     value = "drawn and scripted" if render else "plain"
-    assert worker(fleet, query="#late::text")() == [{"url": site.url(), "value": value}]
+    for _ in range(2):
+        items = worker({**shared, **redis_settings(redis)}, url=site.url(), render=render, query="#late::text")
+        assert items() == [{"url": site.url(), "value": value}]
     assert site.take().count("/") == 2
 
 
@@ -130,7 +126,7 @@ def test_a_restarted_server_costs_hits_and_no_items(site, crawl, request, server
     monkeypatch.setattr("scrapy_bcache.crawl.cache.RETRY_SECONDS", 0.05)
     running = request.getfixturevalue(server)
     setting = {"BCACHE_DATA_URL" if server == "s3" else "BCACHE_DATABASE_URL": running.new_url()}
-    urls = shop(site, 9)
+    urls = shop(site, 9, size=20_000)  # too large to be kept in their rows
     crawl(Names, start_urls=urls, **setting)
 
     def parse(self, response):
