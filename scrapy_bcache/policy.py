@@ -139,30 +139,30 @@ class Policy:
         dry_run: bool = False,
         progress: Progress | None = None,
     ) -> Compaction:
-        """`settings` (max_bytes, strategy, priority) beat those in the policy's settings.yaml."""
+        """Trim and evict pages. `settings` (max_bytes, strategy, priority) beat those in settings.yaml."""
         chosen = load_settings(self.store.location.folder, check_settings(settings or {}))
         return compact(self.store, chosen, dry_run=dry_run, progress=progress)
 
     def stats(self) -> "Stats":
-        """Counts, sizes, and the reasons for pages staying whole."""
+        """Return the number of pages, their sizes, and the reasons for those that stay whole."""
         from .insight.stats import stats
 
         return stats(self.store)
 
     def pages(self, pattern: str | None = None) -> "Iterator[PageInfo]":
-        """Every page, or those at a URL, in which `*` stands for any text."""
+        """Describe every page, or those at a URL, in which `*` stands for any text."""
         from .insight import listing, matching
 
         return listing.describe_pages(self.store, matching.matching(self.store, pattern))
 
     def show(self, url: str, *, entry: int | None = None) -> "StoredPage":
-        """What is stored for a URL. Looking records no read."""
+        """Return what is stored for a URL. Looking records no read."""
         from .insight import listing
 
         return listing.stored_page(self.store, url, entry)
 
     def reads(self, url: str, *, entry: int | None = None) -> "list[Read]":
-        """The records of a URL's entries, oldest first."""
+        """Return the records of a URL's entries, oldest first."""
         from .insight import listing
 
         return listing.reads(self.store, url, entry)
@@ -207,7 +207,7 @@ class Policy:
         return deleting.forget_raw_reads(self.store, found)
 
     def check(self, *, fix: bool = False) -> "Check":
-        """Verify every file and the books. With `fix`, damaged pages become misses."""
+        """Read back every page and recount what they cost. With `fix`, damaged pages become misses."""
         from .store.checking import check
 
         return check(self.store, fix)

@@ -53,7 +53,9 @@ def test_it_opens_and_answers(crawl, compact, policy, fixture):
         assert (opened.check().problems, [change.status for change in opened.changes()]) == ([], ["new"] * 3)
     assert peek.record_ids(policy, ORIGIN + "/thin") == ["body:0/h1:0/#text:0", "body:0/p:0/@class"]
     assert crawl(Shop, BCACHE_OFFLINE=True, BCACHE_ONLY_CHANGED=True).stats["bcache/item_unchanged"] == 5
-    assert compact().pages_trimmed == 3
+    compact()
+    with bc.Policy(policy) as opened:
+        assert [page.trimmed for page in opened.pages() if page.type == "html" and page.status == 200] == [True] * 4
     assert crawl(Shop, BCACHE_OFFLINE=True).items == ITEMS
 
 

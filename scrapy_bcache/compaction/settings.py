@@ -18,6 +18,8 @@ _SIZE = re.compile(r"\d+(\.\d+)?\s*(b|bytes?|[kmgtp](i?b)?|(kilo|mega|giga|tera)
 
 @dataclass(frozen=True)
 class PolicySettings:
+    """How a policy is compacted. With no `max_bytes`, every page is shrunk and none is deleted."""
+
     max_bytes: int | None = None
     strategy: str = "thin"
     priority: str = "root-first"

@@ -17,6 +17,8 @@ READ, FRAME, DROPPED = "read", "frame", "drop"
 
 
 class Stretch(NamedTuple):
+    """A piece of a page's source, with what trimming does to it."""
+
     fate: str  # a frame is a bare tag that is kept for what is inside it
     text: str
 

@@ -58,7 +58,7 @@ class Check:
 
 
 def check(store: Store, fix: bool = False) -> Check:
-    """Read back every page and recount the books. With `fix`, damaged pages become misses."""
+    """Read back every page and recount what they cost. With `fix`, damaged pages become misses."""
     with advice_on_damage(), store.failures():
         _check_database(store)
         pages, problems = 0, []

@@ -3,6 +3,7 @@
 import hashlib
 import sys
 import threading
+from functools import lru_cache
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -85,5 +86,6 @@ def _frame(data: bytes, base: bytes, level: int) -> bytes:
     return zstd.compress(data, options=options, zstd_dict=_prefix(base))
 
 
+@lru_cache(maxsize=2)  # making one copies the base, and pages in a row tend to share theirs
 def _prefix(base: bytes) -> "tuple[zstd.ZstdDict, int] | None":
     return zstd.ZstdDict(base, is_raw=True).as_prefix if base else None

@@ -69,3 +69,15 @@ def test_every_search_of_beautiful_soup_is_tracked():
     searches = {name for name in tag.TAG_MEMBERS if name.startswith(("find", "select")) and name.islower()}
     assert searches == soup_query.FINDS_ONE | soup_query.FINDS_MANY
     assert soup_query.STEPS | soup_query.LISTS | set(tag.WALKS) | tag.WRITERS <= tag.TAG_MEMBERS
+
+
+def test_a_namespace_reaches_later_matches_only(page):
+    def prefixes(selector):
+        before = selector.css("b")[0]
+        selector.register_namespace("x", "urn:x")
+        after = selector.css("b")[0]
+        after.register_namespace("y", "urn:y")
+        return [sorted(each.namespaces) for each in (before, selector, after)]
+
+    assert prefixes(root(page)) == prefixes(scrapy.Selector(text=HTML))
+    assert sorted(xpath.NAMESPACES) == ["re", "set"]

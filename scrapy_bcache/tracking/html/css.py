@@ -14,7 +14,9 @@ LOCAL_PSEUDO_CLASSES = frozenset(
 
 
 @dataclass
-class Step:
+class Compound:
+    """What a CSS selector asks of one element, such as `p.price`, with the combinator before it."""
+
     combinator: str = ""  # what joins it to the step before
     tag: str | None = None
     tokens: list[str] = field(default_factory=list)  # the tag, `.classes` and `#ids` that a match must have
@@ -27,7 +29,7 @@ class _Unknown(Exception):
 
 
 @lru_cache(maxsize=1024)
-def steps(selector: str) -> list[list[Step]] | None:
+def steps(selector: str) -> list[list[Compound]] | None:
     """The steps of each comma-separated part, or None if it uses anything that isn't understood here."""
     try:
         return [_chain(part.parsed_tree) for part in parse(selector)]
@@ -35,13 +37,13 @@ def steps(selector: str) -> list[list[Step]] | None:
         return None
 
 
-def _chain(node: Any) -> list[Step]:
+def _chain(node: Any) -> list[Compound]:
     if not isinstance(node, parser.CombinedSelector):
-        return [_step(node, Step())]
-    return [*_chain(node.selector), _step(node.subselector, Step(node.combinator))]
+        return [_step(node, Compound())]
+    return [*_chain(node.selector), _step(node.subselector, Compound(node.combinator))]
 
 
-def _step(node: Any, step: Step) -> Step:
+def _step(node: Any, step: Compound) -> Compound:
     if isinstance(node, parser.Element) and node.namespace is None:
         if node.element:
             step.tag = node.element.lower()
@@ -54,7 +56,7 @@ def _step(node: Any, step: Step) -> Step:
         step.tests_attributes = True
     elif isinstance(node, parser.Negation):
         step.tests_attributes = True
-        step.tests_position |= _step(node.subselector, Step()).tests_position
+        step.tests_position |= _step(node.subselector, Compound()).tests_position
     elif _is_local_pseudo_class(node):
         step.tests_position = True
     elif isinstance(node, parser.Pseudo) and node.ident == "scope":

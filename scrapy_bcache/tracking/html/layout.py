@@ -17,6 +17,8 @@ TOKEN_BYTES = 3
 
 @dataclass
 class Layout:
+    """What ties a trimmed page to the original: it gives the trimmed page's nodes their original ids."""
+
     # Original steps, nested in page order. A dict is a bare element, and KEPT is a node kept in full.
     skeleton: dict[str, Any]
     # The parsers ("lxml", "soup") that were checked to read the kept nodes back the same.

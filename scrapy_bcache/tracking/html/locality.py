@@ -71,7 +71,7 @@ def _soup_stays_inside(layout: Layout, holder: str, context: str, query: str) ->
     return name in SOUP_DOWNWARD or (name in SOUP_NEIGHBOURS and context != holder)
 
 
-def _ignores_edge(layout: Layout, chain: list[css.Step], edge: set[str]) -> bool:
+def _ignores_edge(layout: Layout, chain: list[css.Compound], edge: set[str]) -> bool:
     """Soup Sieve matches earlier steps against ancestors too, of which only the names (`edge`) are left."""
     for step, following in pairwise(chain):
         if following.combinator in "+~" and following is not chain[-1]:
@@ -104,7 +104,7 @@ def _starts_inside(layout: Layout, query: str) -> bool:
     )
 
 
-def _selector_steps(args: list[Any], kwargs: dict[str, Any]) -> list[list[css.Step]] | None:
+def _selector_steps(args: list[Any], kwargs: dict[str, Any]) -> list[list[css.Compound]] | None:
     plain = len(args) == 1 and isinstance(args[0], str) and set(kwargs) <= {"limit"}
     return css.steps(args[0]) if plain else None
 

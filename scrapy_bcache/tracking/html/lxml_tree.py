@@ -27,6 +27,8 @@ _FIRST_TEXT = f"{ids.TEXT}:0"
 
 
 class LxmlTree(Tree):
+    """A page as parsel parses it."""
+
     def __init__(self, text: str, layout: Layout | None, base_url: str | None) -> None:
         if layout is None:
             root = parsel.Selector(text=text, type="html", base_url=base_url).root

@@ -16,18 +16,31 @@ from . import xpath
 class TrackedSelector(Selector):
     """A handle on a node. It holds the node's id, so it works even where the node itself was trimmed away."""
 
-    __slots__ = ("node_id", "page", "query")
+    __slots__ = ("_namespaces", "node_id", "page", "query")
 
     page: Page
     node_id: str
     query: str
+    _namespaces: dict[str, str]  # xpath.NAMESPACES itself, until somebody might change them
+    type, response = "html", None
 
     @classmethod
     def on(cls, page: Page, node_id: str, query: str, namespaces: dict[str, str]) -> "TrackedSelector":
+        """Make a selector for a node that a query has found. A page of links makes hundreds, so it does little."""
         self = object.__new__(cls)
         self.page, self.node_id, self.query = page, node_id, query
-        self.type, self.namespaces, self.response = "html", dict(namespaces), None
+        self._namespaces = namespaces if namespaces is xpath.NAMESPACES else dict(namespaces)
         return self
+
+    @property
+    def namespaces(self) -> dict[str, str]:
+        if self._namespaces is xpath.NAMESPACES:
+            self._namespaces = dict(xpath.NAMESPACES)
+        return self._namespaces
+
+    @namespaces.setter
+    def namespaces(self, namespaces: dict[str, str]) -> None:
+        self._namespaces = namespaces
 
     @property
     def _expr(self) -> str | None:  # type: ignore[override]
@@ -38,21 +51,21 @@ class TrackedSelector(Selector):
         return self._real("selector.root").root
 
     def css(self, query: str) -> SelectorList:  # type: ignore[override]
-        if self.namespaces != xpath.NAMESPACES or ids.is_value(self.node_id):
+        if self._namespaces != xpath.NAMESPACES or ids.is_value(self.node_id):
             return self.xpath(css2xpath(query))
         return self._select("css " + query)
 
     def xpath(  # type: ignore[override]
         self, query: str, namespaces: Mapping[str, str] | None = None, **kwargs: Any
     ) -> SelectorList:
-        signature = xpath.signature(query, {**self.namespaces, **(namespaces or {})}, kwargs)
+        signature = xpath.signature(query, {**self._namespaces, **(namespaces or {})}, kwargs)
         if signature is not None and not ids.is_value(self.node_id):
             return self._select(signature)
         found: Any = self._real(causes.CUSTOM_XPATH).xpath(query, namespaces, **kwargs)
         return SelectorList(found)
 
     def _select(self, query: str) -> SelectorList:
-        page, namespaces = self.page, self.namespaces
+        page, namespaces = self.page, self._namespaces
         answer = page.ask(self.node_id, query)
         if isinstance(answer, dict):
             expression = xpath.parts(query)[0]
@@ -109,4 +122,4 @@ class TrackedSelector(Selector):
         return self._plain(self.page.hand_over(cause, self.node_id))
 
     def _plain(self, root: Any) -> Selector:
-        return Selector(root=root, type="html", namespaces=self.namespaces, _expr=self._expr)
+        return Selector(root=root, type="html", namespaces=self._namespaces, _expr=self._expr)

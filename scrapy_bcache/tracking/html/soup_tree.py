@@ -22,6 +22,8 @@ STRING_NAMES: dict[type, str] = {Comment: ids.COMMENT, Doctype: "#doctype"}
 
 
 class SoupTree(Tree):
+    """A page as Beautiful Soup parses it with lxml."""
+
     def __init__(self, text: str, layout: Layout | None) -> None:
         super().__init__(BeautifulSoup(text, "lxml"), layout, len(text))
 

@@ -40,6 +40,8 @@ START_TAG = re.compile(r"""<(?:[^>"']|"[^"]*"|'[^']*')*>""")
 
 
 class Writer:
+    """Writes chosen nodes of a tree in full, inside their bare ancestors."""
+
     def __init__(self, tree: Tree, was_bare: Callable[[Any, str], bool]) -> None:
         """`was_bare` says if a boolean attribute had no value, which only Beautiful Soup's tree shows."""
         self._tree = tree
