@@ -25,6 +25,8 @@ COMPONENTS = [
 
 
 class Addon:
+    """Switches the cache on for a project that lists it in `ADDONS`. It leaves the project's own choices alone."""
+
     def update_settings(self, settings: BaseSettings) -> None:
         if is_enabled(settings) and is_offline(settings):
             # Scrapy's cookie middleware downloads a list of domains, unless told this before it is imported.

@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+from bisect import bisect_right
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -159,19 +160,22 @@ class Session:
         return held is not None and is_live and bool(held.owner or not held.is_choice)
 
     def _openers_of(self, request: Request, trail: Trail) -> list[int]:
+        """Return the openers that a request needs. A negative number stands for all the steps up to that one."""
         url = urlparse_cached(request)
         sent = (self.jar.find(*cookie) for cookie in parse_cookie_header(request.headers.getlist("Cookie")))
         cookies = [*filter(None, sent), *(cookie for cookie in trail.cookies if cookie.goes_to(url))]
         numbers = [trail.opener, *(cookie.opener for cookie in cookies)]
-        if -trail.opener in self._openers:
-            numbers += (number for number in self._steps if number <= -trail.opener)
-        return [number for number in numbers if number in self._openers]
+        return [number for number in numbers if abs(number) in self._openers]
 
     def _with_earlier(self, numbers: Iterable[int]) -> list[Opener]:
         """Return these openers and all that they need, in the order in which they were replayed."""
-        found, todo = set(), list(numbers)
+        found, todo, steps_taken = set(), list(numbers), 0
         while todo:
-            if (number := todo.pop()) not in found:
+            if (number := todo.pop()) < 0:
+                steps = self._steps[steps_taken : bisect_right(self._steps, -number)]
+                todo += steps
+                steps_taken += len(steps)
+            elif number not in found:
                 found.add(number)
                 todo += self._openers[number].earlier
         return [self._openers[number] for number in sorted(found)]

@@ -18,7 +18,7 @@ __all__ = ["Import", "import_httpcache", "spider_folder"]
 BATCH_PAGES, BATCH_BYTES = 200, 16 * 2**20
 
 
-class Target(Keeper, Protocol):
+class Destination(Keeper, Protocol):
     """The part of a policy that an import needs."""
 
     @property
@@ -42,7 +42,7 @@ class Import:
 
 
 def import_httpcache(
-    policy: Target,
+    policy: Destination,
     folder: Path,
     ignore_headers: Iterable[str] = (),
     ignore_params: Iterable[str] = (),
@@ -66,7 +66,7 @@ def _watched(index: list[Cached], progress: Callable[[int, int], None] | None) -
             progress(done, len(index))
 
 
-def _new_entries(policy: Target, index: Iterable[Cached], owners: Owners, result: Import) -> Iterator[Entry]:
+def _new_entries(policy: Destination, index: Iterable[Cached], owners: Owners, result: Import) -> Iterator[Entry]:
     for cached in index:
         try:
             request, response = cached.request(), cached.response()
