@@ -1,6 +1,7 @@
 """Save entries and their traces, whatever other writers have done to them since they were looked up."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from .entry import HTML, Entry, load, reads_alike, stored_head
@@ -8,7 +9,7 @@ from .store import edits, index, traces
 from .store.bases import Body, pack_bodies
 from .store.edits import Update
 from .store.models import ROOT, EntryRow, Kind, Stored
-from .store.packing import checksum, compress
+from .store.packing import DAMAGE, checksum, compress
 from .store.store import Store
 from .tracking.carry import Replay
 from .tracking.moves import Contradiction, Moves
@@ -54,6 +55,7 @@ class _Job:
     save: Save
     uses: list[_Use]
     download: Transaction = field(default_factory=Transaction)  # for the root record
+    replaced: Stored | None = None  # what a download's key has now, if anything
 
 
 def save_all(store: Store, saves: Sequence[Save]) -> int:
@@ -111,6 +113,10 @@ def _repeats(job: _Job) -> list[tuple[int, bytes, Transaction]] | None:
 
 def _write(store: Store, jobs: list[_Job]) -> tuple[set[bytes], int]:
     current = index.by_key(store, [job.save.entry.key for job in jobs])
+    # Each query has to win the interpreter back from the crawl, so one for every page would hold the writer up.
+    downloads = {job.save.entry.key: job for job in jobs if job.save.downloaded}
+    for stored in index.with_traces(store, (row for key, row in current.items() if key in downloads)):
+        downloads[stored.row.key].replaced = stored
     planned = [(job, update) for job in jobs if (update := _plan(store, job, current.get(job.save.entry.key)))]
     bodies = []
     for job, update in planned:
@@ -132,9 +138,12 @@ def _plan(store: Store, job: _Job, row: EntryRow | None) -> Update | None:
     if not _is_same_page(row, entry):
         return _meet_other_version(store, job, row)
     if row.layout is not None and _has_more_of_the_page(store, job, row):
-        (stored,) = index.with_traces(store, [row])
-        return _put(job, stored, _uses(load(store, stored)))
+        return _put_with_same_traces(store, job, _with_its_traces(store, job, row))
     return _add_to(job, row)
+
+
+def _with_its_traces(store: Store, job: _Job, row: EntryRow) -> Stored:
+    return job.replaced or Stored(row, index.traces_of(store, row))
 
 
 def _is_same_page(row: EntryRow, entry: Entry) -> bool:
@@ -159,7 +168,7 @@ def _has_more_of_the_page(store: Store, job: _Job, row: EntryRow) -> bool:
 
 def _meet_other_version(store: Store, job: _Job, row: EntryRow) -> Update:
     entry = job.save.entry
-    (stored,) = index.with_traces(store, [row])
+    stored = _with_its_traces(store, job, row)
     if job.save.downloaded or (job.save.renewed and row.origin == entry.origin and not entry.is_trimmed):
         # A whole page's traces can be read without its body.
         old = load(store, stored) if row.layout else Entry.unpack(stored, b"", index.terms_of(store, stored.traces))
@@ -191,6 +200,19 @@ def _put(job: _Job, before: Stored | None, inherited: list[_Use]) -> Update:
     if before and not job.save.downloaded:
         update.traces += [(None, row) for row in before.traces if row.kind == Kind.ROOT]
     return _with_traces(update, job, [*inherited, *job.uses], entry.trimmed_body)
+
+
+def _put_with_same_traces(store: Store, job: _Job, trimmed: Stored) -> Update:
+    """Plan to put a job's copy in the place of a trimmed one of the same page, whose traces hold for it as they are."""
+    update, old_body = _put(job, trimmed, []), store.read(trimmed.row.body)
+    terms, inherited = index.terms_of(store, trimmed.traces), []
+    for row in trimmed.traces:
+        if row.kind != Kind.ROOT and old_body is not None and terms.keys() >= {row.queries, row.callback} - {b""}:
+            with suppress(*DAMAGE):
+                inherited.append((None, traces.repacked(row, old_body, job.save.entry.trimmed_body)))
+    update.traces[:0] = inherited
+    update.terms.update(terms)
+    return update
 
 
 def _add_to(job: _Job, row: EntryRow) -> Update:

@@ -4,6 +4,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from os.path import relpath
 
 from humanfriendly.text import pluralize
@@ -35,8 +36,9 @@ class Summary:
         """Note that a trimmed page was downloaded again, for a miss or for the reason given."""
         self.count("refetch")
         self._changed_refetches += had_changed
-        self._refetches[cause if isinstance(cause, str) else _asked(cause)] += 1
-        logger.debug("Fetched %s again, for %s", url, cause if isinstance(cause, str) else _asked(cause))
+        named = cause if isinstance(cause, str) else _asked(cause.question, cause.file, cause.line)
+        self._refetches[named] += 1
+        logger.debug("Fetched %s again, for %s", url, named)
 
     def missed_known_url(self, differences: Sequence[str]) -> None:
         """Note that the policy has a request's URL, but under a key that differs in these parts."""
@@ -80,10 +82,11 @@ class Summary:
         return sum(self._stats.get_value("bcache/" + outcome, 0) for outcome in outcomes)
 
 
-def _asked(miss: TrimmedPageMiss) -> str:
+@lru_cache(maxsize=256)
+def _asked(question: str, file: str, line: int) -> str:
     """Return the query and the line that asked it, without the node, which differs from page to page."""
-    query = re.sub(r"(?<=\)) at \S+$", "", miss.question)
-    if not miss.file:
+    query = re.sub(r"(?<=\)) at \S+$", "", question)
+    if not file:
         return query
-    nearby = relpath(miss.file)
-    return f"{query} at {miss.file if nearby.startswith('..') else nearby}:{miss.line}"
+    nearby = relpath(file)
+    return f"{query} at {file if nearby.startswith('..') else nearby}:{line}"

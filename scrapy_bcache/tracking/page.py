@@ -1,6 +1,7 @@
 """One use of a page: it answers questions exactly or not at all, and records them."""
 
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any
 
 from ..errors import PageChanged, TrimmedPageMiss
@@ -89,10 +90,7 @@ class Page:
     def _can_answer(self, context: str, query: str) -> bool:
         if self.document.can_answer(context, query):
             return self._parses(query)
-        # A malformed query raises the same on any page, so it is no reason to fetch this one.
-        blank = Document(self.document.url, b"<html><!----></html>", "utf-8")
-        is_comment = ids.name_of(context) == ids.COMMENT
-        blank.evaluate(f"{ids.ROOT}/{ids.COMMENT}:0" if is_comment else ids.ROOT, query)
+        _raise_if_malformed(query, from_comment=ids.name_of(context) == ids.COMMENT)
         return False
 
     def _parses(self, query_or_view: str) -> bool:
@@ -235,3 +233,10 @@ class Page:
             self.on_miss(miss)
         if self.is_trimmed:
             raise miss
+
+
+@lru_cache(maxsize=256)
+def _raise_if_malformed(query: str, from_comment: bool) -> None:
+    """Raise what a malformed query raises. That is the same on any page, so it is no reason to fetch one."""
+    blank = Document("about:blank", b"<html><!----></html>", "utf-8")
+    blank.evaluate(f"{ids.ROOT}/{ids.COMMENT}:0" if from_comment else ids.ROOT, query)
