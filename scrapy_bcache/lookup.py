@@ -59,11 +59,10 @@ def settle(policy: Keeper, key: bytes, entry: Entry | None, conditions: Conditio
     return slot
 
 
-def find(policy: Keeper, identity: Identity, url: ParseResult, lap: int = 0) -> Slot:
-    """Find the slot of a request with no trail, whose redirects have been at this URL `lap` times before."""
-    keys = first_keys(policy, identity)
-    keys = [repeat_key(policy, keys[-1], "", lap)] if lap else keys
-    return settle(policy, keys[-1], policy.look_up(*keys), Conditions(), url)
+def find(policy: Keeper, identity: Identity, url: ParseResult, steps: str = "") -> Slot:
+    """Find the slot of a request that has no cookies but those that its `steps` gave it."""
+    keys = first_keys(policy, identity, steps)
+    return settle(policy, keys[-1], policy.look_up(*keys), Conditions(is_orphan=True), url)
 
 
 def salt_of(policy: Keeper) -> Callable[[str], str]:

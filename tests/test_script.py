@@ -154,3 +154,21 @@ def test_threads_share_an_engine(site, policy, open_page):
         names = list(pool.map(lambda number: open_page(f"/{number}").find("h1").text, range(24)))
     assert names == [f"Name {number}" for number in range(24)]
     assert peek.record_ids(policy) == [""] * 24 + ["body:0/h1:0"] * 24
+
+
+def test_a_page_gets_the_cookies_of_its_own_redirects_and_no_others(site, open_page, policy):
+    site["/set"] = lambda seen: Reply("", 302, {"Set-Cookie": f"c={seen.path[5:]}", "Location": "/"})
+    site["/"] = lambda seen: product(0, extra=f"<b>{seen.cookies.get('c')}</b>")
+    paths, shown = ["/set?EUR", "/", "/set?USD"], ["EUR", "None", "USD"]
+    for requests in (5, 0):
+        assert ([open_page(path).find("b").text for path in paths], len(site.take())) == (shown, requests)
+    assert bc.Compact(policy).pages_trimmed == 3
+    page = open_page("/set?USD")
+    assert (page.find("b").text, page.find("h1").text, site.take()) == ("USD", "Name 0", ["/", "/set?USD"])
+
+
+def test_a_page_that_sets_a_cookie_and_redirects_to_itself(site, open_page):
+    gate = Reply("", 302, {"Location": "/", "Set-Cookie": "ok=1"})
+    site["/"] = lambda seen: product(0) if "ok" in seen.cookies else gate
+    for requests in (["/", "/"], []):
+        assert (open_page().find("h1").text, site.take()) == ("Name 0", requests)

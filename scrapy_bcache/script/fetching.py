@@ -1,5 +1,6 @@
 """Fetch a script's pages, with a browser or without."""
 
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -15,32 +16,51 @@ from ..errors import FetchFailed
 TIMEOUT_SECONDS = 180
 
 
+@dataclass
+class Chain:
+    """The redirects that lead to one page. It starts with no cookies, so no page depends on those opened before it."""
+
+    steps: list[str] = field(default_factory=list)  # the URLs of the redirects on which later hops may depend
+    fetched: set[str] = field(default_factory=set)
+    client: Any = None  # holds the cookies
+
+
 class Fetcher:
-    """Starts a browser, or an HTTP session, when the first page needs it."""
+    """Starts a browser, or a pool of connections, when the first page needs it."""
 
     def __init__(self, driver: WebDriver | None) -> None:
         self._driver = driver
 
     @cached_property
-    def _http(self) -> Any:
-        import requests
+    def _connections(self) -> Any:
+        from requests.adapters import HTTPAdapter
 
-        return requests.Session()
+        return HTTPAdapter()
 
-    def fetch(self, url: str, render: bool) -> Response:
+    def fetch(self, url: str, render: bool, chain: Chain) -> Response:
+        """Fetch one hop of a chain. A browser follows the redirects itself."""
         if not render:
-            # Redirects are cached hop by hop, as in a crawl.
-            return self._download(url, follow=False)
+            # The redirects that came from the cache have given this chain no cookies, so they are asked again.
+            for step in chain.steps:
+                if step not in chain.fetched:
+                    self._download(step, chain, follow=False)
+            return self._download(url, chain, follow=False)
         self._driver = self._driver or WebDriver()
         try:
             page = self._driver.fetch(url)
         except NotAPage as other:
-            return self._download(other.url, follow=True)
+            return self._download(other.url, chain, follow=True)
         return HtmlResponse(page.url, page.status, _headers(page.headers), page.body, encoding="utf-8")
 
-    def _download(self, url: str, follow: bool) -> Response:
+    def _download(self, url: str, chain: Chain, follow: bool) -> Response:
+        import requests
+
+        chain.client = chain.client or requests.Session()
+        for scheme in ("http://", "https://"):
+            chain.client.mount(scheme, self._connections)
+        chain.fetched.add(url)
         try:
-            got = self._http.get(url, allow_redirects=follow, timeout=TIMEOUT_SECONDS)
+            got = chain.client.get(url, allow_redirects=follow, timeout=TIMEOUT_SECONDS)
         except OSError as error:
             raise FetchFailed(f"fetching {without_userinfo(url)} failed: {error}") from error
         # requests has decoded the body.
@@ -52,8 +72,8 @@ class Fetcher:
     def close(self) -> None:
         if self._driver is not None:
             self._driver.close()
-        if "_http" in vars(self):
-            self._http.close()
+        if "_connections" in vars(self):
+            self._connections.close()
 
 
 def _headers(pairs: Any) -> Headers:

@@ -10,13 +10,14 @@ from ..browser import visit_key
 from ..entry import HTML, without_userinfo
 from ..errors import BCacheError, FetchFailed, PageChanged, TrimmedPageMiss
 from ..heads import REDIRECTS, head_of, is_lasting
-from ..keys.request import identify
+from ..keys.request import identify, short_hash
 from ..policy import Entry, Policy, Save
 from ..tracking import causes
 from ..tracking.page import Page
 from ..tracking.trace import Trace, WholeReason
 from ..transaction import Transaction
 from .engine import Engine
+from .fetching import Chain
 
 MAX_REDIRECTS = 20
 
@@ -25,23 +26,26 @@ def open_page(engine: Engine, policy: Policy, url: str, render: bool) -> "Opened
     """Open the page at a URL, following its redirects."""
     if not url.lower().startswith(("http://", "https://")):
         raise FetchFailed(f"{url!r} is not a full URL; it must start with http:// or https://")
-    request = Request(url)
+    request, chain, earlier = Request(url), Chain(), []
     for _ in range(MAX_REDIRECTS):
-        opened = OpenedPage(engine, policy, request, render)
+        opened = OpenedPage(engine, policy, request, render, chain)
         location = opened.entry.head.header("location")
         if opened.entry.head.status not in REDIRECTS or location is None:
             return opened
-        hops = [*request.meta.get("redirect_urls", []), request.url]
-        request = Request(urljoin(request.url, location), meta={"redirect_urls": hops})
+        earlier.append(request.url)
+        request = Request(urljoin(request.url, location))
+        if opened.entry.head.header("set-cookie") or request.url in earlier:
+            chain.steps.append(earlier[-1])
     raise FetchFailed(f"{without_userinfo(url)} redirects more than {MAX_REDIRECTS} times")
 
 
 class OpenedPage:
-    """Each read is a transaction of its own, unless it is given one, and is saved as it happens."""
+    """A page in a script's hands. Each read is saved at once, as a transaction of its own unless it is given one."""
 
-    def __init__(self, engine: Engine, policy: Policy, request: Request, render: bool) -> None:
+    def __init__(self, engine: Engine, policy: Policy, request: Request, render: bool, chain: Chain) -> None:
         self._engine, self._policy, self._request, self._render = engine, policy, request, render
         self._identity = identify(request, variant=visit_key(request.url) if render else "")
+        self._chain, self._steps = chain, short_hash(*map(str.encode, chain.steps)) if chain.steps else ""
         self._token = object()
         entry = self._look_up()
         self.entry = entry if entry and not entry.must_refetch else self._download()
@@ -52,16 +56,15 @@ class OpenedPage:
             self.page.use_whole(WholeReason(causes.NOT_HTML))
 
     def _look_up(self) -> Entry | None:
-        request = self._request
-        lap = request.meta.get("redirect_urls", []).count(request.url)
-        slot = lookup.find(self._policy, self._identity, urlparse_cached(request), lap)
+        slot = lookup.find(self._policy, self._identity, urlparse_cached(self._request), self._steps)
         self._key, entry = slot.key, slot.entry
         return entry if entry and is_lasting(entry.head, "GET", entry.body) else None
 
     def _download(self, status: int | None = None) -> Entry:
         """Fetch and save the page. `status` is that of a trimmed copy, which a redirect or an error can't stand for."""
-        response = self._engine.fetcher.fetch(self._request.url, self._render)
+        response = self._engine.fetcher.fetch(self._request.url, self._render, self._chain)
         head = head_of(self._request, response)
+        head.private = bool(self._steps or self._identity.credentials)
         if not is_lasting(head, "GET", response.body) or (status is not None and 300 <= head.status != status):
             empty = " and an empty page" * (head.status == 200)
             raise FetchFailed(f"{without_userinfo(self._request.url)} answered with status {head.status}{empty}")
