@@ -1,13 +1,13 @@
 """The measures of disk, memory and exactness. They time nothing, so several can run at once."""
 
 import gzip
-import tempfile
 from pathlib import Path
 
 from benchmarks import site
 from benchmarks.running import HTTPCACHES, SMALL_PAGES, Bench, Job, bcache, compact, du, httpcache, table
 
-SCALES, HOSTS = (10_000, 100_000), 10_000
+FEW, MANY = 10_000, 100_000
+SCALE_HEADINGS = ["Crawl", "First crawl", "Compaction", "Replay"]
 API_ANSWERS = 1000
 BUDGET_PAGES, BUDGET_BYTES = 3000, 1_000_000
 
@@ -96,24 +96,26 @@ def _page_count(folder: Path) -> int:
 
 
 def scale(bench: Bench, figures: dict) -> str:
-    """The peak memory of the process in MB, and its CPU time in ms a page. The pages are small, and made in memory."""
-    rows = [[f"{count:,} pages", *_scale_row(bench, bench.job("field-css", "small", count))] for count in SCALES]
-    return table(["Crawl", "First crawl", "Compaction", "Replay"], rows)
+    """100,000 small pages, made in memory: the process's peak memory and CPU time a page. Every fifth is replayed."""
+    return table(SCALE_HEADINGS, [[f"{MANY:,} pages", *_scale_row(bench, bench.job("field-css", "small", MANY), 5)]])
 
 
 def hosts(bench: Bench, figures: dict) -> str:
-    """The same with a host for each page, beside no cache."""
-    job = Job(bench.server, "field-css", [f"http://h{number}.test/small/{number}" for number in range(HOSTS)])
-    uncached = job.fill(SMALL_PAGES)
-    row = [f"{HOSTS:,} hosts", *_scale_row(bench, job), f"{uncached.peak_mb:.0f} MB"]
-    return table(["Crawl", "First crawl", "Compaction", "Replay", "No cache"], [row])
+    """The same for a tenth of the pages, all replayed: on one host, and with a host for each."""
+    spread = Job(bench.server, "field-css", [f"http://h{number}.test/small/{number}" for number in range(FEW)])
+    jobs = {f"{FEW:,} pages": bench.job("field-css", "small", FEW), f"{FEW:,} hosts": spread}
+    uncached = spread.fill(SMALL_PAGES)
+    return (
+        table(SCALE_HEADINGS, ([name, *_scale_row(bench, job, 1)] for name, job in jobs.items()))
+        + f"\n\nWith no cache, the crawl of {FEW:,} hosts takes {uncached.peak_mb:.0f} MB."
+    )
 
 
-def _scale_row(bench: Bench, job: Job) -> list[str]:
-    with tempfile.TemporaryDirectory(dir=bench.work) as folder:
-        settings = bcache(Path(folder), **SMALL_PAGES)
-        runs = job.fill(settings), compact(settings)[0], job.replay(settings)
-    return [f"{run.peak_mb:.0f} MB, {run.cpu_seconds / job.count * 1000:.2f} ms" for run in runs]
+def _scale_row(bench: Bench, job: Job, stride: int) -> list[str]:
+    some = job if stride == 1 else Job(job.server, job.reader, job.urls[::stride])
+    settings = bcache(bench.folder(), **SMALL_PAGES)
+    runs = (job.fill(settings), job), (compact(settings)[0], job), (some.replay(settings), some)
+    return [f"{run.peak_mb:.0f} MB, {run.cpu_seconds / of.count * 1000:.2f} ms" for run, of in runs]
 
 
 def loops(bench: Bench, figures: dict) -> str:
@@ -126,4 +128,4 @@ def loops(bench: Bench, figures: dict) -> str:
     return table(["Page", "No cache", "First crawl", "Compaction", "Replay"], rows)
 
 
-MEASURES = [scale, later_pages, thin_pages, budget, hosts, loops]
+MEASURES = [scale, thin_pages, hosts, later_pages, budget, loops]

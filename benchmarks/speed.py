@@ -6,9 +6,9 @@ from statistics import median
 
 from benchmarks.running import FLOOR, HTTPCACHES, Bench, Job, bcache, compact, httpcache, scrapy, table
 
-TABLE_PAGES, BACKEND_PAGES, STARTS = 100, 500, 7
-# Beautiful Soup takes about 20 ms a page, so its spiders get a share of the pages.
-SPIDERS = {"article-css": 1 / 2, "link-css": 1 / 2, "field-find": 2 / 3, "link-find": 1 / 6}
+TABLE_PAGES, BACKEND_PAGES, STARTS = 100, 300, 7
+# The share of the pages that each spider gets, so that the whole benchmark stays short.
+SPIDERS = {"article-css": 1 / 3, "link-css": 1 / 2, "field-find": 2 / 3, "link-find": 1 / 6}
 
 # Scrapy as it starts when this package's entry points aren't there.
 WITHOUT_US = """
@@ -34,7 +34,7 @@ def field(bench: Bench, figures: dict) -> str:
     theirs = {kind: httpcache(kind, bench.folder()) for kind in HTTPCACHES}
     first = {kind: bench.seconds(job.fill(settings)) for kind, settings in theirs.items()}
     ours, first["whole"], compaction = _whole_and_thin(bench, job)
-    replay = bench.race(job, {**theirs, **ours, "floor": FLOOR})
+    replay = bench.race(job, {**theirs, **ours}) | bench.race(job, {"floor": FLOOR}, 1)
     raw = bench.race(bench.job("text"), {"gzip": theirs["gzip"], "whole": ours["whole"]}, 1)
     figures.update({f"{name}_s": seconds for name, seconds in replay.items()}, plain=theirs["plain"])
     names = {
@@ -72,8 +72,8 @@ def spiders(bench: Bench, figures: dict) -> str:
 
 
 def api(bench: Bench, figures: dict) -> str:
-    """A JSON API, beside Scrapy's caches."""
-    job = bench.job("json", "api")
+    """A JSON API with two thirds as many answers, of 10 kB each, beside Scrapy's caches."""
+    job = bench.job("json", "api", bench.count * 2 // 3)
     caches = {"gzip": httpcache("gzip", bench.folder()), "ours": bcache(bench.folder())}
     first = {name: bench.seconds(job.fill(settings)) for name, settings in caches.items()}
     replay = bench.race(job, caches)

@@ -14,7 +14,7 @@ from .schema import blobs
 from .store import Store
 
 # A database may be this much larger than its rows count for before it is written anew.
-WASTE_SHARE, WASTE_BYTES = 1.05, 128 * 2**10
+WASTE_SHARE, WASTE_BYTES = 1.05, 32 * 2**10
 MAX_REBUILT_BYTES = 2**29  # other writers would give up waiting for a larger one
 
 
@@ -54,6 +54,8 @@ def release(store: Store, at_most: int | None = None) -> None:
     database = store.database
     with store.failures():
         database.release_space()
+        if isinstance(store.files, Folder) and not store.location.data_url:
+            store.files.shrink()
         if isinstance(database, SQLite) and not database.policy_name and database.size() <= MAX_REBUILT_BYTES:
             size, data = database.size(), measure(store).data
             rows = store.total() + kept_for_good(store) - data

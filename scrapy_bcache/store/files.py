@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -10,6 +11,7 @@ from typing import Protocol
 from urllib.parse import unquote, urlsplit
 
 from .location import DATABASE_FILE, Location
+from .models import BLOCK_BYTES
 
 READ_BYTES = 2**16
 OWN_NAMES = (DATABASE_FILE, "data", "settings.yaml", ".lock")
@@ -58,18 +60,23 @@ class Folder:
             os.close(file)
 
     def write(self, files: Mapping[str, bytes]) -> None:
-        if files and not self._path.is_dir():
-            self.create()
         for name, data in files.items():
-            draft = f"{self._prefix}.{secrets.token_hex(8)}.tmp"
             try:
-                with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                    file.write(data)
-                os.replace(draft, self._prefix + name)
-            except BaseException:
-                with suppress(OSError):
-                    os.unlink(draft)
-                raise
+                self._write(name, data)
+            except FileNotFoundError:  # the folder is new, or `shrink` has just replaced it
+                self.create()
+                self._write(name, data)
+
+    def _write(self, name: str, data: bytes) -> None:
+        draft = f"{self._prefix}.{secrets.token_hex(8)}.tmp"
+        try:
+            with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                file.write(data)
+            os.replace(draft, self._prefix + name)
+        except BaseException:
+            with suppress(OSError):
+                os.unlink(draft)
+            raise
 
     def missing(self, names: Collection[str]) -> list[str]:
         return [name for name in names if not os.path.exists(self._prefix + name)]
@@ -82,6 +89,19 @@ class Folder:
     def own_size(self) -> int:
         """Return the disk that the list of names takes, which most file systems never shrink."""
         return self._path.stat().st_size if self._path.is_dir() else 0
+
+    def shrink(self) -> None:
+        """Put a new folder in the place of one that has grown and is now empty. The rename fails unless it is."""
+        if self.own_size() <= BLOCK_BYTES or next(self.names(), None) is not None:
+            return
+        fresh = self._path.with_name("data.new")
+        with suppress(OSError):
+            fresh.mkdir(exist_ok=True)
+            shutil.copymode(self._path, fresh)
+            if self._path.stat()[4:6] == fresh.stat()[4:6]:  # the same owner and group
+                fresh.rename(self._path)
+        with suppress(OSError):
+            fresh.rmdir()
 
     def age(self, name: str) -> float:
         """Return the seconds since a file was last written to, or 0 if it has gone."""

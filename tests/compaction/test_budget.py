@@ -104,6 +104,16 @@ def test_the_budget_bounds_the_disk(policy, count, length, page_size, monkeypatc
     assert stats.data_bytes + stats.database_bytes == pytest.approx(after, abs=20_000)
 
 
+def test_thin_pages_leave_no_files_and_no_grown_folder(policy):
+    with bc.Policy.create(policy) as opened:
+        empty = peek.du(policy / "data")
+        opened.save([download(opened, f"http://h/{n}", product(n, size=9000)) for n in range(80)])
+        opened.compact()
+        assert peek.du(policy / "data") == empty
+        opened.save([download(opened, "http://h/new", product(99, size=9000))])
+    assert peek.data_bytes(policy) > 0
+
+
 def test_a_page_that_would_cost_more_trimmed_stays_whole(policy):
     links = "".join(f"<div><a href='/{n}'>{n * 7919}</a></div>" for n in range(200))
     with bc.Policy.create(policy) as opened:
