@@ -1,6 +1,7 @@
 """Let each item out once: drop those that were delivered before, and count the others as delivered if they were."""
 
 import logging
+from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -16,16 +17,18 @@ from scrapy.utils.asyncio import run_in_thread
 
 from ..errors import StoreError
 from ..monitoring import items
-from ..monitoring.delivering import Deliveries, Delivery, remember
+from ..monitoring.delivering import Deliveries, Delivery
 from ..monitoring.items import ItemSeen
 from ..monitoring.watch import Watch
 from ..policy import Policy
 from .cache import Cache
 from .context import Crawl
 from .feeds import Feeds
-from .visit import Source, Visit, visit_of
+from .visit import Need, Source, Visit, visit_of
 
 logger = logging.getLogger("scrapy_bcache")
+
+MAX_RECENT = 5000
 
 
 @dataclass
@@ -50,7 +53,7 @@ class ItemGate:
         self._visit_numbers = count(1)
         self._keyless = 0
         # An endless spider may be back at a page before the writer has filed its items.
-        self._recent: dict[bytes, tuple[int, set[bytes]]] = {}
+        self._recent: OrderedDict[bytes, tuple[int, set[bytes]]] = OrderedDict()
         self._awaiting_feeds: dict[Cache, Deliveries] = {}
         crawl.crawler.signals.connect(self._take_back, signals.item_dropped)
         crawl.crawler.signals.connect(self._take_back, signals.item_error)
@@ -60,6 +63,11 @@ class ItemGate:
     def is_endless(self) -> bool:
         """Whether the spider waits for more work when it has none, as those of scrapy-redis do."""
         return hasattr(self._crawl.spider, "redis_key")
+
+    def counts(self, visit: Visit) -> bool:
+        """Return whether a visit's items are deliveries. Those of a replay that only tries out an edit aren't."""
+        was_checked = visit.need in (Need.MISSING, Need.EXPIRED) and visit.source is not Source.STALE
+        return was_checked or self._crawl.options.only_changed
 
     async def admit(self, item: Any, visit: Visit, watch: Watch, page: bytes) -> None:
         """File an item of the page with this name. Raise DropItem if it is no news and only news is wanted."""
@@ -72,8 +80,7 @@ class ItemGate:
         fields = items.fields_of(item, self._crawl.options.ignored_fields)
         key, text = self._key_of(item, fields, visit, watch, page) if self.key_fields else None, items.text_of(fields)
         made = [
-            Delivery(under, items.digest_of(text, under), output.run, visit.source is Source.HIT)
-            for under in ((key, page) if key else (page,))
+            Delivery(under, items.digest_of(text, under), output.run) for under in ((key, page) if key else (page,))
         ]
         is_old = self._crawl.options.only_changed and await self._was_delivered(made, visit, output)
         for delivery in made:
@@ -112,7 +119,7 @@ class ItemGate:
     async def _was_delivered(self, made: list[Delivery], visit: Visit, output: _Output) -> bool:
         """Go by the item's key or, if nothing was ever filed under that, by its page."""
         assert visit.cache is not None
-        for key, digest, run, *_ in made:
+        for key, digest, run, _ in made:
             if key not in output.earlier:
                 recent_run, recent = self._recent.get(key, (run, None))
                 read = partial(output.watch.recorder.deliveries.earlier, key=key, run=run)
@@ -124,10 +131,12 @@ class ItemGate:
     def _file(self, delivery: Delivery, watch: Watch) -> None:
         watch.submit(delivery)
         if self.is_endless:
-            run, digests = self._recent.get(delivery.key, (0, set()))
+            run, digests = self._recent.pop(delivery.key, (0, set()))
             digests = digests if run == delivery.run else set()
             (digests.discard if delivery.is_taken_back else digests.add)(delivery.digest)
-            remember(self._recent, delivery.key, (delivery.run, digests))
+            self._recent[delivery.key] = delivery.run, digests
+            if len(self._recent) > MAX_RECENT:
+                self._recent.popitem(last=False)
 
     def _take_back(self, item: Any, response: Any) -> None:
         visit = visit_of(response)

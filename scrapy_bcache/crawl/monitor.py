@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from humanfriendly.text import pluralize
 from scrapy import Request, signals
@@ -45,7 +46,7 @@ class Monitor:
     def __init__(self, crawl: Crawl) -> None:
         self._crawl = crawl
         self._watches: dict[Cache, Watch] = {}
-        self._checks: dict[Visit, Check] = {}
+        self._checks: WeakKeyDictionary[Visit, Check] = WeakKeyDictionary()
         self._gate = ItemGate(crawl)
         self._job_folder = job_dir(crawl.crawler.settings)
         self._is_resumed = self._job_folder is not None and Path(self._job_folder, "spider.state").exists()
@@ -93,16 +94,19 @@ class Monitor:
             if visit.is_guarded:
                 self._crawl.summary.count(watch.status_of(found))
         elif visit.entry is not None and visit.source is not Source.DOWNLOAD:
-            watch.counts["replayed"] += visit.entry.fetched < self._started
+            watch.counts["replayed"] += 1
             if page is not None and watch.survey.is_watching(callback) and visit.entry.head.status < 300:
                 watch.record_hit(visit.entry, callback, traces, page.document)
 
     async def item_entered(self, item: Any, visit: Visit | None) -> None:
         """File an item as delivered, and raise DropItem if only changed ones are wanted and it isn't one."""
-        if visit is not None and visit.cache is not None and visit.entry is not None:
-            watch = self._watch(visit, visit.cache)
-            if not self._is_tool:
-                await self._gate.admit(item, visit, watch, await self._name_of(visit, watch))
+        if visit is None or visit.cache is None or visit.entry is None or self._is_tool:
+            return
+        watch = self._watch(visit, visit.cache)
+        if self._gate.counts(visit):
+            await self._gate.admit(item, visit, watch, await self._name_of(visit, watch))
+        else:
+            watch.counts["replayed"] += 1
 
     def closing(self, reason: str | None) -> None:
         """Queue the last writes. `reason` is None if the process ends with no spider closed."""

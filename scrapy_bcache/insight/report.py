@@ -68,11 +68,9 @@ def _tiles(totals: Stats) -> str:
     tiles = {
         f"pages, {totals.trimmed:,} trimmed": f"{totals.pages:,}",
         "as downloaded": format_size(totals.original_bytes),
-        "in data/": format_size(totals.data_bytes),
+        "in the cache": format_size(totals.counted_bytes),
         "saved": f"{totals.saved_bytes / (totals.original_bytes or 1):.1%}",
     }
-    if totals.database_bytes is not None:
-        tiles["in the database"] = format_size(totals.database_bytes)
     cells = "".join(f"<div><b>{value}</b>{label}</div>" for label, value in tiles.items())
     return f'<div class="tiles">{cells}</div>\n'
 

@@ -29,19 +29,16 @@ def monitoring_sections(policy: "Policy") -> str:
 
 
 def _health(broken: list[BrokenSelector]) -> str:
-    rows = table("health", ["Where", "Broken selector", "What happened", "Try"], map(_health_row, broken))
-    return section("Health", rows or "<p>No selector is broken.</p>")
+    return section("Health", "".join(map(_broken_selector, broken)) or "<p>No selector is broken.</p>")
 
 
-def _health_row(broken: BrokenSelector) -> list[str]:
-    example = "".join(f"<p>For example {_masked(url)}</p>" for url in broken.examples[:1])
-    suggestion = f"<ins><code>{_masked(broken.suggestion)}</code></ins>" if broken.suggestion else ""
-    return [
-        place(broken.file, broken.line),
-        f'<b class="alarm"><code>{_masked(broken.query)}</code></b>',
-        broken.decline() + example,
-        f"{suggestion}<p>{broken.evidence()}</p>",
-    ]
+def _broken_selector(broken: BrokenSelector) -> str:
+    heading = f'{place(broken.file, broken.line)} <code class="alarm">{_masked(broken.query)}</code>'
+    example = "".join(f" For example {_masked(url)}" for url in broken.examples[:1])
+    advice = broken.evidence()
+    if broken.suggestion:
+        advice = f"Try <ins><code>{_masked(broken.suggestion)}</code></ins>, which {advice}."
+    return f'<div class="health"><h3>{heading}</h3><p>It {broken.decline()}.{example}</p><p>{advice}</p></div>'
 
 
 def _changes(crawl: Crawl, shown: list[PageChange]) -> str:
@@ -71,9 +68,13 @@ def _detail_cells(detail: dict[str, Any]) -> list[str]:
     # Masking comes first, as a cut could part a secret from its name. In JSON that name is in the path.
     is_secret = detail["query"].startswith("$") and SECRET_NAME.search(detail["query"])
     old, new = (detail[side] and (MASK if is_secret else mask(detail[side])) for side in ("old", "new"))
-    old, new = around_difference(old, new, VALUE_WIDTH)
+    before, after = map(escaped, around_difference(old, new, VALUE_WIDTH))
     query = _masked(detail["query"] or detail["id"])
-    return [f"<code>{query}</code>", f"<del>{escaped(old)}</del>", f"<ins>{escaped(new)}</ins>"]
+    return [
+        f"<code>{query}</code>",
+        f"<del>{before}</del>" * (old is not None),
+        f"<ins>{after}</ins>" * (new is not None),
+    ]
 
 
 def _history(crawls: list[Crawl]) -> str:
@@ -83,7 +84,7 @@ def _history(crawls: list[Crawl]) -> str:
 
 def _history_row(crawl: Crawl) -> list[str]:
     started = f"{datetime.fromtimestamp(crawl.started, timezone.utc):%Y-%m-%d %H:%M}"
-    counts = [f"{count:,}" for count in (crawl.checked, crawl.changed, crawl.gone, crawl.new)]
+    counts = ["" if count is None else f"{count:,}" for count in (crawl.checked, crawl.changed, crawl.gone, crawl.new)]
     alarms = [f'<b class="alarm">{count:,}</b>' if count else "0" for count in (crawl.failed, crawl.broken_selectors)]
     return [str(crawl.number), started, escaped(crawl.spider), escaped(crawl.reason or "(not yet)"), *counts, *alarms]
 

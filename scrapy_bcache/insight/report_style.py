@@ -19,7 +19,7 @@ body { margin: 0 auto; padding: 24px; max-width: 1040px; background: var(--page)
 h1 { margin: 0; font-size: 26px; overflow-wrap: anywhere; }
 h2 { margin: 0 0 8px; font-size: 17px; }
 h3 { margin: 16px 0 0; font-size: 14px; overflow-wrap: anywhere; }
-p { margin: 4px 0; color: var(--soft); font-size: 13px; }
+p { margin: 4px 0; color: var(--soft); font-size: 13px; overflow-wrap: anywhere; }
 section, .tiles div { background: var(--card); border: 1px solid var(--line); border-radius: 8px; }
 section { margin-top: 12px; padding: 14px 18px; }
 .tiles { display: grid; grid-template-columns: repeat(auto-fit, minmax(150px, 1fr)); gap: 12px;
@@ -34,13 +34,13 @@ td:first-child, .chart td { white-space: nowrap; }
 .reasons td:nth-child(-n+3) { overflow-wrap: normal; }
 .changes td:nth-child(2) { min-width: 16em; }
 .changes td:nth-child(n+3) { min-width: 8em; }
-.health td:first-child, .health td:nth-child(2) { overflow-wrap: normal; }
-.health td p { margin: 2px 0 0; }
+.health h3 { margin-top: 10px; }
+.health code { font-size: 13px; font-weight: 700; }
 .history td:nth-child(n+5), .history th:nth-child(n+5) { text-align: right; font-variant-numeric: tabular-nums; }
-.history td { overflow-wrap: normal; }
+.history td { white-space: nowrap; }
 summary { padding-top: 6px; color: var(--soft); font-size: 13px; cursor: pointer; }
 .scrolls { overflow-x: auto; }
-p.alarm, b.alarm { color: var(--bad); }
+.alarm, p.alarm { color: var(--bad); }
 .reasons code { display: inline-block; }
 .chart td { border: 0; padding-block: 3px; font-size: 14px; }
 .chart td:nth-child(2) { width: 100%; }

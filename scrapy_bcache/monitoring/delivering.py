@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..store.history import deliveries
 from ..store.history.deliveries import Delivered
@@ -11,10 +11,7 @@ from ..store.ledger import Ledger
 if TYPE_CHECKING:
     from ..policy import Policy
 
-T = TypeVar("T")
-
 MAX_RUNS = 2**32
-MAX_REMEMBERED = 4000
 
 _NOTHING = Delivered(set(), set(), 0)
 # This matches no item. With no row at all, what the item's page once gave would count instead.
@@ -27,7 +24,6 @@ class Delivery(NamedTuple):
     key: bytes
     digest: bytes
     run: int
-    is_replayed: bool  # its page came from the cache
     is_taken_back: bool = False  # a later pipeline has dropped it, or failed
 
 
@@ -42,8 +38,6 @@ class Deliveries:
         self.first_run = (secrets.randbits(30) + 1) * MAX_RUNS
         self._runs = range(self.first_run, self.first_run + MAX_RUNS)
         self.is_pending = False
-        # A replay that delivers just what is on file writes nothing. More may follow under the latest of those keys.
-        self._unwritten: dict[bytes, Delivered] = {}
 
     def earlier(self, policy: "Policy", key: bytes, run: int) -> set[bytes] | None:
         """Return the digests that were delivered under a key before this run, or None if there were none."""
@@ -52,17 +46,13 @@ class Deliveries:
 
     def file(self, ledger: Ledger, made: Sequence[Delivery]) -> None:
         """Make these deliveries pending."""
-        stored = deliveries.locked_deliveries(ledger, self._spider, {delivery.key for delivery in made})
-        rows: dict[bytes, Delivered] = {}
-        for key, digest, run, _, is_taken_back in made:
-            row = rows.get(key) or self._unwritten.pop(key, None) or stored.get(key, _NOTHING)
+        rows = deliveries.locked_deliveries(ledger, self._spider, {delivery.key for delivery in made})
+        for key, digest, run, is_taken_back in made:
+            row = rows.get(key, _NOTHING)
             row = rows[key] = row if row.run == run else Delivered(row.confirmed, set(), run)
             (row.pending.discard if is_taken_back else row.pending.add)(digest)
-        for key in rows.keys() - {delivery.key for delivery in made if not delivery.is_replayed}:
-            if rows[key].pending == rows[key].confirmed and not stored.get(key, _NOTHING).run:
-                remember(self._unwritten, key, rows.pop(key))
         deliveries.put_deliveries(ledger, self._spider, rows)
-        self.is_pending |= bool(rows)
+        self.is_pending = True
 
     def withdraw(self, ledger: Ledger, keys: Sequence[bytes]) -> None:
         """Forget that these items were delivered, so that one that has gone comes out if it returns."""
@@ -74,12 +64,3 @@ class Deliveries:
             with policy.store.writing() as ledger:
                 deliveries.confirm(ledger, self._runs)
             self.is_pending = False
-
-
-def remember(latest: dict[bytes, T], key: bytes, value: T) -> None:
-    """Put a value in a dict that keeps only the last few thousand."""
-    latest.pop(key, None)
-    latest[key] = value
-    if len(latest) > 2 * MAX_REMEMBERED:
-        for old in list(latest)[:MAX_REMEMBERED]:
-            del latest[old]

@@ -25,7 +25,7 @@ class Crawl:
     started: float  # in seconds since 1970
     ended: float | None
     reason: str | None  # Scrapy's, such as "finished"; None while it runs, or if it was killed
-    checked: int
+    checked: int | None  # None until it has ended
     new: int
     changed: int
     gone: int
@@ -38,10 +38,10 @@ class Crawl:
     def findings(self, of_items: bool = False) -> str:
         """Say what it found, as the end of a sentence that starts with the crawl."""
         count = sum((self.items or {}).values()) if of_items else self.changed + self.gone + self.new
-        if not (count or self.checked):
-            return "checked no page"
-        found = pluralize(count, "change") if count else "no changes"
-        return f"checked {pluralize(self.checked, 'page')} and found {found}{' among its items' * of_items}"
+        found = f"found {pluralize(count, 'change') if count else 'no changes'}{' among its items' * of_items}"
+        if self.checked is None:
+            return found
+        return f"checked {pluralize(self.checked, 'page')} and {found}" if count or self.checked else "checked no page"
 
     def caveats(self, of_items: bool = False) -> list[str]:
         """Return a sentence for each reason that its changes may not be the whole truth."""
@@ -130,9 +130,7 @@ def _describe(store: Store, record: CrawlRecord) -> Crawl:
         started=record.started,
         ended=record.ended,
         reason=record.reason,
-        checked=counts.get(
-            "checked", sum(listed[PAGE, status] for status in STATUS_ORDER) * (not counts.get("failed"))
-        ),
+        checked=counts.get("checked"),
         new=listed[PAGE, NEW],
         changed=listed[PAGE, CHANGED],
         gone=listed[PAGE, GONE],

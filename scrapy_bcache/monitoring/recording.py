@@ -167,7 +167,7 @@ class Recorder:
         mine = self._crawl or self._begin(ledger, now)
         theirs = [crawl for crawl in crawls.locked_crawls(ledger) if crawl.spider == mine.spider]
         crawl = next((crawl for crawl in theirs if crawl.number == mine.number), mine)
-        crawl.counts = {**(Counter(crawl.counts) + ending.counts), "broken": len(self.judge.broken())}
+        crawl.counts = {"checked": 0, **(Counter(crawl.counts) + ending.counts), "broken": len(self.judge.broken())}
         # A notice in the place of the first page loses all the others. If the next crawl agrees, they have gone.
         full = [other for other in theirs if other.reason == FINISHED and other.note in ("", DOUBTS["shrunk"])]
         usual = full[-1].counts.get("checked", 0) if full else 0

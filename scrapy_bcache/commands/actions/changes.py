@@ -28,8 +28,8 @@ def run(options: Options, args: argparse.Namespace) -> int:
     with opened(options, args.policy) as policy:
         crawl = one_crawl(policy.store, args.crawl)
         number = crawl.number if crawl else None
-        if args.items and crawl and crawl.items is None and crawl.checked and not crawl.failed:
-            raise ConfigError(f"crawl {number} had no items with a key; name their fields in BCACHE_ITEM_KEY")
+        if args.items and crawl and crawl.items is None and crawl.ended:
+            raise ConfigError(f"crawl {number} had no BCACHE_ITEM_KEY, which names the fields that identify an item")
         if args.json:
             print_json_list((item_changes if args.items else page_changes)(policy.store, number))
         elif args.items:

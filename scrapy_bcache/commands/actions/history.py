@@ -25,5 +25,6 @@ def run(options: Options, args: argparse.Namespace) -> int:
 
 
 def _row(crawl: Crawl) -> list[object]:
-    counts = crawl.checked, crawl.changed, crawl.gone, crawl.new, crawl.failed, crawl.broken_selectors
+    checked = "" if crawl.checked is None else crawl.checked
+    counts = checked, crawl.changed, crawl.gone, crawl.new, crawl.failed, crawl.broken_selectors
     return [crawl.number, local_time(crawl.started), crawl.spider, crawl.reason or "(not yet)", *counts]
