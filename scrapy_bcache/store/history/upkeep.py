@@ -13,7 +13,7 @@ from .sightings import NAME_BYTES, Sighting, row_of
 from .tables import change_lists, crawls, deliveries, gaps, items, pack, sightings, unpack
 
 # What a row takes on disk besides its `data`, as measured with SQLite.
-ROW_BYTES = {sightings: 42, deliveries: 52, items: 56, gaps: 120}
+ROW_BYTES = {sightings: 34, deliveries: 47, items: 56, gaps: 120}
 OTHER_ROW_BYTES = 60
 LISTS_SHARE_OF_BUDGET = 0.25
 
