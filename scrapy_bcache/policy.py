@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from .insight.listing import PageInfo, Read, StoredPage
     from .insight.stats import Stats
     from .monitoring.health import BrokenSelector
-    from .monitoring.history import Crawl, ItemChange, PageChange
+    from .monitoring.history import ItemChange, PageChange, PastCrawl
     from .store.checking import Check
 
 
@@ -167,7 +167,7 @@ class Policy:
 
         return listing.reads(self.store, url, entry)
 
-    def history(self) -> "list[Crawl]":
+    def history(self) -> "list[PastCrawl]":
         """Return the last crawls that asked the server about pages, oldest first."""
         from .monitoring.history import history
 

@@ -4,7 +4,6 @@ import hashlib
 import logging
 import os
 import time
-from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -16,14 +15,13 @@ from scrapy.utils.asyncio import call_later
 from scrapy.utils.job import job_dir
 
 from ..entry import GONE, without_userinfo
-from ..errors import StoreError
 from ..keys.request import identify
 from ..monitoring import statuses
 from ..monitoring.readings import written
 from ..monitoring.recording import SHARED_QUEUE, Crawling, Ending
-from ..monitoring.statuses import Check
+from ..monitoring.statuses import Checkup
 from ..monitoring.verdicts import QueryRecord
-from ..monitoring.watch import Watch, recall
+from ..monitoring.watch import Watch, last_seen
 from ..policy import Policy
 from ..store.history.crawls import FINISHED
 from ..tracking.trace import Trace
@@ -46,7 +44,7 @@ class Monitor:
     def __init__(self, crawl: Crawl) -> None:
         self._crawl = crawl
         self._watches: dict[Cache, Watch] = {}
-        self._checks: WeakKeyDictionary[Visit, Check] = WeakKeyDictionary()
+        self._checks: WeakKeyDictionary[Visit, Checkup] = WeakKeyDictionary()
         self._gate = ItemGate(crawl)
         self._job_folder = job_dir(crawl.crawler.settings)
         self._is_resumed = self._job_folder is not None and Path(self._job_folder, "spider.state").exists()
@@ -62,17 +60,24 @@ class Monitor:
         crawl.crawler.signals.connect(self._idle, signals.spider_idle)
         crawl.crawler.signals.connect(self._callback_failed, signals.spider_error)
 
+    async def opened(self, cache: Cache) -> None:
+        """Read what a policy remembers of earlier crawls, before the first page is looked up in it."""
+        if cache not in self._watches:
+            watch = Watch(self._who, self._started, cache.submit_early)
+            await cache.read(watch.load)
+            self._watches.setdefault(cache, watch)
+
     async def answered(self, visit: Visit) -> None:
         """Give a page its status, before its callback runs."""
         new, cache, page = visit.entry, visit.cache, visit.page
         if new is None or cache is None or (visit.old is None and not visit.is_guarded):
             return
-        watch = self._watch(visit, cache)
-        watch.is_kept |= not self._is_aside(visit)
-        if statuses.is_detour(new):
+        watch = self._watches[cache]
+        watch.is_kept |= not self._is_incidental(visit)
+        if statuses.is_self_redirect(new):
             return
         name = await self._name_of(visit, watch)
-        sighting, old = await cache.read(partial(recall, name=name, old=visit.old)) or (None, visit.old)
+        sighting, old = await cache.read(partial(last_seen, name=name, old=visit.old)) or (None, visit.old)
         if visit.is_guarded or sighting:  # The shell may replace a spider's page, but robots.txt is nobody's.
             found = self._checks[visit] = statuses.check(name, old, new, page.document if page else None, sighting)
             visit.request.meta[STATUS_META] = visit.status = watch.status_of(found)
@@ -84,13 +89,13 @@ class Monitor:
         if cache is None or not (found or visit.is_guarded):
             self._errors += visit.is_guarded and visit.problem is not None
             return
-        watch = self._watch(visit, cache)
+        watch = self._watches[cache]
         callback = visit.callback.name if visit.callback and not self._is_tool else ""
         if visit.need in (Need.MISSING, Need.EXPIRED) and (visit.problem or visit.is_rejected):
             self._failed(visit, watch)
         elif found and not visit.is_rejected:
             watch.succeed(visit.page_key)
-            watch.record(found, callback, traces, page.document if page else None, self._is_aside(visit))
+            watch.record(found, callback, traces, page.document if page else None, self._is_incidental(visit))
             if visit.is_guarded:
                 self._crawl.summary.count(watch.status_of(found))
         elif visit.entry is not None and visit.source is not Source.DOWNLOAD:
@@ -102,7 +107,7 @@ class Monitor:
         """File an item as delivered, and raise DropItem if only changed ones are wanted and it isn't one."""
         if visit is None or visit.cache is None or visit.entry is None or self._is_tool:
             return
-        watch = self._watch(visit, visit.cache)
+        watch = self._watches[visit.cache]
         if self._gate.counts(visit):
             await self._gate.admit(item, visit, watch, await self._name_of(visit, watch))
         else:
@@ -124,13 +129,6 @@ class Monitor:
             if cache.policy is not None and not self._is_tool:
                 self._warn_of_selectors(watch, cache.policy)
 
-    def _watch(self, visit: Visit, cache: Cache) -> Watch:
-        if cache not in self._watches:
-            self._watches[cache] = Watch(self._who, self._started, cache.submit_early)
-            with suppress(StoreError):  # The cache warns of a failing storage.
-                self._watches[cache].load(visit.policy)
-        return self._watches[cache]
-
     @cached_property
     def _who(self) -> Crawling:
         name = str(self._crawl.spider.name)
@@ -142,7 +140,7 @@ class Monitor:
     def _has_shared_queue(self) -> bool:
         return self._gate.is_endless or "scrapy_redis" in str(self._crawl.crawler.settings["SCHEDULER"])
 
-    def _is_aside(self, visit: Visit) -> bool:
+    def _is_incidental(self, visit: Visit) -> bool:
         """Return whether a page was fetched for some other end than to see how it is now."""
         return self._is_tool or not visit.is_guarded or visit.need is Need.CONTENT
 
@@ -230,4 +228,4 @@ class Monitor:
 def _in_short(record: QueryRecord) -> str:
     place = f"{Path(record.file).name}:{record.line}" if record.file else f"{record.callback}()"
     counts = f"{record.now.lacking:.0f} of {pluralize(round(record.now.pages), 'page')}"
-    return f"{place}  {written(record.route)} finds nothing on {counts}"
+    return f"{place}  {written(record.chain)} finds nothing on {counts}"

@@ -6,8 +6,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from ..monitoring.health import BrokenSelector, broken_selectors
-from ..monitoring.history import Crawl, PageChange, history, page_changes
-from .excerpts import around_difference
+from ..monitoring.history import PageChange, PastCrawl, around_difference, history, page_changes
 from .masking import MASK, SECRET_NAME, mask
 from .report_style import escaped, place, section, table
 
@@ -41,7 +40,7 @@ def _broken_selector(broken: BrokenSelector) -> str:
     return f'<div class="health"><h3>{heading}</h3><p>It {broken.decline()}.{example}</p><p>{advice}</p></div>'
 
 
-def _changes(crawl: Crawl, shown: list[PageChange]) -> str:
+def _changes(crawl: PastCrawl, shown: list[PageChange]) -> str:
     cut = f" The first {MAX_CHANGES} are listed." * (crawl.changed + crawl.gone + crawl.new > MAX_CHANGES)
     items = ", ".join(f"{count:,} {status}" for status, count in (crawl.items or {}).items())
     summary = f"<p>It {crawl.findings()}.{cut}{f' Items: {items}.' * bool(items)}</p>"
@@ -77,12 +76,12 @@ def _detail_cells(detail: dict[str, Any]) -> list[str]:
     ]
 
 
-def _history(crawls: list[Crawl]) -> str:
+def _history(crawls: list[PastCrawl]) -> str:
     headings = ["Crawl", "Started (UTC)", "Spider", "Ended", "Checked", "Changed", "Gone", "New", "Failed", "Broken"]
     return section("History", table("history", headings, map(_history_row, reversed(crawls))))
 
 
-def _history_row(crawl: Crawl) -> list[str]:
+def _history_row(crawl: PastCrawl) -> list[str]:
     started = f"{datetime.fromtimestamp(crawl.started, timezone.utc):%Y-%m-%d %H:%M}"
     counts = ["" if count is None else f"{count:,}" for count in (crawl.checked, crawl.changed, crawl.gone, crawl.new)]
     alarms = [f'<b class="alarm">{count:,}</b>' if count else "0" for count in (crawl.failed, crawl.broken_selectors)]

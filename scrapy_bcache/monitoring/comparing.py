@@ -11,10 +11,10 @@ from ..tracking.trace import Answer
 from ..tracking.views import LAID_OUT, MARKUP, SOUP_LAID_OUT
 from .aligning import Marks, align, is_reordered
 from .json_paths import REORDERED
-from .readings import TOPS, Read, Readings, Route, evaluate, show
+from .readings import TOPS, Chain, Look, Readings, evaluate, show
 
 # One way to get a value out of a list's member: the queries to follow, by their first matches, and the read.
-Probe = tuple[Route, Read]
+Probe = tuple[Chain, Look]
 
 MAX_PROBES, PROBED_MEMBERS, PROBE_DEPTH = 6, 20, 3
 # This bounds the work when queries that used to meet in one node now scatter.
@@ -33,10 +33,10 @@ class Difference:
 
 def page_differences(old: Readings, new: Document) -> list[Difference]:
     """Return every value that was read and differs, and every member that a list has gained or lost."""
-    return list(dict.fromkeys(_Comparison(old, new).run()))
+    return list(dict.fromkeys(_Pairing(old, new).run()))
 
 
-class _Comparison:
+class _Pairing:
     """A walk through both pages, from each pair of nodes to the pairs of their queries' matches."""
 
     def __init__(self, old: Readings, new: Document) -> None:
@@ -103,13 +103,13 @@ class _Comparison:
         found = (islice(self._probes_of(node, ()), 4 * MAX_PROBES) for node in members[:PROBED_MEMBERS])
         return [probe for probe, _ in Counter(probe for each in found for probe in each).most_common(MAX_PROBES)]
 
-    def _probes_of(self, node: str, route: Route) -> Iterator[Probe]:
-        yield from ((route, read) for read in self._old.reads_of.get(node, ()))
-        for query, answer in self._old.answers_of.get(node, {}).items() if len(route) < PROBE_DEPTH else ():
+    def _probes_of(self, node: str, chain: Chain) -> Iterator[Probe]:
+        yield from ((chain, read) for read in self._old.reads_of.get(node, ()))
+        for query, answer in self._old.answers_of.get(node, {}).items() if len(chain) < PROBE_DEPTH else ():
             if isinstance(answer, dict):
-                yield (*route, query), ("", "")
+                yield (*chain, query), ("", "")
             elif answer:
-                yield from self._probes_of(answer[0], (*route, query))
+                yield from self._probes_of(answer[0], (*chain, query))
 
     def _old_mark(self, node: str, probe: Probe) -> str | None:
         for query in probe[0]:

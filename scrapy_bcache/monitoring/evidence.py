@@ -14,48 +14,48 @@ from ..tracking.document import Document
 from ..tracking.html import soup_query, xpath
 from ..tracking.views import LXML, SOUP, SOUP_TEXT, parser_of
 from . import repair
-from .readings import Readings, Route, evaluate
+from .readings import Chain, Readings, evaluate
 from .repair import Case, Lost, Suggestion, squeeze
 
 MAX_VALUES_A_HOLDER = 6
 _TO_STRING = re.compile(r"\s*(string|normalize-space)\(")
 
 
-def lost_values(old: Readings, route: Route) -> Lost | None:
+def lost_values(old: Readings, chain: Chain) -> Lost | None:
     """Return what a query gave on the old page, or None if nothing of it was read."""
-    answers = old.routes.get(route, [])
+    answers = old.chains.get(chain, [])
     if texts := [squeeze(a["value"]) for a in answers if isinstance(a, dict) and isinstance(a["value"], str)]:
         texts = [text for text in texts if text]
-        is_plain = texts and _TO_STRING.match(xpath.parts(route[-1])[0])
+        is_plain = texts and _TO_STRING.match(xpath.parts(chain[-1])[0])
         return Lost(repair.ELEMENT, [[t] for t in texts[: repair.MAX_MATCHES]], len(texts), True) if is_plain else None
     lists = [answer for answer in answers if isinstance(answer, list) and answer]
-    first_only = _takes_the_first(old, route[-1], lists)
+    first_only = _takes_the_first(old, chain[-1], lists)
     nodes = [node for answer in lists for node in answer[: 1 if first_only else None]]
     nodes = [node for node in nodes if not (ids.is_value(node) and node in old.reads_of and not _own_text(old, node))]
     used = [node for node in nodes if node in old.reads_of or node in old.answers_of][: repair.MAX_MATCHES]
     if not used:
         return None
-    kind = _kind(old, route[-1], used)
+    kind = _kind(old, chain[-1], used)
     values = [_held_values(old, node) if kind == repair.HOLDER else [_own_text(old, node)] for node in used]
     path = [ids.name_of(step) for step in ids.owner_of(used[0]).split("/")[1:]]
     inner = _inner_expressions(old, used[0]) if kind == repair.HOLDER else {}
     return Lost(kind, [found for found in values if any(found)], len(nodes), first_only, path, inner)
 
 
-def suggestion_for(route: Route, pages: Iterable[tuple[Lost, Document]]) -> Suggestion | None:
+def suggestion_for(chain: Chain, pages: Iterable[tuple[Lost, Document]]) -> Suggestion | None:
     """Return a selector that gives the old values on these new pages, written in the broken query's language."""
-    query = route[-1]
+    query = chain[-1]
     dialect = repair.SOUP if parser_of(query) == SOUP else repair.CSS if query.startswith("css ") else repair.XPATH
-    found = repair.suggest((Case(lost, _contexts(document, route)) for lost, document in pages), dialect)
+    found = repair.suggest((Case(lost, _contexts(document, chain)) for lost, document in pages), dialect)
     if found and dialect == repair.XPATH and (function := _TO_STRING.match(xpath.parts(query)[0])):
         return replace(found, selector=f"{function[1]}({found.selector})")
     return found
 
 
-def _contexts(document: Document, route: Route) -> list[Any]:
-    """Return the elements that the last query of a route is asked of."""
+def _contexts(document: Document, chain: Chain) -> list[Any]:
+    """Return the elements that the last query of a chain is asked of."""
     nodes = [ids.ROOT]
-    for at, query in enumerate(route[:-1]):
+    for at, query in enumerate(chain[:-1]):
         asked = [ids.DOCUMENT] if at == 0 and parser_of(query) == SOUP else nodes
         answers = (evaluate(document, context, query) for context in asked)
         nodes = [node for answer in answers if isinstance(answer, list) for node in answer]

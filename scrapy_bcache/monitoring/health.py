@@ -77,11 +77,11 @@ def accept(policy: "Policy") -> int:
 
 
 def _describe(policy: "Policy", record: QueryRecord) -> BrokenSelector:
-    query, before = query_id(record.spider, (record.callback, record.route)), record.last_good
+    query, before = query_id(record.spider, (record.callback, record.chain)), record.last_good
     examples = nsmallest(EXAMPLES, (url for _, url, _ in queries.gaps_of(policy.store, query)))
-    found = suggestion_for(record.route, _evidence(policy, query))
+    found = suggestion_for(record.chain, _evidence(policy, query))
     return BrokenSelector(
-        *(written(record.route), record.file, record.line, record.spider, record.callback),
+        *(written(record.chain), record.file, record.line, record.spider, record.callback),
         *(round(record.now.pages), round(record.now.lacking), examples),
         *(round(before.pages), round(before.pages - before.lacking), record.until),
         *((found.selector, found.checked, found.agreeing) if found else ()),

@@ -14,10 +14,11 @@ from ..store.store import Store, batched
 
 STATUS_ORDER = (CHANGED, GONE, NEW)
 SORTED_AT_ONCE = 5000
+ABSENT = "(none)"
 
 
 @dataclass(frozen=True)
-class Crawl:
+class PastCrawl:
     """A crawl that asked the server about pages. The counts are of pages, unless they say otherwise."""
 
     number: int
@@ -78,12 +79,12 @@ class ItemChange:
     fields: dict[str, dict[str, Any]]  # the old and the new value of each field that differs
 
 
-def history(store: Store) -> list[Crawl]:
+def history(store: Store) -> list[PastCrawl]:
     """Return the crawls that are kept, oldest first."""
     return [_describe(store, record) for record in crawls.all_crawls(store)]
 
 
-def one_crawl(store: Store, number: int | None = None) -> Crawl | None:
+def one_crawl(store: Store, number: int | None = None) -> PastCrawl | None:
     """Return the crawl with this number, or the latest, or None if there has been none."""
     record = _record(store, number)
     return _describe(store, record) if record else None
@@ -104,6 +105,19 @@ def item_changes(store: Store, number: int | None = None) -> Iterator[ItemChange
     )
 
 
+def around_difference(old: str | None, new: str | None, width: int) -> tuple[str, str]:
+    """Cut an old and a new value down to about this width, keeping the place where they start to differ."""
+    before, after = (ABSENT if value is None else value for value in (old, new))
+    differing = (at for at, (a, b) in enumerate(zip(before, after, strict=False)) if a != b)
+    same = next(differing, min(len(before), len(after)))
+    start = max(0, same - width // 3) if max(len(before), len(after)) > width else 0
+    return _window(before, start, width), _window(after, start, width)
+
+
+def _window(text: str, start: int, width: int) -> str:
+    return "…" * (start > 0) + text[start : start + width] + "…" * (len(text) > start + width)
+
+
 def _record(store: Store, number: int | None) -> CrawlRecord | None:
     kept = {record.number: record for record in crawls.all_crawls(store)}
     if number is not None and number not in kept:
@@ -120,11 +134,11 @@ def _changes(store: Store, record: CrawlRecord | None, subject: str) -> Iterator
             yield from ((status, change) for change in sorted(batch, key=lambda change: change[0]))
 
 
-def _describe(store: Store, record: CrawlRecord) -> Crawl:
+def _describe(store: Store, record: CrawlRecord) -> PastCrawl:
     listed, counts = crawls.count_changes(store, record), record.counts
     items = {status: listed[ITEM, status] for status in STATUS_ORDER}
     has_items = counts.get("keyed") or any(items.values())
-    return Crawl(
+    return PastCrawl(
         number=record.number,
         spider=record.spider,
         started=record.started,

@@ -42,7 +42,7 @@ class Judge:
             new, cleared = dict(old), set()
             seen = {query_id(self._spider, name): observation for name, observation in survey.observations.items()}
             for query, observation in seen.items():
-                record = old.get(query) or QueryRecord(self._spider, observation.callback, observation.route)
+                record = old.get(query) or QueryRecord(self._spider, observation.callback, observation.chain)
                 record = new[query] = judge(record, observation, store.now(), query in self._mended_somewhere)
                 if record.state == SOUND and not (record.doubtful.pages or is_suspect(record, observation.now)):
                     cleared.add(query)
@@ -63,13 +63,13 @@ class Judge:
 
 def outermost_broken(records: Iterable[QueryRecord]) -> list[QueryRecord]:
     """Return the broken queries, but for those that are asked of a broken one's matches."""
-    broken = {(record.spider, record.callback, record.route): record for record in records if record.state == BROKEN}
+    broken = {(record.spider, record.callback, record.chain): record for record in records if record.state == BROKEN}
     outermost = [
         record
-        for (spider, callback, route), record in broken.items()
-        if not any((spider, callback, route[:length]) in broken for length in range(1, len(route)))
+        for (spider, callback, chain), record in broken.items()
+        if not any((spider, callback, chain[:length]) in broken for length in range(1, len(chain)))
     ]
-    return sorted(outermost, key=lambda record: (record.file, record.line, record.route))
+    return sorted(outermost, key=lambda record: (record.file, record.line, record.chain))
 
 
 def _decoded(records: dict[bytes, dict[str, object]]) -> dict[bytes, QueryRecord]:

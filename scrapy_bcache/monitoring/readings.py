@@ -9,12 +9,12 @@ from ..tracking.html.tree import LayoutMismatch, Untrackable
 from ..tracking.trace import Answer, Trace
 
 # A query, after the queries whose matches it was asked of. `row.css("b")` is ("css tr", "css b").
-Route = tuple[str, ...]
+Chain = tuple[str, ...]
 # One way in which a node was read: the view, and "" for the node itself or a step such as "/@href".
-Read = tuple[str, str]
+Look = tuple[str, str]
 
 TOPS = (ids.DOCUMENT, ids.ROOT)
-MAX_ROUTE = 6
+MAX_CHAIN = 6
 
 
 class Readings:
@@ -28,10 +28,10 @@ class Readings:
                 self.answers_of.setdefault(context, {})[query] = answer
 
     @cached_property
-    def reads_of(self) -> dict[str, list[Read]]:
+    def reads_of(self) -> dict[str, list[Look]]:
         """How each node was read. An attribute that no query matched counts as a read of its element."""
         matched = {node for asked in self.answers_of.values() for answer in asked.values() for node in answer}
-        reads: dict[str, list[Read]] = {}
+        reads: dict[str, list[Look]] = {}
         for view, nodes in self.trace.reads.items():
             for node in nodes:
                 element, _, step = node.rpartition("/")
@@ -40,27 +40,27 @@ class Readings:
         return reads
 
     @cached_property
-    def routes(self) -> dict[Route, list[Answer]]:
+    def chains(self) -> dict[Chain, list[Answer]]:
         """Every answer that each query gave, outer queries first."""
-        routes: dict[Route, list[Answer]] = defaultdict(list)
+        chains: dict[Chain, list[Answer]] = defaultdict(list)
         waiting = dict(self.answers_of)
-        todo: list[tuple[str, Route]] = [(top, ()) for top in TOPS]
+        todo: list[tuple[str, Chain]] = [(top, ()) for top in TOPS]
         for context, outer in todo:
             for query, answer in waiting.pop(context, {}).items():
-                route = (*outer, query)
-                routes[route].append(answer)
-                if isinstance(answer, list) and len(route) < MAX_ROUTE:
-                    todo += [(node, route) for node in answer if node in waiting]
-        return dict(routes)
+                chain = (*outer, query)
+                chains[chain].append(answer)
+                if isinstance(answer, list) and len(chain) < MAX_CHAIN:
+                    todo += [(node, chain) for node in answer if node in waiting]
+        return dict(chains)
 
-    def value(self, node: str, read: Read) -> str | None:
+    def value(self, node: str, read: Look) -> str | None:
         """Return what a read saw, as text."""
         kept = self.trace.value(read[0], node + read[1])
         return show(self.document, node, read) if kept is None else kept
 
-    def shares(self) -> dict[Route, float]:
+    def shares(self) -> dict[Chain, float]:
         """Return for each query the share of its askings on this page in which it found something."""
-        return {route: sum(map(self._is_something, found)) / len(found) for route, found in self.routes.items()}
+        return {chain: sum(map(self._is_something, found)) / len(found) for chain, found in self.chains.items()}
 
     def _is_something(self, answer: Answer) -> bool:
         if isinstance(answer, dict):
@@ -79,7 +79,7 @@ class Readings:
 
     def in_short(self) -> object:
         """Return plain data that is equal for two versions of a page if they gave the same answers."""
-        sizes = [[len(answer) if isinstance(answer, list) else answer for answer in a] for a in self.routes.values()]
+        sizes = [[len(answer) if isinstance(answer, list) else answer for answer in a] for a in self.chains.values()]
         reads = ((view, node, kept) for view, nodes in self.trace.reads.items() for node, kept in nodes.items())
         return sizes, [self.document.value(node, view) if kept is None else kept for view, node, kept in reads]
 
@@ -92,7 +92,7 @@ def evaluate(document: Document, context: str, query: str) -> Answer:
         return []  # The node in this place is of another kind now, such as text where a tag was.
 
 
-def show(document: Document, node: str, read: Read) -> str | None:
+def show(document: Document, node: str, read: Look) -> str | None:
     """Return what a read sees on a page, or None if the page doesn't hold that."""
     view, step = read
     if step and ids.owner_of(node) != node:
@@ -103,6 +103,6 @@ def show(document: Document, node: str, read: Read) -> str | None:
         return None
 
 
-def written(route: Route) -> str:
-    """Return the last query of a route as it stands in the spider, such as `css("p.price::text")`."""
-    return describe(route[-1])
+def written(chain: Chain) -> str:
+    """Return the last query of a chain as it stands in the spider, such as `css("p.price::text")`."""
+    return describe(chain[-1])

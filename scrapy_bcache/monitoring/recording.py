@@ -60,7 +60,7 @@ class PageSeen:
     digests: bytes
     status: str
     details: list[dict[str, Any]]
-    is_aside: bool  # it was fetched by `scrapy fetch` or the like, or only because its copy was trimmed
+    is_incidental: bool  # it was fetched by `scrapy fetch` or the like, or only because its copy was trimmed
 
 
 @dataclass
@@ -98,7 +98,7 @@ class Recorder:
             of_kind[type(job)].append(job)
         with store.writing() as ledger:
             crawl = self._crawl
-            if of_kind[ItemSeen] or not all(page.is_aside for page in of_kind[PageSeen]):
+            if of_kind[ItemSeen] or not all(page.is_incidental for page in of_kind[PageSeen]):
                 crawl = crawl or self._begin(ledger, store.now())
             if of_kind[PageSeen]:
                 self._write_pages(ledger, of_kind[PageSeen], crawl)
@@ -131,7 +131,7 @@ class Recorder:
             status, listed_in = (old.status, old.crawl) if old else (UNCHANGED, 0)
             is_still_new = status == NEW and page.status != GONE and (listed_in >= since or not listed_in)
             found = (UNCHANGED if listed_in else NEW) if is_still_new else page.status
-            if page.is_aside and (found == NEW or (found == GONE and old is None)):
+            if page.is_incidental and (found == NEW or (found == GONE and old is None)):
                 status, listed_in = found, 0  # It is news only to a crawl that comes across it.
             elif found != UNCHANGED:
                 status, listed_in = found, number

@@ -29,7 +29,7 @@ _PATH_PARAMETERS = re.compile(r";[^/?#]*")
 
 
 @dataclass
-class Check:
+class Checkup:
     """One page, from the server's answer until its callback has ended.
 
     If the page's old copy has been evicted, `status` stays a cautious `changed` until `conclude` knows better.
@@ -51,9 +51,9 @@ class Check:
         return Readings(merge(trace for trace in self.old.traces if trace.fits(page.document.versions)), page.document)
 
 
-def check(name: bytes, old: Entry | None, new: Entry, document: Document | None, sighting: Sighting | None) -> Check:
+def check(name: bytes, old: Entry | None, new: Entry, document: Document | None, sighting: Sighting | None) -> Checkup:
     """Compare a page with its old copy. `document` is the new page, if it is HTML."""
-    found = Check(name, new, sighting, old=old)
+    found = Checkup(name, new, sighting, old=old)
     was_gone = old.head.status in GONE_CODES if old else sighting is not None and sighting.status == GONE
     if new.head.status in GONE_CODES:
         found.status = UNCHANGED if was_gone else GONE
@@ -68,7 +68,7 @@ def check(name: bytes, old: Entry | None, new: Entry, document: Document | None,
     return found
 
 
-def conclude(found: Check, readings: Readings | None) -> bytes:
+def conclude(found: Checkup, readings: Readings | None) -> bytes:
     """Settle a status by what the callback has read, and return the digests by which to remember the page."""
     new, sighting = found.new, found.sighting
     was_read_whole = readings.trace.whole is not None if readings else not new.head.header("location")
@@ -85,7 +85,7 @@ def is_copy_of(entry: Entry, sighting: Sighting) -> bool:
     return sighting.digests[:DIGEST_BYTES] == _digest([_outline(entry), entry.origin])
 
 
-def is_detour(entry: Entry) -> bool:
+def is_self_redirect(entry: Entry) -> bool:
     """Return whether this only redirects to its own URL with something added, such as a session's id."""
     location = entry.head.header("location")
     return entry.head.status // 100 == 3 and location is not None and extends(urljoin(entry.url, location), entry.url)
@@ -102,7 +102,7 @@ def bare(url: str) -> str:
     return _PATH_PARAMETERS.sub("", re.split("[?#]", url, maxsplit=1)[0])
 
 
-def _differences(old: Entry, found: Check, document: Document | None) -> Iterator[Difference]:
+def _differences(old: Entry, found: Checkup, document: Document | None) -> Iterator[Difference]:
     new = found.new
     for (name, before), after in zip(_outline(old).items(), _outline(new).values(), strict=True):
         if before != after:

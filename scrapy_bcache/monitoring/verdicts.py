@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from math import sqrt
 from typing import Any
 
-from .readings import Route
+from .readings import Chain
 
 # A query is sound, broken, or dormant: it was broken when the spider stopped asking it.
 SOUND, BROKEN, DORMANT = "sound", "broken", "dormant"
@@ -19,7 +19,7 @@ MEMORY, MIN_MEMORY = 5, 50
 
 
 @dataclass(frozen=True)
-class Tally:
+class Score:
     """How a query did on some pages. One that is asked of each row of a table may miss a share of a page."""
 
     pages: float = 0
@@ -27,11 +27,11 @@ class Tally:
     lacking: float = 0  # the pages on which it often found nothing
 
     @classmethod
-    def of_page(cls, share_found: float) -> "Tally":
+    def of_page(cls, share_found: float) -> "Score":
         return cls(1, 1 - share_found, is_lacking(share_found))
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(self.pages + other.pages, self.missed + other.missed, self.lacking + other.lacking)
+    def __add__(self, other: "Score") -> "Score":
+        return Score(self.pages + other.pages, self.missed + other.missed, self.lacking + other.lacking)
 
     @property
     def miss_rate(self) -> float:
@@ -47,12 +47,12 @@ class Observation:
     """What one crawl saw of a query."""
 
     callback: str
-    route: Route
+    chain: Chain
     file: str = ""
     line: int = 0
-    now: Tally = Tally()
-    on_new_pages: Tally = Tally()
-    before: Tally = Tally()  # on the copies that this crawl replaced
+    now: Score = Score()
+    on_new_pages: Score = Score()
+    before: Score = Score()  # on the copies that this crawl replaced
     before_until: float = 0  # when the latest of those was fetched
 
 
@@ -62,24 +62,24 @@ class QueryRecord:
 
     spider: str
     callback: str
-    route: Route
+    chain: Chain
     file: str = ""
     line: int = 0
     state: str = SOUND
-    usual: Tally = field(default_factory=Tally)
-    last_good: Tally = field(default_factory=Tally)
+    usual: Score = field(default_factory=Score)
+    last_good: Score = field(default_factory=Score)
     until: float = 0  # when that was
-    now: Tally = field(default_factory=Tally)  # while it is broken
+    now: Score = field(default_factory=Score)  # while it is broken
     # New pages may come a few at a time, so the doubtful ones are added up over crawls.
-    doubtful: Tally = field(default_factory=Tally)
+    doubtful: Score = field(default_factory=Score)
 
     def encode(self) -> dict[str, Any]:
         return asdict(self)
 
     @classmethod
     def decode(cls, data: dict[str, Any]) -> "QueryRecord":
-        tallies = {name: Tally(**value) for name, value in data.items() if isinstance(value, dict)}
-        return cls(**{**data, **tallies, "route": tuple(data["route"])})
+        tallies = {name: Score(**value) for name, value in data.items() if isinstance(value, dict)}
+        return cls(**{**data, **tallies, "chain": tuple(data["chain"])})
 
 
 def is_lacking(share_found: float) -> bool:
@@ -98,14 +98,14 @@ def judge(record: QueryRecord, seen: Observation, when: float, has_closed_gaps: 
     if record.state != SOUND:
         is_large = 2 * seen.now.pages >= record.now.pages
         if _has_recovered(record, seen.now) and (is_large or has_closed_gaps):
-            return _after_a_good_crawl(replace(record, state=SOUND, now=Tally()), seen.now, when)
+            return _after_a_good_crawl(replace(record, state=SOUND, now=Score()), seen.now, when)
         return replace(record, state=BROKEN, now=seen.now if is_large else record.now)
     doubtful = record.doubtful + seen.on_new_pages
     if _has_broken(record, seen.now):
-        return replace(record, state=BROKEN, now=seen.now, doubtful=Tally())
+        return replace(record, state=BROKEN, now=seen.now, doubtful=Score())
     if _has_broken(record, doubtful):
-        return replace(record, state=BROKEN, now=seen.now + record.doubtful, doubtful=Tally())
-    record = replace(record, doubtful=doubtful if is_suspect(record, doubtful) else Tally())
+        return replace(record, state=BROKEN, now=seen.now + record.doubtful, doubtful=Score())
+    record = replace(record, doubtful=doubtful if is_suspect(record, doubtful) else Score())
     # A decline must not become the usual, or a redesign that is rolled out slowly would never be noticed.
     is_declining = record.usual.is_reliable and not seen.now.is_reliable
     return record if is_declining else _after_a_good_crawl(record, seen.now, when)
@@ -113,15 +113,15 @@ def judge(record: QueryRecord, seen: Observation, when: float, has_closed_gaps: 
 
 def accepted(record: QueryRecord) -> QueryRecord:
     """Return a broken query's record with what it does now taken as the usual."""
-    return replace(record, state=SOUND, usual=record.now, last_good=record.now, now=Tally())
+    return replace(record, state=SOUND, usual=record.now, last_good=record.now, now=Score())
 
 
-def is_suspect(record: QueryRecord, now: Tally) -> bool:
+def is_suspect(record: QueryRecord, now: Score) -> bool:
     """Return whether a query would count as broken if more pages were like these."""
     return record.usual.is_reliable and now.miss_rate >= OFTEN
 
 
-def _has_broken(record: QueryRecord, now: Tally) -> bool:
+def _has_broken(record: QueryRecord, now: Score) -> bool:
     if not is_suspect(record, now) or now.lacking < min(MIN_LACKING, record.last_good.pages):
         return False
     chance = (record.usual.missed + 0.5) / (record.usual.pages + 1)
@@ -129,7 +129,7 @@ def _has_broken(record: QueryRecord, now: Tally) -> bool:
     return now.missed > by_chance or now.lacking == now.pages
 
 
-def _has_recovered(record: QueryRecord, now: Tally) -> bool:
+def _has_recovered(record: QueryRecord, now: Score) -> bool:
     expected = now.pages * record.usual.miss_rate
     is_as_usual = now.missed <= expected + 2 * sqrt(expected) + 1e-9 or now.lacking < min(
         MIN_LACKING, record.now.lacking
@@ -137,9 +137,9 @@ def _has_recovered(record: QueryRecord, now: Tally) -> bool:
     return is_as_usual and now.miss_rate < OFTEN
 
 
-def _after_a_good_crawl(record: QueryRecord, now: Tally, when: float) -> QueryRecord:
+def _after_a_good_crawl(record: QueryRecord, now: Score, when: float) -> QueryRecord:
     last_good = now if 2 * now.pages >= record.last_good.pages else record.last_good
     usual = record.usual + now
     fade = min(1, max(MEMORY * last_good.pages, MIN_MEMORY) / usual.pages)
-    usual = Tally(usual.pages * fade, usual.missed * fade, usual.lacking * fade)
+    usual = Score(usual.pages * fade, usual.missed * fade, usual.lacking * fade)
     return replace(record, usual=usual, last_good=last_good, until=when)

@@ -13,7 +13,7 @@ from ..tracking.trace import Trace, merge
 from . import statuses
 from .readings import Readings
 from .recording import MAX_FAILURES_KEPT, Crawling, Ending, PageSeen, Recorder
-from .statuses import Check
+from .statuses import Checkup
 from .survey import Survey
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Watch:
         known = (name for name in names if sighting_of(policy.store, name) or deliveries.earlier(policy, name, 0))
         return next(known, names[0])
 
-    def status_of(self, found: Check) -> str:
+    def status_of(self, found: Checkup) -> str:
         """Return a page's status. One that no finished crawl has reported yet still stands."""
         seen = found.sighting
         is_unreported = seen and (seen.crawl >= self.recorder.since or (seen.status == NEW and not seen.crawl))
@@ -63,14 +63,16 @@ class Watch:
             return seen.status
         return found.status
 
-    def record(self, found: Check, callback: str, traces: list[Trace], document: Document | None, aside: bool) -> None:
+    def record(
+        self, found: Checkup, callback: str, traces: list[Trace], document: Document | None, is_incidental: bool
+    ) -> None:
         """Take in a page that the server was asked about. Only with a `callback` are its queries counted."""
         new = found.new
         readings = Readings(merge(traces), document) if document else None
         digests = statuses.conclude(found, readings)
         details = list(map(asdict, found.differences))
-        self.submit(PageSeen(found.name, new.url, new.key, digests, found.status, details, aside))
-        self.counts["checked"] += not aside
+        self.submit(PageSeen(found.name, new.url, new.key, digests, found.status, details, is_incidental))
+        self.counts["checked"] += not is_incidental
         if callback and readings and new.head.status < 300:
             for gap in self.survey.count_download(callback, found, readings):
                 self.submit(gap)
@@ -101,10 +103,10 @@ class Watch:
         return ending
 
 
-def recall(policy: "Policy", name: bytes, old: Entry | None) -> tuple[Sighting | None, Entry | None]:
+def last_seen(policy: "Policy", name: bytes, old: Entry | None) -> tuple[Sighting | None, Entry | None]:
     """Return a page's sighting, and the copy to compare it with: its own, or one that was reached another way."""
     sighting = sighting_of(policy.store, name)
-    if old is not None and not statuses.is_detour(old):
+    if old is not None and not statuses.is_self_redirect(old):
         return sighting, old
     other = policy.look_up(sighting.key) if sighting else None
     return sighting, other if other and sighting and statuses.is_copy_of(other, sighting) else None

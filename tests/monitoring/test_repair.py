@@ -25,10 +25,10 @@ def suggested(old, new, read=price, changed=(), pages=6, at=0):
     cases = []
     for n in range(pages):
         before = readings(old.format(n=n, price=f"{n + 10}.99"), read)
-        route = list(before.routes)[at]
+        chain = list(before.chains)[at]
         after = document(new.format(n=n, price=f"{n + 10 + 50 * (n in changed)}.99"))
-        cases.append((lost_values(before, route), after))
-    return suggestion_for(route, cases)
+        cases.append((lost_values(before, chain), after))
+    return suggestion_for(chain, cases)
 
 
 @pytest.mark.parametrize(

@@ -4,18 +4,18 @@ import random
 
 import pytest
 
-from scrapy_bcache.monitoring.verdicts import BROKEN, SOUND, Observation, QueryRecord, Tally, judge
+from scrapy_bcache.monitoring.verdicts import BROKEN, SOUND, Observation, QueryRecord, Score, judge
 
 
-def tally(matched, pages):
-    return Tally(pages, pages - matched, pages - matched)
+def score(matched, pages):
+    return Score(pages, pages - matched, pages - matched)
 
 
 def states(*crawls):
     """Each crawl is (matched, pages), followed by the same for the new pages among them if there are any."""
     record, found = QueryRecord("shop", "parse", ("css b",)), []
     for when, (matched, pages, *new) in enumerate(crawls):
-        seen = Observation("parse", record.route, now=tally(matched, pages), on_new_pages=tally(*new or (0, 0)))
+        seen = Observation("parse", record.chain, now=score(matched, pages), on_new_pages=score(*new or (0, 0)))
         record = QueryRecord.decode(judge(record, seen, when).encode())
         found.append(record.state)
     return found

@@ -8,8 +8,15 @@ from typing import Any
 
 from ...crawl.options import Options
 from ...errors import ConfigError
-from ...insight.excerpts import around_difference
-from ...monitoring.history import Crawl, ItemChange, PageChange, item_changes, one_crawl, page_changes
+from ...monitoring.history import (
+    ItemChange,
+    PageChange,
+    PastCrawl,
+    around_difference,
+    item_changes,
+    one_crawl,
+    page_changes,
+)
 from ..opening import opened
 from ..printing import add_json_option, local_time, print_json_list, print_table, printable
 
@@ -45,7 +52,7 @@ def run(options: Options, args: argparse.Namespace) -> int:
     return 1 if crawl and crawl.failed else 0
 
 
-def _summary(crawl: Crawl, of_items: bool) -> str:
+def _summary(crawl: PastCrawl, of_items: bool) -> str:
     return f"Crawl {crawl.number} of {local_time(crawl.started)} {crawl.findings(of_items)}."
 
 

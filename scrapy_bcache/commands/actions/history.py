@@ -3,7 +3,7 @@
 import argparse
 
 from ...crawl.options import Options
-from ...monitoring.history import Crawl, history
+from ...monitoring.history import PastCrawl, history
 from ..opening import opened
 from ..printing import add_json_option, local_time, print_json_list, print_table
 
@@ -24,7 +24,7 @@ def run(options: Options, args: argparse.Namespace) -> int:
     return 0
 
 
-def _row(crawl: Crawl) -> list[object]:
+def _row(crawl: PastCrawl) -> list[object]:
     checked = "" if crawl.checked is None else crawl.checked
     counts = checked, crawl.changed, crawl.gone, crawl.new, crawl.failed, crawl.broken_selectors
     return [crawl.number, local_time(crawl.started), crawl.spider, crawl.reason or "(not yet)", *counts]
