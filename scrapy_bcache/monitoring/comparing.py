@@ -42,7 +42,7 @@ class _Pairing:
     def __init__(self, old: Readings, new: Document) -> None:
         self._old, self._new = old, new
         self._todo = [(top, top, "") for top in TOPS]
-        self._pairs: set[tuple[str, str]] = set()
+        self._pairs: set[tuple[str | None, str | None]] = set()
         self._claims: Counter[str] = Counter()
 
     def run(self) -> Iterator[Difference]:
@@ -85,12 +85,18 @@ class _Pairing:
         for before, after in pairs:
             if before is not None and after is not None:
                 self._pair(old[before], new[after], query)
-            elif before is not None:
+            elif before is not None and self._is_unlisted(old[before], None):
                 yield Difference(describe(query), _label(old[before]), _in_short(old_marks[before]), None)
-            elif after is not None:
+            elif after is not None and self._is_unlisted(None, new[after]):
                 yield Difference(describe(query), _label(context), None, _in_short(new_marks[after]))
         if is_reordered(pairs):
             yield Difference(describe(query), _label(context), *REORDERED)
+
+    def _is_unlisted(self, old: str | None, new: str | None) -> bool:
+        """Return whether this is the first query to have lost or gained a node. Others may match it too."""
+        is_first = (old, new) not in self._pairs
+        self._pairs.add((old, new))
+        return is_first
 
     def _pair(self, old: str, new: str, query: str) -> None:
         if (old, new) not in self._pairs and self._claims[new] < MAX_COUNTERPARTS:
@@ -135,7 +141,7 @@ def _summary(answer: Answer) -> str:
 
 
 def _in_short(marks: Marks) -> str:
-    return " | ".join(str(mark).strip() for mark in marks if mark is not None) or "1 match"
+    return " | ".join(str(mark).strip() for mark in dict.fromkeys(marks) if mark is not None) or "1 match"
 
 
 def _label(node: str) -> str:

@@ -5,6 +5,8 @@ import json
 
 import pytest
 import scrapy
+from scrapy.linkextractors import LinkExtractor
+from scrapy.spiders import CrawlSpider, Rule
 
 from scrapy_bcache import Policy
 from tests.monitoring.shop import REFRESH, WATCH, Books, skus
@@ -193,3 +195,17 @@ def test_old_crawls_give_way_to_a_budget(site, crawl, compact, bcache):
         crawl(spider(parse), start_urls=[site.url()], **REFRESH)
     compact(max_bytes=20_000)
     assert [crawl["number"] for crawl in bcache("history", "test", "--json").json] == [6]
+
+
+class Ruled(CrawlSpider):
+    name, book, price = "ruled", Books.book, Books.price
+    rules = [Rule(LinkExtractor("shelf")), Rule(LinkExtractor(restrict_css="a.book"), "book")]
+
+
+def test_one_more_link_for_a_link_extractor_is_one_row(books, shop, compact, bcache):
+    books(Ruled)
+    compact()
+    shop.add(12)
+    books(Ruled, **REFRESH)
+    shelf, _ = bcache("changes", "test", "--json").json
+    assert [(detail["old"], "/book/12" in detail["new"]) for detail in shelf["details"]] == [(None, True)]
