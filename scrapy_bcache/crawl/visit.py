@@ -66,6 +66,9 @@ class Source(Enum):
 class Observer(Protocol):
     """Is told what visits find."""
 
+    async def opened(self, cache: Cache) -> None:
+        """A visit is about to look in this policy, which is open."""
+
     async def answered(self, visit: "Visit") -> None:
         """The server has given or renewed `visit.entry`, and the callback hasn't run yet."""
 
@@ -211,6 +214,7 @@ class Visit:
         if (policy := await cache.open()) is None:
             return
         self.cache = cache
+        await self._observer.opened(cache)
         if self.is_guarded:
             self.trust = await crawl.trust_of(request, cache)
         if original := self.aside and self.aside.refetch_of:
