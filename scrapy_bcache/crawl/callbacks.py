@@ -1,5 +1,6 @@
 """Name a request's callback, and collect the strings in its code, where its selectors are likely to be."""
 
+import dis
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -111,8 +112,24 @@ class _Walk:
         modules = [one for one in named if isinstance(one, ModuleType) and self._is_users(one.__name__)]
         self.modules.update(one.__name__ for one in modules)
         yield from named
-        for holder in (self._spider_class, *modules):
-            yield from (inspect.getattr_static(holder, name, None) for name in sorted(names))
+        yield from (inspect.getattr_static(module, name, None) for module in modules for name in sorted(names))
+        called = _methods_called(function.__code__)
+        for name in sorted(names):
+            member = inspect.getattr_static(self._spider_class, name, None)
+            # A method that is only handed on is another request's callback, and an edit of it is no edit of this one.
+            if name in called or not isinstance(member, FunctionType):
+                yield member
+
+
+def _methods_called(code: CodeType) -> set[str]:
+    """Return the names of the methods that some code calls. Python 3.12 and later flag the attribute's load."""
+    is_flagged = sys.version_info >= (3, 12)
+    return {
+        one.argval
+        for each in _codes(code)
+        for one in dis.get_instructions(each)
+        if one.opname == "LOAD_METHOD" or (is_flagged and one.opname == "LOAD_ATTR" and (one.arg or 0) & 1)
+    }
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:

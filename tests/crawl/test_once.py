@@ -239,6 +239,19 @@ def test_an_edit_that_trimmed_pages_can_answer_costs_one_request_once(site, craw
         assert (len(crawl(Renamed, start_urls=urls).items), len(site.take())) == (COUNT, requests)
 
 
+def test_an_edit_costs_nothing_in_the_callback_that_only_names_the_edited_one(site, crawl, compact):
+    def parse(self, response):
+        yield from response.follow_all(css="a.next", callback=self.linked)
+
+    site["/list"] = product(0, extra="".join(f"<a class=next href={url}></a>" for url in shop(site, 3)))
+    crawl(spider(parse, linked=Names.parse), start_urls=[site.url("/list")])
+    assert compact().pages_trimmed == 4
+    site.take()
+    Edited = spider(parse, linked=lambda self, response: {"heading": response.css("h1::text").get()})
+    assert len(crawl(Edited, start_urls=[site.url("/list")]).items) == 3
+    assert [path == "/list" for path in site.take()] == [False]
+
+
 PRICE_QUERY = ".price::text"
 
 

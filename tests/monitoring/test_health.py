@@ -104,7 +104,7 @@ def test_the_warning_lasts_while_the_spider_asks(books, shop, site, compact, bca
     assert compact().pages_trimmed == 3
     site.take()
     mended = books(MendedBooks)
-    assert (is_warned(mended), health(bcache), [path for path in site.take() if "book" in path]) == (False, [], [])
+    assert (is_warned(mended), health(bcache), site.take()) == (False, [], [])
     assert all(item["price"] for item in mended.items)
     assert compact().pages_trimmed >= 12
     assert is_warned(books())
