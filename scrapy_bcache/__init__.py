@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from .script.api import BeautifulCache as BeautifulCache
     from .script.api import Compact as Compact
     from .script.engine import bc_engine_factory as bc_engine_factory
-    from .transaction import Transaction as Transaction
+    from .tracking.trace import Transaction as Transaction
 
 # Every `scrapy` command imports this package for its entry points, so nothing loads until it is asked for.
 _MODULES = {
@@ -56,7 +56,7 @@ _MODULES = {
     "policy": ["Policy"],
     "script.api": ["BeautifulCache", "Compact"],
     "script.engine": ["bc_engine_factory"],
-    "transaction": ["Transaction"],
+    "tracking.trace": ["Transaction"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 

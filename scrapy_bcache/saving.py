@@ -13,8 +13,7 @@ from .store.packing import DAMAGE, checksum, compress
 from .store.store import Store
 from .tracking.carry import Replay
 from .tracking.moves import Contradiction, Moves
-from .tracking.trace import Callback, Trace, merge
-from .transaction import Transaction
+from .tracking.trace import Callback, Trace, Transaction, merge
 
 MAX_COMPARED = 32  # with more traces than this on an entry, a digest finds a repeat sooner than comparing does
 

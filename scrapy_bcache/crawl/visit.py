@@ -18,8 +18,7 @@ from ..keys.trail import Trail, follow
 from ..policy import Callback, Entry, Policy, Save
 from ..tracking import causes
 from ..tracking.page import Page
-from ..tracking.trace import Trace, WholeReason
-from ..transaction import Transaction
+from ..tracking.trace import Trace, Transaction, WholeReason
 from . import freshness
 from .asker import Asker
 from .cache import Cache

@@ -17,7 +17,7 @@ TIMEOUT_SECONDS = 180
 
 
 @dataclass
-class Chain:
+class Redirects:
     """The redirects that lead to one page. It starts with no cookies, so no page depends on those opened before it."""
 
     steps: list[str] = field(default_factory=list)  # the URLs of the redirects on which later hops may depend
@@ -37,7 +37,7 @@ class Fetcher:
 
         return HTTPAdapter()
 
-    def fetch(self, url: str, render: bool, chain: Chain) -> Response:
+    def fetch(self, url: str, render: bool, chain: Redirects) -> Response:
         """Fetch one hop of a chain. A browser follows the redirects itself."""
         if not render:
             # The redirects that came from the cache have given this chain no cookies, so they are asked again.
@@ -52,7 +52,7 @@ class Fetcher:
             return self._download(other.url, chain, follow=True)
         return HtmlResponse(page.url, page.status, _headers(page.headers), page.body, encoding="utf-8")
 
-    def _download(self, url: str, chain: Chain, follow: bool) -> Response:
+    def _download(self, url: str, chain: Redirects, follow: bool) -> Response:
         import requests
 
         chain.client = chain.client or requests.Session()

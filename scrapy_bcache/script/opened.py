@@ -14,10 +14,9 @@ from ..keys.request import identify, short_hash
 from ..policy import Entry, Policy, Save
 from ..tracking import causes
 from ..tracking.page import Page
-from ..tracking.trace import Trace, WholeReason
-from ..transaction import Transaction
+from ..tracking.trace import Trace, Transaction, WholeReason
 from .engine import Engine
-from .fetching import Chain
+from .fetching import Redirects
 
 MAX_REDIRECTS = 20
 
@@ -26,7 +25,7 @@ def open_page(engine: Engine, policy: Policy, url: str, render: bool) -> "Opened
     """Open the page at a URL, following its redirects."""
     if not url.lower().startswith(("http://", "https://")):
         raise FetchFailed(f"{url!r} is not a full URL; it must start with http:// or https://")
-    request, chain, earlier = Request(url), Chain(), []
+    request, chain, earlier = Request(url), Redirects(), []
     for _ in range(MAX_REDIRECTS):
         opened = OpenedPage(engine, policy, request, render, chain)
         location = opened.entry.head.header("location")
@@ -42,7 +41,7 @@ def open_page(engine: Engine, policy: Policy, url: str, render: bool) -> "Opened
 class OpenedPage:
     """A page in a script's hands. Each read is saved at once, as a transaction of its own unless it is given one."""
 
-    def __init__(self, engine: Engine, policy: Policy, request: Request, render: bool, chain: Chain) -> None:
+    def __init__(self, engine: Engine, policy: Policy, request: Request, render: bool, chain: Redirects) -> None:
         self._engine, self._policy, self._request, self._render = engine, policy, request, render
         self._identity = identify(request, variant=visit_key(request.url) if render else "")
         self._chain, self._steps = chain, short_hash(*map(str.encode, chain.steps)) if chain.steps else ""

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..transaction import Transaction
+from ..tracking.trace import Transaction
 from .blobs import Packed
 from .ledger import Ledger
 from .models import EntryRow, Kind, Shape, Stored, TraceRow

@@ -5,13 +5,12 @@ from functools import lru_cache
 from typing import Any
 
 from ..errors import PageChanged, TrimmedPageMiss
-from ..transaction import Transaction
 from . import causes, ids
 from .callers import asking_line, blame
 from .document import Document, describe
 from .html.tree import LayoutMismatch, Untrackable
 from .moves import Contradiction, Moves
-from .trace import Answer, Trace, Value, WholeReason, merge
+from .trace import Answer, Trace, Transaction, Value, WholeReason, merge
 from .views import LXML, parser_of
 
 MAX_TRACKED_BYTES = 64 * 2**20

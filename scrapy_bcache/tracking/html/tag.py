@@ -8,10 +8,10 @@ from typing import Any
 
 import bs4
 
-from ...transaction import Transaction
 from .. import causes, ids
 from ..document import Document
 from ..page import Page
+from ..trace import Transaction
 from ..views import ABSENT, SOUP, SOUP_LAID_OUT, SOUP_MARKUP, SOUP_TEXT, lay_out
 from . import soup_query
 from .reader import Reader
