@@ -24,7 +24,7 @@ from ..policy import Policy
 from .cache import Cache
 from .context import Crawl
 from .feeds import Feeds
-from .visit import Need, Source, Visit, visit_of
+from .visit import Source, Visit, visit_of
 
 logger = logging.getLogger("scrapy_bcache")
 
@@ -65,8 +65,8 @@ class ItemGate:
         return hasattr(self._crawl.spider, "redis_key")
 
     def counts(self, visit: Visit) -> bool:
-        """Return whether a visit's items are deliveries. Those of a replay that only tries out an edit aren't."""
-        was_checked = visit.need in (Need.MISSING, Need.EXPIRED) and visit.source is not Source.STALE
+        """Return whether a visit's items are deliveries. Those of a hit that only tries out an edit aren't."""
+        was_checked = visit.source in (Source.DOWNLOAD, Source.RENEWED) or visit.refetched is not None
         return was_checked or self._crawl.options.only_changed
 
     async def admit(self, item: Any, visit: Visit, watch: Watch, page: bytes) -> None:

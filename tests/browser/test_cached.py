@@ -34,7 +34,7 @@ def test_options_survive_a_hit_and_a_refetch_and_hits_start_no_browser(site, cra
     edited = crawl(Rendered, query="#late::text", SELENIUM_DRIVER_NAME=browser)
     assert (edited.items, edited.stats["bcache/refetch"]) == ([{"value": "late and scripted"}], 1)
     assert edited.spider.screenshot.startswith(b"\x89PNG")
-    assert (site.take().count("/"), compact(max_bytes=1).bytes_after, peek.bodies(policy)) == (2, 0, [])
+    assert (site.take().count("/"), compact(max_bytes=1).pages_deleted, peek.bodies(policy)) == (2, 1, [])
 
 
 def test_plain_pages_scripts_and_fragments_are_separate_entries(site, crawl, chromium):

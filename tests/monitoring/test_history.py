@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from pathlib import Path
 
 import pytest
 import scrapy
@@ -13,6 +14,8 @@ from tests.monitoring.shop import REFRESH, WATCH, Books, skus
 from tests.support.crawling import ADDON, run_scrapy
 from tests.support.pages import Bodies, Prices, product, spider
 from tests.support.site import Reply
+
+FIND_TESTS = {"PYTHONPATH": str(Path(__file__).parents[2])}
 
 
 @pytest.fixture
@@ -80,7 +83,7 @@ def test_fetch_parse_and_the_shell_leave_it_alone_and_lose_no_change(site, crawl
         ["parse", "--pipelines", urls[1]],
         ["shell", "-c1", urls[2]],
     ):
-        done = run_scrapy(*command, "--spider=prices", settings=settings, cwd=tmp_path)
+        done = run_scrapy(*command, "--spider=prices", settings=settings, cwd=tmp_path, env=FIND_TESTS)
         assert done.returncode == 0 and "ERROR" not in done.stderr, done.stderr
     assert bcache("history", "test").out == before
     assert len(site.take()) == 7
