@@ -89,6 +89,8 @@ class Repeats:
         if own.entry is None:
             if "tied" in notes and notes["parent"] != trail.parent:
                 own.differences = ["its parent"]
+            elif is_filtered and self._has_repeated(first_key):
+                pass  # the first's slot would tie it to the one parent that the dupe filter happened to choose
             elif self._is_first(cache, first_key, trail, first, number, has_expired):
                 return Place(first_key, first_key, first, was_repeated)
             elif "had_cookies" in notes:  # another worker's, perhaps
@@ -100,8 +102,7 @@ class Repeats:
 
     def is_tied(self, place: Place) -> bool:
         """Return whether a page that was fetched with cookies is to be served below its own parent only."""
-        rows = self._db.execute("SELECT 1 FROM repeated WHERE request = ?", [place.first_key])
-        return place.is_tied or rows.fetchone() is not None
+        return place.is_tied or self._has_repeated(place.first_key)
 
     def close(self, is_finished: bool) -> None:
         """Keep the counts for a crawl that will be resumed, and drop those of a finished one."""
@@ -109,6 +110,9 @@ class Repeats:
         self._db.close()
         if self._file and is_finished:
             self._file.unlink(missing_ok=True)
+
+    def _has_repeated(self, request: bytes) -> bool:
+        return self._db.execute("SELECT 1 FROM repeated WHERE request = ?", [request]).fetchone() is not None
 
     def _count(self, request: bytes) -> int:
         """Count a request, and return how often it had been counted before."""

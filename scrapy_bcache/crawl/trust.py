@@ -1,8 +1,11 @@
 """Fetching ahead: decide whether a callback gets a trimmed page, or whether the page is downloaded first."""
 
+from collections.abc import Sequence
+
 from scrapy.utils.asyncio import CallLaterResult, call_later
 
 from ..entry import Callback, Entry
+from ..tracking.trace import Trace
 from ..waiting import Bell
 
 MAX_FAILED_PROBES = 3
@@ -17,6 +20,9 @@ class Trust:
     One page, the probe, is then downloaded while the others wait. If its trimmed copy would have been enough, trust
     returns. If not, all the doubtful pages are downloaded, side by side, until one of them wasn't needed.
 
+    A probe's copy may answer a new query only because more of it was kept. Its traces are then put to each of the
+    others, and one that can't answer them is downloaded too.
+
     Once a miss has cost the callback its output, no trimmed page from before that moment is trusted again.
     """
 
@@ -28,6 +34,7 @@ class Trust:
         self._edit_is_harmless = False
         self._downloads_are_needed = False
         self._probe: Ahead | None = None
+        self._example: Sequence[Trace] = ()
         self._failed_probes = 0
         self._bell = Bell()
 
@@ -43,19 +50,22 @@ class Trust:
                 self._probe = Ahead(self)
                 return self._probe
             await self._bell.wait()
-        return None
+        page = entry.page(entry.url) if self._example and entry.head.status < 300 and self._is_edited(entry) else None
+        return Ahead(self) if page and page.first_miss(self._example) else None
 
     def doubt(self) -> None:
         """Note that a trimmed page couldn't answer."""
         self._has_missed = True
 
-    def learn(self, ahead: "Ahead", was_needed: bool | None, has_failed: bool) -> None:
+    def learn(self, ahead: "Ahead", was_needed: bool | None, has_failed: bool, example: Sequence[Trace] = ()) -> None:
+        """Take in the outcome of a download ahead. `example` has its traces if they hold a new query."""
         if has_failed:
             self._failed_probes += 1
         elif was_needed is not None:
             self._failed_probes = 0
         if was_needed is False or self._failed_probes >= MAX_FAILED_PROBES:
             self._has_missed, self._edit_is_harmless, self._downloads_are_needed = False, True, False
+            self._example = example if ahead is self._probe else ()
         elif was_needed and ahead is self._probe:
             self._downloads_are_needed = True
         if ahead is self._probe:
@@ -63,8 +73,10 @@ class Trust:
         self._bell.ring()
 
     def _is_doubtful(self, entry: Entry) -> bool:
-        if self._has_missed or self._edit_is_harmless:
-            return self._has_missed
+        return self._has_missed or (not self._edit_is_harmless and self._is_edited(entry))
+
+    def _is_edited(self, entry: Entry) -> bool:
+        """Return whether the callback has gained a string since an entry's traces were made."""
         stamps = entry.callbacks
         if not stamps or self.callback in stamps:
             return False
@@ -82,9 +94,9 @@ class Ahead:
         if self._trust is not None and self._timer is None:
             self._timer = call_later(PROBE_PATIENCE_SECONDS, self._trust.learn, self, True, False)
 
-    def report(self, was_needed: bool | None, has_failed: bool) -> None:
+    def report(self, was_needed: bool | None, has_failed: bool, example: Sequence[Trace] = ()) -> None:
         """Say whether the download was needed. `was_needed` is None if no callback has shown that."""
         if self._timer is not None:
             self._timer.cancel()
         if self._trust is not None:
-            self._trust.learn(self, was_needed, has_failed)
+            self._trust.learn(self, was_needed, has_failed, example)

@@ -465,7 +465,9 @@ class Visit:
         trimmed = old.page(self.request.url) if was_downloaded and self.phase is Phase.CALLED else None
         miss = trimmed.first_miss(traces) if trimmed else None
         if self._ahead is not None:
-            self._ahead.report(miss is not None if trimmed else None, has_failed=self.source is Source.STALE)
+            known = {query for trace in old.traces for query in trace.answers}
+            example = traces if any(trace.answers.keys() - known for trace in traces) else ()
+            self._ahead.report(miss is not None if trimmed else None, self.source is Source.STALE, example)
         if was_downloaded and self.need is Need.CONTENT:
             name = self.callback.name if self.callback else ""
             cause = miss or self._reason_for_whole() or f"a check of whether {name}() can do with trimmed pages"

@@ -10,7 +10,7 @@ import pytest
 import scrapy
 
 from tests.support.crawling import ADDON, QUIET, run_scrapy
-from tests.support.pages import Names, Prices, product, shop, spider
+from tests.support.pages import Names, Prices, filler, product, shop, spider
 from tests.support.site import Reply
 
 COUNT = 12
@@ -250,6 +250,27 @@ def test_an_edit_costs_nothing_in_the_callback_that_only_names_the_edited_one(si
     Edited = spider(parse, linked=lambda self, response: {"heading": response.css("h1::text").get()})
     assert len(crawl(Edited, start_urls=[site.url("/list")]).items) == 3
     assert [path == "/list" for path in site.take()] == [False]
+
+
+def test_a_new_query_that_only_the_first_trimmed_page_can_answer_is_fetched_ahead(site, crawl, compact):
+    def page(name, is_inside):
+        note = "<p class=note>noted</p>"
+        return f"<div><h1>{name}</h1>{note * is_inside}<a href=/other></a></div>{note * (not is_inside)}{filler(0)}"
+
+    def parse(self, response):
+        yield {"name": response.css("h1::text").get()}
+        yield from response.follow_all(css="a")
+
+    def edited(self, response):
+        yield {"name": response.css("h1::text").get(), "note": response.css(".note::text").get()}
+        yield from response.follow_all(css="a")
+
+    site["/"], site["/other"] = page("first", True), page("old", False)
+    crawl(spider(parse), start_urls=[site.url()])
+    assert compact(strategy="fat").pages_trimmed == 2
+    site["/other"] = page("new", False)
+    done = crawl(spider(edited), start_urls=[site.url()])
+    assert (done.items, done.errors) == ([{"name": name, "note": "noted"} for name in ("first", "new")], [])
 
 
 PRICE_QUERY = ".price::text"
