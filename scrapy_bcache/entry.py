@@ -11,7 +11,7 @@ from .store.models import Head as Head
 from .store.packing import DAMAGE, checksum, decompress
 from .store.store import Store
 from .tracking import ids
-from .tracking.document import Document
+from .tracking.document import Content, Document
 from .tracking.html.layout import Layout
 from .tracking.page import Page
 from .tracking.trace import Callback as Callback
@@ -19,6 +19,7 @@ from .tracking.trace import Trace
 
 HTML = "html"
 GONE = (404, 410)
+PLAIN_PRELUDE = "plain"  # the note on a page that starts with no <base> and no meta refresh
 
 
 @dataclass(eq=False, repr=False)
@@ -28,7 +29,7 @@ class Entry:
     key: bytes
     url: str
     head: Head
-    body: bytes  # as it was downloaded, or the markup that trimming has left
+    content: Content  # the body, which may not have been decompressed yet
     fetched: float
     origin: bytes  # the checksum of the body as it was downloaded
     size: int  # and its length
@@ -47,7 +48,7 @@ class Entry:
 
     @classmethod
     def unpack(
-        cls, stored: Stored, body: bytes, terms: Mapping[bytes, bytes], screenshot: bytes | None = None
+        cls, stored: Stored, content: Content, terms: Mapping[bytes, bytes], screenshot: bytes | None = None
     ) -> "Entry | None":
         """Make an entry from its rows and the contents of their blobs. Return None if the rows are damaged."""
         row = stored.row
@@ -58,7 +59,7 @@ class Entry:
         # Its kept answers may not be those that today's parser would give.
         is_outdated = layout is not None and not ids.parse_alike(layout.versions, ids.parser_versions())
         state = screenshot, layout, bool(row.must_refetch) or is_outdated, stored, terms
-        return cls(row.key, row.url, head, body, row.fetched, row.origin, row.size, *state)
+        return cls(row.key, row.url, head, content, row.fetched, row.origin, row.size, *state)
 
     def renewed(self, head: Head, fetched: float) -> "Entry":
         """Return this entry as it is after the server has answered 304."""
@@ -67,6 +68,11 @@ class Entry:
         if self.is_trimmed:  # its text is decoded for good
             return replace(self, fetched=fetched, must_refetch=True)
         return replace(self, head=head, fetched=fetched, stored=None)
+
+    @property
+    def body(self) -> bytes:
+        """The body as it was downloaded, or the markup that trimming has left."""
+        return bytes(self.content)
 
     @property
     def is_trimmed(self) -> bool:
@@ -97,7 +103,8 @@ class Entry:
 
     def document(self, url: str | None = None) -> Document:
         """Return the body as a document served at this URL, which is by default its own."""
-        return Document(self.head.final_url or url or self.url, self.body, self.head.encoding or "utf-8", self.layout)
+        head, url = self.head, self.head.final_url or url or self.url
+        return Document(url, self.content, head.encoding or "utf-8", self.layout, PLAIN_PRELUDE in head.notes)
 
     def page(self, url: str) -> Page | None:
         """Open the body for tracked reading, as served at this URL. Return None unless it is HTML."""
@@ -108,11 +115,11 @@ def load(store: Store, stored: Stored, blob: BlobRow | None = None) -> Entry | N
     """Read the blobs of an entry's rows. Return None if any part of the response is missing or damaged."""
     row = stored.row
     with store.failures():
-        body = store.blobs.read(row.body) if blob is None else store.blobs.content(blob)
+        content = store.blobs.read(row.body) if blob is None else store.blobs.checked(blob)
         screenshot = store.blobs.read(row.screenshot) if row.screenshot else None
-        if body is None or (row.screenshot and screenshot is None):
+        if content is None or (row.screenshot and screenshot is None):
             return None
-        return Entry.unpack(stored, body, index.terms_of(store, stored.traces), screenshot)
+        return Entry.unpack(stored, content, index.terms_of(store, stored.traces), screenshot)
 
 
 def stored_head(row: EntryRow) -> Head | None:

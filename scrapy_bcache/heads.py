@@ -1,13 +1,15 @@
 """What is stored of a Scrapy response besides its body, and which responses are stored at all."""
 
 from dataclasses import replace
+from typing import Any
 
 from scrapy import Request, http
 from scrapy.http import HtmlResponse, Response, TextResponse
 
-from .entry import GONE, HTML, without_userinfo
+from .entry import GONE, HTML, PLAIN_PRELUDE, Entry, without_userinfo
 from .store.models import Head
 from .tracking import causes
+from .tracking.document import Document
 
 KINDS: dict[str, type[Response]] = {
     HTML: HtmlResponse,
@@ -38,6 +40,11 @@ def is_lasting(head: Head, method: str, body: bytes) -> bool:
     return (200 <= head.status < 300 and head.status != 202) or head.status in REDIRECTS or head.status in GONE
 
 
+def is_still_lasting(entry: Entry, method: str) -> bool:
+    """Like `is_lasting`, for a stored response. Only storage format 1, which made no notes, kept any that aren't."""
+    return bool(entry.head.notes) or is_lasting(entry.head, method, entry.body)
+
+
 def head_of(request: Request, response: Response, behind_login: bool = False) -> Head:
     """Return the head of a response. A page that can't be safely fetched again gets a reason never to be trimmed."""
     kind = next(kind for kind, cls in KINDS.items() if isinstance(response, cls))
@@ -47,6 +54,12 @@ def head_of(request: Request, response: Response, behind_login: bool = False) ->
         causes.NOT_GET: request.method != "GET",
         BEHIND_LOGIN: behind_login,
     }
+    notes: dict[str, Any] = {} if request.method == "GET" else {"method": request.method}
+    if (
+        isinstance(response, HtmlResponse)
+        and Document(response.url, response.body, response.encoding).has_plain_prelude
+    ):
+        notes[PLAIN_PRELUDE] = 1
     return Head(
         status=response.status,
         headers=header_pairs(response),
@@ -57,7 +70,7 @@ def head_of(request: Request, response: Response, behind_login: bool = False) ->
         flags=list(response.flags),
         protocol=response.protocol,
         ip_address=str(response.ip_address) if response.ip_address else None,
-        notes={} if request.method == "GET" else {"method": request.method},
+        notes=notes,
     )
 
 

@@ -112,6 +112,10 @@ class Policy:
         """Store entries and their traces. Return the bytes that all pages then count against the budget."""
         return save_all(self.store, saves)
 
+    def restamp(self, restamps: Sequence[edits.Restamp]) -> None:
+        """Note that stored traces have been made again. One that a compaction has dropped meanwhile stays dropped."""
+        edits.restamp(self.store, restamps)
+
     def forget(self, keys: Collection[bytes]) -> None:
         """Delete the entries with these keys. Their history stays."""
         edits.delete(self.store, keys)

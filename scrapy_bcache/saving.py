@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from .entry import HTML, Entry, load, reads_alike, stored_head
 from .store import edits, index, traces
 from .store.bases import Body, pack_bodies
-from .store.edits import Update
+from .store.edits import Restamp, Update
 from .store.models import ROOT, EntryRow, Kind, Stored
 from .store.packing import DAMAGE, checksum, compress
 from .store.store import Store
@@ -15,7 +15,7 @@ from .tracking.carry import Replay
 from .tracking.moves import Contradiction, Moves
 from .tracking.trace import Callback, Trace, Transaction, merge
 
-MAX_COMPARED = 32  # with more traces than this on an entry, a digest finds a repeat sooner than comparing does
+MAX_COMPARED = 32  # with more traces than this on an entry, a digest finds an equal one sooner than comparing does
 
 
 @dataclass
@@ -34,6 +34,24 @@ class Save:
     @property
     def has_only_traces(self) -> bool:
         return not (self.downloaded or self.renewed or self.must_refetch or self.rejected)
+
+    def kind_of(self, trace: Trace) -> Kind:
+        """Return the kind of row that one of its traces is stored in."""
+        return Kind.QUERIES if self.is_script and not trace.has_reads else Kind.READS
+
+    def restamps(self) -> list[Restamp] | None:
+        """If it only has traces that are stored already, as in a replay, return the timestamps to move."""
+        entry = self.entry
+        if not self.has_only_traces or entry.stored is None or len(entry.stored.traces) > MAX_COMPARED:
+            return None
+        found = []
+        for transaction, trace in self.traces:
+            same = self.kind_of(trace), self.callback, trace
+            row = next((row for row, old in entry.decoded if (row.kind, old.callback, old) == same), None)
+            if row is None:
+                return None
+            found.append(Restamp(entry.stored.row.id, row.digest, transaction))
+        return found
 
 
 @dataclass
@@ -58,14 +76,12 @@ class _Job:
 
 
 def save_all(store: Store, saves: Sequence[Save]) -> int:
-    """Return the policy's total afterwards."""
-    total = None
+    """Write some saves in their order, and return the policy's total afterwards."""
+    restamps, total = [save.restamps() for save in saves], None
     with store.failures():
+        if None not in restamps and edits.restamp(store, [each for found in restamps for each in found or ()]):
+            return store.total()
         for jobs in _rounds(saves):
-            repeats = [_repeats(job) for job in jobs]
-            known = [repeat for found in repeats for repeat in found or ()]
-            if known and (total := edits.renew(store, known)) is not None:
-                jobs = [job for job, found in zip(jobs, repeats, strict=True) if found is None]
             while jobs:
                 overtaken, total = _write(store, jobs)
                 jobs = [job for job in jobs if job.save.entry.key in overtaken]
@@ -76,8 +92,7 @@ def _rounds(saves: Sequence[Save]) -> Iterator[list[_Job]]:
     """Split saves into runs in which no key comes twice. More traces on one copy of a page join its job."""
     jobs: dict[bytes, _Job] = {}
     for save in saves:
-        kinds = (Kind.QUERIES if save.is_script and not trace.has_reads else Kind.READS for _, trace in save.traces)
-        uses = [_Use(trace, kind, save.callback, t) for (t, trace), kind in zip(save.traces, kinds, strict=True)]
+        uses = [_Use(trace, save.kind_of(trace), save.callback, transaction) for transaction, trace in save.traces]
         earlier = jobs.get(save.entry.key)
         if earlier and save.has_only_traces and _is_same_copy(earlier.save.entry, save.entry):
             earlier.uses += uses
@@ -91,23 +106,7 @@ def _rounds(saves: Sequence[Save]) -> Iterator[list[_Job]]:
 
 
 def _is_same_copy(first: Entry, second: Entry) -> bool:
-    return (first.origin, first.fetched, first.body) == (second.origin, second.fetched, second.body)
-
-
-def _repeats(job: _Job) -> list[tuple[int, bytes, Transaction]] | None:
-    """If all that a job does is to repeat stored traces exactly, as a replay does, return them."""
-    entry = job.save.entry
-    if not job.save.has_only_traces or entry.stored is None or len(entry.stored.traces) > MAX_COMPARED:
-        return None
-    found = []
-    for use in job.uses:
-        same = use.kind, use.callback, use.trace
-        rows = (row for row, old in entry.decoded if (row.kind, old.callback, old) == same)
-        row = next(rows, None)
-        if row is None or use.transaction is None:
-            return None
-        found.append((entry.stored.row.id, row.digest, use.transaction))
-    return found
+    return (first.origin, first.fetched, _body_name(first)) == (second.origin, second.fetched, _body_name(second))
 
 
 def _write(store: Store, jobs: list[_Job]) -> tuple[set[bytes], int]:

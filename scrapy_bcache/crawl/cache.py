@@ -104,12 +104,17 @@ class Cache:
         return key in self._in_use
 
     def save(self, save: Save) -> None:
+        """Have the writer store an entry and its traces."""
         key = save.entry.key
         if save.downloaded:
             self._forgotten.discard(key)
-        if key not in self._forgotten:  # saving its reads would put it back
+        if restamps := save.restamps():
+            # Pages that waited for the writer would keep the garbage collector busy for a tenth of a replay.
+            for restamp in restamps:
+                self.submit_early(Policy.restamp, restamp)
+        elif key not in self._forgotten:  # saving its reads would put it back
             self.hold(key)
-            self.submit(save, len(save.entry.body))
+            self.submit(save, len(save.entry.content))
 
     def forget(self, keys: Collection[bytes]) -> None:
         """Delete some entries, after the saves that are waiting."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from html import escape
 from ipaddress import ip_address
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from scrapy import Request
 from scrapy.http import HtmlResponse, Response
@@ -44,6 +44,9 @@ class BCacheResponse(HtmlResponse, Reader):
         self._page = page
         self._root_selector: TrackedSelector | None = None
         super().__init__(*args, **kwargs)
+        if page is not None:
+            # Only those who measure the body are given this, so a page that nobody reads whole stays compressed.
+            self._body = cast(bytes, page.document.content)
 
     @property
     def page(self) -> Page:
@@ -150,7 +153,7 @@ def replay(request: Request, entry: Entry, page: Page | None) -> Response:
         head.final_url or request.url,
         status=head.status,
         headers=headers,
-        body=entry.body,
+        body=entry.body if page is None else b"",
         flags=[*head.flags, "cached"],
         request=request,
         protocol=head.protocol,

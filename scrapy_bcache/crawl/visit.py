@@ -12,7 +12,7 @@ from scrapy.http import Response
 
 from ..entry import without_userinfo
 from ..errors import BCacheError, OfflineMiss, TrimmedPageMiss
-from ..heads import head_of, is_lasting, updated
+from ..heads import head_of, is_lasting, is_still_lasting, updated
 from ..keys.request import Headers
 from ..keys.trail import Trail, follow
 from ..policy import Callback, Entry, Policy, Save
@@ -235,7 +235,7 @@ class Visit:
     def _may_replay(self, entry: Entry) -> bool:
         return (
             entry.origin.hex() != self.ticket.get("rejected")
-            and is_lasting(entry.head, self.request.method, entry.body)
+            and is_still_lasting(entry, self.request.method)
             and all(adapter.may_replay(self.request, entry) for adapter in self.crawl.adapters)
         )
 

@@ -85,7 +85,7 @@ class Engine:
     def save(self, policy: Policy, save: Save) -> None:
         waiting = self._waiting.setdefault(policy, [])
         waiting.append(save)
-        self._held[save.entry.key] = len(save.entry.body)
+        self._held[save.entry.key] = len(save.entry.content)
         is_full = len(waiting) >= LAZY_SAVES or sum(self._held.values()) >= LAZY_BYTES
         if not self._lazy or is_full or save.downloaded:
             self._write()

@@ -9,7 +9,7 @@ from .. import lookup
 from ..browser import visit_key
 from ..entry import HTML, without_userinfo
 from ..errors import BCacheError, FetchFailed, PageChanged, TrimmedPageMiss
-from ..heads import REDIRECTS, head_of, is_lasting
+from ..heads import REDIRECTS, head_of, is_lasting, is_still_lasting
 from ..keys.request import identify, short_hash
 from ..policy import Entry, Policy, Save
 from ..tracking import causes
@@ -57,7 +57,7 @@ class OpenedPage:
     def _look_up(self) -> Entry | None:
         slot = lookup.find(self._policy, self._identity, urlparse_cached(self._request), self._steps)
         self._key, entry = slot.key, slot.entry
-        return entry if entry and is_lasting(entry.head, "GET", entry.body) else None
+        return entry if entry and is_still_lasting(entry, "GET") else None
 
     def _download(self, status: int | None = None) -> Entry:
         """Fetch and save the page. `status` is that of a trimmed copy, which a redirect or an error can't stand for."""

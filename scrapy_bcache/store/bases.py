@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from .blobs import Packed
 from .models import EntryRow, Head
-from .packing import DAMAGE, PAGE_LEVEL, QUICK_LEVEL
+from .packing import DAMAGE, NO_BASE, PAGE_LEVEL, QUICK_LEVEL, Base
 from .schema import blobs
 from .store import Store, batched
 
@@ -34,20 +34,20 @@ def pack_bodies(store: Store, bodies: Sequence[Body], again: bool = False) -> li
     done: dict[bytes, Packed] = {}
     for body in bodies:
         old = stored.get(body.name)
-        if body.name in done or (old and not again and store.blobs.content(old) is not None):
+        if body.name in done or (old and not again and store.blobs.checked(old) is not None):
             continue
         # Giving a base to what is a base itself could make a loop.
         own_groups = [] if old and (old.dependents or old.serves) else groups[body.name]
-        base, vacancy = None, None
+        base, vacancy = NO_BASE, None
         for group in own_groups:
             name = serving.get(group, b"")
             content = done[name].content if name in done else name and store.blobs.shared(name)
             if content:
-                base = name, content
+                base = Base(name, content)
                 break
             vacancy = group
         # What is left of a page beside its base is a few blocks, of which half a block would be a large share.
-        in_blocks = base is not None and not store.is_remote
+        in_blocks = bool(base.name) and not store.is_remote
         packed = Packed.of(body.name, body.content, base, PAGE_LEVEL if groups[body.name] else QUICK_LEVEL, in_blocks)
         if vacancy and _may_be_base(body):
             serving[vacancy] = body.name

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .files import Files
 from .models import BLOCK_BYTES, BlobRow
-from .packing import PAGE_LEVEL, pack, unpack
+from .packing import NO_BASE, PAGE_LEVEL, Base, Sealed, pack, unpack
 
 CACHE_BYTES = 16 * 2**20
 MAX_CHAIN = 16  # bases of bases; a longer chain is a loop in a damaged database
@@ -28,18 +28,18 @@ class Packed(NamedTuple):
         cls,
         name: bytes,
         content: bytes,
-        base: tuple[bytes, bytes] | None = None,
+        base: Base = NO_BASE,
         level: int = PAGE_LEVEL,
         in_blocks: bool = False,
     ) -> "Packed":
-        """Pack some content. `base` is the name and the content of the blob to compress it against.
+        """Pack some content, against a base if one is given.
 
         Less than a block lives in the row. With `in_blocks`, so does what would only part fill a file's last block.
         """
-        packed = pack(content, base[1] if base else b"", level)
+        packed = pack(name, content, base, level)
         size = len(packed)
         filed = size - size % BLOCK_BYTES if in_blocks or size < BLOCK_BYTES else size
-        return cls(BlobRow(name, base[0] if base else None, size, filed, packed[filed:]), packed[:filed], content)
+        return cls(BlobRow(name, base.name or None, size, filed, packed[filed:]), packed[:filed], content)
 
 
 class BlobReader:
@@ -58,9 +58,16 @@ class BlobReader:
 
     def content(self, row: BlobRow, depth: int = 0) -> bytes | None:
         """Like `read`, for a row that is at hand."""
+        checked = self.checked(row, depth)
+        return None if checked is None else bytes(checked)
+
+    def checked(self, row: BlobRow, depth: int = 0) -> bytes | Sealed | None:
+        """Like `content`, but decompress nothing that has a seal."""
         base = self.shared(row.base, depth + 1) if row.base else b""
         start = self._files.read(row.file) if row.file else b""
-        return None if base is None or start is None else unpack(start + row.data, row.name, base)
+        return (
+            None if base is None or start is None else unpack(row.name, start + row.data, Base(row.base or b"", base))
+        )
 
     def shared(self, name: bytes, depth: int = 0) -> bytes | None:
         """Like `read`, for a blob that is likely to be wanted again."""

@@ -6,7 +6,7 @@ off if its entry is no longer as the planner saw it.
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..tracking.trace import Transaction
 from .blobs import Packed
@@ -17,6 +17,14 @@ from .store import BATCH, Store, batched
 from .traces import anonymous
 
 FEW_TRACES = 100
+
+
+class Restamp(NamedTuple):
+    """A stored trace that a transaction has made again."""
+
+    entry: int
+    digest: bytes
+    transaction: Transaction
 
 
 @dataclass
@@ -48,14 +56,11 @@ class Rewrite:
     terms: dict[bytes, bytes] = field(default_factory=dict)
 
 
-def renew(store: Store, repeats: Sequence[tuple[int, bytes, Transaction]]) -> int | None:
-    """Stamp traces, each given by its entry's id and its digest, with their transactions' time.
-
-    This is all that a replay needs. Return the policy's total, or None if some trace isn't there any more.
-    """
+def restamp(store: Store, restamps: Sequence[Restamp]) -> bool:
+    """Give stored traces their transactions' time, which is all that a replay writes. Return False if any has gone."""
     with store.writing() as ledger:
-        rows = [{"entry": entry, "digest": digest, "ts": _stamp(store, ledger, t)} for entry, digest, t in repeats]
-        return ledger.total if ledger.update(traces, rows, "entry", "digest") == len(rows) else None
+        rows = [{"entry": entry, "digest": digest, "ts": _stamp(store, ledger, t)} for entry, digest, t in restamps]
+        return ledger.update(traces, rows, "entry", "digest") == len(rows)
 
 
 def update(store: Store, updates: Sequence[Update], bodies: Sequence[Packed]) -> tuple[set[bytes], int]:

@@ -143,7 +143,7 @@ class Ledger:
         """Offer the queries and callbacks of traces. They always live in their rows, and mend damaged ones."""
         self.tally.look_up(terms)
         for name, term in terms.items():
-            packed = pack(term)
+            packed = pack(name, term)
             self.tally.offer(BlobRow(name, None, len(packed), 0, packed), replaces=True)
 
     def settle(self) -> None:

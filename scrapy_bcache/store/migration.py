@@ -149,8 +149,8 @@ def _blobs(store: Store, names: set[bytes]) -> dict[bytes, Packed]:
     for name in names:
         size = sizes.get(name) or 1  # an empty file is a file too
         data = store.files.read(name.hex()) if size <= BLOCK_BYTES else None
-        content = None if data is None else unpack(data, name)
-        small = None if content is None else Packed.of(name, content)
+        content = None if data is None else unpack(name, data)
+        small = None if content is None else Packed.of(name, bytes(content))
         blobs[name] = small if small and not small.row.file else Packed(BlobRow(name, None, size, size, b""), b"", b"")
     return blobs
 

@@ -1,9 +1,15 @@
-"""Compression and checksums."""
+"""Compression and checksums.
+
+A compressed blob ends in a seal, which is a CRC-32 of its bytes and of its names. An unbroken seal shows that the blob
+will decompress to the right content, so the decompressing can wait until somebody wants that content.
+"""
 
 import hashlib
 import sys
 import threading
+import zlib
 from functools import lru_cache
+from typing import NamedTuple
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -17,6 +23,7 @@ DAMAGE = (ZstdError, ValueError, TypeError, LookupError, MemoryError, OverflowEr
 MAGIC = b"\x28\xb5\x2f\xfd"  # how a zstd frame starts
 QUICK_LEVEL, PAGE_LEVEL = 3, 7
 MAX_WINDOW_LOG = 25
+SEAL_BYTES = 4
 
 # Text that heads, layouts and traces have in common. It is part of the format, and must never change.
 COMMON = (
@@ -59,20 +66,57 @@ def checksum(body: bytes) -> bytes:
     return hashlib.sha256(body).digest()
 
 
-def pack(body: bytes, base: bytes = b"", level: int = PAGE_LEVEL) -> bytes:
-    """Compress a body, against an earlier one if given. One that wouldn't get smaller stays as it is."""
-    packed = _frame(body, base, level)
-    return packed if len(packed) < len(body) or body.startswith(MAGIC) else body
+class Base(NamedTuple):
+    """The blob against which another is compressed."""
+
+    name: bytes
+    content: bytes
 
 
-def unpack(data: bytes, name: bytes, base: bytes = b"") -> bytes | None:
-    """Undo `pack`. Return None unless the body's checksum starts with `name`."""
+NO_BASE = Base(b"", b"")
+
+
+class Sealed:
+    """A blob that is known to be sound, and is still compressed. `len` and `bytes` work as on its content."""
+
+    __slots__ = ("_base", "_content", "_frame", "_length")
+
+    def __init__(self, frame: bytes, base: bytes) -> None:
+        self._frame, self._base = frame, base
+        self._length = zstd.get_frame_info(frame).decompressed_size or 0
+        self._content: bytes | None = None
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __bytes__(self) -> bytes:
+        if self._content is None:
+            self._content = zstd.decompress(self._frame, _prefix(self._base))
+        return self._content
+
+
+def pack(name: bytes, content: bytes, base: Base = NO_BASE, level: int = PAGE_LEVEL) -> bytes:
+    """Compress and seal a blob's content. Content that wouldn't get smaller stays as it is."""
+    frame = _frame(content, base.content, level)
+    is_worth_it = len(frame) + SEAL_BYTES < len(content) or content.startswith(MAGIC)
+    return frame + _seal(name, frame, base) if is_worth_it else content
+
+
+def unpack(name: bytes, data: bytes, base: Base = NO_BASE) -> bytes | Sealed | None:
+    """Undo `pack`. Return None if the data is damaged, or isn't that of the blob with this name."""
+    frame = data[:-SEAL_BYTES]
+    if frame.startswith(MAGIC) and data.endswith(_seal(name, frame, base)):
+        return Sealed(frame, base.content)
+    # Format 1 sealed nothing, and left small bodies as they were, even those that look compressed.
     try:
-        body = zstd.decompress(data, _prefix(base)) if data.startswith(MAGIC) else data
+        content = zstd.decompress(data, _prefix(base.content)) if data.startswith(MAGIC) else data
     except DAMAGE:
-        body = data
-    # Format 1 left small bodies as they were, even those that look compressed.
-    return next((each for each in (body, data) if checksum(each).startswith(name)), None)
+        content = data
+    return next((each for each in (content, data) if checksum(each).startswith(name)), None)
+
+
+def _seal(name: bytes, frame: bytes, base: Base) -> bytes:
+    return zlib.crc32(frame, zlib.crc32(name + base.name)).to_bytes(SEAL_BYTES, "big")
 
 
 def _frame(data: bytes, base: bytes, level: int) -> bytes:

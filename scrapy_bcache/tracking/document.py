@@ -1,6 +1,8 @@
 """A stored page, whole or trimmed, parsed on demand."""
 
-from typing import Any
+import re
+from html import unescape
+from typing import Any, Protocol
 
 from w3lib.encoding import html_to_unicode
 from w3lib.html import get_base_url, get_meta_refresh
@@ -15,6 +17,18 @@ from .trace import Answer, Trace, Value
 from .views import LXML, SOUP, as_text, parser_of
 
 PRELUDE_LENGTH = 4096
+_STEERING = re.compile("<base|refresh")
+
+
+class Compressed(Protocol):
+    """Bytes whose length is known, and which are decompressed when `bytes` is first called on them."""
+
+    def __len__(self) -> int: ...
+
+    def __bytes__(self) -> bytes: ...
+
+
+Content = bytes | Compressed
 
 
 def describe(query: str) -> str:
@@ -25,15 +39,23 @@ def describe(query: str) -> str:
 class Document:
     """The body of a page with its trees. It answers whatever it is asked; `Page` decides what may be asked."""
 
-    def __init__(self, url: str, body: bytes, encoding: str, layout: Layout | None = None) -> None:
+    def __init__(
+        self, url: str, content: Content, encoding: str, layout: Layout | None = None, skips_prelude: bool = False
+    ) -> None:
+        """Give `skips_prelude` for a page that is known to have a plain prelude, so that nobody need look at it."""
         self.url = url
-        self.body = body
+        self.content = content
         self.encoding = encoding  # of the original page; a trimmed body is always UTF-8
         self.layout = layout
         self.versions = layout.versions if layout else ids.parser_versions()  # of the parsers that its ids are from
+        self._skips_prelude = skips_prelude
         self._text: str | None = None
         self._trees: dict[str, Tree] = {}
         self._tracking = True
+
+    @property
+    def body(self) -> bytes:
+        return bytes(self.content)
 
     @property
     def text(self) -> str:
@@ -49,9 +71,16 @@ class Document:
         """The start of the text, in which Scrapy looks for <base> and a meta refresh."""
         if self.layout is not None:
             return self.layout.prelude
+        if self._skips_prelude:
+            return ""
         # Half a character may be cut off at the end, so a start that is only just long enough won't do.
         start = self._text or html_to_unicode(f"charset={self.encoding}", self.body[: 2 * PRELUDE_LENGTH])[1]
         return (start if len(start) > PRELUDE_LENGTH + 8 else self.text)[:PRELUDE_LENGTH]
+
+    @property
+    def has_plain_prelude(self) -> bool:
+        """Whether no version of Scrapy can find a <base> or a meta refresh in it."""
+        return not _STEERING.search(unescape(self.prelude).lower())
 
     @property
     def base_url(self) -> str:

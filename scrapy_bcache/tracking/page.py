@@ -46,7 +46,7 @@ class Page:
         self._drained: list[Trace] = []
         self._moves: Moves | None = None
         self._matches = self._characters = 0
-        if document.layout is None and len(document.body) > MAX_TRACKED_BYTES:
+        if document.layout is None and len(document.content) > MAX_TRACKED_BYTES:
             self.hand_over(causes.TOO_LARGE)
 
     @property
@@ -84,7 +84,7 @@ class Page:
             self.on_activity(self)
 
     def _has_too_many_matches(self) -> bool:
-        return not self.is_trimmed and self._matches > BASE_MATCHES + len(self.document.body) // 2
+        return not self.is_trimmed and self._matches > BASE_MATCHES + len(self.document.content) // 2
 
     def _can_answer(self, context: str, query: str) -> bool:
         if self.document.can_answer(context, query):

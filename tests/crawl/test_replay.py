@@ -1,12 +1,14 @@
 """Responses replay as they first arrived."""
 
 import gzip
+import re
 
 import pytest
 import scrapy
 from scrapy.http import HtmlResponse
 
 from scrapy_bcache import BCacheResponse
+from scrapy_bcache.store.packing import Sealed
 from tests.support import peek
 from tests.support.crawling import run_scrapy
 from tests.support.pages import Names, Prices, filler, product, shop, spider, starting_with
@@ -197,3 +199,22 @@ def test_an_edited_spider_is_right_under_every_reactor(site, tmp_path, compact, 
     site.take()
     assert run(both, ours) == expected
     assert site.take() == []
+
+
+def test_known_queries_decompress_only_bases_and_pages_that_steer_scrapy(site, crawl, monkeypatch):
+    starts = ["", "", "", '<BASE href="/elsewhere/">', '<meta http-equiv=REFRESH content="0; url=/2?again">']
+    for number, start in enumerate(starts):
+        site[f"/{number}"] = f"<html><head>{start}</head><body><h1>{number}</h1>{filler(0, 9000)}</body></html>"
+    Linking = spider(lambda self, response: {"name": response.css("h1::text").get(), "link": response.urljoin("a")})
+    options = {"start_urls": [site.url(f"/{number}") for number in range(5)], "CONCURRENT_REQUESTS": 1}
+    first, opened, decompress = crawl(Linking, **options), set(), Sealed.__bytes__
+
+    def spy(sealed):
+        opened.update(re.findall(rb"<h1>(\d)", decompress(sealed)))
+        return decompress(sealed)
+
+    monkeypatch.setattr(Sealed, "__bytes__", spy)
+    again = crawl(Linking, **options)
+    assert opened == {b"0", b"1", b"3", b"4"}  # the first two are the bases of the site and of its section
+    assert again.items == first.items == crawl(Linking, cache=False, **options).items
+    assert again.stats["downloader/response_bytes"] == first.stats["downloader/response_bytes"]

@@ -1,6 +1,8 @@
 """Whole pages are compressed against an earlier page of their site."""
 
 import hashlib
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -123,3 +125,20 @@ def test_a_page_whose_base_went_before_it_was_written_is_packed_alone(site, poli
     fill(site, [1])
     assert peek.bodies(policy) == [article(1).encode()]
     assert_sound(site)
+
+
+@pytest.mark.parametrize("harm", ["a flipped bit", "a lost end", "another page's bytes"])
+def test_a_damaged_page_is_a_miss_before_anything_decompresses_it(site, policy, harm):
+    fill(site, range(4))
+    body_of = "(SELECT body FROM bcache_responses WHERE url = ?)"
+    own, other = (
+        peek.query(policy, f"SELECT data FROM bcache_blobs WHERE name = {body_of}", f"http://h/{n}")[0][0]
+        for n in (3, 2)
+    )
+    flipped = [own[:at] + bytes([own[at] ^ 1]) + own[at + 1 :] for at in range(0, len(own), 7)]
+    versions = {"a flipped bit": flipped, "a lost end": [own[:-1], own[:4], b""], "another page's bytes": [other]}
+    for data in versions[harm]:
+        with closing(sqlite3.connect(policy / "requests.db")) as db, db:
+            db.execute(f"UPDATE bcache_blobs SET data = ? WHERE name = {body_of}", [data, "http://h/3"])
+        assert entry_at(site, "http://h/3") is None
+    assert entry_at(site, "http://h/2").body == article(2).encode()

@@ -35,7 +35,7 @@ def blob(policy, name):
     ((base, filed, data),) = query(policy, "SELECT base, filed, data FROM bcache_blobs WHERE name = ?", name)
     packed = file_of(policy, name).read_bytes() + data if filed else data
     prefix = base and zstd.ZstdDict(blob(policy, base), is_raw=True).as_prefix
-    return zstd.decompress(packed, prefix) if packed.startswith(MAGIC) else packed
+    return zstd.ZstdDecompressor(prefix).decompress(packed) if packed.startswith(MAGIC) else packed
 
 
 def bodies(policy):
