@@ -15,7 +15,7 @@ from scrapy.crawler import AsyncCrawlerRunner
 
 from scrapy_bcache.browser import BrowserConfig, installed_browsers
 from scrapy_bcache.browser.launch import Launch
-from scrapy_bcache.rendering.renderer import install
+from scrapy_bcache.rendering.handler import install
 
 ANSWER_SECONDS = 0.5
 BROWSERS = 4

@@ -40,11 +40,9 @@ class Entry:
     terms: Mapping[bytes, bytes] = field(default_factory=dict)  # the queries and callbacks that those name
 
     @classmethod
-    def new(
-        cls, key: bytes, url: str, head: Head, body: bytes, fetched: float, screenshot: bytes | None = None
-    ) -> "Entry":
+    def new(cls, key: bytes, url: str, head: Head, body: bytes, fetched: float) -> "Entry":
         """Make the entry for a download. It is not stored until it is saved."""
-        return cls(key, without_userinfo(url), head, body, fetched, checksum(body), len(body), screenshot or None)
+        return cls(key, without_userinfo(url), head, body, fetched, checksum(body), len(body))
 
     @classmethod
     def unpack(

@@ -1,9 +1,13 @@
-"""What is stored of a Scrapy response besides its body, and which responses are stored at all."""
+"""The rules of HTTP that the cache goes by: which responses last, what is stored of them, and how they are renewed."""
 
+import inspect
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from scrapy import Request, http
+from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.httpcompression import HttpCompressionMiddleware
 from scrapy.http import HtmlResponse, Response, TextResponse
 
 from .entry import GONE, HTML, PLAIN_PRELUDE, Entry, without_userinfo
@@ -18,7 +22,6 @@ KINDS: dict[str, type[Response]] = {
     "text": TextResponse,
     "binary": Response,
 }
-BEHIND_LOGIN = causes.BEHIND_LOGIN
 REDIRECTS = (301, 302, 303, 307, 308)
 INCOMPLETE_FLAGS = {"dataloss", "download_stopped"}
 VALIDATORS = {"etag": "If-None-Match", "last-modified": "If-Modified-Since"}
@@ -45,6 +48,25 @@ def is_still_lasting(entry: Entry, method: str) -> bool:
     return bool(entry.head.notes) or is_lasting(entry.head, method, entry.body)
 
 
+def is_outage(status: int) -> bool:
+    """Return whether a status says that the server can't answer just now, so that a stale page is better than none."""
+    return status >= 500 or status in (408, 429)
+
+
+def decoded(crawler: Crawler, request: Request, response: Response) -> Response:
+    """Decompress a response before the turn of Scrapy's middleware, since pages are tracked and stored that way."""
+    if b"Content-Encoding" not in response.headers or 300 <= response.status < 400:
+        return response
+    decoder = crawler.get_downloader_middleware(HttpCompressionMiddleware)
+    if decoder is None:
+        return response
+    spider = inspect.signature(decoder.process_response).parameters.get("spider")
+    older = {"spider": crawler.spider} if spider and spider.default is spider.empty else {}
+    result = decoder.process_response(request, response, **older)
+    assert isinstance(result, Response)
+    return result
+
+
 def head_of(request: Request, response: Response, behind_login: bool = False) -> Head:
     """Return the head of a response. A page that can't be safely fetched again gets a reason never to be trimmed."""
     kind = next(kind for kind, cls in KINDS.items() if isinstance(response, cls))
@@ -52,7 +74,7 @@ def head_of(request: Request, response: Response, behind_login: bool = False) ->
         causes.NOT_HTML: kind != HTML,
         causes.CUSTOM_CLASS: type(response) not in KINDS.values(),
         causes.NOT_GET: request.method != "GET",
-        BEHIND_LOGIN: behind_login,
+        causes.BEHIND_LOGIN: behind_login,
     }
     notes: dict[str, Any] = {} if request.method == "GET" else {"method": request.method}
     if (
@@ -79,12 +101,32 @@ def is_answer_to_get(head: Head) -> bool:
     return "method" not in head.notes and head.never_trim != causes.NOT_GET  # the last is all that format 1 says
 
 
+def headers_of(pairs: Iterable[tuple[str, str]]) -> dict[bytes, list[bytes]]:
+    """Undo `header_pairs`, for a response's constructor. A value that doesn't fit Latin-1 is taken as UTF-8."""
+    headers: dict[bytes, list[bytes]] = {}
+    for name, value in pairs:
+        encoding = "latin-1" if value.isascii() or max(value) <= "\xff" else "utf-8"
+        headers.setdefault(name.encode("latin-1", "replace").title(), []).append(value.encode(encoding, "replace"))
+    return headers
+
+
 def header_pairs(response: Response) -> list[tuple[str, str]]:
+    """Return a response's headers as names and values that have one character for each byte."""
     return [
         (name.decode("latin-1"), value.decode("latin-1"))
         for name, values in response.headers.items()
         for value in values
     ]
+
+
+def add_validators(request: Request, head: Head) -> list[str]:
+    """Make a GET conditional on a head's ETag and date, unless it has conditions already. Return the new headers."""
+    if request.method != "GET" or any(name in request.headers for name in VALIDATORS.values()):
+        return []
+    values = {name: value for validator, name in VALIDATORS.items() if (value := head.header(validator))}
+    for name, value in values.items():
+        request.headers[name] = value.encode("latin-1")
+    return list(values)
 
 
 def updated(head: Head, not_modified: Response) -> Head:

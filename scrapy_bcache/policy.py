@@ -14,6 +14,7 @@ from .compaction.settings import PolicySettings, check_settings, load_settings
 from .entry import Entry as Entry
 from .entry import load, without_userinfo
 from .errors import ConfigError
+from .saving import Rerun as Rerun
 from .saving import Save as Save
 from .saving import save_all
 from .store import edits, index
@@ -52,8 +53,13 @@ class Policy:
         cls, folder: str | PathLike[str], *, database_url: str | None = None, data_url: str | None = None
     ) -> "Policy":
         """Open a policy, making it first if there is none."""
+        return cls.at(_location(folder, database_url, data_url), create=True)
+
+    @classmethod
+    def at(cls, location: Location, create: bool = False) -> "Policy":
+        """Open the policy at a location. With `create`, make it first if there is none."""
         policy = cls.__new__(cls)
-        policy.store = open_store(_location(folder, database_url, data_url), create=True)
+        policy.store = open_store(location, create)
         return policy
 
     @staticmethod
@@ -108,13 +114,9 @@ class Policy:
         pages = index.with_traces(self.store, matching(self.store, pattern))
         return (entry for page in pages if (entry := load(self.store, page)))
 
-    def save(self, saves: Sequence[Save]) -> int:
+    def save(self, saves: Sequence[Save | Rerun]) -> int:
         """Store entries and their traces. Return the bytes that all pages then count against the budget."""
         return save_all(self.store, saves)
-
-    def restamp(self, restamps: Sequence[edits.Restamp]) -> None:
-        """Note that stored traces have been made again. One that a compaction has dropped meanwhile stays dropped."""
-        edits.restamp(self.store, restamps)
 
     def forget(self, keys: Collection[bytes]) -> None:
         """Delete the entries with these keys. Their history stays."""

@@ -16,7 +16,7 @@ from .errors import (
     UnstorableWait,
 )
 from .installed import installed_browsers
-from .job import Rendered, visit_key
+from .job import Rendered, rendering_key
 from .webdriver import WebDriver
 
 __all__ = [
@@ -31,5 +31,5 @@ __all__ = [
     "UnstorableWait",
     "WebDriver",
     "installed_browsers",
-    "visit_key",
+    "rendering_key",
 ]

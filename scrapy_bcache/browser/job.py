@@ -84,7 +84,7 @@ class Rendered:
         return f"<Rendered {self.status} {self.url}>"
 
 
-def visit_key(url: str, actions: Actions = Actions(), blocked: Iterable[str] = ()) -> str:
+def rendering_key(url: str, actions: Actions = Actions(), blocked: Iterable[str] = ()) -> str:
     """Return the text that tells this rendering of `url` from a plain download and from other renderings."""
     facts = [
         url.partition("#")[2],

@@ -9,8 +9,7 @@ from scrapy.utils.conf import build_component_list
 from scrapy.utils.misc import load_object
 
 from ..errors import ConfigError
-from .adapters.httpcache import unused_settings
-from .options import is_enabled, is_offline
+from .options import is_enabled, is_offline, unused_settings
 
 logger = logging.getLogger("scrapy_bcache")
 
@@ -31,13 +30,13 @@ class Addon:
         if is_enabled(settings) and is_offline(settings):
             # Scrapy's cookie middleware downloads a list of domains, unless told this before it is imported.
             os.environ.setdefault("TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS", "")
-        from ..rendering import renderer
+        from ..rendering import handler
 
         for setting, path, priority in COMPONENTS:
             settings.setdefault_in_component_priority_dict(setting, load_object(path), priority)
         if settings.getpriority("ITEM_PROCESSOR") == SETTINGS_PRIORITIES["default"]:
             settings.set("ITEM_PROCESSOR", "scrapy_bcache.ItemProcessor", "addon")
-        renderer.install(settings)
+        handler.install(settings)
         if settings.getbool("HTTPCACHE_ENABLED") and is_enabled(settings):
             settings.set_in_component_priority_dict("DOWNLOADER_MIDDLEWARES", HttpCacheMiddleware, None)
             logger.info("scrapy-bcache is in charge of caching, so Scrapy's own cache is switched off")

@@ -17,7 +17,8 @@ from ..keys.request import Headers, identify, is_negotiated, lowered, short_hash
 from ..keys.trail import Reply, Trail, follow, is_step, parse_cookie_header, parse_date, parse_set_cookie
 from ..lookup import Slot
 from ..policy import Entry, Head, Policy
-from . import freshness
+from .adapters import variant_of
+from .adapters.base import Adapter
 from .cache import Cache
 from .context import Crawl
 from .repeats import Place
@@ -27,17 +28,18 @@ from .ticket import Hop, Ticket
 class Asker:
     """Who is asking for a page: a request with its trail, its cookies and its credentials."""
 
-    def __init__(self, crawl: Crawl, request: Request, trail: Trail, chosen: Headers, variant: str) -> None:
+    def __init__(self, crawl: Crawl, request: Request, trail: Trail, chosen: Headers, adapters: list[Adapter]) -> None:
         self.session = session = crawl.session_of(request)
         self.url = urlparse_cached(request)
         self.trail = trail
         self.sent = parse_cookie_header(request.headers.getlist("Cookie")) if b"Cookie" in request.headers else []
         self.conditions = Conditions()
-        self._crawl, self._chosen = crawl, chosen
+        self.variant = variant_of(request, adapters)
+        self._crawl, self._chosen, self._adapters = crawl, chosen, adapters
         self._own = [cookie for cookie in self.sent if session.jar.find(*cookie) is None]
         self._cookies = rules.cookies_of(trail, session.jar, self.url, self.sent) if session.has_jar else {}
         self._is_named = request.meta.get("bcache_user") is not None
-        self.identity = identify(request, crawl.key_rules, variant, chosen, self._own)
+        self.identity = identify(request, crawl.key_rules, self.variant, chosen, self._own)
 
     @property
     def steps(self) -> str:
@@ -59,7 +61,7 @@ class Asker:
             policy, is_filtered = cache.policy, bool(ticket.get("is_scheduled")) and not request.dont_filter
 
             def has_expired(entry: Entry) -> bool:
-                return freshness.has_expired(self._crawl, request, entry, policy.now())
+                return self._crawl.has_expired(request, entry, policy.now())
 
             place = await self._crawl.repeats.place(
                 cache, keys, self.trail, self.conditions, self.url, is_filtered=is_filtered, has_expired=has_expired
@@ -131,7 +133,7 @@ class Asker:
         was_sent = notes.get("had_cookies") or (self.sent and "crawl" not in notes)
         has_cookies = bool(headers or was_sent or any(inherited for _, inherited in self._cookies.values()))
         is_redirect = response.status in REDIRECTS
-        by_adapter = any(adapter.is_step(request) for adapter in self._crawl.adapters)
+        by_adapter = any(adapter.is_step(request) for adapter in self._adapters)
         live_name = "" if place else short_hash(self.identity.chosen)
         reply = Reply(
             url=self.url,

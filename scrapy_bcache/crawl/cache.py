@@ -14,7 +14,7 @@ from scrapy.utils.asyncio import run_in_thread
 from ..compaction.compact import Compaction
 from ..compaction.settings import load_settings
 from ..errors import NoSuchPolicy, StoreError
-from ..policy import Policy, Save
+from ..policy import Policy, Rerun, Save
 from ..store.location import Location
 from ..waiting import wait_while
 from .options import Options
@@ -22,6 +22,7 @@ from .options import Options
 logger = logging.getLogger("scrapy_bcache")
 
 T = TypeVar("T")
+AnySave = Save | Rerun
 Task = Callable[[Policy], object]
 BatchWriter = Callable[[Policy, list[Any]], object]
 
@@ -49,7 +50,7 @@ class Cache:
         self._lock = threading.Lock()
         self._in_use: Counter[bytes] = Counter()
         self._forgotten: set[bytes] = set()
-        self._jobs: list[Save | Task] = []
+        self._jobs: list[AnySave | Task] = []
         self._early_jobs: dict[BatchWriter, list[Any]] = {}
         self._bytes = 0
         self._may_compact_at_close: bool | None = None  # None until the crawl ends
@@ -62,7 +63,7 @@ class Cache:
             Policy.check_urls(self._location)
         else:
             with suppress(NoSuchPolicy, StoreError):
-                self.policy = self._connect(Policy)
+                self.policy = Policy.at(self._location)
 
     async def open(self) -> Policy | None:
         """Return the policy, or None while it is out of reach. It waits if the writer has fallen behind."""
@@ -88,6 +89,14 @@ class Cache:
             self._note(error, pause=policy.is_remote)
             return None
 
+    async def recall(self, name: str) -> Any:
+        """Return what an earlier crawl gave to `remember` under this name, or None."""
+        return await self.read(lambda policy: policy.recall(name))
+
+    def remember(self, name: str, value: Any) -> None:
+        """Have the writer keep a small JSON value with the policy."""
+        self.submit(lambda policy: policy.remember(name, value))
+
     def hold(self, key: bytes) -> None:
         """Keep this crawl's compactions off a page until `release`."""
         with self._lock:
@@ -105,16 +114,12 @@ class Cache:
 
     def save(self, save: Save) -> None:
         """Have the writer store an entry and its traces."""
-        key = save.entry.key
+        key = save.key
         if save.downloaded:
             self._forgotten.discard(key)
-        if restamps := save.restamps():
-            # Pages that waited for the writer would keep the garbage collector busy for a tenth of a replay.
-            for restamp in restamps:
-                self.submit_early(Policy.restamp, restamp)
-        elif key not in self._forgotten:  # saving its reads would put it back
+        if key not in self._forgotten:  # saving its reads would put it back
             self.hold(key)
-            self.submit(save, len(save.entry.content))
+            self.submit(save.slimmed(), len(save.entry.content))
 
     def forget(self, keys: Collection[bytes]) -> None:
         """Delete some entries, after the saves that are waiting."""
@@ -122,7 +127,7 @@ class Cache:
             self._forgotten.update(keys)
             self.submit(lambda policy: policy.forget(keys))
 
-    def submit(self, job: Save | Task, size: int = 0) -> None:
+    def submit(self, job: AnySave | Task, size: int = 0) -> None:
         """Have the writer do a job, after those that were submitted before it."""
         with self._lock:
             self._jobs.append(job)
@@ -146,14 +151,10 @@ class Cache:
     def is_closing(self) -> bool:
         return self._writer.is_alive()
 
-    def _connect(self, opener: Callable[..., Policy]) -> Policy:
-        where = self._location
-        return opener(where.folder, database_url=where.database_url, data_url=where.data_url)
-
     def _open(self) -> None:
         with self._opening, suppress(NoSuchPolicy), self._tolerating(pause=True):
             if self.policy is None and time.monotonic() >= self._retry_at:
-                self.policy = self._connect(Policy if self._offline else Policy.create)
+                self.policy = Policy.at(self._location, create=not self._offline)
 
     def _has_batches(self, count: int) -> bool:
         return len(self._jobs) >= count * BATCH_JOBS or self._bytes >= count * BATCH_BYTES
@@ -175,16 +176,16 @@ class Cache:
         """Do the jobs that are waiting, and return whether the storage took them all."""
         with self._lock:
             jobs, early_jobs, self._jobs, self._early_jobs, self._bytes = self._jobs, self._early_jobs, [], {}, 0
-        unwritten = [job for job in reversed(jobs) if isinstance(job, Save)]
+        unwritten = [job for job in reversed(jobs) if isinstance(job, AnySave)]
         try:
             for write, batch in early_jobs.items():
                 write(policy, batch)
-            for are_saves, run in groupby(jobs, lambda job: isinstance(job, Save)):
+            for are_saves, run in groupby(jobs, lambda job: isinstance(job, AnySave)):
                 if are_saves:
-                    self._write_saves(policy, [job for job in run if isinstance(job, Save)], unwritten)
+                    self._write_saves(policy, [job for job in run if isinstance(job, AnySave)], unwritten)
                     continue
                 for task in run:
-                    assert not isinstance(task, Save)
+                    assert not isinstance(task, AnySave)
                     task(policy)
         except StoreError as error:
             self._note(error)
@@ -194,15 +195,15 @@ class Cache:
             return False
         finally:
             for save in unwritten:
-                self.release(save.entry.key)
+                self.release(save.key)
         return True
 
-    def _write_saves(self, policy: Policy, saves: list[Save], unwritten: list[Save]) -> None:
+    def _write_saves(self, policy: Policy, saves: list[AnySave], unwritten: list[AnySave]) -> None:
         budget = (self._settings.max_bytes or 0) if self._compacts else float("inf")
         for chunk in _chunks(saves, CHUNK * budget):
             total = policy.save(chunk)
             for _ in chunk:
-                self.release(unwritten.pop().entry.key)
+                self.release(unwritten.pop().key)
             if total > max(OVERSHOOT * budget, self._room_made_at + GROWTH * budget):
                 done = policy.make_room(self._settings, self._began, self._in_use)
                 self._room_made_at = min(done.bytes_after, total)
@@ -228,12 +229,12 @@ class Cache:
             logger.warning("The cache has failed, and the crawl goes on without it where it must: %s", error)
 
 
-def _chunks(saves: list[Save], limit: float) -> Iterator[list[Save]]:
+def _chunks(saves: list[AnySave], limit: float) -> Iterator[list[AnySave]]:
     """Split saves so that no chunk adds more than `limit` bytes, unless a single page does."""
-    chunk: list[Save] = []
+    chunk: list[AnySave] = []
     size = 0
     for save in saves:
-        added = (save.entry.size + ROW_BYTES) * save.downloaded
+        added = save.entry.size + ROW_BYTES if isinstance(save, Save) and save.downloaded else 0
         if chunk and size + added > limit:
             yield chunk
             chunk, size = [], 0

@@ -3,7 +3,7 @@
 import secrets
 import zlib
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from time import time
 from typing import Any
 
@@ -18,10 +18,9 @@ from scrapy.utils.python import global_object_name
 
 from ..keys.request import USER_AGENT, Headers, KeyRules, is_negotiated, short_hash
 from ..keys.trail import Trail
-from ..policy import Callback, Policy
-from ..rendering.renderer import Rendering
+from ..policy import Callback, Entry
 from . import callbacks
-from .adapters import adapters_for
+from .adapters import Adapters, variant_of
 from .cache import Cache
 from .options import Options
 from .repeats import Repeats
@@ -40,8 +39,7 @@ class Crawl:
         self.crawler = crawler
         self.options = Options.from_settings(crawler.settings)
         self.summary = Summary(crawler.stats)
-        self.rendering = Rendering.of(crawler)
-        self.adapters = adapters_for(crawler)
+        self.adapters = Adapters(crawler, self.options.offline)
         self.turns = Turns()
         self.process = secrets.token_hex(4)  # tells this run from those before a pause, and from other workers
         self.caches: dict[str, Cache] = {}
@@ -63,10 +61,6 @@ class Crawl:
     def engine(self) -> ExecutionEngine:
         assert self.crawler.engine is not None
         return self.crawler.engine
-
-    @property
-    def running_time(self) -> float:
-        return time() - self._started
 
     @cached_property
     def repeats(self) -> Repeats:
@@ -106,7 +100,19 @@ class Crawl:
 
     def variant_of(self, request: Request) -> str:
         """Return the part of a request's key that says how it is fetched. It is empty for a plain download."""
-        return self.rendering.key(request) + "".join([adapter.variant(request) for adapter in self.adapters])
+        return variant_of(request, self.adapters.of(request))
+
+    def is_fresh(self, request: Request, entry: Entry, now: float) -> bool:
+        """Return whether the settings and the request's meta let an entry be served without asking the server."""
+        refresh = request.meta.get("bcache_refresh")
+        if refresh is None and self.options.refresh:
+            refresh = now - entry.fetched > time() - self._started  # it is from before this crawl
+        return not (refresh or self.has_expired(request, entry, now))
+
+    def has_expired(self, request: Request, entry: Entry, now: float) -> bool:
+        """Return whether an entry is older than the request or the settings allow."""
+        seconds = float(request.meta.get("bcache_expiration_secs", self.options.expiration) or 0)
+        return 0 < seconds < now - entry.fetched
 
     async def trust_of(self, request: Request, cache: Cache) -> Trust:
         """Return what this crawl knows of the request's callback. The cache must be open."""
@@ -118,7 +124,7 @@ class Crawl:
             strings = (text.encode(errors="replace") for text in callbacks.strings_of(functions, self.spider))
             hashes = frozenset(map(zlib.crc32, map(cache.policy.key, strings)))
             callback = Callback(str(self.spider.name), callbacks.name_of(functions[0]), hashes)
-            lost_at = await cache.read(lambda policy: policy.recall(_loss_memory(callback)))
+            lost_at = await cache.recall(_loss_memory(callback))
             self._trusts.setdefault(known_by, Trust(callback, lost_at or 0.0))
         return self._trusts[known_by]
 
@@ -127,12 +133,12 @@ class Crawl:
         assert cache.policy is not None
         if not trust.is_lost:
             trust.is_lost, trust.lost_at = True, cache.policy.now()
-            cache.submit(partial(Policy.remember, name=_loss_memory(trust.callback), value=trust.lost_at))
+            cache.remember(_loss_memory(trust.callback), trust.lost_at)
 
     async def rotated_headers(self, cache: Cache, chosen: Headers, sent: Headers) -> set[str]:
         """Return the headers that this project's middlewares have been seen to rotate, this request included."""
         if cache not in self._rotated:
-            remembered = await cache.read(lambda policy: policy.recall(self._rotation_memory))
+            remembered = await cache.recall(self._rotation_memory)
             self._rotated.setdefault(cache, set(remembered or ()))
         rotated = self._rotated[cache]
         for name in {USER_AGENT, *chosen, *sent}:
@@ -141,7 +147,7 @@ class Crawl:
             self._last_headers[name] = now
             if before[0] == now[0] and before[1] != now[1] and name.decode("latin-1") not in rotated:
                 rotated.add(name.decode("latin-1"))
-                cache.submit(partial(Policy.remember, name=self._rotation_memory, value=sorted(rotated)))
+                cache.remember(self._rotation_memory, sorted(rotated))
         return rotated
 
     async def download_aside(self, request: Request, aside: Aside) -> Response | Request:

@@ -159,6 +159,5 @@ class ItemGate:
 
 def _confirm_anew(cache: Cache, deliveries: Deliveries) -> None:
     assert cache.policy is not None
-    where = cache.policy.store.location
-    with Policy(where.folder, database_url=where.database_url, data_url=where.data_url) as policy:
+    with Policy.at(cache.policy.store.location) as policy:
         deliveries.confirm(policy)

@@ -1,23 +1,19 @@
 """The two downloader middlewares. One stands outside all the others, and one next to the network."""
 
-import inspect
-
 from scrapy import Request
 from scrapy.crawler import Crawler
-from scrapy.downloadermiddlewares.httpcompression import HttpCompressionMiddleware
 from scrapy.downloadermiddlewares.retry import RetryMiddleware
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
 
-from ..heads import head_of, is_lasting
-from . import freshness, refetch
+from ..heads import decoded, head_of, is_lasting, is_outage
+from . import refetch
 from .guard import guard_errback
 from .response import with_searches
 from .visit import Need, Phase, Source, Visit
 from .visits import Visits
 
-CACHED_SCHEMES = ("http", "https")
 LOCAL_SCHEMES = ("file", "data")
 
 
@@ -77,36 +73,26 @@ class CacheMiddleware(_Middleware):
     """Serves hits and keeps downloads. It sees each hop of a redirect, with the cookies that are really sent."""
 
     async def process_request(self, request: Request) -> Response | None:
-        visit, scheme = self._visits.in_downloader(request), urlparse_cached(request).scheme
-        if visit is None or scheme in LOCAL_SCHEMES:
+        visit = self._visits.in_downloader(request)
+        if visit is None or urlparse_cached(request).scheme in LOCAL_SCHEMES:
             return None
-        crawl = visit.crawl
-        for adapter in crawl.adapters:
-            adapter.prepare(request)
-        may_cache = (
-            scheme in CACHED_SCHEMES
-            and not request.meta.get("dont_cache")
-            and crawl.rendering.cacheable(request)
-            and all(adapter.may_cache(request) for adapter in crawl.adapters)
-        )
-        response = await visit.look_up(may_cache)
+        response = await visit.look_up()
         if response is not None:
             refetch.watch(visit)
             return response
         if visit.asker is None:
             return None
-        is_tied = visit.place is not None and visit.place.is_tied and request.dont_filter
-        to_send = await visit.asker.session.revive(request, visit.trail, visit.cache, crawl.send, is_tied)
+        to_send = await visit.revive_session()
         if visit.aside:
             refetch.send_cookies_as_before(visit, visit.aside.refetch_of)
-        return None if to_send is request else await crawl.send(to_send)
+        return None if to_send is request else await visit.crawl.send(to_send)
 
     async def process_response(self, request: Request, response: Response) -> Response:
         visit = self._visits.in_downloader(request)
         if visit is not None and visit.phase is not Phase.ASKING:  # it is ours, from the cache
             return response
         if visit is None or visit.need is None:
-            return with_searches(self._decoded(request, response))
+            return with_searches(decoded(self._crawler, request, response))
         if visit.remove_validators() and response.status == 304:
             response = await visit.renew(response)
             refetch.watch(visit)
@@ -114,7 +100,7 @@ class CacheMiddleware(_Middleware):
         if visit.can_fall_back and _is_no_answer(visit, response) and not self._will_retry(request, response):
             visit.problem = f"status {response.status}"
             return _serve_stale(visit)
-        return await visit.take(self._decoded(request, response))
+        return await visit.take(decoded(self._crawler, request, response))
 
     def process_exception(self, request: Request, exception: Exception) -> None:
         if visit := self._visits.in_downloader(request):
@@ -126,25 +112,12 @@ class CacheMiddleware(_Middleware):
             return False
         return bool(meta.get("retry_times", 0) < meta.get("max_retry_times", retry.max_retry_times))
 
-    def _decoded(self, request: Request, response: Response) -> Response:
-        """Decompress a response now, before the turn of Scrapy's middleware, as pages are tracked and stored so."""
-        if b"Content-Encoding" not in response.headers or 300 <= response.status < 400:
-            return response
-        decoder = self._crawler.get_downloader_middleware(HttpCompressionMiddleware)
-        if decoder is None:
-            return response
-        spider = inspect.signature(decoder.process_response).parameters.get("spider")
-        older = {"spider": self._crawler.spider} if spider and spider.default is spider.empty else {}
-        decoded = decoder.process_response(request, response, **older)
-        assert isinstance(decoded, Response)
-        return decoded
-
 
 def _is_no_answer(visit: Visit, response: Response) -> bool:
     """Return whether the stored page is a better answer than this response."""
     assert visit.old is not None
     if visit.need is not Need.CONTENT:
-        return freshness.is_outage(response.status)
+        return is_outage(response.status)
     is_lost = 400 <= response.status != visit.old.head.status
     return is_lost or not is_lasting(head_of(visit.request, response), visit.request.method, response.body)
 

@@ -13,6 +13,7 @@ from scrapy.utils.misc import arg_to_iter
 from twisted.python.failure import Failure
 
 from ..errors import BCacheError, RefetchFailed
+from ..rendering.renderer import Rendering
 from . import leftovers, lineage, refetch
 from .ticket import TICKET, Origin
 from .visit import Visit, visit_of
@@ -120,8 +121,8 @@ class OuterGuard(_Middleware):
         if visit is not None:
             refetch.resend(visit)
             self._visits.end(visit)
-        if response.request is not None:
-            self._crawl.rendering.release(response.request)
+        if response.request is not None and (rendering := Rendering.in_use(self._crawl.crawler)):
+            rendering.release(response.request)
 
 
 class _InTurn:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from scrapy.exceptions import NotConfigured
-from scrapy.settings import BaseSettings
+from scrapy.settings import BaseSettings, default_settings
 from scrapy.utils.project import data_path
 
 from ..compaction.settings import KEYS, check_value
@@ -18,6 +18,16 @@ T = TypeVar("T")
 
 # With these, scrapy-impersonate sends a query, a body or credentials that the request itself doesn't show.
 KEY_META = ("impersonate_args", "impersonate_curl_options")
+# The settings of Scrapy's cache that say what to store, and all those of its settings that count here.
+HTTPCACHE_RULES = ("HTTPCACHE_IGNORE_HTTP_CODES", "HTTPCACHE_IGNORE_SCHEMES", "HTTPCACHE_POLICY")
+HONOURED = {
+    *HTTPCACHE_RULES,
+    "HTTPCACHE_ALWAYS_STORE",
+    "HTTPCACHE_ENABLED",
+    "HTTPCACHE_EXPIRATION_SECS",
+    "HTTPCACHE_IGNORE_MISSING",
+    "HTTPCACHE_IGNORE_RESPONSE_CACHE_CONTROLS",
+}
 
 
 @dataclass(frozen=True)
@@ -80,6 +90,12 @@ def is_offline(settings: BaseSettings) -> bool:
     if _flag(settings, "BCACHE_REFRESH"):  # it asks for downloads, and so outranks Scrapy's setting
         return _flag(settings, "BCACHE_OFFLINE")
     return _flag(settings, _ours_or("BCACHE_OFFLINE", "HTTPCACHE_IGNORE_MISSING", settings))
+
+
+def unused_settings(settings: BaseSettings) -> list[str]:
+    """Return the names of the HTTPCACHE settings that the project has changed, and that have no effect."""
+    names = {name for name in settings if isinstance(name, str) and name.startswith("HTTPCACHE_")} - HONOURED
+    return sorted(name for name in names if settings[name] != getattr(default_settings, name, None))
 
 
 def _ours_or(ours: str, scrapys: str, settings: BaseSettings) -> str:

@@ -9,12 +9,13 @@ from scrapy import Request
 from scrapy.exceptions import StopDownload
 from scrapy.http import Response
 
+from ..browser.errors import NoDriver
 from ..entry import without_userinfo
 from ..errors import BCacheError, PageChanged, RefetchFailed, TrimmedPageMiss
 from ..keys.trail import kept_value, parse_cookie_header
 from .lineage import ticket_for_retry
 from .ticket import TICKET, Aside
-from .visit import Phase, Source, Visit
+from .visit import Phase, Source, Visit, visit_of_request
 
 logger = logging.getLogger("scrapy_bcache")
 
@@ -83,6 +84,16 @@ def send_cookies_as_before(visit: Visit, original: Visit) -> None:
         is_token = kept_value(value) != value or bool(history and history.owner)
         pairs.append(f"{name}={now.get(name, value) if is_token else value}".encode("latin-1"))
     headers.setlist("Cookie", [b"; ".join(pairs)] if pairs else [])
+
+
+def open_session_for_driver(request: Request) -> None:
+    """Open a replayed session again before a driver loads a hit's page, which would otherwise show a dead one."""
+    visit = visit_of_request(request)
+    if visit is None or visit.asker is None or not visit.asker.session.needs_reviving(request, visit.trail):
+        return
+    if not visit.crawl.turns.can_wait:
+        raise NoDriver('meta["driver"] needs a session that was replayed, which only a callback can open again')
+    visit.crawl.turns.wait(visit.revive_session())
 
 
 def _missed(visit: Visit, request: Request, miss: TrimmedPageMiss) -> None:

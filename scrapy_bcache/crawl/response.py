@@ -12,7 +12,7 @@ from scrapy.http import HtmlResponse, Response
 from scrapy.selector import SelectorList
 
 from ..entry import Entry
-from ..heads import KINDS
+from ..heads import KINDS, headers_of
 from ..tracking import ids
 from ..tracking.document import Document
 from ..tracking.html import xpath
@@ -143,16 +143,13 @@ class BCacheResponse(HtmlResponse, Reader):
 def replay(request: Request, entry: Entry, page: Page | None) -> Response:
     """Make the response for a stored entry."""
     head = entry.head
-    headers: dict[bytes, list[bytes]] = {}
-    for name, value in head.headers:
-        headers.setdefault(name.encode("latin-1"), []).append(value.encode("latin-1"))
     extras: dict[str, Any] = {"encoding": head.encoding} if head.encoding else {}
     if page is not None:
         extras["page"] = page
     return (KINDS[head.kind] if page is None else BCacheResponse)(
         head.final_url or request.url,
         status=head.status,
-        headers=headers,
+        headers=headers_of(head.headers),
         body=entry.body if page is None else b"",
         flags=[*head.flags, "cached"],
         request=request,

@@ -17,7 +17,7 @@ from scrapy.utils.httpobj import urlparse_cached
 
 from ..entry import without_userinfo
 from ..errors import SessionExpired
-from ..heads import REDIRECTS
+from ..heads import REDIRECTS, is_outage
 from ..keys.conditions import cookies_of
 from ..keys.trail import (
     Jar,
@@ -149,6 +149,10 @@ class Session:
         await self.wait_until_steady(request)
         return copy
 
+    def needs_reviving(self, request: Request, trail: Trail) -> bool:
+        """Return whether a download of this request would depend on replayed requests that haven't been sent again."""
+        return not all(opener.is_sent for opener in self._with_earlier(self._openers_of(request, trail)))
+
     def forget_openers(self, request: Request, trail: Trail) -> None:
         """Have the next run open a request's session live, as the server has refused a step of the reopened one."""
         for opener in self._with_earlier(self._openers_of(request, trail)):
@@ -185,7 +189,7 @@ class Session:
         self._drop_replayed_cookies([given for each in chain for given in each.reply.cookies])
         request = await self._with_fresh_tokens(opener.request.replace(), opener.trail, opener.cache, chain, send)
         response = await send(request)
-        if response.status >= 500 or response.status in (408, 429):
+        if is_outage(response.status):
             raise ConnectionError(f"opening the session again at {_shown(request)} got status {response.status}")
         self._take_live(opener.reply, opener.steps, request, response)
         self._keep_fresh_page(opener.key.hex(), response)

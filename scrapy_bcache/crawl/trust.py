@@ -94,9 +94,18 @@ class Ahead:
         if self._trust is not None and self._timer is None:
             self._timer = call_later(PROBE_PATIENCE_SECONDS, self._trust.learn, self, True, False)
 
-    def report(self, was_needed: bool | None, has_failed: bool, example: Sequence[Trace] = ()) -> None:
-        """Say whether the download was needed. `was_needed` is None if no callback has shown that."""
+    def report(self, was_needed: bool | None, has_failed: bool, old: Entry, traces: Sequence[Trace]) -> None:
+        """Say whether the download was needed. `was_needed` is None if no callback has shown that.
+
+        `old` is the trimmed copy, and `traces` are those that the callback made on the download.
+        """
         if self._timer is not None:
             self._timer.cancel()
         if self._trust is not None:
-            self._trust.learn(self, was_needed, has_failed, example)
+            has_news = was_needed is False and _has_new_query(traces, old)
+            self._trust.learn(self, was_needed, has_failed, traces if has_news else ())
+
+
+def _has_new_query(traces: Sequence[Trace], old: Entry) -> bool:
+    known = {query for trace in old.traces for query in trace.answers}
+    return any(trace.answers.keys() - known for trace in traces)

@@ -9,17 +9,18 @@ from weakref import WeakKeyDictionary, ref
 
 from scrapy import Request
 from scrapy.http import Response
+from scrapy.utils.httpobj import urlparse_cached
 
 from ..entry import without_userinfo
 from ..errors import BCacheError, OfflineMiss, TrimmedPageMiss
-from ..heads import head_of, is_lasting, is_still_lasting, updated
+from ..heads import add_validators, head_of, is_lasting, is_still_lasting, updated
 from ..keys.request import Headers
 from ..keys.trail import Trail, follow
 from ..policy import Callback, Entry, Policy, Save
 from ..tracking import causes
 from ..tracking.page import Page
 from ..tracking.trace import Trace, Transaction, WholeReason
-from . import freshness
+from .adapters.base import Adapter
 from .asker import Asker
 from .cache import Cache
 from .context import Crawl
@@ -31,6 +32,8 @@ from .trust import Ahead, Trust
 logger = logging.getLogger("scrapy_bcache")
 
 Traces = list[tuple[Transaction | None, Trace]]
+
+CACHED_SCHEMES = ("http", "https")
 
 _VISITS: "WeakKeyDictionary[Request, Visit]" = WeakKeyDictionary()
 
@@ -83,7 +86,12 @@ def discard(response: Response) -> None:
 
 
 def visit_of(response: Any) -> "Visit | None":
-    request = getattr(response, "request", None)
+    """Return the visit that a response, or a failure, belongs to."""
+    return visit_of_request(getattr(response, "request", None))
+
+
+def visit_of_request(request: Request | None) -> "Visit | None":
+    """Return the latest visit of a request."""
     return None if request is None else _VISITS.get(request)
 
 
@@ -126,6 +134,7 @@ class Visit:
         self.refetched: Visit | None = None  # the download that has taken the place of its trimmed page
         self.passes = 0  # how many runs of the outer guard are under way
         self._observer = observer
+        self._adapters: list[Adapter] = []
         self._transaction = Transaction()
         self._validators: list[str] = []
         self._stored_cookies: list[bytes] | None = None
@@ -180,17 +189,19 @@ class Visit:
 
     # Looking up
 
-    async def look_up(self, may_cache: bool) -> Response | None:
+    async def look_up(self) -> Response | None:
         """Return the stored response, or None after making the request ready for the server."""
         crawl, request = self.crawl, self.request
         request.meta.pop(STATUS_META, None)
+        self._adapters = crawl.adapters.of(request)
+        for adapter in self._adapters:
+            adapter.prepare(request)
         if self.aside and not self.aside.refetch_of:
             return None
         await crawl.session_of(request).wait_until_steady(request)
-        variant = crawl.variant_of(request)
-        self.asker = Asker(crawl, request, self.trail, self.chosen, variant)
-        if may_cache:
-            await self._find(self.asker)
+        self.asker = asker = Asker(crawl, request, self.trail, self.chosen, self._adapters)
+        if may_cache := self._may_cache(request):
+            await self._find(asker)
         else:
             crawl.summary.count("uncacheable")
         self.need = await self._need()
@@ -202,15 +213,19 @@ class Visit:
         if may_cache and self.need is not Need.CONTENT:
             crawl.summary.count("miss" if self.need is Need.MISSING else "revalidate")
         # A page's scripts may show other data although its HTML is the same.
-        if self.need is Need.EXPIRED and self.can_fall_back and not (variant or self._ahead):
-            assert self.old is not None
-            self._validators = freshness.add_validators(request, self.old)
+        if self.old and self.need is Need.EXPIRED and self.can_fall_back and not (asker.variant or self._ahead):
+            self._validators = add_validators(request, self.old.head)
         return None
 
+    def _may_cache(self, request: Request) -> bool:
+        is_wanted = urlparse_cached(request).scheme in CACHED_SCHEMES and not request.meta.get("dont_cache")
+        return is_wanted and all(adapter.may_cache(request) for adapter in self._adapters)
+
     async def _find(self, asker: Asker) -> None:
-        crawl, request, rendering = self.crawl, self.request, self.crawl.rendering
+        """Open the request's policy, and find its place there with the entry that it may be served."""
+        crawl, request = self.crawl, self.request
         cache = crawl.cache(request.meta.get("bcache_policy"))
-        if (policy := await cache.open()) is None:
+        if await cache.open() is None:
             return
         self.cache = cache
         await self._observer.opened(cache)
@@ -223,21 +238,26 @@ class Visit:
         self.place = await asker.find(request, self.ticket, cache, is_shell=self._is_shell)
         cache.hold(self.place.slot.key)
         old = self.place.slot.entry
-        self.old = old if old and self._may_replay(old) else None
-        is_fit = not rendering.key(request) or await rendering.looked_up(request, self.callback, policy, self.old)
-        if not (is_fit or crawl.options.offline):
-            self.old = None
+        self.old = old if old and self._may_replay(request, old) else None
+        for adapter in self._adapters:
+            if not (await adapter.suits(request, self.old, self.callback, cache) or crawl.options.offline):
+                self.old = None
 
     @property
     def _is_shell(self) -> bool:
         return bool(self.ticket.get("is_scheduled")) and not self.is_guarded
 
-    def _may_replay(self, entry: Entry) -> bool:
+    def _may_replay(self, request: Request, entry: Entry) -> bool:
         return (
             entry.origin.hex() != self.ticket.get("rejected")
-            and is_still_lasting(entry, self.request.method)
-            and all(adapter.may_replay(self.request, entry) for adapter in self.crawl.adapters)
+            and is_still_lasting(entry, request.method)
+            and all(adapter.may_replay(request, entry) for adapter in self._adapters)
         )
+
+    def _is_fresh(self, entry: Entry) -> bool:
+        request, now = self.request, self.policy.now()
+        is_young = self.crawl.is_fresh(request, entry, now)
+        return is_young and all(adapter.is_fresh(request, entry, now) for adapter in self._adapters)
 
     async def _need(self) -> Need | None:
         old, options = self.old, self.crawl.options
@@ -245,7 +265,7 @@ class Visit:
             return Need.MISSING
         if self.aside:
             return Need.CONTENT
-        is_fresh = options.offline or freshness.is_fresh(self.crawl, self.request, old, self.policy.now())
+        is_fresh = options.offline or self._is_fresh(old)
         if old.is_trimmed and self._reason_for_whole():
             return Need.CONTENT if is_fresh else Need.EXPIRED
         if old.is_trimmed and self.trust and not options.offline:
@@ -271,6 +291,13 @@ class Visit:
             logger.error("%s", error)  # the shell hides the error, and closes no spider
         return error
 
+    async def revive_session(self) -> Request:
+        """Open the request's session again if it was replayed. Return the request, or a copy with fresh tokens."""
+        assert self.asker is not None
+        request = self.request
+        is_tied = self.place is not None and self.place.is_tied and request.dont_filter
+        return await self.asker.session.revive(request, self.trail, self.cache, self.crawl.send, is_tied)
+
     def remove_validators(self) -> bool:
         """Remove the validators that we added, so that no retry or redirect sends them. Return True if we had."""
         names, self._validators = self._validators, []
@@ -285,9 +312,7 @@ class Visit:
         request, entry = self.request, self.entry or self.old
         assert entry is not None
         response = replay(request, entry, self._open(entry, source, request.url))
-        if self.crawl.rendering.key(request):
-            self.crawl.rendering.on_hit(request, entry.screenshot)
-        for adapter in self.crawl.adapters:
+        for adapter in self._adapters:
             response = adapter.restore(request, entry, response)
         self._hear(response, live_cookies)
         return response
@@ -329,15 +354,14 @@ class Visit:
         is_lost = self.need is Need.CONTENT and old is not None and 400 <= response.status != old.head.status
         if is_lost or not is_lasting(head, request.method, response.body):
             self.problem = f"status {response.status}"
-        if self.problem or not all(adapter.may_store(request, response) for adapter in crawl.adapters):
+        if self.problem or not all(adapter.may_store(request, response) for adapter in self._adapters):
             crawl.summary.count("uncacheable")
             return None
         self.asker.describe(head, self.policy, self.place)
-        for adapter in crawl.adapters:
-            adapter.keep(request, response, head)
-        screenshot = request.meta.get("screenshot") if crawl.rendering.key(request) else None
-        screenshot = screenshot if isinstance(screenshot, bytes) else None
-        return Entry.new(self.place.slot.key, request.url, head, response.body, self.policy.now(), screenshot)
+        entry = Entry.new(self.place.slot.key, request.url, head, response.body, self.policy.now())
+        for adapter in self._adapters:
+            adapter.keep(request, response, entry)
+        return entry
 
     def _open(self, entry: Entry, source: Source, url: str) -> Page | None:
         self.entry, self.source = entry, source
@@ -416,8 +440,8 @@ class Visit:
         traces = self._own_traces() + (traces or [])
         plain = [trace for _, trace in traces]
         self._report_refetch(plain)
-        if self.phase is Phase.CALLED:
-            self.crawl.rendering.finished(self.request, self.page, plain)
+        for adapter in self._adapters if self.phase is Phase.CALLED else ():
+            adapter.finished(self.request, self.page, plain)
         is_redirect = self.phase is Phase.ANSWERED and self.source is Source.DOWNLOAD and not self.is_rejected
         self.phase = Phase.OVER
         if self.refetched is not None:
@@ -465,9 +489,7 @@ class Visit:
         trimmed = old.page(self.request.url) if was_downloaded and self.phase is Phase.CALLED else None
         miss = trimmed.first_miss(traces) if trimmed else None
         if self._ahead is not None:
-            known = {query for trace in old.traces for query in trace.answers}
-            example = traces if any(trace.answers.keys() - known for trace in traces) else ()
-            self._ahead.report(miss is not None if trimmed else None, self.source is Source.STALE, example)
+            self._ahead.report(miss is not None if trimmed else None, self.source is Source.STALE, old, traces)
         if was_downloaded and self.need is Need.CONTENT:
             name = self.callback.name if self.callback else ""
             cause = miss or self._reason_for_whole() or f"a check of whether {name}() can do with trimmed pages"

@@ -57,7 +57,7 @@ class Visits:
         if not crawl.options.enabled:
             return
         extractors.install()
-        crawl.rendering.offline = crawl.options.offline
+        crawl.adapters.selenium.open_session = refetch.open_session_for_driver
         if crawler.spider is not None:
             crawl.cache(None).check()
         crawler.signals.connect(self._opened, signals.spider_opened)
@@ -238,7 +238,7 @@ class Visits:
         if self._ticker.running:
             self._ticker.stop()
         self._settle()
-        await crawl.rendering.save()
+        rendering_lines = await crawl.adapters.selenium.close()
         self._stop(reason)
         crawl.turns.close()
         await wait_while(self._is_closing)
@@ -247,7 +247,7 @@ class Visits:
                 crawl.summary.count("error", cache.errors)
             if cache.compactions:
                 crawl.summary.compacted(name, cache.compactions)
-        crawl.summary.log(crawl.rendering.summary())
+        crawl.summary.log(rendering_lines)
         self.monitor.closed()
 
 

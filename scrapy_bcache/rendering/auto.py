@@ -10,7 +10,6 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from scrapy import Request
@@ -20,16 +19,14 @@ from scrapy.utils.httpobj import urlparse_cached
 
 from ..browser.errors import BrowserError
 from ..browser.job import REDIRECTS, Rendered, origin
+from ..entry import Entry
 from ..tracking.document import Document
 from ..tracking.page import Page
-from ..tracking.trace import Trace
+from ..tracking.trace import Callback, Trace
 from ..waiting import result_of, wait_while
+from .drivers import Memory, callback_name
 from .lessons import Lesson, Way, digest
-from .memory import Memory, callback_name
 from .reads import Comparison, first_lack, sample_of
-
-if TYPE_CHECKING:
-    from ..policy import Callback, Entry, Policy
 
 logger = logging.getLogger(__name__)
 
@@ -47,8 +44,8 @@ class Course:
 
     callback: str
     site: str
-    policy: "Policy"
-    name: str  # under which the policy remembers the lesson
+    memory: Memory
+    name: str  # under which the lesson is remembered
     lesson: Lesson
     sampling: int = 0  # the samples that are in a browser now
     passed: int = 0  # the plain pages that passed the check
@@ -92,23 +89,21 @@ class Auto:
     `render_aside` starts rendering a request's page for no callback. At most `browsers` samples are taken at once.
     """
 
-    def __init__(
-        self, crawler: Crawler, memory: Memory, browsers: int, render_aside: Callable[[Request], "Future[Rendered]"]
-    ) -> None:
-        self._crawler, self._memory, self._browsers, self._render_aside = crawler, memory, browsers, render_aside
+    def __init__(self, crawler: Crawler, browsers: int, render_aside: Callable[[Request], "Future[Rendered]"]) -> None:
+        self._crawler, self._browsers, self._render_aside = crawler, browsers, render_aside
         self._courses: dict[tuple[str, frozenset[int]], Course] = {}
         self._errands: WeakKeyDictionary[Request, Errand] = WeakKeyDictionary()
         self._aside: list[tuple[Future[Rendered], Course, Trace, Document]] = []
 
-    async def looked_up(self, request: Request, callback: "Callback", policy: "Policy", entry: "Entry | None") -> bool:
+    async def looked_up(self, request: Request, callback: Callback, memory: Memory, entry: Entry | None) -> bool:
         """Take charge of a request, and say whether its stored page, if any, may be served."""
         self._compare_aside()
         site = urlparse_cached(request).netloc.rpartition("@")[2]
         name = f"auto {callback.spider} {callback_name(request)} {site}"
         key = name, callback.strings
         if key not in self._courses:
-            lesson = Lesson.from_json(await self._memory.recall(policy, name), digest(sorted(callback.strings)))
-            self._courses.setdefault(key, Course(callback.name, site, policy, name, lesson))
+            lesson = Lesson.from_json(await memory.recall(name), digest(sorted(callback.strings)))
+            self._courses.setdefault(key, Course(callback.name, site, memory, name, lesson))
         errand = self._errands[request] = Errand(self._courses[key], is_hit=True)
         if entry is None or not stamp_of(entry):
             return True
@@ -211,22 +206,22 @@ class Auto:
         self._learn(course, lesson)
 
     async def finish(self) -> None:
-        """Wait for the pages that are being rendered aside, and learn from them."""
+        """Wait for the pages that are being rendered aside, learn from them, and warn of plain pages in doubt."""
         for future, *_ in self._aside:
             with suppress(BrowserError):
                 await result_of(future)
         self._compare_aside()
+        for course in self._courses.values():
+            if course.plain and course.lesson.check is None:
+                logger.warning("%s", course.warning())
 
     def summary(self) -> list[str]:
+        """Return the lines of the crawl's summary that say what was decided."""
         courses = sorted(self._courses.values(), key=lambda course: -course.plain - course.rendered)
         lines = [f"Rendering: {course.summary()}" for course in courses[:SUMMARY_LINES]]
         if ways := Counter(course.lesson.way for course in courses[SUMMARY_LINES:]):
             lines.append(f"Rendering: {ways[Way.PLAIN]} of {ways.total()} other callbacks and sites use plain HTTP")
         return lines
-
-    def warnings(self) -> list[str]:
-        """Say where pages were read unrendered before that turned out to be unsafe."""
-        return [course.warning() for course in self._courses.values() if course.plain and course.lesson.check is None]
 
     def _compare_aside(self) -> None:
         for item in [item for item in self._aside if item[0].done()]:
@@ -247,10 +242,10 @@ class Auto:
     def _learn(self, course: Course, lesson: Lesson) -> None:
         if lesson != course.lesson:
             course.lesson = lesson
-            self._memory.remember(course.policy, course.name, lesson.to_json())
+            course.memory.remember(course.name, lesson.to_json())
 
 
-def stamp_of(entry: "Entry") -> str | None:
+def stamp_of(entry: Entry) -> str | None:
     """Return the stamp of the check that a stored page passed, or None if it was rendered."""
     return next((flag.removeprefix(FLAG) for flag in entry.head.flags if flag.startswith(FLAG)), None)
 

@@ -8,7 +8,7 @@ import time
 import weakref
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
@@ -16,14 +16,18 @@ from scrapy.utils.asyncio import call_later
 
 from ..browser.errors import NoDriver
 from ..browser.loan import DETACHED, DriverHandle, Loan
-from .memory import Memory, callback_name
-
-if TYPE_CHECKING:
-    from ..policy import Policy
 
 WATCH_SECONDS = 0.5
 # For this many rounds of watching, a browser that others need waits for a callback that hasn't used it yet.
 PATIENCE = 10
+
+
+class Memory(Protocol):
+    """Keeps small JSON values for later crawls. If its storage fails, they are only learnt again."""
+
+    async def recall(self, name: str) -> Any: ...
+
+    def remember(self, name: str, value: Any) -> None: ...
 
 
 class Drivers:
@@ -32,23 +36,21 @@ class Drivers:
     `open_page` loads a request's page while the crawl waits. `is_needed` says whether pages wait for a browser.
     """
 
-    def __init__(
-        self, crawler: Crawler, memory: Memory, open_page: Callable[[Request], Loan], is_needed: Callable[[], bool]
-    ) -> None:
-        self._crawler, self._memory, self._open_page, self._is_needed = crawler, memory, open_page, is_needed
+    def __init__(self, crawler: Crawler, open_page: Callable[[Request], Loan], is_needed: Callable[[], bool]) -> None:
+        self._crawler, self._open_page, self._is_needed = crawler, open_page, is_needed
         self._handles: weakref.WeakKeyDictionary[Request, DriverHandle] = weakref.WeakKeyDictionary()
         self._used: dict[str, bool] = {}  # by callback: whether it used the driver the last time that it ran
-        self._policies: dict[str, Policy] = {}  # by callback: where that is remembered
+        self._memories: dict[str, Memory] = {}  # by callback: where that is remembered
         self._late: Loan | None = None
         crawler.signals.connect(self._on_response, signals.response_received)
 
-    async def recall(self, request: Request, policy: "Policy") -> None:
+    async def recall(self, request: Request, memory: Memory) -> None:
         """Find out, once for each callback, whether it used the driver in an earlier crawl."""
         name = callback_name(request)
-        if name not in self._policies:
-            used = await self._memory.recall(policy, self._memory_name(name))
+        if name not in self._memories:
+            used = await memory.recall(self._memory_name(name))
             self._used.setdefault(name, bool(used))
-            self._policies[name] = policy
+            self._memories[name] = memory
 
     def is_wanted(self, request: Request) -> bool:
         """Whether the request's page should stay open for its callback."""
@@ -70,18 +72,11 @@ class Drivers:
         return handle is not None and handle.bcache_used
 
     def release(self, request: Request) -> None:
+        """Take back the driver of a request whose callback has ended, if it has one."""
         if self._handles and (handle := self._handles.pop(request, None)):
             if handle.bcache_used:
                 self._note(request, used=True)
             handle.quit()
-
-    def drop(self, request: Request) -> None:
-        """Forget the driver in copied meta. If no callback got it, this is a retry or redirect, and none will."""
-        handle = request.meta.get("driver")
-        if isinstance(handle, DriverHandle):
-            del request.meta["driver"]
-            if handle.bcache_loan and not handle.bcache_loan.delivered:
-                handle.quit()
 
     def _open(self, reference: "weakref.ref[Request]") -> Loan:
         request = reference()
@@ -103,8 +98,8 @@ class Drivers:
         name = callback_name(request)
         if used != self._used.get(name, False) and not request.meta.get("bcache_driver"):
             self._used[name] = used
-            if policy := self._policies.get(name):
-                self._memory.remember(policy, self._memory_name(name), used)
+            if memory := self._memories.get(name):
+                memory.remember(self._memory_name(name), used)
 
     def _memory_name(self, callback: str) -> str:
         return f"driver {self._crawler.spidercls.name} {callback}"
@@ -124,3 +119,19 @@ class Drivers:
     def _on_response(self, request: Request) -> None:
         if self._handles and (handle := self._handles.get(request)) and handle.bcache_loan:
             handle.bcache_loan.delivered = True
+
+
+def drop_driver(request: Request) -> None:
+    """Forget the driver in copied meta. If no callback got it, this is a retry or redirect, and none will."""
+    handle = request.meta.get("driver")
+    if isinstance(handle, DriverHandle):
+        del request.meta["driver"]
+        if handle.bcache_loan and not handle.bcache_loan.delivered:
+            handle.quit()
+
+
+def callback_name(request: Request) -> str:
+    """Return the name of the method that gets a request's response. Each rule of a CrawlSpider has its own."""
+    callback = getattr(request.callback, "func", request.callback)  # a partial has no name
+    name = getattr(callback, "__name__", "parse")
+    return f"rule {request.meta['rule']}" if name == "_callback" and "rule" in request.meta else name

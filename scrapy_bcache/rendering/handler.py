@@ -1,21 +1,69 @@
 """The download handlers. As handlers, browser fetches obey Scrapy's delays, slots and AutoThrottle."""
 
 import inspect
-from collections.abc import Iterable
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
-from scrapy import Request
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
-from scrapy.downloadermiddlewares.httpcompression import HttpCompressionMiddleware
 from scrapy.exceptions import DownloadCancelledError, NotConfigured
-from scrapy.http import Headers, HtmlResponse, Response
+from scrapy.http import HtmlResponse, Response
+from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 from scrapy.utils.defer import ensure_awaitable
 from scrapy.utils.misc import build_from_crawler, load_object
 
 from ..browser.errors import NotAPage, RenderFailed
 from ..browser.job import Rendered, same_document
+from ..errors import ConfigError
+from ..heads import decoded, headers_of
 from ..waiting import sleep
-from .renderer import WRAPPED, Rendering
+from .drivers import drop_driver
+from .renderer import Rendering
+from .selenium_requests import is_selenium_request, prepare_for_queue
+from .settings import RenderSettings
+
+HANDLERS = {"http": f"{__name__}.HttpHandler", "https": f"{__name__}.HttpsHandler"}
+WRAPPED = "BCACHE_WRAPPED_HANDLERS"
+OLD_MIDDLEWARE = ("scrapy_selenium.SeleniumMiddleware", "scrapy_selenium.middlewares.SeleniumMiddleware")
+
+
+def install(settings: BaseSettings) -> None:
+    """Put our download handlers in front of the project's, in the place of scrapy-selenium's middleware."""
+    handlers = settings["DOWNLOAD_HANDLERS"]
+    wrapped = settings.getdict(WRAPPED)
+    for scheme, ours in HANDLERS.items():
+        if scheme in handlers and handlers[scheme] in (None, ours):
+            continue
+        if scheme in handlers:
+            wrapped[scheme] = handlers[scheme]
+        # Without a reactor, Scrapy puts in its own handlers later, at the project's priority.
+        handlers.set(scheme, ours, max(handlers.getpriority(scheme) or 0, SETTINGS_PRIORITIES["project"]))
+    if wrapped:
+        settings.set(WRAPPED, wrapped, "addon")
+    middlewares = settings["DOWNLOADER_MIDDLEWARES"]
+    for entry in list(middlewares):
+        if _path(entry) in OLD_MIDDLEWARE:
+            middlewares.set(entry, None, middlewares.getpriority(entry))
+
+
+def check_installed(settings: BaseSettings, scheme: str) -> None:
+    """Raise ConfigError if another add-on has replaced our handler, as the page wouldn't be rendered."""
+    handler = settings["DOWNLOAD_HANDLERS"].get(scheme)
+    if handler is not None and _path(handler) != HANDLERS[scheme]:
+        raise ConfigError(
+            f"{_path(handler)} has replaced the {scheme} handler that renders pages; "
+            "give scrapy_bcache.Addon the highest number in ADDONS"
+        )
+
+
+def on_scheduled(request: Request) -> None:
+    """Make a request fit for a queue, which can hold neither a driver nor a SeleniumRequest's own options."""
+    drop_driver(request)
+    if is_selenium_request(request):
+        prepare_for_queue(request)
+
+
+def _path(component: Any) -> str:
+    return f"{component.__module__}.{component.__name__}" if isinstance(component, type) else str(component)
 
 
 class RenderingHandler:
@@ -26,8 +74,9 @@ class RenderingHandler:
 
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
-        self._rendering = Rendering.of(crawler)
         settings = crawler.settings
+        self._settings = RenderSettings.parse(settings)
+        crawler.signals.connect(on_scheduled, signals.request_scheduled)  # once, however many handlers do it
         path = settings.getdict(WRAPPED).get(self.scheme) or settings["DOWNLOAD_HANDLERS_BASE"][self.scheme]
         if not path:
             raise NotConfigured(f"{self.scheme} is turned off in DOWNLOAD_HANDLERS_BASE")
@@ -42,9 +91,15 @@ class RenderingHandler:
         return cls(crawler)
 
     async def download_request(self, request: Request) -> Response:
-        if self._rendering.is_auto(request):
+        if not self._settings.renders(request):
+            return await self._download(request)
+        if self._settings.is_auto(request):
             return await self._rendering.auto.download(request, self._download_unrendered, self._render)
-        return await (self._render if self._rendering.renders(request) else self._download)(request)
+        return await self._render(request)
+
+    @property
+    def _rendering(self) -> Rendering:
+        return Rendering.of(self._crawler)
 
     async def _render(self, request: Request) -> Response:
         try:
@@ -54,7 +109,7 @@ class RenderingHandler:
             raise
         except NotAPage as other:
             if not same_document(other.url, request.url):
-                return Response(request.url, 302, _headers([*other.headers, ("Location", other.url)]))
+                return Response(request.url, 302, headers_of([*other.headers, ("Location", other.url)]))
         await sleep(self._rendering.take_turn(request))
         return await self._download(request)
 
@@ -64,12 +119,11 @@ class RenderingHandler:
         if pause := self._rendering.take_turn(request):
             await sleep(pause)
         response = await self._download(request)
-        if decoder := self._crawler.get_downloader_middleware(HttpCompressionMiddleware):
-            return cast(Response, HttpCompressionMiddleware.process_response(decoder, request, response))
-        return response
+        return decoded(self._crawler, request, response)
 
     async def close(self) -> None:
-        await self._rendering.close()
+        if rendering := Rendering.in_use(self._crawler):
+            await rendering.close()
         if hasattr(self._plain, "close"):
             await ensure_awaitable(self._plain.close())
 
@@ -109,11 +163,4 @@ class HttpsHandler(RenderingHandler):
 
 
 def _html_response(request: Request, page: Rendered) -> HtmlResponse:
-    return HtmlResponse(page.url, page.status, _headers(page.headers), page.body, encoding="utf-8", request=request)
-
-
-def _headers(pairs: Iterable[tuple[str, str]]) -> Headers:
-    headers = Headers()
-    for name, value in pairs:
-        headers.appendlist(name, value.encode("latin-1", errors="replace"))
-    return headers
+    return HtmlResponse(page.url, page.status, headers_of(page.headers), page.body, encoding="utf-8", request=request)

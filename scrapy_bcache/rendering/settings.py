@@ -4,12 +4,15 @@ import os
 from dataclasses import dataclass
 from typing import Literal
 
+from scrapy import Request
+from scrapy.http.request import NO_CALLBACK
 from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
 from ..browser.config import BrowserConfig
 from ..browser.job import RESOURCE_KINDS
 from ..errors import ConfigError
+from .selenium_requests import is_selenium_request
 
 AUTO: Literal["auto"] = "auto"
 
@@ -26,6 +29,21 @@ class RenderSettings:
     @classmethod
     def parse(cls, settings: BaseSettings) -> "RenderSettings":
         return cls(_render(settings), _browser(settings), _pool_size(settings), _blocked(settings))
+
+    def renders(self, request: Request) -> bool:
+        """Return whether a request goes to a browser, or may do so under "auto"."""
+        return bool(self._wish(request)) and request.method == "GET" and request.url.startswith(("http:", "https:"))
+
+    def is_auto(self, request: Request) -> bool:
+        """Return whether "auto" decides how a request is fetched."""
+        return self._wish(request) == AUTO and self.renders(request) and not request.meta.get("bcache_driver")
+
+    def _wish(self, request: Request) -> object:
+        wish = is_selenium_request(request) or request.meta.get("bcache_render")
+        if wish is None and self.render:
+            is_page = request.callback is not NO_CALLBACK and not request.url.endswith("/robots.txt")
+            return is_page and self.render
+        return wish
 
 
 def _render(settings: BaseSettings) -> bool | Literal["auto"]:

@@ -5,13 +5,13 @@ from functools import cached_property
 from typing import Any
 
 from scrapy import Request
-from scrapy.http import HtmlResponse, Response
-from scrapy.http.headers import Headers
+from scrapy.http import Headers, HtmlResponse, Response
 from scrapy.responsetypes import responsetypes
 
 from ..browser import NotAPage, WebDriver
 from ..entry import without_userinfo
 from ..errors import FetchFailed
+from ..heads import headers_of
 
 TIMEOUT_SECONDS = 180
 
@@ -50,7 +50,7 @@ class Fetcher:
             page = self._driver.fetch(url)
         except NotAPage as other:
             return self._download(other.url, chain, follow=True)
-        return HtmlResponse(page.url, page.status, _headers(page.headers), page.body, encoding="utf-8")
+        return HtmlResponse(page.url, page.status, headers_of(page.headers), page.body, encoding="utf-8")
 
     def _download(self, url: str, chain: Redirects, follow: bool) -> Response:
         import requests
@@ -64,7 +64,8 @@ class Fetcher:
         except OSError as error:
             raise FetchFailed(f"fetching {without_userinfo(url)} failed: {error}") from error
         # requests has decoded the body.
-        headers = _headers((n, v) for n, v in got.raw.headers.items() if n.lower() != "content-encoding")
+        headers = Headers(headers_of(got.raw.headers.items()))
+        headers.pop("Content-Encoding", None)
         final_url = Request(got.url).url if got.history else url
         cls = responsetypes.from_args(headers=headers, url=final_url, body=got.content)
         return cls(final_url, got.status_code, headers, got.content)
@@ -74,10 +75,3 @@ class Fetcher:
             self._driver.close()
         if "_connections" in vars(self):
             self._connections.close()
-
-
-def _headers(pairs: Any) -> Headers:
-    headers = Headers()
-    for name, value in pairs:
-        headers.appendlist(name, value.encode("latin-1" if max(value, default=" ") <= "\xff" else "utf-8"))
-    return headers

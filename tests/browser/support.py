@@ -14,7 +14,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from scrapy_bcache.rendering.renderer import install
+from scrapy_bcache.rendering.handler import install
 from tests.support.site import Handler, Reply, Server
 
 PNG = b"\x89PNG"

@@ -8,6 +8,7 @@ from selenium.webdriver.support.expected_conditions import presence_of_element_l
 
 from tests.support import peek
 from tests.support.pages import product, spider
+from tests.support.stateful import Shop
 
 DRAW = """<script>setTimeout(() => document.body.insertAdjacentHTML(
     "beforeend", `<p id=late>late${location.hash}</p>`), 100)</script>"""
@@ -77,3 +78,23 @@ def test_autothrottle_adapts_to_rendered_pages(site, crawl, chromium):
         spider(parse), start_urls=[site.url()], BCACHE_RENDER=True, SELENIUM_DRIVER_NAME=chromium, **throttle
     ).items
     assert item["delay"] == item["latency"] > 0.001
+
+
+def test_a_driver_first_opened_on_a_hit_finds_its_session_alive(site, crawl, chromium):
+    shop = Shop(site)
+
+    async def start(self):
+        yield scrapy.Request(site.url("/entrar"), method="POST", body="usuario=ana&senha=x", callback=self.inside)
+
+    def inside(self, response):
+        yield SeleniumRequest(url=site.url("/ver"))
+
+    def parse(self, response):
+        live = response.meta["driver"].find_element("tag name", "h1").text if self.drives else None
+        yield {"stored": response.css("h1::text").get(), "live": live}
+
+    Driving = spider(parse, start=start, inside=inside)
+    crawl(Driving, drives=False, SELENIUM_DRIVER_NAME=chromium)
+    shop.sessions.clear()
+    done = crawl(Driving, drives=True, SELENIUM_DRIVER_NAME=chromium)
+    assert (done.items, done.stats["bcache/hit"], done.errors) == ([{"stored": "ana", "live": "ana"}], 2, [])

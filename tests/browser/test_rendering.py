@@ -6,10 +6,11 @@ import pickle
 import runpy
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import scrapy
-from scrapy import Request, signals
+from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import TextResponse
 from scrapy.http.request import NO_CALLBACK
@@ -18,9 +19,11 @@ from scrapy.utils.request import request_from_dict
 from scrapy_selenium import SeleniumMiddleware, SeleniumRequest
 from selenium.webdriver.support import expected_conditions as conditions
 
-from scrapy_bcache.browser import NoDriver, UnstorableWait, visit_key
+from scrapy_bcache.browser import NoDriver, UnstorableWait, rendering_key
+from scrapy_bcache.crawl.adapters import Adapters, variant_of
 from scrapy_bcache.errors import ConfigError
-from scrapy_bcache.rendering.renderer import HANDLERS, Rendering, install
+from scrapy_bcache.rendering.handler import HANDLERS, install, on_scheduled
+from scrapy_bcache.rendering.renderer import Rendering
 
 URL = "http://site.test/page"
 
@@ -30,13 +33,11 @@ def crawler_with(**settings):
 
 
 def key(request, **settings):
-    return Rendering.of(crawler_with(**settings)).key(request)
+    return variant_of(request, Adapters(crawler_with(**settings), False).of(request))
 
 
 def queued(request):
-    crawler = crawler_with()
-    Rendering.of(crawler)
-    crawler.signals.send_catch_log(signals.request_scheduled, request=request, spider=None)
+    on_scheduled(request)
     return request.to_dict()
 
 
@@ -150,7 +151,7 @@ def test_blocked_resources_count_in_the_key_in_any_order():
     ],
 )
 def test_which_requests_are_rendered(request_, render_all, rendered):
-    assert key(request_, BCACHE_RENDER=render_all) == (visit_key(URL) if rendered else "")
+    assert key(request_, BCACHE_RENDER=render_all) == (rendering_key(URL) if rendered else "")
 
 
 @pytest.mark.parametrize("wait", storable_waits())
@@ -161,7 +162,7 @@ def test_options_survive_a_pickled_queue_and_a_later_copy(wait):
     again = request_from_dict(pickle.loads(pickle.dumps(queued(restored.replace(dont_filter=True)))))
     assert key(again) == key(request)
     assert key(Request(URL, meta=restored.meta)) == ""
-    assert key(SeleniumRequest(url=URL, meta=restored.meta)) == visit_key(URL)
+    assert key(SeleniumRequest(url=URL, meta=restored.meta)) == rendering_key(URL)
 
 
 def test_a_copy_can_change_an_option_or_its_class():
@@ -173,17 +174,16 @@ def test_a_copy_can_change_an_option_or_its_class():
 
 def test_lambda_fails_clearly_only_when_it_is_stored():
     data = queued(SeleniumRequest(url=URL, wait_until=lambda driver: True))
-    assert key(request_from_dict(copy.deepcopy(data))) != visit_key(URL)
+    assert key(request_from_dict(copy.deepcopy(data))) != rendering_key(URL)
     with pytest.raises(UnstorableWait, match="module-level function"):
         pickle.dumps(data)
 
 
 def test_hit_has_its_screenshot_and_can_be_queued_and_its_driver_stays_offline():
-    rendering = Rendering.of(crawler_with())
+    selenium = Adapters(crawler_with(), is_offline=True).selenium
     request = SeleniumRequest(url=URL, screenshot=True, wait_until=conditions.title_is("a"))
-    rendering.on_hit(request, b"\x89PNG")
+    selenium.restore(request, SimpleNamespace(screenshot=b"\x89PNG"), None)
     assert request.meta["screenshot"] == b"\x89PNG"
-    rendering.offline = True
     for meta, message in [(request.meta, "offline"), (pickle.loads(pickle.dumps(request.meta)), "outlived")]:
         with pytest.raises(NoDriver, match=message):
             meta["driver"].get(URL)
@@ -192,14 +192,14 @@ def test_hit_has_its_screenshot_and_can_be_queued_and_its_driver_stays_offline()
 
 def test_spider_keeps_its_own_meta_named_driver():
     request = SeleniumRequest(url=URL, meta={"driver": "Senna"})
-    Rendering.of(crawler_with()).on_hit(request, None)
+    Rendering.of(crawler_with()).fill_meta(request)
     assert queued(request)["meta"]["driver"] == "Senna"
 
 
 def test_page_with_a_live_driver_is_not_cacheable():
-    rendering = Rendering.of(crawler_with())
-    assert rendering.cacheable(SeleniumRequest(url=URL))
-    assert not rendering.cacheable(SeleniumRequest(url=URL, meta={"bcache_driver": True}))
+    selenium = Adapters(crawler_with(), is_offline=False).selenium
+    assert selenium.may_cache(SeleniumRequest(url=URL))
+    assert not selenium.may_cache(SeleniumRequest(url=URL, meta={"bcache_driver": True}))
 
 
 @pytest.mark.parametrize("priority", ["project", "cmdline"])

@@ -71,7 +71,7 @@ def test_only_web_urls_are_opened(tmp_path):
 def test_imports_stay_light():
     code = (
         "import sys, scrapy_bcache.rendering.handler, scrapy_bcache.browser as browser;"
-        "browser.WebDriver(); browser.visit_key('http://a.test/');"
+        "browser.WebDriver(); browser.rendering_key('http://a.test/');"
         "print({'selenium', 'scrapy_selenium', 'psutil', 'websocket'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -10,32 +10,27 @@ from typing import Any
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.extensions.httpcache import DummyPolicy
-from scrapy.http import Headers, Response
-from scrapy.http.request import NO_CALLBACK
+from scrapy.http import Response
 from scrapy.pipelines.files import FilesPipeline
 from scrapy.settings import BaseSettings, default_settings
 from scrapy.utils.misc import load_object
 
 from ...errors import ConfigError
-from ...heads import KINDS
+from ...heads import KINDS, headers_of
 from ...policy import Entry
+from ..options import HTTPCACHE_RULES
 from .base import Adapter
 
-HONOURED = {
-    "HTTPCACHE_ALWAYS_STORE",
-    "HTTPCACHE_ENABLED",
-    "HTTPCACHE_EXPIRATION_SECS",
-    "HTTPCACHE_IGNORE_HTTP_CODES",
-    "HTTPCACHE_IGNORE_MISSING",
-    "HTTPCACHE_IGNORE_RESPONSE_CACHE_CONTROLS",
-    "HTTPCACHE_IGNORE_SCHEMES",
-    "HTTPCACHE_POLICY",
-}
 SECONDS_A_DAY = 86_400
 
 
 class HttpCacheRules(Adapter):
     """Asks the project's `HTTPCACHE_POLICY` what to cache and what is fresh. It can only narrow our own rules."""
+
+    @staticmethod
+    def are_chosen(settings: BaseSettings) -> bool:
+        """Return whether the project has changed any of them. Scrapy's defaults narrow nothing."""
+        return any(settings[name] != getattr(default_settings, name) for name in HTTPCACHE_RULES)
 
     def __init__(self, settings: BaseSettings) -> None:
         try:
@@ -81,19 +76,11 @@ class _Bodiless(Response):
 
 def _as_cached(entry: Entry) -> Response:
     """Return an entry as Scrapy's cache would show it to its policy."""
-    head, headers = entry.head, Headers()
-    for name, value in head.headers:
-        headers.appendlist(name, value.encode("latin-1"))
-    headers.setdefault("Date", formatdate(entry.fetched, usegmt=True))
+    head, headers = entry.head, headers_of(entry.head.headers)
+    headers.setdefault(b"Date", [formatdate(entry.fetched, usegmt=True).encode()])
     if entry.is_trimmed:
         return _Bodiless(entry.url, head.status, headers)
     return KINDS[head.kind](entry.url, head.status, headers, entry.body)
-
-
-def unused_settings(settings: BaseSettings) -> list[str]:
-    """Return the names of the other HTTPCACHE settings that differ from Scrapy's defaults."""
-    names = {name for name in settings if isinstance(name, str) and name.startswith("HTTPCACHE_")} - HONOURED
-    return sorted(name for name in names if settings[name] != getattr(default_settings, name, None))
 
 
 class MediaExpiry(Adapter):
@@ -112,6 +99,5 @@ class MediaExpiry(Adapter):
 
     def is_fresh(self, request: Request, entry: Entry, now: float) -> bool:
         meta = request.meta
-        handles_errors = "handle_httpstatus_all" in meta or "handle_httpstatus_list" in meta
-        is_media = request.callback is NO_CALLBACK and handles_errors
+        is_media = "handle_httpstatus_all" in meta or "handle_httpstatus_list" in meta
         return not is_media or now - entry.fetched < self._max_age

@@ -11,7 +11,7 @@ from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
 from ...browser.waits import signature
-from ...policy import Entry, Head
+from ...policy import Entry
 from .base import Adapter
 from .values import Unstorable, from_json, to_json
 
@@ -57,8 +57,6 @@ class Playwright(Adapter):
 
     def prepare(self, request: Request) -> None:
         meta = request.meta
-        if not meta.get("playwright"):
-            return
         context = meta.setdefault("playwright_context", "default")
         # Only a context's first request gives it options. If that was a hit, the first download must bring them.
         options = self._options.setdefault(context, meta.get("playwright_context_kwargs") or {})
@@ -70,16 +68,12 @@ class Playwright(Adapter):
 
     def may_cache(self, request: Request) -> bool:
         meta = request.meta
-        if not meta.get("playwright"):
-            return True
         if any(map(meta.get, LIVE_META)) or any(callable(m.method) or m.kwargs.get("path") for m in _methods(request)):
             return False
         # Code that had a live page may have logged its context in as anybody.
         return _context(request) not in self._handed_out or "bcache_user" in meta
 
     def variant(self, request: Request) -> str:
-        if not request.meta.get("playwright"):
-            return ""
         options = dict(self._options.get(_context(request)) or {})
         options.pop("proxy", None)
         if isinstance(state := options.get("storage_state"), str | Path):
@@ -100,12 +94,9 @@ class Playwright(Adapter):
         return "playwright:" + hashlib.sha256(described.encode()).hexdigest()[:32]
 
     def is_step(self, request: Request) -> bool:
-        methods = _methods(request) if request.meta.get("playwright") else []
-        return any(not str(method.method).startswith(LOOKING) for method in methods)
+        return any(not str(method.method).startswith(LOOKING) for method in _methods(request))
 
     def may_store(self, request: Request, response: Response) -> bool:
-        if not request.meta.get("playwright"):
-            return True
         self._opened.add(_context(request))
         try:
             _notes(request, response)
@@ -113,9 +104,8 @@ class Playwright(Adapter):
             return False
         return "playwright" in response.flags  # if not, the project lacks the download handler
 
-    def keep(self, request: Request, response: Response, head: Head) -> None:
-        if request.meta.get("playwright"):
-            head.notes["playwright"] = _notes(request, response)
+    def keep(self, request: Request, response: Response, entry: Entry) -> None:
+        entry.head.notes["playwright"] = _notes(request, response)
 
     def restore(self, request: Request, entry: Entry, response: Response) -> Response:
         if "playwright" in entry.head.notes:

@@ -1,9 +1,11 @@
 """Replay what a download handler adds to a response: its class with that class's attributes, and its timing.
 
-scrapy-zyte-api's `raw_api_response` is such an attribute.
+scrapy-zyte-api's `raw_api_response` is such an attribute. That package's own fingerprint covers all of a request but
+its session, which has an adapter here too.
 """
 
 import functools
+import json
 import logging
 from base64 import b64encode
 from collections.abc import Callable, Iterator
@@ -11,9 +13,10 @@ from typing import Any
 
 from scrapy import Request
 from scrapy.http import Response, TextResponse
+from scrapy.settings import BaseSettings
 
 from ...heads import KINDS
-from ...policy import Entry, Head
+from ...policy import Entry
 from ...tracking.causes import CUSTOM_CLASS
 from .base import Adapter
 from .values import Unstorable, from_json, to_json
@@ -27,29 +30,22 @@ BODY_FORMS: dict[str, Callable[[bytes], Any]] = {
     "text": lambda body: body.decode(errors="replace"),
     "base64": lambda body: b64encode(body).decode(),
 }
+OPENS_SESSION_META = "_is_session_init_request"
+# These choose what a session is for, such as the shop nearest to an address, and no fingerprint has them.
+SESSION_SETTINGS = ("ZYTE_API_SESSION_LOCATION", "ZYTE_API_SESSION_PARAMS")
 
 
-class Timing(Adapter):
-    """Gives a hit the `download_latency` of its download, and `cache_timestamp` as Scrapy's cache does."""
+class HandlerExtras(Adapter):
+    """Gives a hit the class and the `download_latency` of its download, and `cache_timestamp` as Scrapy's cache does.
 
-    def prepare(self, request: Request) -> None:
-        request.meta.pop("cache_timestamp", None)  # from the hit whose meta was copied
-
-    def keep(self, request: Request, response: Response, head: Head) -> None:
-        if isinstance(latency := request.meta.get("download_latency"), float):
-            head.notes["latency"] = latency
-
-    def restore(self, request: Request, entry: Entry, response: Response) -> Response:
-        request.meta["cache_timestamp"] = entry.fetched
-        request.meta["download_latency"] = entry.head.notes.get("latency", 0.0)
-        return response
-
-
-class ResponseClasses(Adapter):
-    """Replays a subclass of Response. One whose attributes aren't plain data is downloaded every time."""
+    A subclass of Response whose attributes aren't plain data is downloaded every time.
+    """
 
     def __init__(self) -> None:
         self._refused: set[type] = set()
+
+    def prepare(self, request: Request) -> None:
+        request.meta.pop("cache_timestamp", None)  # from the hit whose meta was copied
 
     def may_store(self, request: Request, response: Response) -> bool:
         try:
@@ -60,16 +56,21 @@ class ResponseClasses(Adapter):
                 logger.warning("Responses of class %s are not cached: %s", _name(type(response)), error)
             return False
 
-    def keep(self, request: Request, response: Response, head: Head) -> None:
+    def keep(self, request: Request, response: Response, entry: Entry) -> None:
+        if isinstance(latency := request.meta.get("download_latency"), float):
+            entry.head.notes["latency"] = latency
         if type(response) not in KINDS.values():
-            head.notes["class"] = [_name(type(response)), _attributes(response)]
+            entry.head.notes["class"] = [_name(type(response)), _attributes(response)]
 
     def may_replay(self, request: Request, entry: Entry) -> bool:
         if "class" not in entry.head.notes:
-            return entry.head.never_trim != CUSTOM_CLASS  # storage format 1 has lost the attributes
+            # Storage format 1 and an import from Scrapy's cache have lost the attributes.
+            return entry.head.never_trim != CUSTOM_CLASS and "zyte-api" not in entry.head.flags
         return _loaded_class(entry.head.notes["class"][0]) is not None
 
     def restore(self, request: Request, entry: Entry, response: Response) -> Response:
+        request.meta["cache_timestamp"] = entry.fetched
+        request.meta["download_latency"] = entry.head.notes.get("latency", 0.0)
         if "class" not in entry.head.notes:
             return response
         name, stored = entry.head.notes["class"]
@@ -79,6 +80,22 @@ class ResponseClasses(Adapter):
         attributes = {**standard, "body": entry.body, **from_json(stored, forms)}
         restored: Response = cls.from_dict(attributes) if hasattr(cls, "from_dict") else cls(**attributes)
         return restored
+
+
+class ZyteSessions(Adapter):
+    """Caches scrapy-zyte-api's sessions, whose state is on Zyte's side under an id that is new in every crawl."""
+
+    def __init__(self, settings: BaseSettings, is_offline: bool) -> None:
+        self._is_offline = is_offline
+        chosen = {name: settings.getdict(name) for name in SESSION_SETTINGS if settings.get(name)}
+        self._variant = "zyte:" + json.dumps(chosen, sort_keys=True) if chosen else ""
+
+    def variant(self, request: Request) -> str:
+        return self._variant
+
+    def may_replay(self, request: Request, entry: Entry) -> bool:
+        # After a replay, the crawl's downloads would use a session that nobody has set up.
+        return self._is_offline or not request.meta.get(OPENS_SESSION_META)
 
 
 def _attributes(response: Response) -> Any:
