@@ -1,14 +1,14 @@
 """Find the entry that a request may be served. Crawls, scripts and import all go through here."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol
 from urllib.parse import ParseResult
 
 from .entry import Entry
 from .keys import conditions as rules
 from .keys.conditions import Conditions
-from .keys.request import Identity, token
+from .keys.request import NOTHING, Identity
 from .store.models import Head
 
 MAX_DETOURS = 8
@@ -36,7 +36,7 @@ def first_keys(policy: Keeper, identity: Identity, steps: str = "") -> list[byte
     if steps:
         return [policy.key(identity.chosen + b"after " + steps.encode())]
     # Storage format 1 had a second key, for pages that vary by cookie.
-    forms = [identity.as_sent + b"+" + token(), identity.as_sent, identity.chosen]
+    forms = [identity.as_sent + b"+" + NOTHING, identity.as_sent, identity.chosen]
     return [policy.key(form) for form in dict.fromkeys(forms)]
 
 
@@ -49,7 +49,7 @@ def settle(policy: Keeper, key: bytes, entry: Entry | None, conditions: Conditio
     """Start from the `entry` that `key` has, if any, and move on until there is one that fits, or none."""
     slot = Slot(entry.key if entry else key, entry)
     if entry and entry.key != key and "crawl" not in entry.head.notes:
-        conditions = replace(conditions, headers={})  # its key has the headers as they are sent
+        conditions = conditions._replace(headers={})  # its key has the headers as they are sent
     for detours in range(MAX_DETOURS + 1):
         differences = slot.entry and rules.differences(conditions, slot.entry.head, url)
         if not differences:
@@ -72,7 +72,7 @@ def salt_of(policy: Keeper) -> Callable[[str], str]:
 
 def key_parts(policy: Keeper, identity: Identity, steps: str) -> dict[str, str]:
     """Return the parts of a request's key by name, hashed, so that a later miss can say which of them differed."""
-    parts = {**identity.parts, "the steps before it": steps.encode()}
+    parts = {**identity.parts(), "the steps before it": steps.encode()}
     return {name: policy.key(value)[:3].hex() for name, value in parts.items() if value}
 
 

@@ -14,7 +14,6 @@ from .compaction.settings import PolicySettings, check_settings, load_settings
 from .entry import Entry as Entry
 from .entry import load, without_userinfo
 from .errors import ConfigError
-from .saving import Rerun as Rerun
 from .saving import Save as Save
 from .saving import save_all
 from .store import edits, index
@@ -23,7 +22,6 @@ from .store.files import open_files
 from .store.location import Location
 from .store.migration import open_store
 from .store.models import Head as Head
-from .store.models import Stored
 from .store.packing import DAMAGE
 from .tracking.trace import Callback as Callback
 
@@ -85,6 +83,11 @@ class Policy:
         """Return the time by a clock that all the policy's users share."""
         return self.store.now()
 
+    def version(self) -> int | None:
+        """Return a number that changes with every write to the policy, or None if it is on a server."""
+        with self.store.failures():
+            return self.store.database.version()
+
     def key(self, identity: bytes) -> bytes:
         """Hash an identity, which may hold credentials, with the policy's salt."""
         return self.store.key(identity)
@@ -93,8 +96,8 @@ class Policy:
         """Return the entry of the first of up to four keys that has a sound one."""
         store = self.store
         with store.failures():
-            for row, blob in index.find(store, keys):
-                if entry := load(store, Stored(row, index.traces_of(store, row)), blob):
+            for stored, blob in index.find(store, keys):
+                if entry := load(store, stored, blob):
                     return entry
         return None
 
@@ -114,9 +117,13 @@ class Policy:
         pages = index.with_traces(self.store, matching(self.store, pattern))
         return (entry for page in pages if (entry := load(self.store, page)))
 
-    def save(self, saves: Sequence[Save | Rerun]) -> int:
+    def save(self, saves: Sequence[Save]) -> int:
         """Store entries and their traces. Return the bytes that all pages then count against the budget."""
         return save_all(self.store, saves)
+
+    def restamp(self, restamps: Sequence[edits.Restamp]) -> None:
+        """Note that stored traces have been made again. This is all that a replay writes."""
+        edits.restamp(self.store, restamps)
 
     def forget(self, keys: Collection[bytes]) -> None:
         """Delete the entries with these keys. Their history stays."""

@@ -1,9 +1,8 @@
 """Save entries and their traces, whatever other writers have done to them since they were looked up."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 from .entry import HTML, Entry, load, reads_alike, stored_head
 from .store import edits, index, traces
@@ -13,7 +12,6 @@ from .store.models import ROOT, EntryRow, Kind, Stored
 from .store.packing import DAMAGE, checksum, compress
 from .store.store import Store
 from .tracking.carry import Replay
-from .tracking.document import Content
 from .tracking.moves import Contradiction, Moves
 from .tracking.trace import Callback, Trace, Transaction, merge
 
@@ -34,10 +32,6 @@ class Save:
     is_script: bool = False  # a script's queries make no record until it reads something
 
     @property
-    def key(self) -> bytes:
-        return self.entry.key
-
-    @property
     def has_only_traces(self) -> bool:
         return not (self.downloaded or self.renewed or self.must_refetch or self.rejected)
 
@@ -45,45 +39,19 @@ class Save:
         """Return the kind of row that one of its traces is stored in."""
         return Kind.QUERIES if self.is_script and not trace.has_reads else Kind.READS
 
-    def slimmed(self) -> "Save | Rerun":
-        """Return a `Rerun` if all that this does is to make stored traces again, as a replay does."""
+    def restamps(self) -> list[Restamp] | None:
+        """If it only has traces that are stored already, as in a replay, return the timestamps to move."""
         entry = self.entry
         if not self.has_only_traces or entry.stored is None or len(entry.stored.traces) > MAX_COMPARED:
-            return self
-        restamps = []
+            return None
+        found = []
         for transaction, trace in self.traces:
             same = self.kind_of(trace), self.callback, trace
             row = next((row for row, old in entry.decoded if (row.kind, old.callback, old) == same), None)
             if row is None:
-                return self
-            restamps.append(Restamp(entry.stored.row.id, row.digest, transaction))
-        return Rerun(restamps, entry.stored, entry.content, entry.terms, entry.screenshot, self.is_script)
-
-
-class Rerun(NamedTuple):
-    """A save that only moves timestamps. It keeps its entry as rows, in case a compaction takes that meanwhile.
-
-    Decoded entries that waited for a crawl's writer would keep the garbage collector busy for a tenth of a replay.
-    """
-
-    restamps: list[Restamp]
-    stored: Stored
-    content: Content
-    terms: Mapping[bytes, bytes]
-    screenshot: bytes | None
-    is_script: bool
-
-    @property
-    def key(self) -> bytes:
-        return self.stored.row.key
-
-    def in_full(self) -> Save:
-        """Undo `Save.slimmed`."""
-        entry = Entry.unpack(self.stored, self.content, self.terms, self.screenshot)
-        assert entry is not None
-        by_digest = {row.digest: trace for row, trace in entry.decoded}
-        made = [(restamp.transaction, by_digest[restamp.digest]) for restamp in self.restamps]
-        return Save(entry, made, made[0][1].callback if made else None, is_script=self.is_script)
+                return None
+            found.append(Restamp(entry.stored.row.id, row.digest, transaction))
+        return found
 
 
 @dataclass
@@ -107,17 +75,19 @@ class _Job:
     replaced: Stored | None = None  # what a download's key has now, if anything
 
 
-def save_all(store: Store, saves: Sequence[Save | Rerun]) -> int:
-    """Write the reruns, and then the other saves in their order. Return the policy's total afterwards."""
-    restamps = [restamp for save in saves if isinstance(save, Rerun) for restamp in save.restamps]
-    total = None
+def save_all(store: Store, saves: Sequence[Save]) -> int:
+    """Write some saves, and return the policy's total afterwards."""
+    found, total = [save.restamps() for save in saves], None
+    restamps = [restamp for each in found for restamp in each or ()]
+    # Restamps are written first, which in a mixed batch would change the order of a script's records.
+    keeps_order = None in found and any(save.is_script for save in saves)
     with store.failures():
-        if restamps and (total := edits.restamp(store, restamps)) is not None:
-            saves = [save for save in saves if isinstance(save, Save)]
-        for jobs in _rounds([save if isinstance(save, Save) else save.in_full() for save in saves]):
+        if restamps and not keeps_order and edits.restamp(store, restamps):
+            saves = [save for save, each in zip(saves, found, strict=True) if each is None]
+        for jobs in _rounds(saves):
             while jobs:
                 overtaken, total = _write(store, jobs)
-                jobs = [job for job in jobs if job.save.key in overtaken]
+                jobs = [job for job in jobs if job.save.entry.key in overtaken]
     return store.total() if total is None else total
 
 
@@ -126,14 +96,14 @@ def _rounds(saves: Sequence[Save]) -> Iterator[list[_Job]]:
     jobs: dict[bytes, _Job] = {}
     for save in saves:
         uses = [_Use(trace, save.kind_of(trace), save.callback, transaction) for transaction, trace in save.traces]
-        earlier = jobs.get(save.key)
+        earlier = jobs.get(save.entry.key)
         if earlier and save.has_only_traces and _is_same_copy(earlier.save.entry, save.entry):
             earlier.uses += uses
             continue
         if earlier:
             yield list(jobs.values())
             jobs = {}
-        jobs[save.key] = _Job(save, uses)
+        jobs[save.entry.key] = _Job(save, uses)
     if jobs:
         yield list(jobs.values())
 
@@ -143,12 +113,12 @@ def _is_same_copy(first: Entry, second: Entry) -> bool:
 
 
 def _write(store: Store, jobs: list[_Job]) -> tuple[set[bytes], int]:
-    current = index.by_key(store, [job.save.key for job in jobs])
+    current = index.by_key(store, [job.save.entry.key for job in jobs])
     # Each query has to win the interpreter back from the crawl, so one for every page would hold the writer up.
-    downloads = {job.save.key: job for job in jobs if job.save.downloaded}
+    downloads = {job.save.entry.key: job for job in jobs if job.save.downloaded}
     for stored in index.with_traces(store, (row for key, row in current.items() if key in downloads)):
         downloads[stored.row.key].replaced = stored
-    planned = [(job, update) for job in jobs if (update := _plan(store, job, current.get(job.save.key)))]
+    planned = [(job, update) for job in jobs if (update := _plan(store, job, current.get(job.save.entry.key)))]
     bodies = []
     for job, update in planned:
         entry = job.save.entry

@@ -5,6 +5,7 @@ each child, or fork a process that has threads. So a worker is a plain child pro
 standard input and ends when that closes, even if its parent was killed.
 """
 
+import gc
 import os
 import pickle
 import subprocess
@@ -24,6 +25,7 @@ U = TypeVar("U")
 
 COUNT = min(os.cpu_count() or 1, 4)
 PATIENCE_SECONDS = 0.5  # starting a process takes about this long, so shorter work is done without
+COLLECT_AFTER = 50_000  # new objects; an ordinary page makes fewer, and frees them itself
 
 
 class Workers:
@@ -72,6 +74,8 @@ class Workers:
 
 def serve() -> None:
     """Be a worker."""
+    gc.freeze()  # otherwise the collector would go through every imported module again and again
+    gc.set_threshold(COLLECT_AFTER)
     jobs, results, sys.stdout = sys.stdin.buffer, sys.stdout.buffer, sys.stderr
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         while True:

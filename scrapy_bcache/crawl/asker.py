@@ -1,7 +1,6 @@
 """Apply the key rules to a request in a crawl, and to its response."""
 
 from collections.abc import Collection
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,7 @@ from .. import lookup
 from ..heads import REDIRECTS
 from ..keys import conditions as rules
 from ..keys.conditions import Conditions
-from ..keys.request import Headers, identify, is_negotiated, lowered, short_hash
+from ..keys.request import Identity, LoweredHeaders, is_negotiated, lowered, short_hash
 from ..keys.trail import Reply, Trail, follow, is_step, parse_cookie_header, parse_date, parse_set_cookie
 from ..lookup import Slot
 from ..policy import Entry, Head, Policy
@@ -28,7 +27,9 @@ from .ticket import Hop, Ticket
 class Asker:
     """Who is asking for a page: a request with its trail, its cookies and its credentials."""
 
-    def __init__(self, crawl: Crawl, request: Request, trail: Trail, chosen: Headers, adapters: list[Adapter]) -> None:
+    def __init__(
+        self, crawl: Crawl, request: Request, trail: Trail, chosen: LoweredHeaders, adapters: list[Adapter]
+    ) -> None:
         self.session = session = crawl.session_of(request)
         self.url = urlparse_cached(request)
         self.trail = trail
@@ -39,7 +40,7 @@ class Asker:
         self._own = [cookie for cookie in self.sent if session.jar.find(*cookie) is None]
         self._cookies = rules.cookies_of(trail, session.jar, self.url, self.sent) if session.has_jar else {}
         self._is_named = request.meta.get("bcache_user") is not None
-        self.identity = identify(request, crawl.key_rules, self.variant, chosen, self._own)
+        self.identity = Identity(request, crawl.key_rules, self.variant, chosen, self._own)
 
     @property
     def steps(self) -> str:
@@ -150,7 +151,7 @@ class Asker:
         )
         is_stale = is_replayed and any(given.name not in (live_cookies or ()) for given in reply.cookies)
         if is_stale or (is_replayed and reply.is_step and (by_adapter or (has_cookies and self.session.has_jar))):
-            return replace(reply, opener=self.session.number_for(reply))
+            return reply._replace(opener=self.session.number_for(reply))
         return reply
 
     def pass_on(

@@ -14,7 +14,7 @@ from scrapy.utils.asyncio import run_in_thread
 from ..compaction.compact import Compaction
 from ..compaction.settings import load_settings
 from ..errors import NoSuchPolicy, StoreError
-from ..policy import Policy, Rerun, Save
+from ..policy import Policy, Save
 from ..store.location import Location
 from ..waiting import wait_while
 from .options import Options
@@ -22,7 +22,6 @@ from .options import Options
 logger = logging.getLogger("scrapy_bcache")
 
 T = TypeVar("T")
-AnySave = Save | Rerun
 Task = Callable[[Policy], object]
 BatchWriter = Callable[[Policy, list[Any]], object]
 
@@ -40,6 +39,7 @@ class Cache:
 
     def __init__(self, location: Location, options: Options) -> None:
         self.policy: Policy | None = None
+        self.version: int | None = None  # the policy's, when it was last asked for
         self.errors = 0
         self.compactions: list[Compaction] = []
         self._settings = load_settings(location.folder, options.overrides)
@@ -50,7 +50,7 @@ class Cache:
         self._lock = threading.Lock()
         self._in_use: Counter[bytes] = Counter()
         self._forgotten: set[bytes] = set()
-        self._jobs: list[AnySave | Task] = []
+        self._jobs: list[Save | Task] = []
         self._early_jobs: dict[BatchWriter, list[Any]] = {}
         self._bytes = 0
         self._may_compact_at_close: bool | None = None  # None until the crawl ends
@@ -112,14 +112,19 @@ class Cache:
         """Return whether a page is in use, or has yet to be written."""
         return key in self._in_use
 
-    def save(self, save: Save) -> None:
-        """Have the writer store an entry and its traces."""
-        key = save.key
+    def save(self, save: Save, found_at: int | None = None) -> None:
+        """Have the writer store an entry and its traces. `found_at` is what `version` was before its lookup."""
+        key = save.entry.key
         if save.downloaded:
             self._forgotten.discard(key)
-        if key not in self._forgotten:  # saving its reads would put it back
+        # Pages that waited for the writer would keep the garbage collector busy for a tenth of a replay. But if the
+        # policy has been written to, a compaction may have taken this one, and then the writer must put it back.
+        if (restamps := save.restamps()) and self._is_still_at(found_at):
+            for restamp in restamps:
+                self.submit_early(Policy.restamp, restamp)
+        elif key not in self._forgotten:  # saving its reads would put it back
             self.hold(key)
-            self.submit(save.slimmed(), len(save.entry.content))
+            self.submit(save, len(save.entry.content))
 
     def forget(self, keys: Collection[bytes]) -> None:
         """Delete some entries, after the saves that are waiting."""
@@ -127,7 +132,7 @@ class Cache:
             self._forgotten.update(keys)
             self.submit(lambda policy: policy.forget(keys))
 
-    def submit(self, job: AnySave | Task, size: int = 0) -> None:
+    def submit(self, job: Save | Task, size: int = 0) -> None:
         """Have the writer do a job, after those that were submitted before it."""
         with self._lock:
             self._jobs.append(job)
@@ -150,6 +155,14 @@ class Cache:
     @property
     def is_closing(self) -> bool:
         return self._writer.is_alive()
+
+    def _is_still_at(self, version: int | None) -> bool:
+        assert self.policy is not None
+        try:
+            self.version = self.policy.version()
+        except StoreError:  # the writer will report it
+            self.version = None
+        return version is not None and version == self.version
 
     def _open(self) -> None:
         with self._opening, suppress(NoSuchPolicy), self._tolerating(pause=True):
@@ -176,16 +189,16 @@ class Cache:
         """Do the jobs that are waiting, and return whether the storage took them all."""
         with self._lock:
             jobs, early_jobs, self._jobs, self._early_jobs, self._bytes = self._jobs, self._early_jobs, [], {}, 0
-        unwritten = [job for job in reversed(jobs) if isinstance(job, AnySave)]
+        unwritten = [job for job in reversed(jobs) if isinstance(job, Save)]
         try:
             for write, batch in early_jobs.items():
                 write(policy, batch)
-            for are_saves, run in groupby(jobs, lambda job: isinstance(job, AnySave)):
+            for are_saves, run in groupby(jobs, lambda job: isinstance(job, Save)):
                 if are_saves:
-                    self._write_saves(policy, [job for job in run if isinstance(job, AnySave)], unwritten)
+                    self._write_saves(policy, [job for job in run if isinstance(job, Save)], unwritten)
                     continue
                 for task in run:
-                    assert not isinstance(task, AnySave)
+                    assert not isinstance(task, Save)
                     task(policy)
         except StoreError as error:
             self._note(error)
@@ -195,15 +208,15 @@ class Cache:
             return False
         finally:
             for save in unwritten:
-                self.release(save.key)
+                self.release(save.entry.key)
         return True
 
-    def _write_saves(self, policy: Policy, saves: list[AnySave], unwritten: list[AnySave]) -> None:
+    def _write_saves(self, policy: Policy, saves: list[Save], unwritten: list[Save]) -> None:
         budget = (self._settings.max_bytes or 0) if self._compacts else float("inf")
         for chunk in _chunks(saves, CHUNK * budget):
             total = policy.save(chunk)
             for _ in chunk:
-                self.release(unwritten.pop().key)
+                self.release(unwritten.pop().entry.key)
             if total > max(OVERSHOOT * budget, self._room_made_at + GROWTH * budget):
                 done = policy.make_room(self._settings, self._began, self._in_use)
                 self._room_made_at = min(done.bytes_after, total)
@@ -229,12 +242,12 @@ class Cache:
             logger.warning("The cache has failed, and the crawl goes on without it where it must: %s", error)
 
 
-def _chunks(saves: list[AnySave], limit: float) -> Iterator[list[AnySave]]:
+def _chunks(saves: list[Save], limit: float) -> Iterator[list[Save]]:
     """Split saves so that no chunk adds more than `limit` bytes, unless a single page does."""
-    chunk: list[AnySave] = []
+    chunk: list[Save] = []
     size = 0
     for save in saves:
-        added = save.entry.size + ROW_BYTES if isinstance(save, Save) and save.downloaded else 0
+        added = (save.entry.size + ROW_BYTES) * save.downloaded
         if chunk and size + added > limit:
             yield chunk
             chunk, size = [], 0

@@ -16,7 +16,7 @@ from scrapy.utils.defer import maybe_deferred_to_future
 from scrapy.utils.job import job_dir
 from scrapy.utils.python import global_object_name
 
-from ..keys.request import USER_AGENT, Headers, KeyRules, is_negotiated, short_hash
+from ..keys.request import USER_AGENT, KeyRules, LoweredHeaders, is_negotiated, short_hash
 from ..keys.trail import Trail
 from ..policy import Callback, Entry
 from . import callbacks
@@ -73,7 +73,7 @@ class Crawl:
         return KeyRules(fingerprint, options.ignored_headers, options.ignored_params, options.key_meta)
 
     @cached_property
-    def default_headers(self) -> Headers:
+    def default_headers(self) -> LoweredHeaders:
         """The User-Agent and Accept headers that the settings choose for a request that has none of its own."""
         settings = self.crawler.settings
         agent = getattr(self.spider, "user_agent", settings["USER_AGENT"])
@@ -135,7 +135,7 @@ class Crawl:
             trust.is_lost, trust.lost_at = True, cache.policy.now()
             cache.remember(_loss_memory(trust.callback), trust.lost_at)
 
-    async def rotated_headers(self, cache: Cache, chosen: Headers, sent: Headers) -> set[str]:
+    async def rotated_headers(self, cache: Cache, chosen: LoweredHeaders, sent: LoweredHeaders) -> set[str]:
         """Return the headers that this project's middlewares have been seen to rotate, this request included."""
         if cache not in self._rotated:
             remembered = await cache.recall(self._rotation_memory)

@@ -10,6 +10,7 @@ from parsel import Selector, SelectorList
 from ..tracking.html.selector import TrackedSelector
 
 ATOMS = {str, bytes, int, float, bool, type(None)}
+PLAIN_DEPTH = 3
 TAG_MODULE = TrackedSelector.__module__.removesuffix("selector") + "tag"
 
 Convert = Callable[[Any], Any]
@@ -47,9 +48,9 @@ def _read(value: Any) -> Any:
 
 
 def _convert(value: Any, convert: Convert, done: dict[int, Any]) -> Any:
-    cls = type(value)
-    if cls in ATOMS or ((cls is list or cls is dict) and _is_flat(value)):
+    if _is_plain(value):
         return value
+    cls = type(value)
     # Tags are known by their module, so that bs4 needn't be imported for a CSS spider.
     if issubclass(cls, Selector) or (cls.__module__ == TAG_MODULE and not issubclass(cls, dict)):
         return convert(value)
@@ -64,8 +65,15 @@ def _convert(value: Any, convert: Convert, done: dict[int, Any]) -> Any:
     return done[id(value)]
 
 
-def _is_flat(value: Any) -> bool:
-    return ATOMS.issuperset(map(type, value)) and (type(value) is list or ATOMS.issuperset(map(type, value.values())))
+def _is_plain(value: Any, depth: int = PLAIN_DEPTH) -> bool:
+    """Return True if a value is quickly seen to be made of atoms, lists and dicts alone, as nearly every item is."""
+    cls = type(value)
+    if cls is not dict and cls is not list:
+        return cls in ATOMS
+    parts = [*value, *value.values()] if cls is dict else value
+    if ATOMS.issuperset(map(type, parts)):
+        return True
+    return depth > 0 and all(type(part) in ATOMS or _is_plain(part, depth - 1) for part in parts)
 
 
 def _convert_dict(value: dict[Any, Any], convert: Convert, done: dict[int, Any]) -> None:

@@ -15,7 +15,7 @@ from scrapy.utils.asyncio import call_later
 from scrapy.utils.job import job_dir
 
 from ..entry import GONE, without_userinfo
-from ..keys.request import identify
+from ..keys.request import Identity
 from ..monitoring import statuses
 from ..monitoring.readings import written
 from ..monitoring.recording import SHARED_QUEUE, Crawling, Ending
@@ -152,7 +152,7 @@ class Monitor:
             return visit.page_key
         plain = next((url for url in earlier if statuses.extends(request.url, url)), None)
         stand_in = request.replace(url=plain or earlier[0])
-        identity = identify(stand_in, crawl.key_rules, crawl.variant_of(request), visit.chosen).chosen
+        identity = Identity(stand_in, crawl.key_rules, crawl.variant_of(request), visit.chosen).chosen
         alias = visit.policy.key(identity if plain else identity + statuses.bare(request.url).encode())
         return await visit.cache.read(partial(watch.first_known, names=[alias, visit.page_key])) or alias
 

@@ -3,9 +3,10 @@
 import sqlite3
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 from urllib.parse import ParseResult
 
 from .. import lookup
@@ -15,18 +16,10 @@ from ..lookup import Slot
 from ..policy import Entry, Policy, Save
 from .cache import Cache
 
-SCHEMA = """
-PRAGMA journal_mode = MEMORY;
-PRAGMA synchronous = OFF;
-CREATE TABLE IF NOT EXISTS crawl (mark TEXT);
-CREATE TABLE IF NOT EXISTS counts (request BLOB PRIMARY KEY, count INTEGER) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS firsts (request BLOB PRIMARY KEY, parent TEXT, key BLOB) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS repeated (request BLOB PRIMARY KEY) WITHOUT ROWID;
-"""
+NOTES_IN_MEMORY = 20_000
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(NamedTuple):
     """Which of a crawl's equal requests this one is, and the slot that goes with that."""
 
     first_key: bytes  # the key of the first of them
@@ -39,10 +32,10 @@ class Place:
         return self.own_key != self.first_key
 
 
-class Repeats:
-    """The requests that a crawl has made so far.
+class Scratch:
+    """Notes on a crawl's requests. Older ones go to a scratch database, so that memory doesn't grow with the crawl.
 
-    They are counted in a scratch database, so that memory doesn't grow with the crawl and a pause loses nothing.
+    With a JOBDIR, that is a file there, and a pause loses nothing.
     """
 
     def __init__(self, job_folder: str | None) -> None:
@@ -50,10 +43,48 @@ class Repeats:
         if self._file:
             self._file.parent.mkdir(parents=True, exist_ok=True)
         self._db = sqlite3.connect(self._file or "", check_same_thread=False)
-        self._db.executescript(SCHEMA)
+        self._db.executescript(
+            "PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF;"
+            "CREATE TABLE IF NOT EXISTS notes (name BLOB PRIMARY KEY, value) WITHOUT ROWID"
+        )
+        self._has_rows = self._db.execute("SELECT 1 FROM notes").fetchone() is not None
+        self._recent: dict[bytes, int | str] = {}
+
+    def get(self, name: bytes) -> Any:
+        """Return the note with this name, or None."""
+        if name in self._recent or not self._has_rows:
+            return self._recent.get(name)
+        row = self._db.execute("SELECT value FROM notes WHERE name = ?", [name]).fetchone()
+        return row and row[0]
+
+    def put(self, name: bytes, value: int | str) -> None:
+        """Add a note or replace it."""
+        self._recent[name] = value
+        if len(self._recent) >= NOTES_IN_MEMORY:
+            self._write()
+
+    def close(self, is_finished: bool) -> None:
+        """Keep the notes for a crawl that will be resumed, and drop those of a finished one."""
+        if self._file and not is_finished:
+            self._write()
+            self._db.commit()
+        self._db.close()
+        if self._file and is_finished:
+            self._file.unlink(missing_ok=True)
+
+    def _write(self) -> None:
+        self._db.executemany("INSERT OR REPLACE INTO notes VALUES (?, ?)", sorted(self._recent.items()))
+        self._recent, self._has_rows = {}, True
+
+
+class Repeats:
+    """The requests that a crawl has made so far: how often each parent made each, and which one came first."""
+
+    def __init__(self, job_folder: str | None) -> None:
+        self.scratch = Scratch(job_folder)
         self._run = f"{time.time_ns() // 1000:x}"
-        self._db.execute("INSERT INTO crawl SELECT ? WHERE NOT EXISTS (SELECT * FROM crawl)", [self._run])
-        self.mark: str = self._db.execute("SELECT mark FROM crawl").fetchone()[0]
+        self.mark: str = self.scratch.get(b"mark") or self._run
+        self.scratch.put(b"mark", self.mark)
 
     async def place(
         self,
@@ -85,43 +116,39 @@ class Repeats:
             return own, lookup.settle(policy, first_key, entry, conditions, url), was_repeated
 
         own, first, was_repeated = await cache.read(find) or (Slot(own_key), Slot(first_key), False)
-        notes = first.entry.head.notes if first.entry else {}
         if own.entry is None:
+            notes = first.entry.head.notes if first.entry else {}
             if "tied" in notes and notes["parent"] != trail.parent:
                 own.differences = ["its parent"]
-            elif is_filtered and self._has_repeated(first_key):
-                pass  # the first's slot would tie it to the one parent that the dupe filter happened to choose
-            elif self._is_first(cache, first_key, trail, first, number, has_expired):
-                return Place(first_key, first_key, first, was_repeated)
-            elif "had_cookies" in notes:  # another worker's, perhaps
-                cache.submit(partial(_tie, first.key))
-        if self._db.execute("INSERT OR IGNORE INTO repeated VALUES (?)", [first_key]).rowcount:
-            for (key,) in self._db.execute("SELECT key FROM firsts WHERE request = ?", [first_key]):
-                cache.submit(partial(_tie, key))
+            # The first's slot would tie a filtered request to the one parent that the dupe filter happened to choose.
+            elif not (is_filtered and self._has_repeated(first_key)):
+                if self._take_first(cache, first_key, trail, first, number, has_expired):
+                    return Place(first_key, first_key, first, was_repeated)
+                if "had_cookies" in notes:  # another worker may have stored it
+                    cache.submit(partial(_tie, first.key))
+        self._note_repeated(cache, first_key)
         return Place(first_key, own_key, own, is_tied=True)
 
     def is_tied(self, place: Place) -> bool:
         """Return whether a page that was fetched with cookies is to be served below its own parent only."""
         return place.is_tied or self._has_repeated(place.first_key)
 
-    def close(self, is_finished: bool) -> None:
-        """Keep the counts for a crawl that will be resumed, and drop those of a finished one."""
-        self._db.commit()
-        self._db.close()
-        if self._file and is_finished:
-            self._file.unlink(missing_ok=True)
-
     def _has_repeated(self, request: bytes) -> bool:
-        return self._db.execute("SELECT 1 FROM repeated WHERE request = ?", [request]).fetchone() is not None
+        return self.scratch.get(b"repeated " + request) is not None
+
+    def _note_repeated(self, cache: Cache, request: bytes) -> None:
+        if not self._has_repeated(request):
+            self.scratch.put(b"repeated " + request, 1)
+            if first := self.scratch.get(b"first " + request):
+                cache.submit(partial(_tie, bytes.fromhex(first.partition(" ")[0])))
 
     def _count(self, request: bytes) -> int:
         """Count a request, and return how often it had been counted before."""
-        if self._db.execute("INSERT OR IGNORE INTO counts VALUES (?, 0)", [request]).rowcount:
-            return 0
-        self._db.execute("UPDATE counts SET count = count + 1 WHERE request = ?", [request])
-        return int(self._db.execute("SELECT count FROM counts WHERE request = ?", [request]).fetchone()[0])
+        count: int = self.scratch.get(b"count " + request) or 0
+        self.scratch.put(b"count " + request, count + 1)
+        return count
 
-    def _is_first(
+    def _take_first(
         self, cache: Cache, request: bytes, trail: Trail, slot: Slot, number: int, has_expired: Callable[[Entry], bool]
     ) -> bool:
         """Return whether a request may have the slot of the first of its kind, and if so, take it."""
@@ -132,11 +159,12 @@ class Repeats:
         is_this_crawls = notes.get("crawl") == trail.crawl and notes["parent"] != trail.parent
         if (is_this_crawls or trail.parent_asked == request.hex()) and not is_renewal:
             return False
-        row = request, trail.parent, slot.key
-        if self._db.execute("INSERT OR IGNORE INTO firsts VALUES (?, ?, ?)", row).rowcount or is_renewal:
+        first = self.scratch.get(b"first " + request)
+        if first is None:
+            self.scratch.put(b"first " + request, f"{slot.key.hex()} {trail.parent}")
             return True
-        (parent,) = self._db.execute("SELECT parent FROM firsts WHERE request = ?", [request]).fetchone()
-        return number == 0 and parent == trail.parent == ""  # a start request from before a pause
+        is_start_from_before_a_pause = number == 0 and first.partition(" ")[2] == trail.parent == ""
+        return is_renewal or is_start_from_before_a_pause
 
 
 def _tie(key: bytes, policy: Policy) -> None:

@@ -4,7 +4,7 @@ import logging
 import secrets
 from bisect import bisect_right
 from collections.abc import Awaitable, Callable, Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from typing import Any
@@ -112,7 +112,7 @@ class Session:
         taken = [given for given, is_allowed in zip(reply.cookies, allowed, strict=True) if is_allowed]
         for given in taken:
             (self._live.add if given.name in live else self._live.discard)((given.name, given.domain, given.path))
-        self.jar.receive(reply if all(allowed) else replace(reply, cookies=taken), steps, own)
+        self.jar.receive(reply if all(allowed) else reply._replace(cookies=taken), steps, own)
         return allowed
 
     async def wait_until_steady(self, request: Request) -> None:
@@ -214,7 +214,7 @@ class Session:
         url = urlparse_cached(request)
         cookies = [parse_set_cookie(header.decode("latin-1"), url) for header in response.headers.getlist("Set-Cookie")]
         owner = steps if like.is_step else like.owner
-        reply = replace(like, url=url, cookies=cookies, is_step=False, is_replayed=False, owner=owner)
+        reply = like._replace(url=url, cookies=cookies, is_step=False, is_replayed=False, owner=owner)
         self.receive(reply, steps, (), {given.name for given in cookies})
 
     async def _set_choices(self, request: Request, trail: Trail, send: Send) -> None:

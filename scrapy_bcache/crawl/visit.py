@@ -14,7 +14,7 @@ from scrapy.utils.httpobj import urlparse_cached
 from ..entry import without_userinfo
 from ..errors import BCacheError, OfflineMiss, TrimmedPageMiss
 from ..heads import add_validators, head_of, is_lasting, is_still_lasting, updated
-from ..keys.request import Headers
+from ..keys.request import LoweredHeaders
 from ..keys.trail import Trail, follow
 from ..policy import Callback, Entry, Policy, Save
 from ..tracking import causes
@@ -105,7 +105,7 @@ class Visit:
         request: Request,
         ticket: Ticket,
         trail: Trail,
-        chosen: Headers,
+        chosen: LoweredHeaders,
         *,
         is_guarded: bool,
         aside: Aside | None = None,
@@ -136,6 +136,7 @@ class Visit:
         self._observer = observer
         self._adapters: list[Adapter] = []
         self._transaction = Transaction()
+        self._found_at: int | None = None  # the policy's version before the lookup
         self._validators: list[str] = []
         self._stored_cookies: list[bytes] | None = None
         self._given_up_before: int | None = None
@@ -227,7 +228,7 @@ class Visit:
         cache = crawl.cache(request.meta.get("bcache_policy"))
         if await cache.open() is None:
             return
-        self.cache = cache
+        self.cache, self._found_at = cache, cache.version
         await self._observer.opened(cache)
         if self.is_guarded:
             self.trust = await crawl.trust_of(request, cache)
@@ -460,7 +461,7 @@ class Visit:
         source = self.refetched or self
         if source.cache is not None and source.entry is not None and not self.is_rejected:
             stamped = [(transaction or self._transaction, trace) for transaction, trace in traces]
-            source.cache.save(Save(source.entry, stamped, self.callback, **flags))
+            source.cache.save(Save(source.entry, stamped, self.callback, **flags), source._found_at)
 
     def _own_traces(self) -> Traces:
         if self.miss or self.failure or self.entry is None:

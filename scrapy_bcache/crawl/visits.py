@@ -15,7 +15,7 @@ from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.asyncio import create_looping_call
 from twisted.internet.defer import Deferred
 
-from ..keys.request import Headers, is_negotiated
+from ..keys.request import LoweredHeaders, is_negotiated
 from ..keys.trail import Trail
 from ..tracking.causes import HANDED_ON
 from ..tracking.page import Page
@@ -131,7 +131,7 @@ class Visits:
             owner = Origin(self.crawl.new_trail()._replace(is_orphan=not is_anybodys))
         return self.ticket_of(owner, request)
 
-    def _chosen_headers(self, request: Request, ticket: Ticket) -> Headers:
+    def _chosen_headers(self, request: Request, ticket: Ticket) -> LoweredHeaders:
         own = {name.lower(): values for name, values in dict.items(request.headers) if is_negotiated(name.lower())}
         for name, values in ticket.get("chosen", {}).items():
             own[name.encode("latin-1")] = [value.encode("latin-1") for value in values]
@@ -219,7 +219,7 @@ class Visits:
             crawl.undecided.popitem()[1]()
         self._save_late_reads()
         self.monitor.closing(reason)
-        crawl.repeats.close(is_finished=reason == "finished")
+        crawl.repeats.scratch.close(is_finished=reason == "finished")
         for cache in crawl.caches.values():
             cache.begin_closing(may_compact=reason is not None)
 

@@ -20,7 +20,7 @@ from ..entry import without_userinfo
 from ..heads import REDIRECTS
 from ..keys import conditions as rules
 from ..keys.conditions import Conditions
-from ..keys.request import KeyRules, identify
+from ..keys.request import Identity, KeyRules
 from ..keys.trail import Jar, Reply, Trail, follow, is_step, kept_value, parse_cookie_header, parse_set_cookie
 from ..lookup import Keeper, Slot
 from ..store.models import Head
@@ -66,7 +66,7 @@ class Owners:
         key_rules = self._key_rules
         if not (key_rules.ignored_params or b"multipart/" in (request.headers.get("Content-Type") or b"")):
             key_rules = replace(key_rules, fingerprint=cached.fingerprint)
-        identity = identify(request, key_rules, own_cookies=own)
+        identity = Identity(request, key_rules, own_cookies=own)
         keys, salt = lookup.first_keys(policy, identity, trail.steps), lookup.salt_of(policy)
         cookies = rules.cookies_of(trail, self._jar, url, sent)
         conditions = Conditions(

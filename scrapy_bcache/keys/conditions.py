@@ -5,12 +5,11 @@ notes of its head, as salted hashes. A request that differs moves on to another 
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from urllib.parse import ParseResult
 
 from ..store.models import Head
-from .request import USER_AGENT, Headers
+from .request import USER_AGENT, LoweredHeaders
 from .trail import Cookie, Jar, Trail, parse_set_cookie
 
 Salt = Callable[[str], str]
@@ -31,12 +30,11 @@ class Carried(NamedTuple):
     is_rolled: bool = False  # the entry's own response gave it another value
 
 
-@dataclass(frozen=True)
-class Conditions:
+class Conditions(NamedTuple):
     """The cookies and headers of a request that may have a bearing on its page."""
 
-    cookies: Mapping[str, Carried] = field(default_factory=dict)
-    headers: Mapping[str, str] = field(default_factory=dict)  # the User-Agent, and what middlewares have changed
+    cookies: Mapping[str, Carried] = {}
+    headers: Mapping[str, str] = {}  # the User-Agent, and what middlewares have changed
     rotated: Collection[str] = ()  # the headers that a middleware has been seen to rotate
     has_steps: bool = False
     is_orphan: bool = False
@@ -86,7 +84,7 @@ def carried(
     }
 
 
-def negotiated(chosen: Headers, sent: Headers, salt: Salt) -> dict[str, str]:
+def negotiated(chosen: LoweredHeaders, sent: LoweredHeaders, salt: Salt) -> dict[str, str]:
     """Hash the User-Agent that the spider chose, and the User-Agent and Accept headers that middlewares changed."""
 
     def hashed(values: list[bytes] | None) -> str:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote_plus
@@ -13,7 +13,7 @@ from scrapy.settings.default_settings import DEFAULT_REQUEST_HEADERS
 from scrapy.utils.httpobj import urlparse_cached
 from scrapy.utils.request import fingerprint
 
-Headers = Mapping[bytes, list[bytes]]  # with names in lower case
+LoweredHeaders = Mapping[bytes, list[bytes]]  # with names in lower case
 
 USER_AGENT = b"user-agent"
 # These say how a request travels or where it was made, not what it asks for or who asks.
@@ -40,69 +40,72 @@ class KeyRules:
     key_meta: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
 class Identity:
-    """A request, hashed. It holds secrets unsalted, so nothing of it may be stored as it is."""
+    """What a request asks for and who asks, hashed. It holds secrets unsalted, so none of it may be stored as it is."""
 
-    chosen: bytes  # with the Accept headers that the spider chose
-    as_sent: bytes  # with those that middlewares have left, which is how storage format 1 hashed it
-    credentials: str  # empty if the request carries none
-    parts: dict[str, bytes]  # by name, whatever sets the request apart from a plain GET of its URL
+    def __init__(
+        self,
+        request: Request,
+        rules: KeyRules = KeyRules(),
+        variant: str = "",
+        chosen_headers: LoweredHeaders | None = None,
+        own_cookies: Collection[tuple[str, str]] = (),
+    ) -> None:
+        """Hash a request as it is about to be sent.
 
+        `variant` says how it is rendered. `chosen_headers` are its `Accept` headers as the spider chose them, and
+        `own_cookies` are the cookies in its `Cookie` header that no server has set.
+        """
+        request = _without_noise(request, rules.ignored_params)
+        meta, sent = request.meta, lowered(request)
+        if extras := {name: meta[name] for name in rules.key_meta if name in meta}:
+            variant += "meta:" + json.dumps(extras, sort_keys=True, default=repr)
+        self._method, self._body, self._variant = request.method, request.body, variant.encode()
+        self._fingerprint = rules.fingerprint(request)
+        self._userinfo = urlparse_cached(request).netloc.rpartition("@")[0].encode()
+        # A user's name stands in for the cookie jar and the cookies.
+        self._user = None if meta.get("bcache_user") is None else _text(meta["bcache_user"])
+        self._jar = _text(meta.get("cookiejar")) if self._user is None else b""
+        self._cookies = _own_cookies(request, own_cookies) if self._user is None else []
+        self._headers = as_sent = _counting(sent, rules.ignored_headers)
+        if chosen_headers is not None:
+            fixed = {name: values for name, values in sent.items() if not is_negotiated(name)}
+            self._headers = _counting({**fixed, **chosen_headers}, rules.ignored_headers)
+        # The first has the Accept headers that the spider chose. Storage format 1 hashed those that were sent.
+        self.chosen = self._hashed(self._headers)
+        self.as_sent = self.chosen if self._headers == as_sent else self._hashed(as_sent)
+        self.credentials = self._credentials()  # empty if the request carries none
 
-def identify(
-    request: Request,
-    rules: KeyRules = KeyRules(),
-    variant: str = "",
-    chosen_headers: Headers | None = None,
-    own_cookies: Iterable[tuple[str, str]] = (),
-) -> Identity:
-    """Hash a request as it is about to be sent.
+    def parts(self) -> dict[str, bytes]:
+        """Return by name whatever sets the request apart from a plain GET of its URL."""
+        parts = {
+            "the method": b"" if self._method == "GET" else self._method.encode(),
+            "the body": self._body,
+            "the rendering or meta": self._variant,
+            "the URL's user": self._userinfo,
+            "the cookiejar": self._jar,
+            "bcache_user": self._user,
+            **{"the header " + name.decode("latin-1"): token(*values) for name, values in self._headers.items()},
+            **{"the cookie " + name.decode("latin-1"): token(value) for name, value in self._cookies},
+        }
+        return {name: value for name, value in parts.items() if value}
 
-    `variant` says how it is rendered. `chosen_headers` are its `Accept` headers as the spider chose them, and
-    `own_cookies` are the cookies in its `Cookie` header that no server has set.
-    """
-    request = _without_noise(request, rules.ignored_params)
-    meta = request.meta
-    if extras := {name: meta[name] for name in rules.key_meta if name in meta}:
-        variant += "meta:" + json.dumps(extras, sort_keys=True, default=repr)
-    user, jar = meta.get("bcache_user"), _text(meta.get("cookiejar"))
-    in_header = ((name.encode("latin-1"), value.encode("latin-1")) for name, value in own_cookies)
-    cookies = {*in_header, *_given_cookies(request)} if user is None else set()
-    cookie_tokens = sorted(token(b"cookie", *cookie) for cookie in cookies)
-    who = [jar, *cookie_tokens] if user is None else [b"user", _text(user)]
-    userinfo = urlparse_cached(request).netloc.rpartition("@")[0].encode()
-
-    def hashed(headers: Headers) -> bytes:
+    def _hashed(self, headers: LoweredHeaders) -> bytes:
         pairs = [part for name in sorted(headers) for part in (name, token(*headers[name]))]
+        who = [self._jar, *self._cookie_tokens()] if self._user is None else [b"user", self._user]
         # The last byte is there for the keys of storage format 1.
-        return token(rules.fingerprint(request), variant.encode(), userinfo, token(*pairs), *who) + b"0"
+        return token(self._fingerprint, self._variant, self._userinfo, token(*pairs) if pairs else NOTHING, *who) + b"0"
 
-    sent = lowered(request)
-    as_sent = _counting(sent, rules.ignored_headers)
-    chosen = as_sent
-    if chosen_headers is not None:
-        fixed = {name: values for name, values in sent.items() if not is_negotiated(name)}
-        chosen = _counting({**fixed, **chosen_headers}, rules.ignored_headers)
-    parts = {
-        "the method": b"" if request.method == "GET" else request.method.encode(),
-        "the body": request.body,
-        "the rendering or meta": variant.encode(),
-        "the URL's user": userinfo,
-        "the cookiejar": jar if user is None else b"",
-        "bcache_user": _text(user),
-        **{"the header " + name.decode("latin-1"): token(*values) for name, values in chosen.items()},
-        **{"the cookie " + name.decode("latin-1"): token(value) for name, value in sorted(cookies)},
-    }
-    secrets = [token(name, *chosen[name]) for name in sorted(chosen) if not IMPERSONAL_HEADER.fullmatch(name)]
-    secrets += [*cookie_tokens, userinfo] if userinfo else cookie_tokens
-    main = hashed(chosen)
-    return Identity(
-        chosen=main,
-        as_sent=main if chosen == as_sent else hashed(as_sent),
-        credentials=short_hash(*secrets) if secrets else "",
-        parts={name: value for name, value in parts.items() if value},
-    )
+    def _credentials(self) -> str:
+        if not (self._headers or self._cookies or self._userinfo):
+            return ""
+        personal = sorted(name for name in self._headers if not IMPERSONAL_HEADER.fullmatch(name))
+        secrets = [token(name, *self._headers[name]) for name in personal] + self._cookie_tokens()
+        secrets += [self._userinfo] if self._userinfo else []
+        return short_hash(*secrets) if secrets else ""
+
+    def _cookie_tokens(self) -> list[bytes]:
+        return sorted([token(b"cookie", *cookie) for cookie in self._cookies])
 
 
 def token(*parts: bytes) -> bytes:
@@ -110,11 +113,16 @@ def token(*parts: bytes) -> bytes:
     return hashlib.sha256(b"".join([len(part).to_bytes(8, "big") + part for part in parts])).digest()
 
 
+NOTHING = token()
+
+
 def short_hash(*parts: bytes) -> str:
+    """Like `token`, as text that is short enough for a trail."""
     return token(*parts)[:12].hex()
 
 
-def lowered(request: Request) -> Headers:
+def lowered(request: Request) -> LoweredHeaders:
+    """Return the headers that a request has now, by their names in lower case."""
     return {name.lower(): values for name, values in dict.items(request.headers) if values}
 
 
@@ -123,7 +131,7 @@ def is_negotiated(name: bytes) -> bool:
     return name == USER_AGENT or (name.startswith(b"accept") and name != b"accept-encoding")
 
 
-def _counting(headers: Headers, ignored: frozenset[bytes]) -> Headers:
+def _counting(headers: LoweredHeaders, ignored: frozenset[bytes]) -> LoweredHeaders:
     return {
         name: values
         for name, values in headers.items()
@@ -173,10 +181,14 @@ def _without_pairs(query: str, ignored: frozenset[str]) -> str:
     return "&".join(pair for pair in query.split("&") if unquote_plus(pair.partition("=")[0]) not in ignored)
 
 
-def _given_cookies(request: Request) -> list[tuple[bytes, bytes]]:
+def _own_cookies(request: Request, in_header: Collection[tuple[str, str]]) -> list[tuple[bytes, bytes]]:
+    """Return the cookies that the spider has given a request, in its `cookies` or in its header, in order."""
     given: Any = request.cookies
+    if not (given or in_header):
+        return []
     pairs = given.items() if isinstance(given, dict) else ((one.get("name"), one.get("value")) for one in given)
-    return [(_text(name).strip(), _text(value).strip().strip(b'"')) for name, value in pairs]
+    cookies = {(_text(name).strip(), _text(value).strip().strip(b'"')) for name, value in pairs}
+    return sorted(cookies.union((name.encode("latin-1"), value.encode("latin-1")) for name, value in in_header))
 
 
 def _text(value: Any) -> bytes:

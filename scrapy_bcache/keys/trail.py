@@ -9,7 +9,6 @@ import re
 import time
 from collections import OrderedDict
 from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass
 from http.cookiejar import http2time  # type: ignore[attr-defined]
 from typing import Any, NamedTuple
 from urllib.parse import ParseResult
@@ -83,16 +82,22 @@ class Trail(NamedTuple):
 
     def pack(self) -> list[Any]:
         """Return the trail as plain data, which any queue can store."""
-        return [*self._replace(cookies=[list(cookie) for cookie in self.cookies])]  # type: ignore[arg-type]
+        data: list[Any] = list(self)
+        data[_COOKIES] = [list(cookie) for cookie in self.cookies]
+        return data
 
     @classmethod
     def unpack(cls, data: Sequence[Any]) -> "Trail":
-        trail = cls(*data)
-        return trail._replace(cookies=tuple(Cookie(*cookie) for cookie in trail.cookies), form=tuple(trail.form))
+        """Undo `pack`. A queue may have turned tuples into lists."""
+        fields = list(data)
+        fields[_COOKIES], fields[_FORM] = tuple(map(Cookie._make, data[_COOKIES])), tuple(data[_FORM])
+        return cls._make(fields)
 
 
-@dataclass(frozen=True)
-class Reply:
+_COOKIES, _FORM = map(Trail._fields.index, ("cookies", "form"))
+
+
+class Reply(NamedTuple):
     """What the rules need to know of a response, live or replayed."""
 
     url: ParseResult

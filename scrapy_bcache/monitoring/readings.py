@@ -71,10 +71,10 @@ class Readings:
         for node in answer:
             if ids.TEXT not in ids.step_of(node):
                 return True
-            for read in self.reads_of.get(node, ()):
-                if (self.value(node, read) or "").strip():
+            for view, nodes in self.trace.reads.items():
+                if node in nodes and (self.value(node, (view, "")) or "").strip():
                     return True
-                is_blank = True
+                is_blank |= node in nodes
         return bool(answer) and not is_blank
 
     def in_short(self) -> object:

@@ -57,7 +57,8 @@ def check_installed(settings: BaseSettings, scheme: str) -> None:
 
 def on_scheduled(request: Request) -> None:
     """Make a request fit for a queue, which can hold neither a driver nor a SeleniumRequest's own options."""
-    drop_driver(request)
+    if "driver" in request.meta:
+        drop_driver(request)
     if is_selenium_request(request):
         prepare_for_queue(request)
 

@@ -13,7 +13,7 @@ from weakref import WeakSet
 
 from ..browser import WebDriver
 from ..errors import ConfigError, StoreError
-from ..policy import Policy, Rerun, Save
+from ..policy import Policy, Save
 from ..store.database import sqlite_url
 from .fetching import Fetcher
 
@@ -114,9 +114,7 @@ class Engine:
         for policy, saves in waiting.items():
             try:
                 if policy.exists():
-                    # Reruns are written first, which in a mixed batch would change the order of the records.
-                    slim = [save.slimmed() for save in saves]
-                    policy.save(slim if all(isinstance(save, Rerun) for save in slim) else saves)
+                    policy.save(saves)
             except StoreError as error:
                 if not self._has_warned:
                     logger.warning("The cache can't be written, and the script goes on without saving: %s", error)

@@ -10,7 +10,7 @@ from ..browser import rendering_key
 from ..entry import HTML, without_userinfo
 from ..errors import BCacheError, FetchFailed, PageChanged, TrimmedPageMiss
 from ..heads import REDIRECTS, head_of, is_lasting, is_still_lasting
-from ..keys.request import identify, short_hash
+from ..keys.request import Identity, short_hash
 from ..policy import Entry, Policy, Save
 from ..tracking import causes
 from ..tracking.page import Page
@@ -43,7 +43,7 @@ class OpenedPage:
 
     def __init__(self, engine: Engine, policy: Policy, request: Request, render: bool, chain: Redirects) -> None:
         self._engine, self._policy, self._request, self._render = engine, policy, request, render
-        self._identity = identify(request, variant=rendering_key(request.url) if render else "")
+        self._identity = Identity(request, variant=rendering_key(request.url) if render else "")
         self._chain, self._steps = chain, short_hash(*map(str.encode, chain.steps)) if chain.steps else ""
         self._token = object()
         entry = self._look_up()

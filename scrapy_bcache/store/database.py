@@ -41,6 +41,9 @@ class Database(Protocol):
     def quick_rows(self, statement: Any, parameters: Mapping[str, Any]) -> Sequence[Any]:
         """Plain tuples, for a statement that is run for every page."""
 
+    def version(self) -> int | None:
+        """Return a number that changes with every write, or None if there is no quick way to tell."""
+
     def close(self) -> None: ...
 
     def release_space(self) -> None:
@@ -72,6 +75,10 @@ class SQLite:
         with self._reading:
             self._reader = self._reader or self._connect()
             return self._reader.execute(compiled.string, [parameters[name] for name in compiled.positiontup]).fetchall()
+
+    def version(self) -> int | None:
+        with self._reading:
+            return self._reader.execute("PRAGMA data_version").fetchone()[0] if self._reader else None
 
     def close(self) -> None:
         with self._reading:

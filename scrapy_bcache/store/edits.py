@@ -56,11 +56,11 @@ class Rewrite:
     terms: dict[bytes, bytes] = field(default_factory=dict)
 
 
-def restamp(store: Store, restamps: Sequence[Restamp]) -> int | None:
-    """Give stored traces their transactions' time. Return the policy's total, or None if any of them has gone."""
+def restamp(store: Store, restamps: Sequence[Restamp]) -> bool:
+    """Give stored traces their transactions' time, which is all that a replay writes. Return False if any has gone."""
     with store.writing() as ledger:
         rows = [{"entry": entry, "digest": digest, "ts": _stamp(store, ledger, t)} for entry, digest, t in restamps]
-        return ledger.total if ledger.update(traces, rows, "entry", "digest") == len(rows) else None
+        return ledger.update(traces, rows, "entry", "digest") == len(rows)
 
 
 def update(store: Store, updates: Sequence[Update], bodies: Sequence[Packed]) -> tuple[set[bytes], int]:

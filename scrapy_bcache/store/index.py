@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -18,10 +19,13 @@ _OWN_BLOB = (blobs.c.policy == entries.c.policy) & (blobs.c.name == entries.c.bo
 _MINE = entries.c.policy == sa.bindparam("policy")
 _KEYS = [f"key{number}" for number in range(MAX_KEYS)]
 _BY_KEY = (
-    sa.select(*ENTRY, *BLOB)
+    sa.select(*ENTRY, *BLOB, *TRACE)
     .join_from(entries, blobs, _OWN_BLOB)
+    .outerjoin(traces, traces.c.entry == entries.c.id)
     .where(_MINE, entries.c.key.in_([sa.bindparam(name) for name in _KEYS]))
 )
+_BY_AGE = attrgetter("ts")
+_BLOB_AT, _TRACE_AT = len(ENTRY), len(ENTRY) + len(BLOB)
 _HEADS = (
     sa.select(entries.c.head)
     .where(_MINE, entries.c.url_hash == sa.bindparam("hash"), entries.c.url == sa.bindparam("url"))
@@ -39,17 +43,25 @@ class Record(NamedTuple):
     entry: int
 
 
-def find(store: Store, keys: Sequence[bytes]) -> list[tuple[EntryRow, BlobRow]]:
-    """Return the entries of some keys in their order, each with the blob of its body."""
+def find(store: Store, keys: Sequence[bytes]) -> list[tuple[Stored, BlobRow]]:
+    """Return the entries of some keys in their order, each with the blob of its body. It takes one statement."""
     given = dict(zip(_KEYS, [*keys, *[keys[0]] * (MAX_KEYS - len(keys))], strict=True))
-    rows = store.database.quick_rows(_BY_KEY, {"policy": store.id, **given})
-    found = [(EntryRow._make(row[: len(ENTRY)]), BlobRow._make(row[len(ENTRY) :])) for row in rows]
-    return sorted(found, key=lambda pair: keys.index(pair[0].key))
+    found: dict[bytes, tuple[Stored, BlobRow]] = {}
+    for row in store.database.quick_rows(_BY_KEY, {"policy": store.id, **given}):
+        key = row[0]
+        if key not in found:
+            found[key] = Stored(EntryRow._make(row[:_BLOB_AT]), []), BlobRow._make(row[_BLOB_AT:_TRACE_AT])
+        if row[_TRACE_AT] is not None:
+            found[key][0].traces.append(TraceRow._make(row[_TRACE_AT:]))
+    for stored, _ in found.values():
+        stored.traces.sort(key=_BY_AGE)
+    return [found[key] for key in keys if key in found]
 
 
 def traces_of(store: Store, row: EntryRow) -> list[TraceRow]:
+    """Return the traces of an entry, oldest first."""
     found = map(TraceRow._make, store.database.quick_rows(_TRACES, {"entry": row.id}))
-    return sorted(found, key=lambda trace: trace.ts)
+    return sorted(found, key=_BY_AGE)
 
 
 def heads_at(store: Store, url: str, limit: int) -> list[bytes]:

@@ -9,7 +9,7 @@ import sys
 import threading
 import zlib
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -59,7 +59,7 @@ def compress(data: bytes, like: bytes = b"") -> bytes:
 
 def decompress(data: bytes, like: bytes = b"") -> bytes:
     """Undo `compress`. It does no harm to give `like` for a value that was compressed without."""
-    return zstd.decompress(data, _prefix(like + COMMON) if like else _COMMON)
+    return _unframe(data, zstd.ZstdDict(like + COMMON, is_raw=True).as_prefix if like else _COMMON)
 
 
 def checksum(body: bytes) -> bytes:
@@ -91,7 +91,7 @@ class Sealed:
 
     def __bytes__(self) -> bytes:
         if self._content is None:
-            self._content = zstd.decompress(self._frame, _prefix(self._base))
+            self._content = _unframe(self._frame, _prefix(self._base))
         return self._content
 
 
@@ -128,6 +128,15 @@ def _frame(data: bytes, base: bytes, level: int) -> bytes:
         _Option.checksum_flag: 1,
     }
     return zstd.compress(data, options=options, zstd_dict=_prefix(base))
+
+
+def _unframe(frame: bytes, dictionary: Any) -> bytes:
+    # For a small frame, `zstd.decompress` spends more time looking for further frames than on this one.
+    decompressor = zstd.ZstdDecompressor(dictionary)
+    content = decompressor.decompress(frame)
+    if not decompressor.eof:
+        raise ZstdError("the frame has lost its end")
+    return content
 
 
 @lru_cache(maxsize=2)  # making one copies the base, and pages in a row tend to share theirs

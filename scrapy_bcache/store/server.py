@@ -72,6 +72,9 @@ class Server:
         with self.engine.connect() as connection:
             return connection.execute(statement, parameters).all()
 
+    def version(self) -> int | None:
+        return None
+
     def close(self) -> None:
         self.engine.dispose()
 

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from ..errors import BCacheError, NewerFormat, NoSuchPolicy, StoreError
+from ..errors import NewerFormat, NoSuchPolicy, StoreError
 from . import schema
 from .blobs import BlobReader, Packed
 from .database import SQLite, open_database
@@ -102,17 +102,9 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @contextmanager
-    def failures(self) -> Iterator[None]:
-        """Turn the errors of databases and file systems into StoreError."""
-        try:
-            yield
-        except FAILURES as error:
-            raise self._explain(error) from error
-
-    def _explain(self, error: Exception) -> BCacheError:
-        cause = " ".join(str(getattr(error, "orig", None) or error).split())
-        return StoreError(f"{self.database.label}: {cause}")
+    def failures(self) -> "_Failures":
+        """Return a context that turns the errors of databases and file systems into StoreError."""
+        return _Failures(self.database.label)
 
     def now(self) -> float:
         """The time by a clock that all the policy's users share."""
@@ -195,6 +187,21 @@ class Store:
             yield ledger
             ledger.settle()
         self.sweeps = ledger.sweeps
+
+
+class _Failures:
+    """This is a class because a generator would take several times as long to enter, twice in every lookup."""
+
+    def __init__(self, label: str) -> None:
+        self._label = label
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, FAILURES):
+            cause = " ".join(str(getattr(error, "orig", None) or error).split())
+            raise StoreError(f"{self._label}: {cause}") from error
 
 
 def blob_names(files: Iterable[str]) -> set[bytes]:

@@ -8,7 +8,7 @@ from scrapy.http import JsonRequest
 
 from scrapy_bcache.keys import conditions as rules
 from scrapy_bcache.keys.conditions import Conditions
-from scrapy_bcache.keys.request import KeyRules, identify
+from scrapy_bcache.keys.request import Identity, KeyRules
 from scrapy_bcache.keys.trail import Jar, Reply, Trail, follow, is_step, parse_set_cookie
 from scrapy_bcache.policy import Head
 
@@ -17,7 +17,7 @@ TOKEN, OTHER_TOKEN = "a" * 32, "b" * 32
 
 
 def key(request, **key_rules):
-    return identify(request, KeyRules(**key_rules)).chosen
+    return Identity(request, KeyRules(**key_rules)).chosen
 
 
 def multipart(boundary, **fields):
@@ -70,8 +70,8 @@ def test_an_ignored_parameter_does_not_count_and_the_others_do(make):
 
 
 def test_only_headers_that_browsers_do_not_send_are_credentials():
-    assert not identify(Request(URL, headers={"X-Requested-With": "x", "Accept": "x"})).credentials
-    assert identify(Request(URL, headers={"X-Clave": "x"})).credentials
+    assert not Identity(Request(URL, headers={"X-Requested-With": "x", "Accept": "x"})).credentials
+    assert Identity(Request(URL, headers={"X-Clave": "x"})).credentials
 
 
 def test_which_requests_are_steps():

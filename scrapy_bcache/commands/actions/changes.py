@@ -36,7 +36,7 @@ def run(options: Options, args: argparse.Namespace) -> int:
         crawl = one_crawl(policy.store, args.crawl)
         number = crawl.number if crawl else None
         if args.items and crawl and crawl.items is None and crawl.ended:
-            raise ConfigError(f"crawl {number} had no BCACHE_ITEM_KEY, which names the fields that identify an item")
+            raise ConfigError(f"crawl {number} had no BCACHE_ITEM_KEY, which names the fields that Identity an item")
         if args.json:
             print_json_list((item_changes if args.items else page_changes)(policy.store, number))
         elif args.items:

@@ -43,6 +43,10 @@ class LxmlTree(Tree):
         self.children(ids.DOCUMENT)
         self._nodes[ids.ROOT] = root
 
+    def use_plain_elements(self) -> None:
+        """Do without lxml.html's element classes, which are slow to look up, in a tree that no spider will see."""
+        self._nodes[ids.ROOT].getroottree().parser.set_element_class_lookup()
+
     def contents(self, node: Any) -> Iterable[tuple[str, Any]]:
         if node is not self._top and (text := node.text):
             yield ids.TEXT, text

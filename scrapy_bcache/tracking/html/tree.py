@@ -169,11 +169,12 @@ class Tree(ABC):
         self._bare[ids.DOCUMENT] = skeleton
         parents = [ids.DOCUMENT]
         for parent in parents:
-            found = iter(self.contents(nodes[parent]))
+            found: Iterator[tuple[str, Any]] | None = None  # most parents of attributes need none of their children
             name = ""
             for step, below in self._bare[parent].items():
                 if step[0] == "@":
                     continue
+                found = found or iter(self.contents(nodes[parent]))
                 if name == ids.TEXT and step.startswith(ids.TEXT):
                     next(found, None)  # the empty comment that keeps two texts apart
                 name, child = next(found, ("", None))

@@ -12,6 +12,7 @@ from ..document import Document
 from ..trace import Trace
 from ..views import LXML, SOUP, parser_of
 from .layout import Layout, token_hash
+from .lxml_tree import LxmlTree
 from .tree import LayoutMismatch, Untrackable
 from .writer import Writer
 
@@ -50,7 +51,10 @@ def _cut(source: Document, keep: list[str], subtree: str | None, needed: list[st
             root.setdefault(step, {})
     if keep:
         was_bare = partial(_was_bare, source) if SOUP in hoped else lambda node, name: False
-        html, skeleton = Writer(source.tree(LXML), was_bare).write(wanted)
+        tree = source.tree(LXML)
+        assert isinstance(tree, LxmlTree)
+        tree.use_plain_elements()
+        html, skeleton = Writer(tree, was_bare).write(wanted)
     else:
         html, skeleton = "<html></html>", wanted
     layout = Layout(skeleton, [], _prelude(source), versions=source.versions)

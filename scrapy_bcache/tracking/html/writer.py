@@ -49,12 +49,12 @@ class Writer:
         self._out: list[str] = []
 
     def write(self, wanted: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-        """The HTML and skeleton for nested steps, in which a key KEPT marks what to keep in full."""
-        skeleton = self._children(ids.DOCUMENT, wanted)
+        """Return the HTML and the skeleton for nested steps, in which a key "" marks what to keep in full."""
+        skeleton = self._children(ids.DOCUMENT, wanted, {})
         return "".join(self._out), skeleton
 
-    def _children(self, parent: str, wanted: dict[str, Any]) -> dict[str, Any]:
-        skeleton: dict[str, Any] = {step: KEPT for step in wanted if step[0] == "@"}
+    def _children(self, parent: str, wanted: dict[str, Any], skeleton: dict[str, Any]) -> dict[str, Any]:
+        """Write the wanted children of a node, and add them to its skeleton, which has its attributes."""
         after_text = False
         for step, child, node in self._tree.pick(parent, wanted, len(wanted) - len(skeleton)):
             below, is_text = wanted[step], isinstance(node, str)
@@ -65,10 +65,21 @@ class Writer:
                 self._in_full(node)
                 skeleton[step] = KEPT
             else:
-                self._start(node, below)
-                skeleton[step] = self._children(child, below)
-                self._end(node.tag)
+                skeleton[step] = self._bare(child, node, below)
             after_text = is_text
+        return skeleton
+
+    def _bare(self, node_id: str, node: Any, wanted: dict[str, Any]) -> dict[str, Any]:
+        """Write an element with only what is wanted of it, and return its skeleton."""
+        skeleton: dict[str, Any] = {step: KEPT for step in wanted if step[0] == "@"}
+        name = node.tag
+        if skeleton:
+            self._start(node, skeleton)
+        else:
+            self._out.append(f"<{name}>")
+        if len(wanted) > len(skeleton):
+            self._children(node_id, wanted, skeleton)
+        self._end(name)
         return skeleton
 
     def _in_full(self, top: Any) -> None:
