@@ -19,16 +19,16 @@ from scrapy.utils.python import global_object_name
 from ..keys.request import USER_AGENT, KeyRules, LoweredHeaders, is_negotiated, short_hash
 from ..keys.trail import Trail
 from ..policy import Callback, Entry
-from . import callbacks
 from .adapters import Adapters, variant_of
 from .cache import Cache
+from .misses import callbacks
+from .misses.trust import Trust
+from .misses.turns import Turns
 from .options import Options
-from .repeats import Repeats
-from .sessions import Session
 from .summary import Summary
-from .ticket import Aside
-from .trust import Trust
-from .turns import Turns
+from .users.repeats import Repeats
+from .users.sessions import Session
+from .users.ticket import Aside
 
 
 class Crawl:

@@ -8,8 +8,8 @@ from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
 
 from ..heads import decoded, head_of, is_lasting, is_outage
-from . import refetch
 from .guard import guard_errback
+from .misses import refetch
 from .response import with_searches
 from .visit import Need, Phase, Source, Visit
 from .visits import Visits

@@ -14,8 +14,10 @@ from twisted.python.failure import Failure
 
 from ..errors import BCacheError, RefetchFailed
 from ..rendering.renderer import Rendering
-from . import leftovers, lineage, refetch
-from .ticket import TICKET, Origin
+from . import leftovers
+from .misses import refetch
+from .users import lineage
+from .users.ticket import TICKET, Origin
 from .visit import Visit, visit_of
 from .visits import Visits
 

@@ -7,7 +7,7 @@ from scrapy.pipelines import ItemPipelineManager
 from scrapy.utils.misc import load_object
 
 from . import leftovers
-from .ticket import Origin
+from .users.ticket import Origin
 from .visits import Visits
 
 

@@ -21,13 +21,13 @@ from ..tracking import causes
 from ..tracking.page import Page
 from ..tracking.trace import Trace, Transaction, WholeReason
 from .adapters.base import Adapter
-from .asker import Asker
 from .cache import Cache
 from .context import Crawl
-from .repeats import Place
+from .misses.trust import Ahead, Trust
 from .response import STATUS_META, BCacheResponse, replay, with_searches
-from .ticket import Aside, Hop, Ticket
-from .trust import Ahead, Trust
+from .users.asker import Asker
+from .users.repeats import Place
+from .users.ticket import Aside, Hop, Ticket
 
 logger = logging.getLogger("scrapy_bcache")
 

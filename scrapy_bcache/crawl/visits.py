@@ -20,14 +20,15 @@ from ..keys.trail import Trail
 from ..tracking.causes import HANDED_ON
 from ..tracking.page import Page
 from ..waiting import wait_while
-from . import lineage, refetch
 from .adapters import extractors
 from .addon import check_components
 from .context import Crawl
-from .monitor import Monitor
-from .ticket import TICKET, Origin, Ticket
-from .turns import INHERITED_OWNER
+from .misses import refetch
+from .misses.turns import INHERITED_OWNER
+from .users import lineage
+from .users.ticket import TICKET, Origin, Ticket
 from .visit import Phase, Visit, visit_of
+from .watching.monitor import Monitor
 
 TICK_SECONDS = 0.5
 

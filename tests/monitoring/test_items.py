@@ -7,7 +7,7 @@ import pytest
 import scrapy
 from scrapy.exceptions import CloseSpider
 
-from scrapy_bcache.crawl import monitor
+from scrapy_bcache.crawl.watching import monitor
 from tests.monitoring.shop import REFRESH, WATCH, Books, skus
 from tests.support.pages import Prices, product
 from tests.support.site import Reply

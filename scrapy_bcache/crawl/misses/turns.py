@@ -16,7 +16,7 @@ from greenlet import GreenletExit, getcurrent, greenlet
 from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 
-from ..waiting import Bell
+from ...waiting import Bell
 
 T = TypeVar("T")
 

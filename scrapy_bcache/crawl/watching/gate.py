@@ -15,16 +15,16 @@ from scrapy import signals
 from scrapy.exceptions import DropItem
 from scrapy.utils.asyncio import run_in_thread
 
-from ..errors import StoreError
-from ..monitoring import items
-from ..monitoring.delivering import Deliveries, Delivery
-from ..monitoring.items import ItemSeen
-from ..monitoring.watch import Watch
-from ..policy import Policy
-from .cache import Cache
-from .context import Crawl
+from ...errors import StoreError
+from ...monitoring import items
+from ...monitoring.delivering import Deliveries, Delivery
+from ...monitoring.items import ItemSeen
+from ...monitoring.watch import Watch
+from ...policy import Policy
+from ..cache import Cache
+from ..context import Crawl
+from ..visit import Source, Visit, visit_of
 from .feeds import Feeds
-from .visit import Source, Visit, visit_of
 
 logger = logging.getLogger("scrapy_bcache")
 

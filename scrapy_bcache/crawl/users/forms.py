@@ -8,8 +8,8 @@ from urllib.parse import parse_qsl, unquote_plus, urlencode
 from scrapy import Request
 from scrapy.http import HtmlResponse, Response
 
-from ..keys.request import lowered
-from ..keys.trail import LONGEST_CHOICE
+from ...keys.request import lowered
+from ...keys.trail import LONGEST_CHOICE
 
 TOKEN = re.compile(rf"[\w+/-]{{{LONGEST_CHOICE + 1},}}", re.ASCII)
 SHORTEST_FIELD_TOKEN = 8

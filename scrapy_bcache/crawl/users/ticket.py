@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypedDict
 
-from ..errors import BCacheError
-from ..keys.trail import Trail
+from ...errors import BCacheError
+from ...keys.trail import Trail
 
 TICKET = "_bcache"
 

@@ -14,22 +14,22 @@ from scrapy import Request, signals
 from scrapy.utils.asyncio import call_later
 from scrapy.utils.job import job_dir
 
-from ..entry import GONE, without_userinfo
-from ..keys.request import Identity
-from ..monitoring import statuses
-from ..monitoring.readings import written
-from ..monitoring.recording import SHARED_QUEUE, Crawling, Ending
-from ..monitoring.statuses import Checkup
-from ..monitoring.verdicts import QueryRecord
-from ..monitoring.watch import Watch, last_seen
-from ..policy import Policy
-from ..store.history.crawls import FINISHED
-from ..tracking.trace import Trace
-from .cache import Cache
-from .context import Crawl
-from .delivery import ItemGate
-from .response import STATUS_META
-from .visit import Need, Source, Visit
+from ...entry import GONE, without_userinfo
+from ...keys.request import Identity
+from ...monitoring import statuses
+from ...monitoring.readings import written
+from ...monitoring.recording import SHARED_QUEUE, Crawling, Ending
+from ...monitoring.statuses import Checkup
+from ...monitoring.verdicts import QueryRecord
+from ...monitoring.watch import Watch, last_seen
+from ...policy import Policy
+from ...store.history.crawls import FINISHED
+from ...tracking.trace import Trace
+from ..cache import Cache
+from ..context import Crawl
+from ..response import STATUS_META
+from ..visit import Need, Source, Visit
+from .gate import ItemGate
 
 logger = logging.getLogger("scrapy_bcache")
 

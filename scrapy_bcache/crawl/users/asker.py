@@ -8,18 +8,18 @@ from scrapy import Request
 from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
 
-from .. import lookup
-from ..heads import REDIRECTS
-from ..keys import conditions as rules
-from ..keys.conditions import Conditions
-from ..keys.request import Identity, LoweredHeaders, is_negotiated, lowered, short_hash
-from ..keys.trail import Reply, Trail, follow, is_step, parse_cookie_header, parse_date, parse_set_cookie
-from ..lookup import Slot
-from ..policy import Entry, Head, Policy
-from .adapters import variant_of
-from .adapters.base import Adapter
-from .cache import Cache
-from .context import Crawl
+from ... import lookup
+from ...heads import REDIRECTS
+from ...keys import conditions as rules
+from ...keys.conditions import Conditions
+from ...keys.request import Identity, LoweredHeaders, is_negotiated, lowered, short_hash
+from ...keys.trail import Reply, Trail, follow, is_step, parse_cookie_header, parse_date, parse_set_cookie
+from ...lookup import Slot
+from ...policy import Entry, Head, Policy
+from ..adapters import variant_of
+from ..adapters.base import Adapter
+from ..cache import Cache
+from ..context import Crawl
 from .repeats import Place
 from .ticket import Hop, Ticket
 

@@ -9,13 +9,13 @@ from scrapy import Request
 from scrapy.exceptions import StopDownload
 from scrapy.http import Response
 
-from ..browser.errors import NoDriver
-from ..entry import without_userinfo
-from ..errors import BCacheError, PageChanged, RefetchFailed, TrimmedPageMiss
-from ..keys.trail import kept_value, parse_cookie_header
-from .lineage import ticket_for_retry
-from .ticket import TICKET, Aside
-from .visit import Phase, Source, Visit, visit_of_request
+from ...browser.errors import NoDriver
+from ...entry import without_userinfo
+from ...errors import BCacheError, PageChanged, RefetchFailed, TrimmedPageMiss
+from ...keys.trail import kept_value, parse_cookie_header
+from ..users.lineage import ticket_for_retry
+from ..users.ticket import TICKET, Aside
+from ..visit import Phase, Source, Visit, visit_of_request
 
 logger = logging.getLogger("scrapy_bcache")
 

@@ -15,11 +15,11 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
 
-from ..entry import without_userinfo
-from ..errors import SessionExpired
-from ..heads import REDIRECTS, is_outage
-from ..keys.conditions import cookies_of
-from ..keys.trail import (
+from ...entry import without_userinfo
+from ...errors import SessionExpired
+from ...heads import REDIRECTS, is_outage
+from ...keys.conditions import cookies_of
+from ...keys.trail import (
     Jar,
     Reply,
     SetCookie,
@@ -28,10 +28,10 @@ from ..keys.trail import (
     parse_cookie_header,
     parse_set_cookie,
 )
-from ..policy import Entry, Policy
-from ..waiting import Bell
+from ...policy import Entry, Policy
+from ...waiting import Bell
+from ..cache import Cache
 from . import forms
-from .cache import Cache
 
 logger = logging.getLogger("scrapy_bcache")
 

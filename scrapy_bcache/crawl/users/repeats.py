@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import ParseResult
 
-from .. import lookup
-from ..keys.conditions import Conditions
-from ..keys.trail import Trail
-from ..lookup import Slot
-from ..policy import Entry, Policy, Save
-from .cache import Cache
+from ... import lookup
+from ...keys.conditions import Conditions
+from ...keys.trail import Trail
+from ...lookup import Slot
+from ...policy import Entry, Policy, Save
+from ..cache import Cache
 
 NOTES_IN_MEMORY = 20_000
 

@@ -2,10 +2,10 @@
 
 from scrapy import Request
 
-from ..keys.request import is_negotiated, lowered
-from . import callbacks
+from ...keys.request import is_negotiated, lowered
+from ..misses import callbacks
+from ..visit import Phase, Visit
 from .ticket import Ticket
-from .visit import Phase, Visit
 
 # Meta keys that choose whose page a request gets, or where it is kept.
 DECIDING_META = ("cookiejar", "bcache_user", "bcache_policy", "dont_cache")

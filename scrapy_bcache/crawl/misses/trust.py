@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from scrapy.utils.asyncio import CallLaterResult, call_later
 
-from ..entry import Callback, Entry
-from ..tracking.trace import Trace
-from ..waiting import Bell
+from ...entry import Callback, Entry
+from ...tracking.trace import Trace
+from ...waiting import Bell
 
 MAX_FAILED_PROBES = 3
 # A callback may be waiting for the very pages that wait for it to end.

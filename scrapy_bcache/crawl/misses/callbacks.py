@@ -13,7 +13,7 @@ from typing import Any
 from scrapy import Request, Spider
 from scrapy.spiders import CrawlSpider
 
-from ..tracking.callers import is_library_module
+from ...tracking.callers import is_library_module
 
 MAX_VALUES = 10_000
 
