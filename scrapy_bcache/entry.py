@@ -18,7 +18,7 @@ from .tracking.trace import Callback as Callback
 from .tracking.trace import Trace
 
 HTML = "html"
-GONE = (404, 410)
+GONE_CODES = (404, 410)
 PLAIN_PRELUDE = "plain"  # the note on a page that starts with no <base> and no meta refresh
 
 
@@ -31,7 +31,7 @@ class Entry:
     head: Head
     content: Content  # the body, which may not have been decompressed yet
     fetched: float
-    origin: bytes  # the checksum of the body as it was downloaded
+    checksum: bytes  # of the body as it was downloaded
     size: int  # and its length
     screenshot: bytes | None = None
     layout: Layout | None = None  # set if it is trimmed
@@ -57,7 +57,7 @@ class Entry:
         # Its kept answers may not be those that today's parser would give.
         is_outdated = layout is not None and not ids.parse_alike(layout.versions, ids.parser_versions())
         state = screenshot, layout, bool(row.must_refetch) or is_outdated, stored, terms
-        return cls(row.key, row.url, head, content, row.fetched, row.origin, row.size, *state)
+        return cls(row.key, row.url, head, content, row.fetched, row.checksum, row.size, *state)
 
     def renewed(self, head: Head, fetched: float) -> "Entry":
         """Return this entry as it is after the server has answered 304."""

@@ -10,7 +10,7 @@ from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.httpcompression import HttpCompressionMiddleware
 from scrapy.http import HtmlResponse, Response, TextResponse
 
-from .entry import GONE, HTML, PLAIN_PRELUDE, Entry, without_userinfo
+from .entry import GONE_CODES, HTML, PLAIN_PRELUDE, Entry, without_userinfo
 from .store.models import Head
 from .tracking import causes
 from .tracking.document import Document
@@ -40,7 +40,7 @@ def is_lasting(head: Head, method: str, body: bytes) -> bool:
         # Zyte API's extracted data is an attribute of a response with no body and no headers.
         is_meant = head.header("content-type") is not None or "zyte-api" in head.flags
         return method == "HEAD" or (head.kind != HTML and is_meant)
-    return (200 <= head.status < 300 and head.status != 202) or head.status in REDIRECTS or head.status in GONE
+    return (200 <= head.status < 300 and head.status != 202) or head.status in REDIRECTS or head.status in GONE_CODES
 
 
 def is_still_lasting(entry: Entry, method: str) -> bool:

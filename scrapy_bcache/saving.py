@@ -8,10 +8,10 @@ from .entry import HTML, Entry, load, reads_alike, stored_head
 from .store import edits, index, traces
 from .store.bases import Body, pack_bodies
 from .store.edits import Restamp, Update
-from .store.models import ROOT, EntryRow, Kind, Stored
+from .store.models import ROOT_RECORD, EntryRow, Kind, Stored
 from .store.packing import DAMAGE, checksum, compress
 from .store.store import Store
-from .tracking.carry import Replay
+from .tracking.carry import Carrier
 from .tracking.moves import Contradiction, Moves
 from .tracking.trace import Callback, Trace, Transaction, merge
 
@@ -109,7 +109,7 @@ def _rounds(saves: Sequence[Save]) -> Iterator[list[_Job]]:
 
 
 def _is_same_copy(first: Entry, second: Entry) -> bool:
-    return (first.origin, first.fetched, _body_name(first)) == (second.origin, second.fetched, _body_name(second))
+    return (first.checksum, first.fetched, _body_name(first)) == (second.checksum, second.fetched, _body_name(second))
 
 
 def _write(store: Store, jobs: list[_Job]) -> tuple[set[bytes], int]:
@@ -123,7 +123,7 @@ def _write(store: Store, jobs: list[_Job]) -> tuple[set[bytes], int]:
     for job, update in planned:
         entry = job.save.entry
         for name, content in update.contents.items():
-            is_whole_page = name == entry.origin and not entry.is_trimmed
+            is_whole_page = name == entry.checksum and not entry.is_trimmed
             bodies.append(Body(name, content, entry.url, entry.head if is_whole_page else None))
     return edits.update(store, [update for _, update in planned], pack_bodies(store, bodies))
 
@@ -135,7 +135,7 @@ def _plan(store: Store, job: _Job, row: EntryRow | None) -> Update | None:
         has_records = save.downloaded or any(use.kind == Kind.READS for use in job.uses)
         return _put(job, None, []) if has_records and not save.rejected else None
     if save.rejected:
-        return Update(row, None) if row.origin == entry.origin else None
+        return Update(row, None) if row.checksum == entry.checksum else None
     if not _is_same_page(row, entry):
         return _meet_other_version(store, job, row)
     if row.layout is not None and _has_more_of_the_page(store, job, row):
@@ -148,7 +148,7 @@ def _with_its_traces(store: Store, job: _Job, row: EntryRow) -> Stored:
 
 
 def _is_same_page(row: EntryRow, entry: Entry) -> bool:
-    if row.origin != entry.origin:
+    if row.checksum != entry.checksum:
         return False
     head = stored_head(row)
     return head is not None and reads_alike(head, entry.head)
@@ -170,7 +170,7 @@ def _has_more_of_the_page(store: Store, job: _Job, row: EntryRow) -> bool:
 def _meet_other_version(store: Store, job: _Job, row: EntryRow) -> Update:
     entry = job.save.entry
     stored = _with_its_traces(store, job, row)
-    if job.save.downloaded or (job.save.renewed and row.origin == entry.origin and not entry.is_trimmed):
+    if job.save.downloaded or (job.save.renewed and row.checksum == entry.checksum and not entry.is_trimmed):
         # A whole page's traces can be read without its body.
         old = load(store, stored) if row.layout else Entry.unpack(stored, b"", index.terms_of(store, stored.traces))
         return _put(job, stored, _carried(_uses(old), entry))
@@ -230,7 +230,7 @@ def _add_to(job: _Job, row: EntryRow) -> Update:
 
 def _with_traces(update: Update, job: _Job, uses: Iterable[_Use], trimmed_body: bytes) -> Update:
     if job.save.downloaded:
-        update.traces.append((job.download, ROOT))
+        update.traces.append((job.download, ROOT_RECORD))
     for use in uses:
         row, terms = traces.encode(use.trace, use.kind, use.callback, trimmed_body)
         update.traces.append((use.transaction, row._replace(ts=use.ts)))
@@ -242,12 +242,12 @@ def _row(save: Save) -> EntryRow:
     entry = save.entry
     picture = checksum(entry.screenshot) if entry.screenshot else None
     layout = compress(entry.layout.encode()) if entry.layout else None
-    facts = entry.key, entry.url, entry.head.encode(), entry.fetched, entry.origin, entry.size
+    facts = entry.key, entry.url, entry.head.encode(), entry.fetched, entry.checksum, entry.size
     return EntryRow(*facts, _body_name(entry), picture, layout, must_refetch=save.must_refetch)
 
 
 def _body_name(entry: Entry) -> bytes:
-    return entry.stored.row.body if entry.stored else entry.origin
+    return entry.stored.row.body if entry.stored else entry.checksum
 
 
 def _contents(entry: Entry) -> dict[bytes, bytes]:
@@ -266,5 +266,5 @@ def _carried(uses: list[_Use], whole: Entry) -> list[_Use]:
     document = whole.document()
     # Ids from different parsers can't be mixed.
     stamps = {use.trace.versions for use in uses}
-    replays = {each: Replay(document, merge(u.trace for u in uses if u.trace.versions == each)) for each in stamps}
-    return [replace(use, trace=replays[use.trace.versions].carry(use.trace)) for use in uses]
+    carriers = {each: Carrier(document, merge(u.trace for u in uses if u.trace.versions == each)) for each in stamps}
+    return [replace(use, trace=carriers[use.trace.versions].carry(use.trace)) for use in uses]

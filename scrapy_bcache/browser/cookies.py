@@ -29,7 +29,7 @@ class BrowserCookie:
         return {"name": self.name, "value": to_wire(self.value), **scope}
 
     @property
-    def identity(self) -> tuple[str, str, str]:
+    def scope(self) -> tuple[str, str, str]:
         return self.name, self.domain, self.path
 
     def goes_to(self, host: str) -> bool:
@@ -50,9 +50,9 @@ class BrowserCookie:
 
 def changes(before: Iterable[BrowserCookie], after: Iterable[BrowserCookie]) -> Iterator[BrowserCookie]:
     """Yield the cookies that were set or changed, and expired copies of those that were removed."""
-    old = {cookie.identity: cookie for cookie in before}
+    old = {cookie.scope: cookie for cookie in before}
     for cookie in after:
-        if old.pop(cookie.identity, None) != cookie:
+        if old.pop(cookie.scope, None) != cookie:
             yield cookie
     for cookie in old.values():
         yield replace(cookie, value="", expiry=0)

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from .cookies import BrowserCookie
-from .waits import Condition, signature
+from .waits import Condition, description_of
 
 RETRIES = 3
 REDIRECTS = (301, 302, 303, 307, 308)
@@ -89,7 +89,7 @@ def rendering_key(url: str, actions: Actions = Actions(), blocked: Iterable[str]
     facts = [
         url.partition("#")[2],
         float(actions.wait_time or 0),
-        actions.wait_until and signature(actions.wait_until),
+        actions.wait_until and description_of(actions.wait_until),
         bool(actions.screenshot),
         actions.script or "",
         *sorted(blocked),

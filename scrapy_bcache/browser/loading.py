@@ -24,12 +24,12 @@ from .driver import TabDriver
 from .errors import BrowserError, NotAPage, RenderFailed, RenderRefused, one_line
 from .job import Rendered, RenderJob, origin
 from .tab import SNAPSHOT, Tab
-from .traffic import BODILESS, HTML, ServerReply, Traffic
+from .traffic import BODILESS, HTML_TYPES, ServerReply, Traffic
 
 POLL_SECONDS = 0.05
 COPY_SECONDS = 2  # for copying a page whose time is up
 # Until its server answers, a frame holds a blank page that claims to be complete.
-FRAME = f"""
+FRAME_SNAPSHOT = f"""
 if (window === top) return null;
 const source = location.href === "about:blank" && frameElement?.src.startsWith("http");
 return source || document.readyState !== "complete" ? "loading" : {SNAPSHOT};
@@ -150,7 +150,7 @@ class Loading:
         """Return the HTML of the frame that the wait switched to, if any, once that has loaded."""
         while self._driver.has_moved:
             try:
-                frame = self._driver.execute_script(FRAME)
+                frame = self._driver.execute_script(FRAME_SNAPSHOT)
             except (NoSuchFrameException, NoSuchWindowException):
                 return None  # the script has taken the browser to another page
             if frame != "loading":
@@ -172,7 +172,7 @@ class Loading:
         raise RenderFailed(self._traffic.error or "the browser showed its own error page")
 
     def _with_page(self, reply: ServerReply, page: dict[str, str]) -> Rendered:
-        if page["type"] not in HTML:
+        if page["type"] not in HTML_TYPES:
             raise NotAPage(reply.url, self._set_cookies())
         headers = [*self._headers(reply, "content-type"), ("Content-Type", "text/html; charset=utf-8")]
         body = page["html"].encode(errors="replace")

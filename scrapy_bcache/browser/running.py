@@ -15,7 +15,7 @@ from .errors import BrowserUnavailable, RenderFailed, one_line
 from .job import Proxy, Rendered, RenderJob
 from .launch import Launch
 from .loading import COPY_SECONDS, Loading
-from .tab import SETUP_SECONDS, Tab, identity, is_old_firefox, proxy_options
+from .tab import SETUP_SECONDS, Tab, affinity, is_old_firefox, proxy_options
 from .traffic import DOWNLOAD_EVENTS, EVENTS, OLD_FIREFOX_EVENTS
 
 START_SECONDS = 120
@@ -129,7 +129,7 @@ class RunningBrowser:
         if job.proxy:
             self._proxies[job.proxy.url] = job.proxy
         for tab in self._clean:
-            if tab.identity == identity(job):
+            if tab.affinity == affinity(job):
                 self._clean.remove(tab)
                 tab.reusable, tab.deadline = False, time.monotonic() + SETUP_SECONDS
                 return tab

@@ -50,7 +50,7 @@ class Tab:
 
     def __init__(self, bidi: Bidi, job: RenderJob, firefox: int) -> None:
         self.bidi = bidi
-        self.identity = identity(job)
+        self.affinity = affinity(job)
         self.reusable = False
         self.is_old_firefox = is_old_firefox(firefox)
         self._is_firefox = bool(firefox)
@@ -213,7 +213,7 @@ def _needs_interception(job: RenderJob) -> bool:
     return bool(names - {"accept-language"} or job.blocked or (job.proxy and job.proxy.credentials))
 
 
-def identity(job: RenderJob) -> object:
+def affinity(job: RenderJob) -> object:
     """Return what two jobs must have in common to use a tab after one another."""
     return job.owner, job.proxy, job.user_agent, origin(job.url)
 

@@ -10,7 +10,7 @@ from .cookies import from_wire, to_wire
 from .errors import RenderFailed, one_line
 from .job import REDIRECTS, RenderJob, headers_for
 
-HTML = ("text/html", "application/xhtml+xml")
+HTML_TYPES = ("text/html", "application/xhtml+xml")
 BODILESS = (204, 205, 304)
 SHOWN_INLINE = ("text/plain", "image/", "json", "xml", "pdf")
 ABORT_SECONDS = 0.5
@@ -61,7 +61,7 @@ class ServerReply:
 
     @property
     def may_be_page(self) -> bool:
-        return self.status not in BODILESS and not self.is_attachment and self.media_type in ("", *HTML)
+        return self.status not in BODILESS and not self.is_attachment and self.media_type in ("", *HTML_TYPES)
 
     @property
     def replaces_page(self) -> bool:

@@ -24,23 +24,23 @@ MAX_DEPTH = 8
 RENAMED = {"frame_to_be_available_and_switch_to_it": "inside frame"}
 
 
-def pack(value: Any) -> Any:
+def to_queued(value: Any) -> Any:
     """Put a condition in a form that can be pickled: Selenium's own are closures, which can't."""
     if isinstance(value, PLAIN):
         return value
     if isinstance(value, tuple | list):
-        return tuple(map(pack, value))
+        return tuple(map(to_queued, value))
     if call := _selenium_call(value):
-        return {"name": call[0], "arguments": pack(call[1])}
+        return {"name": call[0], "arguments": to_queued(call[1])}
     return _Custom(value)
 
 
-def unpack(value: Any) -> Any:
-    """Undo `pack`."""
+def from_queued(value: Any) -> Any:
+    """Undo `to_queued`."""
     if isinstance(value, tuple | list):
-        return tuple(map(unpack, value))
+        return tuple(map(from_queued, value))
     if isinstance(value, dict):
-        return getattr(import_module(SELENIUM), value["name"])(*unpack(value["arguments"]))
+        return getattr(import_module(SELENIUM), value["name"])(*from_queued(value["arguments"]))
     return value.condition if isinstance(value, _Custom) else value
 
 
@@ -85,7 +85,7 @@ def _captured(function: FunctionType) -> dict[str, Any]:
     return {name: cell.cell_contents for name, cell in cells}
 
 
-def signature(value: Any, names: frozenset[str] = frozenset(), depth: int = 0) -> Any:
+def description_of(value: Any, names: frozenset[str] = frozenset(), depth: int = 0) -> Any:
     """Return JSON data that differs for conditions that can behave differently, and is the same in every run.
 
     `names` are those that the enclosing code mentions. Of an object such as the spider, only these count.
@@ -94,7 +94,7 @@ def signature(value: Any, names: frozenset[str] = frozenset(), depth: int = 0) -
         return repr(value)
     if depth > MAX_DEPTH:
         return _unique()
-    inner = functools.partial(signature, names=names, depth=depth + 1)
+    inner = functools.partial(description_of, names=names, depth=depth + 1)
     if isinstance(value, tuple | list):
         return [inner(each) for each in value]
     if isinstance(value, set | frozenset):
@@ -105,17 +105,17 @@ def signature(value: Any, names: frozenset[str] = frozenset(), depth: int = 0) -
         # Bytecode is the last resort, as it changes with Python's version.
         return syntax_of(value) or [value.co_code.hex(), value.co_names, inner(value.co_consts)]
     if isinstance(value, functools.partial):
-        return signature((value.func, value.args, value.keywords), names | _mentions(value.func), depth + 1)
+        return description_of((value.func, value.args, value.keywords), names | _mentions(value.func), depth + 1)
     if isinstance(value, MethodType):
-        return signature((value.__func__, value.__self__), names | _mentions(value), depth + 1)
+        return description_of((value.__func__, value.__self__), names | _mentions(value), depth + 1)
     if isinstance(value, FunctionType):
-        return _function_signature(value, depth + 1)
-    return _object_signature(value, names, depth + 1)
+        return _function_description(value, depth + 1)
+    return _object_description(value, names, depth + 1)
 
 
-def _function_signature(function: FunctionType, depth: int) -> Any:
+def _function_description(function: FunctionType, depth: int) -> Any:
     if call := _selenium_call(function):
-        return [RENAMED.get(call[0], call[0]), signature(call[1], depth=depth)]
+        return [RENAMED.get(call[0], call[0]), description_of(call[1], depth=depth)]
     package = (function.__module__ or "").partition(".")[0]
     if package == "selenium" and not function.__closure__:
         return function.__qualname__
@@ -125,13 +125,13 @@ def _function_signature(function: FunctionType, depth: int) -> Any:
     names = _mentions(function)
     used = {name: function.__globals__[name] for name in sorted(names) if name in function.__globals__}
     parts = function.__code__, function.__defaults__, function.__kwdefaults__, _captured(function), used
-    return [signature(part, names, depth) for part in parts]
+    return [description_of(part, names, depth) for part in parts]
 
 
-def _object_signature(value: Any, names: frozenset[str], depth: int) -> Any:
+def _object_description(value: Any, names: frozenset[str], depth: int) -> Any:
     if isinstance(value, ModuleType):
         plain = {name: each for name, each in vars(value).items() if name in names and isinstance(each, PLAIN)}
-        return [value.__name__, signature(plain)]
+        return [value.__name__, description_of(plain)]
     if inspect.isbuiltin(value):
         return value.__qualname__
     kind = value if isinstance(value, type) else type(value)
@@ -140,7 +140,7 @@ def _object_signature(value: Any, names: frozenset[str], depth: int) -> Any:
     if kind is not value and callable(value):
         names |= {"__call__", *vars(value)}
     used = _attributes(value, names)
-    return [kind.__qualname__, signature(used, names.union(*map(_mentions, used.values())), depth)]
+    return [kind.__qualname__, description_of(used, names.union(*map(_mentions, used.values())), depth)]
 
 
 def _attributes(value: Any, names: frozenset[str]) -> dict[str, Any]:

@@ -2,21 +2,19 @@
 
 import argparse
 import json
-import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import asdict
 
 from humanfriendly import format_size
 from humanfriendly.text import pluralize
 
-from ..compaction.compact import Compaction, Progress
+from ..compaction.compact import Compaction
 from ..compaction.settings import KEYS, check_value, load_settings
 from ..crawl.options import Options
 from ..errors import ConfigError
+from ..policy import Policy
 from ..store.location import DATABASE_FILE, Location
-from .opening import locate, open_policy
-from .printing import add_json_option, printable
+from .printing import add_json_option, printable, progress_bar
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,14 +31,14 @@ def run(options: Options, args: argparse.Namespace) -> int:
     overrides = options.overrides | {
         key: check_value(key, value, "--" + key.replace("_", "-")) for key, value in given.items()
     }
-    locations = [locate(options, name) for name in args.policies] or _every_policy(options)
+    locations = [options.locate(name) for name in args.policies] or _every_policy(options)
     results = []
     with ExitStack() as stack:
         # Everything is opened and checked first, so that a mistake changes nothing.
-        policies = [stack.enter_context(open_policy(location)) for location in locations]
+        policies = [stack.enter_context(Policy.at(location)) for location in locations]
         budgets = [load_settings(location.folder, overrides).max_bytes for location in locations]
         for location, policy, budget in zip(locations, policies, budgets, strict=True):
-            with _progress_bar(location.name, in_bytes=budget is not None) as progress:
+            with progress_bar(location.name, " pages" if budget is None else "B") as progress:
                 results.append(policy.compact(overrides, dry_run=args.dry_run, progress=progress))
             if not args.json:
                 print(describe(results[-1]))
@@ -56,22 +54,6 @@ def _every_policy(options: Options) -> list[Location]:
     if not found:
         raise ConfigError(f"there is no policy in {options.folder}; crawl first, or give a policy's path")
     return [Location(database.parent, None, options.data_url) for database in found]
-
-
-@contextmanager
-def _progress_bar(name: str, in_bytes: bool) -> Iterator[Progress | None]:
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from tqdm import tqdm
-
-    with tqdm(desc=printable(name), unit="B" if in_bytes else " pages", unit_scale=in_bytes) as bar:
-
-        def advance(done: int, total: int) -> None:
-            bar.total = total
-            bar.update(done - bar.n)
-
-        yield advance
 
 
 def describe(done: Compaction) -> str:

@@ -1,16 +1,18 @@
-"""Tables and JSON, printed as they come so that a long list takes little memory."""
+"""Progress bars, and tables and JSON that are printed as they come so that a long list takes little memory."""
 
 import argparse
 import json
 import re
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
 from humanfriendly.tables import format_pretty_table
 
-from ..store.store import batched
+from ..store.database import batched
 
 TABLE_ROWS = 1000
 
@@ -52,3 +54,20 @@ def printable_lines(text: str) -> str:
 
 def local_time(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
+
+
+@contextmanager
+def progress_bar(title: str, unit: str) -> Iterator[Callable[[int, int], None] | None]:
+    """Show a bar if standard error is a terminal. Yield the function that takes how much is done, and of how much."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from tqdm import tqdm
+
+    with tqdm(desc=printable(title), unit=unit, unit_scale=unit == "B") as bar:
+
+        def advance(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        yield advance

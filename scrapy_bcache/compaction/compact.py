@@ -6,17 +6,18 @@ from dataclasses import dataclass
 from itertools import islice
 
 from ..store import disk, history, index
+from ..store.database import batched
 from ..store.edits import Rewrite
 from ..store.index import Record
 from ..store.models import Kind, Shape, Stored
-from ..store.store import Store, batched
+from ..store.store import Store
 from ..tracking import causes
 from . import plan
 from .settings import PolicySettings
 from .targets import DryTarget, Target
 from .workers import Workers
 
-BATCH = 200
+PAGES_AT_ONCE = 200
 # The real disk may be this much over the budget before more is given up than the books call for.
 DISK_SHARE, DISK_BYTES = 1.1, 192 * 2**10
 MAX_CORRECTIONS = 3
@@ -147,7 +148,7 @@ class _Run:
     def _shrink_all(self) -> None:
         done, total = 0, index.count_shaped(self._store, self._shrinkable())
         with self._working():
-            for entry_ids in batched(index.shaped(self._store, self._shrinkable()), BATCH):
+            for entry_ids in batched(index.shaped(self._store, self._shrinkable()), PAGES_AT_ONCE):
                 self._step([(page, _roots(page)) for page in self._pages(entry_ids)])
                 self._trimmed.clear()  # no page comes twice
                 done += len(entry_ids)
@@ -192,8 +193,8 @@ class _Run:
         self, transactions: Iterable[list[Record]], limit: int, choose: Callable[[Stored], set[int]] | None = None
     ) -> None:
         waiting: list[list[Record]] = []
-        source, result, count = iter(transactions), self.result, BATCH
-        while result.bytes_after > limit and (waiting := waiting + list(islice(source, BATCH - len(waiting)))):
+        source, result, count = iter(transactions), self.result, PAGES_AT_ONCE
+        while result.bytes_after > limit and (waiting := waiting + list(islice(source, PAGES_AT_ONCE - len(waiting)))):
             # The steps get smaller near the end, and then it is no use to look far ahead.
             ahead = waiting[: 2 * count]
             pages = self._pages({record.entry for records in ahead for record in records})
@@ -266,7 +267,10 @@ class _Run:
             return False
         room = self._budget - self.result.bytes_after
         roots = index.oldest(self._store, Kind.ROOT)
-        left = [root.entry for root in islice((r for r in roots if r.ts not in self._target.dropped(r.entry)), BATCH)]
+        left = [
+            root.entry
+            for root in islice((r for r in roots if r.ts not in self._target.dropped(r.entry)), PAGES_AT_ONCE)
+        ]
         pages = self._pages(left)
         costs = self._target.costs(pages)
         with self._working():

@@ -14,7 +14,7 @@ from ..store.index import Record
 from ..store.models import Kind, Shape, Stored, TraceRow
 from ..store.packing import checksum, compress
 from ..tracking import causes
-from ..tracking.carry import Replay
+from ..tracking.carry import Carrier
 from ..tracking.document import Document
 from ..tracking.html.trim import trim
 from ..tracking.trace import Trace, merge
@@ -109,7 +109,7 @@ def _held_up(rewrite: Rewrite, after: Stored, cause: str, shape: int) -> Rewrite
 def _in_terms_of(document: Document, uses: Iterable[tuple[TraceRow, Trace]]) -> list[tuple[TraceRow, Trace]]:
     """Ask the queries of other parsers' traces again, since their ids may name other nodes here."""
     return [
-        (row, trace if trace.fits(document.versions) else Replay(document, trace).carry(trace))
+        (row, trace if trace.fits(document.versions) else Carrier(document, trace).carry(trace))
         for row, trace in uses
         if trace.fits(document.versions) or document.layout is None
     ]

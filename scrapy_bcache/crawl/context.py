@@ -117,7 +117,7 @@ class Crawl:
     async def trust_of(self, request: Request, cache: Cache) -> Trust:
         """Return what this crawl knows of the request's callback. The cache must be open."""
         functions = callbacks.functions_of(request, self.spider)
-        known_by = cache, callbacks.code_of(functions[0])
+        known_by = cache, callbacks.implementation_of(functions[0])
         if known_by not in self._trusts:
             assert cache.policy is not None
             # The hashes are salted, because a password may be among the strings.

@@ -17,7 +17,7 @@ from ..rendering.renderer import Rendering
 from . import leftovers
 from .misses import refetch
 from .users import lineage
-from .users.ticket import TICKET, Origin
+from .users.ticket import TICKET, Sender
 from .visit import Visit, visit_of
 from .visits import Visits
 
@@ -72,19 +72,19 @@ class OuterGuard(_Middleware):
             async for output in start:
                 yield output
             return
-        origin = Origin(crawl.new_trail())
+        sender = Sender(crawl.new_trail())
         # One at a time, each start request is sent after whatever the ones before it have done.
         is_sequential = crawl.crawler.settings.getint("CONCURRENT_REQUESTS") == 1
         while True:
             begun = crawl.turns.begun
-            if (output := await crawl.turns.drive(origin, _next(start))) is _END:
+            if (output := await crawl.turns.drive(sender, _next(start))) is _END:
                 break
             if crawl.turns.begun > begun + 1:  # it has waited, perhaps for a login
-                origin.next_trail = origin.next_trail._replace(is_orphan=True)
+                sender.next_trail = sender.next_trail._replace(is_orphan=True)
             if isinstance(output, Request):
-                output.meta[TICKET] = {**self._visits.ticket_of(origin, output), "is_orphan": is_sequential}
+                output.meta[TICKET] = {**self._visits.ticket_of(sender, output), "is_orphan": is_sequential}
             yield output
-        origin.is_over = True
+        sender.is_over = True
 
     def process_spider_input(self, response: Response) -> None:
         visit = visit_of(response)
@@ -193,10 +193,10 @@ async def _errback_output(visits: Visits, visit: Visit, error: BCacheError) -> A
     failure: Any = Failure(error)  # type: ignore[no-untyped-call]
     failure.request, errback = visit.request, visit.request.errback
     assert errback is not None
-    origin = Origin(visit.trail)
-    result = visit.crawl.turns.call(origin, partial(errback, failure))
+    sender = Sender(visit.trail)
+    result = visit.crawl.turns.call(sender, partial(errback, failure))
     outputs = await _outputs(None if isinstance(result, Failure) else result)
-    while (output := await visit.crawl.turns.drive(origin, _next(outputs))) is not _END:
+    while (output := await visit.crawl.turns.drive(sender, _next(outputs))) is not _END:
         yield _released(visits, visit, output)
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ from scrapy.utils.project import data_path
 
 from ..compaction.settings import KEYS, check_value
 from ..errors import ConfigError
-from ..store.location import Location, folder_name
+from ..store.location import DATABASE_FILE, Location, folder_name
 
 T = TypeVar("T")
 
@@ -76,10 +76,18 @@ class Options:
         )
 
     def location(self, policy: str) -> Location:
-        """Only the setting may be a path: a name from a request could have come from a page."""
+        """Return where a crawl's policy lives. Only the setting may be a path, as other names could come from pages."""
         is_path = policy == self.policy and Path(policy).is_absolute()
         folder = Path(policy) if is_path else self.folder / folder_name(policy)
         return Location(folder, self.database_url, self.data_url)
+
+    def locate(self, policy: str) -> Location:
+        """Find a policy that a command line names: by its name under BCACHE_DIR or, failing that, by its path."""
+        named, path = self.location(policy), Path(policy).expanduser()
+        is_path = (path / DATABASE_FILE).exists() or os.sep in policy or policy in (".", "..")
+        if (named.folder / DATABASE_FILE).exists() or not is_path:
+            return named
+        return replace(named, folder=Path(os.path.abspath(path)))
 
 
 def is_enabled(settings: BaseSettings) -> bool:

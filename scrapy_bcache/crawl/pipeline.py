@@ -7,7 +7,7 @@ from scrapy.pipelines import ItemPipelineManager
 from scrapy.utils.misc import load_object
 
 from . import leftovers
-from .users.ticket import Origin
+from .users.ticket import Sender
 from .visits import Visits
 
 
@@ -50,13 +50,13 @@ class ItemProcessor(ItemPipelineManager):
         crawl, sources = self._visits.crawl, self._visits.items.get(id(item))
         if not sources:
             return await self._process(item)
-        origin = Origin(sources[0].next_trail)
+        sender = Sender(sources[0].next_trail)
         try:
-            item = await crawl.turns.drive(origin, self._process(item))
+            item = await crawl.turns.drive(sender, self._process(item))
         finally:
-            origin.is_over = True
-        if origin.failure:  # a pipeline has swallowed it
-            raise origin.failure
+            sender.is_over = True
+        if sender.failure:  # a pipeline has swallowed it
+            raise sender.failure
         return item
 
     async def _process(self, item: Any) -> Any:

@@ -111,7 +111,7 @@ class Visit:
         aside: Aside | None = None,
         maker: Any = None,
     ) -> None:
-        """`maker` is the visit or origin whose code awaits this download, and whose later requests come after it."""
+        """`maker` is the visit or sender whose code awaits this download, and whose later requests come after it."""
         self.crawl, self.ticket, self.aside, self.maker = crawl, ticket, aside, maker
         self.trail = self.next_trail = trail
         self.chosen = chosen
@@ -250,7 +250,7 @@ class Visit:
 
     def _may_replay(self, request: Request, entry: Entry) -> bool:
         return (
-            entry.origin.hex() != self.ticket.get("rejected")
+            entry.checksum.hex() != self.ticket.get("rejected")
             and is_still_lasting(entry, request.method)
             and all(adapter.may_replay(request, entry) for adapter in self._adapters)
         )

@@ -26,7 +26,7 @@ from .context import Crawl
 from .misses import refetch
 from .misses.turns import INHERITED_OWNER
 from .users import lineage
-from .users.ticket import TICKET, Origin, Ticket
+from .users.ticket import TICKET, Sender, Ticket
 from .visit import Phase, Visit, visit_of
 from .watching.monitor import Monitor
 
@@ -119,17 +119,17 @@ class Visits:
         if page is not None:
             page.on_activity = partial(self._late_activity, visit)
 
-    def ticket_of(self, owner: Visit | Origin, request: Request) -> Ticket:
+    def ticket_of(self, owner: Visit | Sender, request: Request) -> Ticket:
         """Return the ticket of a request that a callback, `start()` or a pipeline has made."""
         if isinstance(owner, Visit):
             return lineage.ticket_for_child(owner, request)
         trail = owner.next_trail
         return {"trail": (self.crawl.session_of(request).adopt(trail) if trail.is_orphan else trail).pack()}
 
-    def _ticket_from(self, owner: Visit | Origin | None, request: Request) -> Ticket:
+    def _ticket_from(self, owner: Visit | Sender | None, request: Request) -> Ticket:
         if owner is None:
             is_anybodys = request.url.endswith("/robots.txt")
-            owner = Origin(self.crawl.new_trail()._replace(is_orphan=not is_anybodys))
+            owner = Sender(self.crawl.new_trail()._replace(is_orphan=not is_anybodys))
         return self.ticket_of(owner, request)
 
     def _chosen_headers(self, request: Request, ticket: Ticket) -> LoweredHeaders:

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Mapping
 
 from ..entry import HTML, stored_head
 from ..store import bases, disk, edits, history, index, traces
+from ..store.database import BATCH, batched
 from ..store.edits import Rewrite
 from ..store.models import EntryRow, Kind, Shape, Stored
-from ..store.store import BATCH, Store, batched
+from ..store.store import Store
 from . import matching
 
 
@@ -24,7 +25,7 @@ def delete_pages(store: Store, pattern: str) -> int:
         for row in edits.delete(store, [row.key for row in batch]):
             keys.add(row.key)
             urls.add(row.url)
-            doomed.update({row.origin} & sources.keys())
+            doomed.update({row.checksum} & sources.keys())
     if not keys and not doomed:
         raise matching.no_such_page(store, pattern)
     history.forget(store, keys, urls)

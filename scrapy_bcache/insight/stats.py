@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from ..entry import stored_head
 from ..store import disk, history, index, traces
+from ..store.database import BATCH, batched
 from ..store.models import Shape, Stored
-from ..store.store import BATCH, Store, batched
+from ..store.store import Store
 from ..tracking import causes
 from ..tracking.trace import WholeReason
 from . import cures

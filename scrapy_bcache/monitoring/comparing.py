@@ -6,19 +6,18 @@ from dataclasses import dataclass
 from itertools import islice
 
 from ..tracking import ids
+from ..tracking.carry import MAX_COUNTERPARTS
 from ..tracking.document import Document, describe
 from ..tracking.trace import Answer
 from ..tracking.views import LAID_OUT, MARKUP, SOUP_LAID_OUT
 from .aligning import Marks, align, is_reordered
 from .json_paths import REORDERED
-from .readings import TOPS, Chain, Look, Readings, evaluate, show
+from .readings import Chain, Look, Readings, evaluate, show
 
 # One way to get a value out of a list's member: the queries to follow, by their first matches, and the read.
 Probe = tuple[Chain, Look]
 
 MAX_PROBES, PROBED_MEMBERS, PROBE_DEPTH = 6, 20, 3
-# This bounds the work when queries that used to meet in one node now scatter.
-MAX_COUNTERPARTS = 4
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class _Pairing:
 
     def __init__(self, old: Readings, new: Document) -> None:
         self._old, self._new = old, new
-        self._todo = [(top, top, "") for top in TOPS]
+        self._todo = [(top, top, "") for top in ids.TOPS]
         self._pairs: set[tuple[str | None, str | None]] = set()
         self._claims: Counter[str] = Counter()
 
@@ -145,4 +144,4 @@ def _in_short(marks: Marks) -> str:
 
 
 def _label(node: str) -> str:
-    return "" if node in TOPS else ids.record_id(node)
+    return "" if node in ids.TOPS else ids.record_id(node)

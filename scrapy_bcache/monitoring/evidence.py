@@ -37,7 +37,7 @@ def lost_values(old: Readings, chain: Chain) -> Lost | None:
         return None
     kind = _kind(old, chain[-1], used)
     values = [_held_values(old, node) if kind == repair.HOLDER else [_own_text(old, node)] for node in used]
-    path = [ids.name_of(step) for step in ids.owner_of(used[0]).split("/")[1:]]
+    path = [ids.name_of(step) for step in ids.element_of(used[0]).split("/")[1:]]
     inner = _inner_expressions(old, used[0]) if kind == repair.HOLDER else {}
     return Lost(kind, [found for found in values if any(found)], len(nodes), first_only, path, inner)
 
@@ -45,7 +45,9 @@ def lost_values(old: Readings, chain: Chain) -> Lost | None:
 def suggestion_for(chain: Chain, pages: Iterable[tuple[Lost, Document]]) -> Suggestion | None:
     """Return a selector that gives the old values on these new pages, written in the broken query's language."""
     query = chain[-1]
-    dialect = repair.SOUP if parser_of(query) == SOUP else repair.CSS if query.startswith("css ") else repair.XPATH
+    dialect = (
+        repair.SOUP_SIEVE if parser_of(query) == SOUP else repair.CSS if query.startswith("css ") else repair.XPATH
+    )
     found = repair.suggest((Case(lost, _contexts(document, chain)) for lost, document in pages), dialect)
     if found and dialect == repair.XPATH and (function := _TO_STRING.match(xpath.parts(query)[0])):
         return replace(found, selector=f"{function[1]}({found.selector})")
@@ -60,7 +62,7 @@ def _contexts(document: Document, chain: Chain) -> list[Any]:
         answers = (evaluate(document, context, query) for context in asked)
         nodes = [node for answer in answers if isinstance(answer, list) for node in answer]
     try:
-        return [document.node(node, LXML) for node in nodes if ids.owner_of(node) == node]
+        return [document.node(node, LXML) for node in nodes if ids.element_of(node) == node]
     except KeyError:  # Beautiful Soup has built another tree of this page than lxml has.
         return []
 
@@ -76,7 +78,7 @@ def _kind(old: Readings, query: str, nodes: list[str]) -> str:
     if not ids.is_value(nodes[0]):
         return repair.ELEMENT if all(_own_text(old, node) for node in nodes) else repair.HOLDER
     step = ids.step_of(nodes[0])
-    return repair.ELEMENT if parser_of(query) == SOUP else step if step.startswith("@") else repair.TEXT
+    return repair.ELEMENT if parser_of(query) == SOUP else step if step.startswith("@") else repair.TEXT_NODE
 
 
 def _own_text(old: Readings, node: str) -> str:

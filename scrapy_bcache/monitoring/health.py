@@ -13,7 +13,7 @@ from ..tracking.document import Document
 from .evidence import suggestion_for
 from .judging import outermost_broken
 from .readings import written
-from .recording import Crawling
+from .recording import WhoCrawls
 from .repair import Lost
 from .survey import query_id
 from .verdicts import BROKEN, QueryRecord, accepted
@@ -71,7 +71,7 @@ def accept(policy: "Policy") -> int:
     broken = {query: record for query, record in records.items() if record.state == BROKEN}
     with policy.store.writing() as ledger:
         for query, record in broken.items():
-            queries.put_query_records(ledger, Crawling(record.spider).spider_id, {query: accepted(record).encode()})
+            queries.put_query_records(ledger, WhoCrawls(record.spider).spider_id, {query: accepted(record).encode()})
         queries.close_gaps(ledger, broken)
     return len(outermost_broken(broken.values()))
 

@@ -7,14 +7,15 @@ from typing import Any
 from humanfriendly.text import pluralize
 
 from ..errors import ConfigError
+from ..store.database import batched
 from ..store.history import crawls
 from ..store.history.crawls import FINISHED, ITEM, PAGE, CrawlRecord
 from ..store.history.sightings import CHANGED, GONE, NEW
-from ..store.store import Store, batched
+from ..store.store import Store
 
 STATUS_ORDER = (CHANGED, GONE, NEW)
 SORTED_AT_ONCE = 5000
-ABSENT = "(none)"
+NO_VALUE = "(none)"
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ def item_changes(store: Store, number: int | None = None) -> Iterator[ItemChange
 
 def around_difference(old: str | None, new: str | None, width: int) -> tuple[str, str]:
     """Cut an old and a new value down to about this width, keeping the place where they start to differ."""
-    before, after = (ABSENT if value is None else value for value in (old, new))
+    before, after = (NO_VALUE if value is None else value for value in (old, new))
     differing = (at for at, (a, b) in enumerate(zip(before, after, strict=False)) if a != b)
     same = next(differing, min(len(before), len(after)))
     start = max(0, same - width // 3) if max(len(before), len(after)) > width else 0

@@ -56,7 +56,7 @@ def as_json(fields: dict[str, Any]) -> dict[str, Any]:
     return copy
 
 
-def follow(old: ItemRecord | None, seen: ItemSeen, crawl: int) -> tuple[ItemRecord, str | None, list[Any]]:
+def next_record(old: ItemRecord | None, seen: ItemSeen, crawl: int) -> tuple[ItemRecord, str | None, list[Any]]:
     """Return an item's new record and, if it is to be listed, its status and its change."""
     version = digest_of(text_of(seen.fields), seen.key).hex()
     key = seen.key_fields

@@ -13,7 +13,6 @@ Chain = tuple[str, ...]
 # One way in which a node was read: the view, and "" for the node itself or a step such as "/@href".
 Look = tuple[str, str]
 
-TOPS = (ids.DOCUMENT, ids.ROOT)
 MAX_CHAIN = 6
 
 
@@ -44,7 +43,7 @@ class Readings:
         """Every answer that each query gave, outer queries first."""
         chains: dict[Chain, list[Answer]] = defaultdict(list)
         waiting = dict(self.answers_of)
-        todo: list[tuple[str, Chain]] = [(top, ()) for top in TOPS]
+        todo: list[tuple[str, Chain]] = [(top, ()) for top in ids.TOPS]
         for context, outer in todo:
             for query, answer in waiting.pop(context, {}).items():
                 chain = (*outer, query)
@@ -95,7 +94,7 @@ def evaluate(document: Document, context: str, query: str) -> Answer:
 def show(document: Document, node: str, read: Look) -> str | None:
     """Return what a read sees on a page, or None if the page doesn't hold that."""
     view, step = read
-    if step and ids.owner_of(node) != node:
+    if step and ids.element_of(node) != node:
         return None
     try:
         return document.show(node + step, view) if document.holds(node + step, view) else None

@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from ..store.database import BATCH, batched
 from ..store.history import crawls, deliveries, sightings
 from ..store.history.crawls import FINISHED, ITEM, PAGE, CrawlRecord
 from ..store.history.deliveries import ItemRecord
 from ..store.history.sightings import GONE, NEW, UNCHANGED, Sighting
 from ..store.ledger import Ledger
-from ..store.store import BATCH, Store, batched
+from ..store.store import Store
 from . import items
 from .delivering import Deliveries, Delivery
 from .items import ItemSeen
@@ -37,7 +38,7 @@ DOUBTS = {
 
 
 @dataclass(frozen=True)
-class Crawling:
+class WhoCrawls:
     """Who is crawling."""
 
     spider: str
@@ -78,7 +79,7 @@ class Ending:
 class Recorder:
     """Turns one crawl's findings into rows."""
 
-    def __init__(self, who: Crawling, started: float) -> None:
+    def __init__(self, who: WhoCrawls, started: float) -> None:
         self.who = who
         self.deliveries = Deliveries(who.spider_id)
         self.judge = Judge(who.spider, who.spider_id)
@@ -144,7 +145,7 @@ class Recorder:
         spider, lists = self.who.spider_id, defaultdict(list)
         records = deliveries.locked_items(ledger, spider, {item.key for item in seen})
         for item in seen:
-            records[item.key], status, change = items.follow(records.get(item.key), item, number)
+            records[item.key], status, change = items.next_record(records.get(item.key), item, number)
             if status:
                 lists[status].append(change)
         deliveries.put_items(ledger, spider, self.who.arguments, records)

@@ -18,9 +18,9 @@ from parsel import css2xpath
 from .candidates import Candidate, candidates
 
 # What a query's matches were. An attribute is "@" and its name. A holder is an element that was only looked into.
-TEXT, ELEMENT, HOLDER = "text", "element", "holder"
+TEXT_NODE, ELEMENT, HOLDER = "text", "element", "holder"
 # How the suggestion is to be written.
-CSS, XPATH, SOUP = "css", "xpath", "soup"
+CSS, XPATH, SOUP_SIEVE = "css", "xpath", "soup"
 
 MAX_MATCHES, MAX_VALUE_LENGTH = 60, 200
 SAMPLE_PAGES, PROPOSING_PAGES, MAX_HOSTS, MAX_TRIES, KEPT_A_HOST = 6, 2, 6, 400, 3
@@ -72,8 +72,8 @@ class Suggestion:
 
 
 @dataclass
-class _Trial:
-    """A selector on trial, with the votes that it has had."""
+class _Contender:
+    """A selector that might be suggested, with the votes that it has had."""
 
     selector: str
     expression: str
@@ -112,53 +112,58 @@ def suggest(cases: Iterable[Case], dialect: str = CSS) -> Suggestion | None:
     evidence = sum(map(len, {value for case in sample for values in case.lost.values for value in values}))
     if evidence < MIN_EVIDENCE and any(len(list(_hosts(case))) > 1 for case in sample):
         return None
-    trials, checked = _shortlist(sample, dialect), 0
-    for case in chain(sample, remaining) if trials else ():
+    contenders, checked = _shortlist(sample, dialect), 0
+    for case in chain(sample, remaining) if contenders else ():
         checked += 1
-        for trial in trials:
-            trial.vote(case)
-    good = [trial for trial in trials if trial.is_good(checked)]
+        for contender in contenders:
+            contender.vote(case)
+    good = [contender for contender in contenders if contender.is_good(checked)]
     best = min(
         good,
-        key=lambda trial: (-trial.agreeing, trial.inexact * (checked > 1), trial.cost, trial.selector),
+        key=lambda contender: (
+            -contender.agreeing,
+            contender.inexact * (checked > 1),
+            contender.cost,
+            contender.selector,
+        ),
         default=None,
     )
     return Suggestion(best.selector, best.agreeing, checked) if best else None
 
 
-def _shortlist(sample: list[Case], dialect: str) -> list[_Trial]:
+def _shortlist(sample: list[Case], dialect: str) -> list[_Contender]:
     """Return the best few selectors for each place at which an old value stands."""
     scores: dict[str, float] = {}
-    shortlist: dict[str, _Trial] = {}
+    shortlist: dict[str, _Contender] = {}
     for case in islice((case for case in sample if any(_hosts(case))), PROPOSING_PAGES):
-        for trials in _proposals(case, dialect):
+        for contenders in _proposals(case, dialect):
             passed, perfect = [], 0
-            for trial in trials:
-                if trial.selector not in scores:
-                    fits = _share(_run(trial.expression, case), case.lost) >= MIN_AGREEMENT
-                    shares = (_share(_run(trial.expression, other), other.lost) for other in sample)
-                    scores[trial.selector] = sum(shares) if fits else 0
-                if scores[trial.selector]:
-                    passed.append(trial)
-                    perfect += scores[trial.selector] == len(sample)
+            for contender in contenders:
+                if contender.selector not in scores:
+                    fits = _share(_run(contender.expression, case), case.lost) >= MIN_AGREEMENT
+                    shares = (_share(_run(contender.expression, other), other.lost) for other in sample)
+                    scores[contender.selector] = sum(shares) if fits else 0
+                if scores[contender.selector]:
+                    passed.append(contender)
+                    perfect += scores[contender.selector] == len(sample)
                 if perfect == KEPT_A_HOST:
                     break
-            passed.sort(key=lambda trial: -round(scores[trial.selector], 1))
-            for trial in passed[:KEPT_A_HOST]:
-                shortlist.setdefault(trial.selector, trial)
+            passed.sort(key=lambda contender: -round(scores[contender.selector], 1))
+            for contender in passed[:KEPT_A_HOST]:
+                shortlist.setdefault(contender.selector, contender)
     return list(shortlist.values())
 
 
-def _proposals(case: Case, dialect: str) -> list[Iterator[_Trial]]:
+def _proposals(case: Case, dialect: str) -> list[Iterator[_Contender]]:
     """Return the selectors to try for each of the likeliest places of an old value."""
     hosts = [(_unlikeness(host, ending, case.lost), host, ending, context) for host, ending, context in _hosts(case)]
-    return [_trials(*found, dialect) for found in sorted(hosts, key=lambda found: found[0])[:MAX_HOSTS]]
+    return [_contenders(*found, dialect) for found in sorted(hosts, key=lambda found: found[0])[:MAX_HOSTS]]
 
 
-def _trials(extra_cost: float, host: Any, ending: str, context: Any, dialect: str) -> Iterator[_Trial]:
+def _contenders(extra_cost: float, host: Any, ending: str, context: Any, dialect: str) -> Iterator[_Contender]:
     for way in candidates(host, context)[:MAX_TRIES]:
         if way.cost + extra_cost <= MAX_COST:
-            yield _Trial(*_write(way, ending, dialect, context.getparent() is not None), way.cost + extra_cost)
+            yield _Contender(*_write(way, ending, dialect, context.getparent() is not None), way.cost + extra_cost)
 
 
 def _write(way: Candidate, ending: str, dialect: str, is_nested: bool) -> tuple[str, str]:
@@ -168,7 +173,9 @@ def _write(way: Candidate, ending: str, dialect: str, is_nested: bool) -> tuple[
         return expression, expression
     endings = {"": "", "/text()": "::text", "//text()": " ::text"}
     selector = way.css() + endings.get(ending, f"::attr({ending[2:]})")
-    return selector.replace(":contains(", ":-soup-contains(") if dialect == SOUP else selector, css2xpath(selector)
+    return selector.replace(":contains(", ":-soup-contains(") if dialect == SOUP_SIEVE else selector, css2xpath(
+        selector
+    )
 
 
 def _hosts(case: Case) -> Iterator[tuple[Any, str, Any]]:
@@ -219,7 +226,7 @@ def _unlikeness(host: Any, ending: str, lost: Lost) -> float:
     path = [element.tag for element in (host, *host.iterancestors())][::-1]
     cost = 6 * (1 - SequenceMatcher(None, lost.path, path).ratio()) + 1.5 * (lost.path[-1:] != path[-1:])
     if lost.kind not in (ELEMENT, HOLDER):
-        cost += 6 * ((ending[1:] if "@" in ending else TEXT) != lost.kind) + (ending == "//text()")
+        cost += 6 * ((ending[1:] if "@" in ending else TEXT_NODE) != lost.kind) + (ending == "//text()")
     for expression, found_several in lost.inner.items():
         found = _compiled(expression)(host)
         cost += (8 if not found else 4 * (isinstance(found, list) and (len(found) > 1) != found_several)) / len(

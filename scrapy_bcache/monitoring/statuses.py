@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urljoin, urlsplit
 
-from ..entry import GONE as GONE_CODES
-from ..entry import Entry
+from ..entry import GONE_CODES, Entry
 from ..store.history.sightings import CHANGED, GONE, NEW, UNCHANGED, Sighting
 from ..tracking.document import Document
 from ..tracking.ids import WHOLE_RECORD
@@ -51,7 +50,9 @@ class Checkup:
         return Readings(merge(trace for trace in self.old.traces if trace.fits(page.document.versions)), page.document)
 
 
-def check(name: bytes, old: Entry | None, new: Entry, document: Document | None, sighting: Sighting | None) -> Checkup:
+def check_up(
+    name: bytes, old: Entry | None, new: Entry, document: Document | None, sighting: Sighting | None
+) -> Checkup:
     """Compare a page with its old copy. `document` is the new page, if it is HTML."""
     found = Checkup(name, new, sighting, old=old)
     was_gone = old.head.status in GONE_CODES if old else sighting is not None and sighting.status == GONE
@@ -72,17 +73,17 @@ def conclude(found: Checkup, readings: Readings | None) -> bytes:
     """Settle a status by what the callback has read, and return the digests by which to remember the page."""
     new, sighting = found.new, found.sighting
     was_read_whole = readings.trace.whole is not None if readings else not new.head.header("location")
-    answers = _digest([_outline(new), new.origin if was_read_whole else readings and readings.in_short()])
+    answers = _digest([_outline(new), new.checksum if was_read_whole else readings and readings.in_short()])
     # The copy under this key may be older than one that the crawl has since reached another way.
     is_in_doubt = found.old is None or (sighting is not None and sighting.key != found.old.key)
     if found.status == CHANGED and is_in_doubt and sighting and sighting.digests[DIGEST_BYTES:] == answers:
         found.status, found.differences = UNCHANGED, []
-    return _digest([_outline(new), new.origin]) + answers
+    return _digest([_outline(new), new.checksum]) + answers
 
 
 def is_copy_of(entry: Entry, sighting: Sighting) -> bool:
     """Return whether an entry is, byte for byte, the version of the page that was last seen."""
-    return sighting.digests[:DIGEST_BYTES] == _digest([_outline(entry), entry.origin])
+    return sighting.digests[:DIGEST_BYTES] == _digest([_outline(entry), entry.checksum])
 
 
 def is_self_redirect(entry: Entry) -> bool:
@@ -107,7 +108,7 @@ def _differences(old: Entry, found: Checkup, document: Document | None) -> Itera
     for (name, before), after in zip(_outline(old).items(), _outline(new).values(), strict=True):
         if before != after:
             yield Difference(name, "", before, after)
-    if (old.origin, old.head.encoding) == (new.origin, new.head.encoding):
+    if (old.checksum, old.head.encoding) == (new.checksum, new.head.encoding):
         return
     readings = found.old_readings
     if readings is not None and document is not None:
@@ -133,7 +134,7 @@ def _body_differences(old: Entry, new: Entry, cause: str) -> list[Difference]:
         )
         return [Difference(path, path, *values) for path, *values in json_differences(before, after)]
     except (ValueError, LookupError, RecursionError):  # It isn't JSON, whatever its type says.
-        sizes = (f"{entry.size} bytes, SHA-256 {entry.origin.hex()[:12]}" for entry in (old, new))
+        sizes = (f"{entry.size} bytes, SHA-256 {entry.checksum.hex()[:12]}" for entry in (old, new))
         return [Difference(cause, WHOLE_RECORD, *sizes)]
 
 

@@ -95,7 +95,7 @@ class Survey:
     def _observation(self, callback: str, chain: Chain, trace: Trace) -> Observation | None:
         seen = self.observations.get((callback, chain))
         if seen is None and (len(self.observations) < MAX_QUERIES or (callback, chain) in self._records):
-            seen = Observation(callback, chain, *trace.places.get(chain[-1], ("", 0)))
+            seen = Observation(callback, chain, *trace.asked_at.get(chain[-1], ("", 0)))
             self.observations[callback, chain] = seen
         return seen
 

@@ -12,7 +12,7 @@ from ..tracking.document import Document
 from ..tracking.trace import Trace, merge
 from . import statuses
 from .readings import Readings
-from .recording import MAX_FAILURES_KEPT, Crawling, Ending, PageSeen, Recorder
+from .recording import MAX_FAILURES_KEPT, Ending, PageSeen, Recorder, WhoCrawls
 from .statuses import Checkup
 from .survey import Survey
 
@@ -26,7 +26,7 @@ MAX_OPEN_FAILURES = 10_000
 class Watch:
     """What a crawl has seen in one policy. `queue(write, job)` has the writer thread pass a job to `write`."""
 
-    def __init__(self, who: Crawling, started: float, queue: Callable[[Any, object], None]) -> None:
+    def __init__(self, who: WhoCrawls, started: float, queue: Callable[[Any, object], None]) -> None:
         self.recorder = Recorder(who, started)
         self.submit = partial(queue, self.write)
         self._begin()

@@ -15,8 +15,7 @@ from ..tracking.html.tree import Untrackable
 from ..tracking.trace import Trace
 from .lessons import Fact, Route, Sample
 
-TOPS = (ids.DOCUMENT, ids.ROOT)
-READ = "read "  # starts a step that is a read, and goes on with its view, "|" and the attribute if any
+READ_STEP = "read "  # starts a step that is a read, and goes on with its view, "|" and the attribute if any
 SOME, EACH = "some", "each"
 # A callback may ask one node what would take quadratic time to ask of all.
 MAX_NODES = 1000
@@ -34,10 +33,7 @@ class Comparison:
         self.routes: set[Route] = set()
         self.difference: str | None = None
         self._page, self._twin = page, twin
-        self._asked: dict[str, list[tuple[str, Any]]] = {}
-        for query, answers in trace.answers.items():
-            for node, answer in answers.items():
-                self._asked.setdefault(node, []).append((query, answer))
+        self._asked = trace.by_context()
         self._read: dict[str, list[tuple[str, str]]] = {}
         for view, nodes in trace.reads.items():
             for node in nodes:
@@ -48,14 +44,14 @@ class Comparison:
         self._walk()
 
     def _walk(self) -> None:
-        found: list[tuple[str, str | None, Route]] = [(top, top, (top,)) for top in TOPS]
+        found: list[tuple[str, str | None, Route]] = [(top, top, (top,)) for top in ids.TOPS]
         seen = set()
         for node, other, route in found:
             if (node, other) in seen:
                 continue
             seen.add((node, other))
             for view, attribute in self._read.get(node, ()):
-                self.routes.add((*route, f"{READ}{view}|{attribute}"))
+                self.routes.add((*route, f"{READ_STEP}{view}|{attribute}"))
                 if other is not None and (
                     _show(self._page, node + attribute, view) != _show(self._twin, other + attribute, view)
                 ):
@@ -88,7 +84,7 @@ def sample_of(trace: Trace, rendered: Document, plain: Document, check: frozense
 
 def facts_of(page: Document, routes: Iterable[Route]) -> frozenset[Fact]:
     """Say of each route's last step whether it finds something in some, and in each, of the nodes before it."""
-    nodes: dict[Route, list[str]] = {(top,): [top] for top in TOPS}
+    nodes: dict[Route, list[str]] = {(top,): [top] for top in ids.TOPS}
     facts: set[Fact] = set()
     # Sorting puts each route after those that it starts with.
     for route in sorted({whole[:length] for whole in routes for length in range(2, len(whole) + 1)}):
@@ -107,13 +103,13 @@ def first_lack(page: Document, expected: frozenset[Fact]) -> str | None:
 
 def name_of(route: Route) -> str:
     """Spell a route as the callback did, such as `css(".row").css("b::text")`."""
-    return ".".join(describe(step) for step in route[1:] if not step.startswith(READ)) or "the page"
+    return ".".join(describe(step) for step in route[1:] if not step.startswith(READ_STEP)) or "the page"
 
 
 def _take_step(page: Document, node: str, step: str) -> list[str]:
     """Return the nodes that a step finds. A value that isn't blank counts as one node with no id."""
-    if step.startswith(READ):
-        view, _, attribute = step.removeprefix(READ).partition("|")
+    if step.startswith(READ_STEP):
+        view, _, attribute = step.removeprefix(READ_STEP).partition("|")
         value = remove_tags(_show(page, node + attribute, view) or "")
     else:
         answer = _evaluate(page, node, step)

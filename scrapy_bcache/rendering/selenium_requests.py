@@ -11,7 +11,7 @@ from typing import Any
 from scrapy import Request
 
 from ..browser.job import Actions
-from ..browser.waits import pack, unpack
+from ..browser.waits import from_queued, to_queued
 
 QUEUED = "_bcache_selenium"
 OPTIONS = ("wait_time", "wait_until", "screenshot", "script")
@@ -35,7 +35,7 @@ def actions_of(request: Request) -> Actions:
 def prepare_for_queue(request: Request) -> None:
     """Copy a SeleniumRequest's options into its meta, in a form that a queue can store."""
     _take_from_meta(request)
-    request.meta[QUEUED] = {name: pack(getattr(request, name)) for name in OPTIONS}
+    request.meta[QUEUED] = {name: to_queued(getattr(request, name)) for name in OPTIONS}
 
 
 def _take_from_meta(request: Request) -> None:
@@ -43,7 +43,7 @@ def _take_from_meta(request: Request) -> None:
     if "replace" in vars(request):
         return
     if queued and not any(getattr(request, name) for name in OPTIONS):
-        vars(request).update({name: unpack(value) for name, value in queued.items()})
+        vars(request).update({name: from_queued(value) for name, value in queued.items()})
     _keep_on_copies(request)
 
 

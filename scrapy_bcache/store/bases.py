@@ -8,10 +8,11 @@ from urllib.parse import urlsplit
 import sqlalchemy as sa
 
 from .blobs import Packed
+from .database import batched
 from .models import EntryRow, Head
 from .packing import DAMAGE, NO_BASE, PAGE_LEVEL, QUICK_LEVEL, Base
 from .schema import blobs
-from .store import Store, batched
+from .store import Store
 
 MIN_BASE_BYTES, MAX_BASE_BYTES = 256, 4 * 2**20
 PAGES_AT_ONCE = 100

@@ -16,14 +16,14 @@ from ..errors import ConfigError, StoreError
 from ..tracking.html.layout import Layout
 from . import index, traces
 from .blobs import BlobReader
-from .database import SQLite
+from .database import BATCH, SQLite, batched
 from .files import Folder
 from .ledger import Ledger
 from .models import BlobRow, Head, Kind, Stored
 from .packing import DAMAGE, decompress
 from .schema import blobs, entries, policies
 from .schema import traces as trace_table
-from .store import BATCH, BLOB_FILE, Store, batched, blob_names
+from .store import BLOB_FILE, Store, blob_names
 
 BAD_FILE, MISSING_FILE, BAD_BASE, BAD_ROW = "bad file", "missing file", "bad base", "bad row"
 ORPHAN, STRAY = "orphan file", "stray file"

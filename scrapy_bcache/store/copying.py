@@ -7,13 +7,14 @@ import sqlalchemy as sa
 from ..errors import ConfigError
 from . import history, index
 from .bases import Body, pack_bodies
-from .files import make_private_folder, open_files
-from .location import Location
+from .database import BATCH, batched
+from .files import open_files
+from .location import Location, make_private_folder
 from .migration import open_store
 from .models import Head, Stored
 from .packing import DAMAGE
 from .schema import entries, memos, policies
-from .store import BATCH, Store, batched
+from .store import Store
 
 PAGES_AT_ONCE = 100
 

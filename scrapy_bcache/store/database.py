@@ -3,10 +3,11 @@
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import sqlalchemy as sa
 
@@ -15,6 +16,9 @@ from . import schema
 from .location import DATABASE_FILE, Location
 from .server import open_server
 
+T = TypeVar("T")
+
+BATCH = 500  # rows at a time
 LOCK_WAIT_SECONDS = 15
 # Rows of a kilobyte or two would leave SQLite's usual pages of 4 kB a third empty.
 PAGE_BYTES = 1024
@@ -165,3 +169,10 @@ def open_database(location: Location) -> Database:
 
 def sqlite_url(path: Path) -> str:
     return sa.URL.create("sqlite", database=str(path)).render_as_string()
+
+
+def batched(things: Iterable[T], size: int) -> Iterator[list[T]]:
+    """Split things into lists of at most this size, so that neither memory nor a statement grows with them."""
+    iterator = iter(things)
+    while batch := list(islice(iterator, size)):
+        yield batch

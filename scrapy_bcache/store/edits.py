@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 from ..tracking.trace import Transaction
 from .blobs import Packed
+from .database import BATCH, batched
 from .ledger import Ledger
 from .models import EntryRow, Kind, Shape, Stored, TraceRow
 from .schema import traces
-from .store import BATCH, Store, batched
+from .store import Store
 from .traces import anonymous
 
 FEW_TRACES = 100

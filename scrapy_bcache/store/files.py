@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Protocol
 from urllib.parse import unquote, urlsplit
 
-from .location import DATABASE_FILE, Location
+from .location import Location, make_private_folder
 from .models import BLOCK_BYTES
 
 READ_BYTES = 2**16
-OWN_NAMES = (DATABASE_FILE, "data", "settings.yaml", ".lock")
 
 
 class Files(Protocol):
@@ -113,14 +112,6 @@ class Folder:
     def names(self) -> Iterator[str]:
         with suppress(FileNotFoundError), os.scandir(self._path) as found:
             yield from (file.name for file in found if not file.is_dir())
-
-
-def make_private_folder(path: Path) -> None:
-    path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    # A folder that holds other things too is left as it is; what the policy puts there is private anyway.
-    if path.stat().st_mode & 0o077 and all(name.startswith(OWN_NAMES) for name in os.listdir(path)):
-        with suppress(PermissionError):  # it is somebody else's, who chose to share it
-            path.chmod(0o700)
 
 
 def open_files(location: Location) -> Files:

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from .database import BATCH, batched
 from .models import BlobRow, EntryRow, Kind, Shape, Stored, TraceRow, url_hash
 from .packing import compress, decompress
 from .schema import BLOB, ENTRY, TRACE, blobs, entries, memos, traces
-from .store import BATCH, Store, batched
+from .store import Store
 
 MAX_KEYS = 4
 MEMO_BYTES = 50  # what a memo's row takes beside its value

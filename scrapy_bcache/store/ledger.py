@@ -6,6 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from .blobs import Packed, Tally
+from .database import batched
 from .files import Files
 from .models import BlobRow, EntryRow, TraceRow
 from .packing import pack
@@ -40,11 +41,15 @@ class Ledger:
 
     def select(self, statement: Any, column: Any, values: Iterable[Any]) -> list[Any]:
         """Run a query for the rows in which a column has one of these values."""
-        return [row for part in parts(values) for row in self.connection.execute(statement.where(column.in_(part)))]
+        return [
+            row
+            for part in batched(values, MAX_PARAMETERS)
+            for row in self.connection.execute(statement.where(column.in_(part)))
+        ]
 
     def change(self, statement: Any, column: Any, values: Iterable[Any]) -> None:
         """Run an update or a delete on the rows in which a column has one of these values."""
-        for part in parts(values):
+        for part in batched(values, MAX_PARAMETERS):
             self.connection.execute(statement.where(column.in_(part)))
 
     def insert(self, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -157,9 +162,3 @@ class Ledger:
         self.unused_files.difference_update(row.file for row in after.values())
         counters = {"total": self.total, "clock": self.clock, "sweeps": self.sweeps}
         self.connection.execute(sa.update(policies).where(policies.c.id == self.policy), counters)
-
-
-def parts(values: Iterable[Any]) -> list[list[Any]]:
-    """Split values into lists that are short enough for one statement."""
-    everything = list(values)
-    return [everything[at : at + MAX_PARAMETERS] for at in range(0, len(everything), MAX_PARAMETERS)]

@@ -1,7 +1,9 @@
-"""Where a policy lives."""
+"""Where a policy lives, and its own folder."""
 
 import hashlib
+import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
@@ -9,6 +11,7 @@ from urllib.parse import quote
 from ..errors import ConfigError
 
 DATABASE_FILE = "requests.db"
+OWN_NAMES = (DATABASE_FILE, "data", "settings.yaml", ".lock")
 MAX_NAME_LENGTH = 120
 
 
@@ -34,3 +37,12 @@ def folder_name(policy: str) -> str:
     if len(name.encode()) > MAX_NAME_LENGTH:
         return f"{name[:20]}%-{hashlib.sha256(name.encode()).hexdigest()[:32]}"
     return name
+
+
+def make_private_folder(path: Path) -> None:
+    """Make a folder that only its owner can read, since pages may be private."""
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # A folder that holds other things too is left as it is; what the policy puts there is private anyway.
+    if path.stat().st_mode & 0o077 and all(name.startswith(OWN_NAMES) for name in os.listdir(path)):
+        with suppress(PermissionError):  # it is somebody else's, who chose to share it
+            path.chmod(0o700)

@@ -17,12 +17,13 @@ from ..tracking.html.layout import Layout
 from ..tracking.trace import Trace, WholeReason
 from . import disk, history, schema, traces
 from .blobs import Packed
+from .database import BATCH
 from .ledger import Ledger
 from .location import Location
-from .models import BLOCK_BYTES, ROOT, BlobRow, EntryRow, Head, Kind, TraceRow
+from .models import BLOCK_BYTES, ROOT_RECORD, BlobRow, EntryRow, Head, Kind, TraceRow
 from .packing import DAMAGE, compress, decompress, unpack
 from .schema import policies
-from .store import BATCH, Store
+from .store import Store
 
 PAGES_AT_ONCE = 200
 QUIET_SECONDS = 2  # a migration that takes longer shows its progress
@@ -162,7 +163,7 @@ def _entry(row: Any) -> EntryRow:
         url=row.url,
         head=head.encode(),
         fetched=row.fetched,
-        origin=bytes(row.origin),
+        checksum=bytes(row.origin),
         size=row.size,
         body=bytes(row.file),
         screenshot=row.screenshot and bytes(row.screenshot),
@@ -178,7 +179,7 @@ def _traces(uses: list[Any], trimmed_body: bytes, terms: dict[bytes, bytes]) -> 
     """Equal traces of different spiders become one, with the later timestamp."""
     rows = {}
     for use in uses:
-        row = ROOT
+        row = ROOT_RECORD
         if use.kind != Kind.ROOT:
             answers, reads, whole = json.loads(decompress(bytes(use.trace)))
             reads = {view: dict.fromkeys(nodes) for view, nodes in reads.items()}

@@ -71,7 +71,7 @@ class EntryRow(NamedTuple):
     url: str
     head: bytes
     fetched: float
-    origin: bytes  # the checksum of the body as it was downloaded
+    checksum: bytes  # of the body as it was downloaded
     size: int  # and its length
     body: bytes  # the name of a blob
     screenshot: bytes | None = None  # likewise
@@ -119,7 +119,7 @@ class TraceRow(NamedTuple):
         return {**self._asdict(), "kind": int(self.kind), "entry": entry_id, "cost": self.cost}
 
 
-ROOT = TraceRow(Kind.ROOT, b"", b"", b"", '{"":1}', b"")
+ROOT_RECORD = TraceRow(Kind.ROOT, b"", b"", b"", '{"":1}', b"")
 
 
 class Stored(NamedTuple):

@@ -73,7 +73,7 @@ entries = sa.Table(
     _column("key", Digest),
     _column("url_hash", sa.Integer),
     _column("fetched", sa.Double),
-    _column("origin", Digest),
+    _column("origin", Digest, key="checksum"),
     _column("size", sa.BigInteger),
     _column("body", Digest),
     _column("screenshot", Digest, nullable=True),

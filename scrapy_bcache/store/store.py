@@ -7,24 +7,21 @@ import sqlite3
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import sqlalchemy as sa
 
 from ..errors import NewerFormat, NoSuchPolicy, StoreError
 from . import schema
 from .blobs import BlobReader, Packed
-from .database import SQLite, open_database
-from .files import make_private_folder, open_files
-from .ledger import Ledger, parts
-from .location import Location
+from .database import BATCH, SQLite, batched, open_database
+from .files import open_files
+from .ledger import MAX_PARAMETERS, Ledger
+from .location import Location, make_private_folder
 from .models import BlobRow, EntryRow
 from .packing import ZstdError
 from .schema import BLOB, ENTRY, blobs, entries, policies
 
-T = TypeVar("T")
-BATCH = 500
 BLOB_FILE = re.compile("([0-9a-f]{64}|[0-9a-f]{32})(-[0-9a-f]{16})?")
 
 FAILURES = (sa.exc.SQLAlchemyError, sqlite3.Error, OSError, ZstdError)
@@ -120,7 +117,7 @@ class Store:
 
     def select(self, statement: Any, column: Any, values: Iterable[Any]) -> list[Any]:
         """Run a query for the rows in which a column has one of these values."""
-        return [row for part in parts(values) for row in self.rows(statement.where(column.in_(part)))]
+        return [row for part in batched(values, MAX_PARAMETERS) for row in self.rows(statement.where(column.in_(part)))]
 
     def blob_rows(self, names: Collection[bytes]) -> dict[bytes, BlobRow]:
         if len(names) == 1:
@@ -207,9 +204,3 @@ class _Failures:
 def blob_names(files: Iterable[str]) -> set[bytes]:
     """Return the names of the blobs that these files would belong to."""
     return {bytes.fromhex(found[1]) for file in files if (found := BLOB_FILE.fullmatch(file))}
-
-
-def batched(things: Iterable[T], size: int) -> Iterator[list[T]]:
-    iterator = iter(things)
-    while batch := list(islice(iterator, size)):
-        yield batch

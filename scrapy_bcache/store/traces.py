@@ -1,7 +1,7 @@
 """Turn traces into rows, and back.
 
-What is the same from page to page, which is the queries with their places and the callback, goes into blobs of its
-own. In the row, nodes are numbers, and lists of numbers are differences, which compress far better.
+The callback, and the queries with the lines that ask them, are the same from page to page. They go into blobs of their
+own, which are called terms. In the row, nodes are numbers, and lists of numbers are differences, which compress better.
 """
 
 import hashlib
@@ -40,10 +40,10 @@ def encode(trace: Trace, kind: int, callback: Callback | None, trimmed_body: byt
     shape = _to_json([numbers.parents, numbers.steps, answers, reads])
     values = _to_json([list(values.values()) for values in trace.reads.values()])
     whole = trace.whole and [causes.code_of(trace.whole.cause), trace.whole.file, trace.whole.line]
-    asked = [[query, *trace.places.get(query, ())] for query in trace.answers]
+    asked = [[query, *trace.asked_at.get(query, ())] for query in trace.answers]
     queries = _to_json([trace.versions, asked, whole]).encode()
     made_by = _callback_term(callback) if callback else b""
-    # A repeat may have other places, versions and strings, and it may keep more values.
+    # A repeat may have other lines, versions and strings, and it may keep more values.
     digest = _hash(_to_json([kind, list(trace.answers), whole and whole[0]]) + shape, SHAPE_DIGEST_BYTES)
     if callback:
         digest += _hash(_to_json([callback.spider, callback.name]), CALLBACK_DIGEST_BYTES)
@@ -57,12 +57,12 @@ def decode(row: TraceRow, terms: Mapping[bytes, bytes], trimmed_body: bytes = b"
     """Return the trace in a row, or None if the row is a root record or is damaged."""
     try:
         (parents, steps, answers, reads), values = json.loads(decompress(row.data, trimmed_body).decode())
-        versions, queries, places, whole = _queries(terms[row.queries])
+        versions, queries, asked_at, whole = _queries(terms[row.queries])
         nodes = [ids.DOCUMENT]
         for parent, step in zip(parents, steps, strict=True):
             nodes.append(f"{nodes[-parent]}/{step}")
         node = nodes.__getitem__
-        trace = Trace({}, {}, whole, places, versions, callback_of(row, terms))
+        trace = Trace({}, {}, whole, asked_at, versions, callback_of(row, terms))
         for query, (contexts, found) in zip(queries, answers, strict=True):
             matches = [each if isinstance(each, dict) else list(map(node, accumulate(each))) for each in found]
             trace.answers[query] = dict(zip(map(node, accumulate(contexts)), matches, strict=True))
@@ -118,11 +118,11 @@ class _Numbers:
 @lru_cache(maxsize=256)
 def _queries(term: bytes) -> tuple[str, list[str], dict[str, Any], WholeReason | None]:
     versions, asked, whole = json.loads(term)
-    places = {query: tuple(place) for query, *place in asked if place}
+    asked_at = {query: tuple(where) for query, *where in asked if where}
     return (
         versions,
         [query for query, *_ in asked],
-        places,
+        asked_at,
         whole and WholeReason(causes.cause_of(whole[0]), *whole[1:]),
     )
 

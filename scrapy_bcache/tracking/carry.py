@@ -11,7 +11,7 @@ from .trace import Answer, Answers, Trace, WholeReason
 MAX_COUNTERPARTS = 4
 
 
-class Replay:
+class Carrier:
     """Asks the new page every old query, and pairs the old matches with the new ones by position."""
 
     def __init__(self, new: Document, trace: Trace) -> None:
@@ -25,7 +25,7 @@ class Replay:
     def _run(self) -> None:
         asked = self._trace.by_context()
         self._todo: list[tuple[str, str]] = []
-        for top in (ids.DOCUMENT, ids.ROOT):
+        for top in ids.TOPS:
             self._pair(top, top)
         for old_context, new_context in self._todo:
             for query, old in asked.get(old_context, ()):
@@ -57,7 +57,7 @@ class Replay:
         found = list(self._followers.get(node, ()))
         parent, _, step = node.rpartition("/")
         if step.startswith("@"):  # an attribute can be read off its element, with no query
-            found += [f"{new}/{step}" for new in self._followers.get(parent, ()) if ids.owner_of(new) == new]
+            found += [f"{new}/{step}" for new in self._followers.get(parent, ()) if ids.element_of(new) == new]
         return found
 
     def carry(self, trace: Trace) -> Trace:
@@ -72,5 +72,5 @@ class Replay:
             found = (new for node in nodes for new in self._counterparts(node))
             if new_nodes := dict.fromkeys(new for new in found if not ids.needs_whole_page(new)):
                 carried.reads[view] = new_nodes
-        carried.places = {query: place for query, place in trace.places.items() if query in carried.answers}
+        carried.asked_at = {query: place for query, place in trace.asked_at.items() if query in carried.answers}
         return carried

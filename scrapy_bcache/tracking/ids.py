@@ -14,6 +14,7 @@ from lxml import etree
 
 DOCUMENT = ""
 ROOT = "/html:0"
+TOPS = (DOCUMENT, ROOT)  # Beautiful Soup's queries start from the first, and parsel's from the second
 TEXT = "#text"
 COMMENT = "#comment"
 ALL_ATTRIBUTES = "@*"
@@ -47,18 +48,18 @@ def is_value(node: str) -> bool:
     return node.startswith(("@", TEXT), node.rfind("/") + 1)
 
 
-def owner_of(node: str) -> str:
+def element_of(node: str) -> str:
     """The element itself, or the one that holds this text, comment or attribute."""
     return parent_of(node) if step_of(node).startswith(("@", "#")) else node
 
 
 def needs_whole_page(node: str) -> bool:
     # lxml's tree, which trimming works on, has no doctype node and no text beside <html>.
-    return len(node) < 20 and (node in (DOCUMENT, ROOT) or node.startswith(("/#text", "/#doctype")))
+    return len(node) < 20 and (node in TOPS or node.startswith(("/#text", "/#doctype")))
 
 
 def common_parent(nodes: Iterable[str]) -> str:
-    first, *others = (owner_of(node) for node in nodes)
+    first, *others = (element_of(node) for node in nodes)
     for node in others:
         while node != first and not node.startswith(first + "/"):
             first = parent_of(first)

@@ -70,7 +70,7 @@ class Moves:
 
     def translate(self, trace: Trace) -> Trace:
         """Return a trace of the old copy as it would have been recorded on the new one."""
-        moved = Trace(whole=trace.whole, places=trace.places)
+        moved = Trace(whole=trace.whole, asked_at=trace.asked_at)
         for query, answers in trace.answers.items():
             moved.answers[query] = {
                 self.node(context): answer if isinstance(answer, dict) else list(map(self.node, answer))

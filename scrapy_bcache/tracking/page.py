@@ -74,7 +74,7 @@ class Page:
         answers = self.trace.answers.get(query)
         if answers is None:
             answers = self.trace.answers[query] = {}
-            self.trace.places[query] = asking_line()
+            self.trace.asked_at[query] = asking_line()
         answers[context] = answer
         self._matches += len(answer) + 1
         if self._matches > BASE_MATCHES and self._has_too_many_matches():
@@ -215,7 +215,7 @@ class Page:
                         twin, query = twins[found]
                         (trial.read if value is None else trial.value)(twin + node[len(found) :], view, query)
         except TrimmedPageMiss as miss:
-            return TrimmedPageMiss(url, miss.question, *trace.places.get(query, ("", 0)))
+            return TrimmedPageMiss(url, miss.question, *trace.asked_at.get(query, ("", 0)))
         return None
 
     def _given(self) -> Trace:

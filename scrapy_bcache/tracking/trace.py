@@ -56,7 +56,7 @@ class Trace:
     answers: Answers = field(default_factory=dict)
     reads: dict[str, dict[str, Value]] = field(default_factory=dict)  # by view, then by node
     whole: WholeReason | None = None
-    places: dict[str, tuple[str, int]] = field(default_factory=dict)  # the file and line that asked each query
+    asked_at: dict[str, tuple[str, int]] = field(default_factory=dict)  # the file and line that asked each query
     versions: str = field(default_factory=ids.parser_versions)  # of the parsers whose trees the ids are from
     callback: Callback | None = field(default=None, compare=False)  # known once the trace has been stored
 
@@ -133,5 +133,5 @@ def merge(traces: Iterable[Trace]) -> Trace:
             known = merged.reads.setdefault(view, {})
             known.update({node: value for node, value in values.items() if value is not None or node not in known})
         merged.whole, merged.versions = merged.whole or trace.whole, trace.versions
-        merged.places.update(trace.places)
+        merged.asked_at.update(trace.asked_at)
     return merged

@@ -45,7 +45,7 @@ def test_every_action(site, crawl, bcache, policy, tmp_path, storage):
         (victim,) = opened.entries(urls[0])  # the last to be stored, so that it is no base
         opened.store.files.write({"0" * 64: b"orphan"})
         with opened.store.database.engine.begin() as connection:
-            connection.execute(sa.update(blobs).where(blobs.c.name == victim.origin).values(refs=5, data=b"damaged"))
+            connection.execute(sa.update(blobs).where(blobs.c.name == victim.checksum).values(refs=5, data=b"damaged"))
             connection.execute(sa.update(policies).values(total=1))
     found = {problem["kind"] for problem in run("check", "--fix", "--json").json["problems"]}
     assert found == {"bad row", "orphan file", "wrong byte total", "wrong reference count"}

@@ -105,7 +105,7 @@ def test_known_queries_need_no_parser(door, monkeypatch):
     monkeypatch.delattr("scrapy_bcache.tracking.document.Document.tree")
     page = door.look_up(door.key(b"1")).page(URL)
     assert root(page).css("h1::text").get() == "Tea"
-    assert page.trace.places["css h1::text"][0] == __file__
+    assert page.trace.asked_at["css h1::text"][0] == __file__
 
 
 def test_nodes_from_a_trace_stay_themselves_when_the_tree_is_changed(door):

@@ -223,7 +223,7 @@ from scrapy.cmdline import execute
 from scrapy_bcache.compaction import compact, targets
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a test run in the background starts with it ignored
-compact.BATCH = 2
+compact.PAGES_AT_ONCE = 2
 batches = iter(range(2))
 apply = targets.Target.apply
 

@@ -11,7 +11,7 @@ from scrapy_bcache.errors import PageChanged, TrimmedPageMiss
 from scrapy_bcache.store import traces as rows
 from scrapy_bcache.store.models import Kind
 from scrapy_bcache.tracking import ids
-from scrapy_bcache.tracking.carry import Replay
+from scrapy_bcache.tracking.carry import Carrier
 from scrapy_bcache.tracking.document import Document
 from scrapy_bcache.tracking.html import xpath
 from scrapy_bcache.tracking.html.layout import Layout
@@ -88,7 +88,7 @@ def test_traces_carried_to_a_page_with_a_new_token_answer_as_if_made_on_it():
         program = Program(rng)
         old_document, document = (Document(URL, text.encode(), "utf-8") for text in (old, new))
         trace = run(program, old_document, [])[1]
-        carried, expected = Replay(document, trace).carry(trace), program.run(*real_parsers(new))
+        carried, expected = Carrier(document, trace).carry(trace), program.run(*real_parsers(new))
         try:
             trimmed = trim(document, carried, fat=False) or document
         except CheckFailed:

@@ -7,3 +7,17 @@ The module's name is the action's, less a final underscore, and the first line o
 
 Every `scrapy bcache` imports all of them, so import an optional package inside `run`.
 """
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ...crawl.options import Options
+from ...policy import Policy
+from ...store.checking import advice_on_damage
+
+
+@contextmanager
+def opened(options: Options, name: str, create: bool = False) -> Iterator[Policy]:
+    """Open the policy that the user named. If it turns out damaged, the error says what to do."""
+    with advice_on_damage(), Policy.at(options.locate(name), create) as policy:
+        yield policy

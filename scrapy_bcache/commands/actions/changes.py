@@ -17,8 +17,8 @@ from ...monitoring.history import (
     one_crawl,
     page_changes,
 )
-from ..opening import opened
 from ..printing import add_json_option, local_time, print_json_list, print_table, printable
+from . import opened
 
 VALUE_WIDTH = 40
 

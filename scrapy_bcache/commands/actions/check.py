@@ -5,8 +5,8 @@ import argparse
 from humanfriendly.text import pluralize
 
 from ...crawl.options import Options
-from ..opening import opened
 from ..printing import add_json_option, print_json, print_table, printable
+from . import opened
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,8 +7,8 @@ from humanfriendly.text import pluralize
 
 from ...crawl.options import Options
 from ...store.copying import copy_policy
-from ..opening import locate, opened
 from ..printing import add_json_option, print_json, printable
+from . import opened
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: Options, args: argparse.Namespace) -> int:
-    place = locate(options, args.policy if args.target is None else args.target)
+    place = options.locate(args.policy if args.target is None else args.target)
     target = replace(place, database_url=args.to_database_url, data_url=args.to_data_url)
     with opened(options, args.policy) as policy:
         count = copy_policy(policy.store, target)

@@ -6,8 +6,8 @@ from humanfriendly.text import pluralize
 
 from ...crawl.options import Options
 from ...errors import ConfigError
-from ..opening import opened
 from ..printing import add_json_option, print_json, printable
+from . import opened
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,7 @@ def run(options: Options, args: argparse.Namespace) -> int:
             key, message = "pages_deleted", f"{pluralize(count, 'page')} deleted"
         else:
             raise ConfigError("say what to delete: a URL, a pattern ('*' for every page), or --raw-reads")
-        name = policy.store.location.name
+        name = policy.name
         if args.json:
             print_json({"policy": name, key: count})
         else:

@@ -22,8 +22,8 @@ from ...errors import ConfigError
 from ...heads import is_answer_to_get
 from ...policy import Entry, Policy
 from ...tracking.causes import BEHIND_LOGIN
-from ..opening import opened
 from ..printing import add_json_option, print_json, printable
+from . import opened
 
 EXPORTED = "exported"
 LEFT_OUT = {

@@ -7,8 +7,8 @@ from humanfriendly.text import pluralize
 
 from ...crawl.options import Options
 from ...monitoring.health import BrokenSelector, accept, broken_selectors
-from ..opening import opened
 from ..printing import print_json_list, printable
+from . import opened
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,8 +4,8 @@ import argparse
 
 from ...crawl.options import Options
 from ...monitoring.history import PastCrawl, history
-from ..opening import opened
 from ..printing import add_json_option, local_time, print_json_list, print_table
+from . import opened
 
 HEADINGS = ["Crawl", "Started", "Spider", "Ended", "Checked", "Changed", "Gone", "New", "Failed", "Broken"]
 

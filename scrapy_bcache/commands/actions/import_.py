@@ -1,15 +1,12 @@
 """Take over Scrapy's own cache."""
 
 import argparse
-import sys
 
 from humanfriendly.text import pluralize
 
 from ...crawl.options import Options
-from ...policy import Policy
-from ...store.checking import advice_on_damage
-from ..opening import locate
-from ..printing import add_json_option, print_json, printable
+from ..printing import add_json_option, print_json, printable, progress_bar
+from . import opened
 
 SKIPS = {
     "already_there": "the policy's copy is as new, or newer",
@@ -25,24 +22,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: Options, args: argparse.Namespace) -> int:
-    from tqdm import tqdm
-
     from ...importing import import_httpcache, spider_folder
 
-    place = locate(options, args.policy)
-    folder = spider_folder(args.folder, place.name)  # first, so that a wrong folder makes no policy
-    with (
-        advice_on_damage(),
-        Policy.create(place.folder, database_url=place.database_url, data_url=place.data_url) as policy,
-        tqdm(unit=" entries", disable=not sys.stderr.isatty()) as bar,
-    ):
-
-        def advance(done: int, total: int) -> None:
-            bar.total = total
-            bar.update(done - bar.n)
-
-        ignored = [name.decode() for name in options.ignored_headers]
-        done = import_httpcache(policy, folder, ignored, options.ignored_params, advance)
+    name = options.locate(args.policy).name
+    folder = spider_folder(args.folder, name)  # first, so that a wrong folder makes no policy
+    ignored = [header.decode() for header in options.ignored_headers]
+    with opened(options, args.policy, create=True) as policy, progress_bar(name, " entries") as progress:
+        done = import_httpcache(policy, folder, ignored, options.ignored_params, progress)
     if args.json:
         print_json(done)
         return 0

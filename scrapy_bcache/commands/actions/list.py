@@ -6,8 +6,8 @@ from humanfriendly import format_size
 
 from ...crawl.options import Options
 from ...insight.listing import PageInfo
-from ..opening import opened
 from ..printing import add_json_option, local_time, print_json_list, print_table
+from . import opened
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

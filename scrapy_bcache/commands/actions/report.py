@@ -3,8 +3,8 @@
 import argparse
 
 from ...crawl.options import Options
-from ..opening import opened
 from ..printing import printable
+from . import opened
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,6 +13,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: Options, args: argparse.Namespace) -> int:
     with opened(options, args.policy) as policy:
-        path = policy.report(args.output or f"{policy.store.location.name}-report.html")
+        path = policy.report(args.output or f"{policy.name}-report.html")
         print(f"Wrote {printable(str(path))}")
         return 0

@@ -7,8 +7,8 @@ from humanfriendly.text import pluralize
 
 from ...crawl.options import Options
 from ...insight.stats import Reason, Stats, stats
-from ..opening import opened
 from ..printing import add_json_option, print_json, print_table, printable
+from . import opened
 
 TOP_REASONS = 10
 

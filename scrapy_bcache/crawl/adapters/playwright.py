@@ -10,7 +10,7 @@ from scrapy import Request
 from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
-from ...browser.waits import signature
+from ...browser.waits import description_of
 from ...policy import Entry
 from .base import Adapter
 from .values import Unstorable, from_json, to_json
@@ -49,7 +49,7 @@ class Playwright(Adapter):
     """Keys a page by how it is rendered, and gives a hit the results of its page methods."""
 
     def __init__(self, settings: BaseSettings) -> None:
-        self._settings = signature([settings.get(name) for name in KEYED_SETTINGS])
+        self._settings = description_of([settings.get(name) for name in KEYED_SETTINGS])
         # By name: the options that each context has, or would have had if no request had been a hit.
         self._options: dict[str, Any] = settings.getdict("PLAYWRIGHT_CONTEXTS")
         self._opened = set(self._options)
@@ -90,7 +90,7 @@ class Playwright(Adapter):
             sorted(going.items()),
             methods,
         )
-        described = json.dumps([self._settings, *map(signature, facts)])
+        described = json.dumps([self._settings, *map(description_of, facts)])
         return "playwright:" + hashlib.sha256(described.encode()).hexdigest()[:32]
 
     def is_step(self, request: Request) -> bool:

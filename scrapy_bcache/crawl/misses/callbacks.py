@@ -36,7 +36,7 @@ def name_of(function: Any) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
 
 
-def code_of(function: Any) -> object:
+def implementation_of(function: Any) -> object:
     """Return a value that is equal for all the wrappers, closures and bound methods of one function."""
     function = _unwrapped(function)
     return getattr(function, "__code__", type(function))

@@ -24,13 +24,13 @@ T = TypeVar("T")
 INHERITED_OWNER: ContextVar[Any] = ContextVar("bcache_owner", default=None)
 
 
-class _Ending(Enum):
+class _Halt(Enum):
     RETURNED = auto()
     RAISED = auto()
     WAITS = auto()
 
 
-_Outcome = tuple[_Ending, Any]
+_Outcome = tuple[_Halt, Any]
 
 
 class Turns:
@@ -51,8 +51,8 @@ class Turns:
 
     def wait(self, awaitable: Awaitable[T]) -> T:
         """Suspend the running turn until `awaitable` is done, and return its result."""
-        ending, value = _switch_out((_Ending.WAITS, awaitable))
-        if ending is _Ending.RAISED:
+        halt, value = _switch_out((_Halt.WAITS, awaitable))
+        if halt is _Halt.RAISED:
             raise value
         return value  # type: ignore[no-any-return]
 
@@ -60,10 +60,10 @@ class Turns:
         """Call a callback. Return its result if that is there at once, and otherwise a coroutine that gives it."""
         if self._waiting:
             return self._call_later(owner, function)
-        worker, (ending, value) = self._begin(owner, function)
-        if ending is _Ending.WAITS or inspect.iscoroutine(value):
-            return self._complete(owner, worker, (ending, value))
-        if ending is _Ending.RAISED:
+        worker, (halt, value) = self._begin(owner, function)
+        if halt is _Halt.WAITS or inspect.iscoroutine(value):
+            return self._complete(owner, worker, (halt, value))
+        if halt is _Halt.RAISED:
             raise value
         return value
 
@@ -75,10 +75,10 @@ class Turns:
         while True:
             if self._waiting:
                 yield from self._await_turn().__await__()
-            worker, (ending, value) = self._begin(owner, stretch)
-            if ending is _Ending.WAITS:
-                ending, value = yield from self._serve(owner, worker, (ending, value)).__await__()
-            if ending is _Ending.RAISED:
+            worker, (halt, value) = self._begin(owner, stretch)
+            if halt is _Halt.WAITS:
+                halt, value = yield from self._serve(owner, worker, (halt, value)).__await__()
+            if halt is _Halt.RAISED:
                 if isinstance(value, StopIteration):
                     return value.value  # type: ignore[no-any-return]
                 raise value
@@ -95,8 +95,8 @@ class Turns:
         return await self._complete(owner, *self._begin(owner, function))
 
     async def _complete(self, owner: object, worker: greenlet, outcome: _Outcome) -> Any:
-        ending, value = await self._serve(owner, worker, outcome)
-        if ending is _Ending.RAISED:
+        halt, value = await self._serve(owner, worker, outcome)
+        if halt is _Halt.RAISED:
             raise value
         if isinstance(value, Deferred):
             return await maybe_deferred_to_future(value)
@@ -104,11 +104,11 @@ class Turns:
 
     async def _serve(self, owner: object, worker: greenlet, outcome: _Outcome) -> _Outcome:
         """Await whatever a turn waits for, until it has ended."""
-        while outcome[0] is _Ending.WAITS:
+        while outcome[0] is _Halt.WAITS:
             try:
-                reply = _Ending.RETURNED, await outcome[1]
+                reply = _Halt.RETURNED, await outcome[1]
             except BaseException as error:
-                reply = _Ending.RAISED, error
+                reply = _Halt.RAISED, error
             self._waiting -= 1
             self._bell.ring()
             outcome = self._switch_in(owner, worker, reply)
@@ -137,7 +137,7 @@ class Turns:
             outcome: _Outcome = worker.switch(message)
         finally:
             self._running, self.owner = outer
-        if outcome[0] is _Ending.WAITS:
+        if outcome[0] is _Halt.WAITS:
             self._waiting += 1
         else:
             self._idle.append(worker)
@@ -155,11 +155,11 @@ def _work(box: list[Callable[[], Any]]) -> None:
 
 def _attempt(function: Callable[[], Any]) -> _Outcome:
     try:
-        return _Ending.RETURNED, function()
+        return _Halt.RETURNED, function()
     except GreenletExit:
         raise
     except BaseException as error:
-        return _Ending.RAISED, error
+        return _Halt.RAISED, error
 
 
 def _switch_out(outcome: _Outcome) -> Any:

@@ -37,7 +37,7 @@ def may_be_rejection(visit: Visit, request: Request) -> bool:
         return False  # the callback hasn't looked at the page, so it has found no fault with it
     sent, crawl = lowered(mine), visit.crawl
     return (
-        len({callbacks.code_of(callbacks.functions_of(one, spider)[0]) for one in (mine, request)}) == 1
+        len({callbacks.implementation_of(callbacks.functions_of(one, spider)[0]) for one in (mine, request)}) == 1
         and request.cookies in (mine.cookies, {})
         and all(sent.get(name) == values for name, values in lowered(request).items() if name != b"referer")
         and all(request.meta.get(key) == mine.meta.get(key) for key in (*DECIDING_META, *crawl.options.key_meta))
@@ -75,7 +75,7 @@ def ticket_for_rejection(visit: Visit, request: Request) -> Ticket:
     if _is_first_hop(visit, request):
         ticket["trail"] = visit.ticket.get("first_trail", ticket["trail"])
     if visit.entry is not None:
-        ticket["rejected"] = visit.entry.origin.hex()
+        ticket["rejected"] = visit.entry.checksum.hex()
     return ticket
 
 

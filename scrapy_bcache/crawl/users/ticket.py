@@ -40,7 +40,7 @@ class Ticket(TypedDict, total=False):
 
 
 @dataclass(eq=False)
-class Origin:
+class Sender:
     """Code that makes requests and isn't a callback: `start()`, or the pipelines at work on one item."""
 
     next_trail: Trail

@@ -14,11 +14,11 @@ from scrapy import Request, signals
 from scrapy.utils.asyncio import call_later
 from scrapy.utils.job import job_dir
 
-from ...entry import GONE, without_userinfo
+from ...entry import GONE_CODES, without_userinfo
 from ...keys.request import Identity
 from ...monitoring import statuses
 from ...monitoring.readings import written
-from ...monitoring.recording import SHARED_QUEUE, Crawling, Ending
+from ...monitoring.recording import SHARED_QUEUE, Ending, WhoCrawls
 from ...monitoring.statuses import Checkup
 from ...monitoring.verdicts import QueryRecord
 from ...monitoring.watch import Watch, last_seen
@@ -79,7 +79,7 @@ class Monitor:
         name = await self._name_of(visit, watch)
         sighting, old = await cache.read(partial(last_seen, name=name, old=visit.old)) or (None, visit.old)
         if visit.is_guarded or sighting:  # The shell may replace a spider's page, but robots.txt is nobody's.
-            found = self._checks[visit] = statuses.check(name, old, new, page.document if page else None, sighting)
+            found = self._checks[visit] = statuses.check_up(name, old, new, page.document if page else None, sighting)
             visit.request.meta[STATUS_META] = visit.status = watch.status_of(found)
 
     def finished(self, visit: Visit, traces: list[Trace]) -> None:
@@ -130,11 +130,11 @@ class Monitor:
                 self._warn_of_selectors(watch, cache.policy)
 
     @cached_property
-    def _who(self) -> Crawling:
+    def _who(self) -> WhoCrawls:
         name = str(self._crawl.spider.name)
         if self._has_shared_queue:
-            return Crawling(name, self._arguments, SHARED_QUEUE + name, is_partial=True)
-        return Crawling(name, self._arguments, self._crawl.repeats.mark if self._job_folder else "", self._is_resumed)
+            return WhoCrawls(name, self._arguments, SHARED_QUEUE + name, is_partial=True)
+        return WhoCrawls(name, self._arguments, self._crawl.repeats.mark if self._job_folder else "", self._is_resumed)
 
     @cached_property
     def _has_shared_queue(self) -> bool:
@@ -168,7 +168,7 @@ class Monitor:
         assert self._crawl.crawler.stats is not None
         refused = "httperror/response_ignored_status_count/"
         stats = self._crawl.crawler.stats.get_stats() if not self._has_shared_queue else {}
-        errors = self._errors + sum(name.startswith(refused) and int(name[-3:]) not in GONE for name in stats)
+        errors = self._errors + sum(name.startswith(refused) and int(name[-3:]) not in GONE_CODES for name in stats)
         for cache, watch in self._watches.items():
             watch.counts.update(errors=errors + cache.errors, keyed=bool(self._gate.key_fields))
             ending = watch.ending(reason, partial(hasattr, self._crawl.spider))

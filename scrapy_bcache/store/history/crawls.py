@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from ..ledger import Ledger
 from ..store import Store
-from .tables import change_lists, crawls, pack, unpack
+from .tables import change_lists, crawls, from_data, to_data
 
 KEPT_CRAWLS = 20
 FINISHED = "finished"
@@ -38,12 +38,12 @@ class CrawlRecord:
 def all_crawls(store: Store) -> list[CrawlRecord]:
     """Return the crawls that are kept, oldest first."""
     with store.failures():
-        return [CrawlRecord(**unpack(row.data)) for row in store.rows(_crawls_of(store.id))]
+        return [CrawlRecord(**from_data(row.data)) for row in store.rows(_crawls_of(store.id))]
 
 
 def locked_crawls(ledger: Ledger) -> list[CrawlRecord]:
     """Like `all_crawls`, inside a write."""
-    return [CrawlRecord(**unpack(row.data)) for row in ledger.connection.execute(_crawls_of(ledger.policy))]
+    return [CrawlRecord(**from_data(row.data)) for row in ledger.connection.execute(_crawls_of(ledger.policy))]
 
 
 def _crawls_of(policy: int) -> Any:
@@ -63,7 +63,7 @@ def put_crawl(ledger: Ledger, crawl: CrawlRecord) -> None:
     mine = crawls.c.policy == ledger.policy
     is_out = sa.or_(crawls.c.number == crawl.number, crawls.c.number <= crawl.number - KEPT_CRAWLS)
     ledger.connection.execute(sa.delete(crawls).where(mine, is_out))
-    ledger.insert(crawls, [{"number": crawl.number, "data": pack(asdict(crawl))}])
+    ledger.insert(crawls, [{"number": crawl.number, "data": to_data(asdict(crawl))}])
     drop_lists(ledger, min(kept.since for kept in locked_crawls(ledger)))
 
 
@@ -79,7 +79,7 @@ def add_changes(connection: sa.Connection, where: dict[str, Any], changes: Seque
     last = connection.execute(
         sa.select(change_lists).where(*mine).order_by(change_lists.c.part.desc()).limit(1)
     ).first()
-    first, parts = (last.part, [unpack(last.data)]) if last else (0, [[]])
+    first, parts = (last.part, [from_data(last.data)]) if last else (0, [[]])
     length = len(json.dumps(parts[0]))
     for change in changes:
         if length > PART_LENGTH:
@@ -88,7 +88,7 @@ def add_changes(connection: sa.Connection, where: dict[str, Any], changes: Seque
         parts[-1].append(change)
         length += len(json.dumps(change))
     connection.execute(sa.delete(change_lists).where(*mine, change_lists.c.part == first))
-    rows = [{**where, "part": at, "length": len(part), "data": pack(part)} for at, part in enumerate(parts, first)]
+    rows = [{**where, "part": at, "length": len(part), "data": to_data(part)} for at, part in enumerate(parts, first)]
     connection.execute(sa.insert(change_lists), rows)
 
 
@@ -99,7 +99,7 @@ def changes_of(store: Store, crawl: CrawlRecord, subject: str, status: str) -> I
     for number, part in store.rows(sa.select(columns.crawl, columns.part).where(*mine).order_by("crawl", "part")):
         for row in store.rows(sa.select(columns.data).where(*mine, columns.crawl == number, columns.part == part)):
             with store.failures():
-                changes = unpack(row.data)
+                changes = from_data(row.data)
             yield from changes
 
 

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from ..ledger import Ledger
 from ..store import Store
-from .tables import deliveries, items, pack, unpack
+from .tables import deliveries, from_data, items, to_data
 
 ITEM_DIGEST_BYTES = 8
 
@@ -77,14 +77,14 @@ def confirm(ledger: Ledger, runs: range) -> None:
 def locked_items(ledger: Ledger, spider: bytes, keys: Collection[bytes]) -> dict[bytes, ItemRecord]:
     """Return the records of those of these items that are known."""
     rows = ledger.select(sa.select(items).where(*_mine(items, ledger, spider)), items.c.key, keys)
-    return {row.key: ItemRecord(*unpack(row.data)) for row in rows}
+    return {row.key: ItemRecord(*from_data(row.data)) for row in rows}
 
 
 def put_items(ledger: Ledger, spider: bytes, arguments: bytes, records: Mapping[bytes, ItemRecord]) -> None:
     """Add or replace items' records. `arguments` is a hash of the spider's arguments."""
     delete_items(ledger, spider, records)
     common = {"spider": spider, "arguments": arguments}
-    rows = [{**common, "key": k, "crawl": r.crawl, "data": pack(list(vars(r).values()))} for k, r in records.items()]
+    rows = [{**common, "key": k, "crawl": r.crawl, "data": to_data(list(vars(r).values()))} for k, r in records.items()]
     ledger.insert(items, rows)
 
 
@@ -96,7 +96,7 @@ def delete_items(ledger: Ledger, spider: bytes, keys: Collection[bytes]) -> None
 def items_missed_by(store: Store, spider: bytes, crawl: int) -> Iterator[tuple[bytes, bytes, ItemRecord]]:
     """Yield the key, the arguments' hash and the record of each item that only earlier crawls have seen."""
     for row in store.scan(items, [items.c.key], items.c.spider == spider, items.c.crawl < crawl):
-        yield row.key, row.arguments, ItemRecord(*unpack(row.data))
+        yield row.key, row.arguments, ItemRecord(*from_data(row.data))
 
 
 def _mine(table: sa.Table, ledger: Ledger, spider: bytes) -> list[Any]:

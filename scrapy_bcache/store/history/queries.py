@@ -6,25 +6,25 @@ from typing import Any
 import sqlalchemy as sa
 
 from ..ledger import Ledger
-from ..store import BATCH, Store, batched
-from .tables import gaps, pack, queries, unpack
+from ..store import Store
+from .tables import from_data, gaps, queries, to_data
 
 
 def spared(store: Store, keys: Collection[bytes]) -> set[bytes]:
     """Return those of these entries' keys whose pages must stay whole, since a selector is broken on them."""
     select = sa.select(gaps.c.key).where(gaps.c.policy == store.id)
-    return {row.key for part in batched(keys, BATCH) for row in store.rows(select.where(gaps.c.key.in_(part)))}
+    return {row.key for row in store.select(select, gaps.c.key, keys)}
 
 
 def query_records(store: Store, spider: bytes | None = None) -> dict[bytes, Any]:
     """Return the record of each query of one spider, or of all, by its id."""
     with store.failures():
-        return {row.query: unpack(row.data) for row in store.rows(_records_of(store.id, spider))}
+        return {row.query: from_data(row.data) for row in store.rows(_records_of(store.id, spider))}
 
 
 def locked_query_records(ledger: Ledger, spider: bytes) -> dict[bytes, Any]:
     """Like `query_records`, inside a write."""
-    return {row.query: unpack(row.data) for row in ledger.connection.execute(_records_of(ledger.policy, spider))}
+    return {row.query: from_data(row.data) for row in ledger.connection.execute(_records_of(ledger.policy, spider))}
 
 
 def _records_of(policy: int, spider: bytes | None) -> Any:
@@ -36,7 +36,7 @@ def put_query_records(ledger: Ledger, spider: bytes, records: Mapping[bytes, Any
     """Add or replace queries' records. None deletes one."""
     mine = sa.delete(queries).where(queries.c.policy == ledger.policy, queries.c.spider == spider)
     ledger.change(mine, queries.c.query, records)
-    rows = [{"spider": spider, "query": query, "data": pack(record)} for query, record in records.items() if record]
+    rows = [{"spider": spider, "query": query, "data": to_data(record)} for query, record in records.items() if record]
     ledger.insert(queries, rows)
 
 
@@ -50,7 +50,7 @@ def update_gaps(ledger: Ledger, query: bytes, pages: Mapping[bytes, list[Any] | 
     closed = [key for key in known if pages[key] is None]
     ledger.change(sa.delete(gaps).where(*mine), gaps.c.key, closed)
     opened = {key: gap for key, gap in pages.items() if gap and key not in known}
-    ledger.insert(gaps, [{"query": query, "key": key, "data": pack(gap)} for key, gap in opened.items()])
+    ledger.insert(gaps, [{"query": query, "key": key, "data": to_data(gap)} for key, gap in opened.items()])
     return len(closed)
 
 
@@ -63,4 +63,4 @@ def gaps_of(store: Store, query: bytes) -> Iterator[tuple[bytes, str, Any]]:
     """Yield the entry's key, the URL and the old values of each page on which a query finds nothing."""
     with store.failures():
         for row in store.scan(gaps, [gaps.c.key], gaps.c.query == query):
-            yield row.key, *unpack(row.data)
+            yield row.key, *from_data(row.data)

@@ -10,12 +10,12 @@ from ..schema import Blob, Digest, metadata
 from ..schema import deliveries as deliveries
 
 
-def pack(value: Any) -> bytes:
+def to_data(value: Any) -> bytes:
     """Turn a JSON value into the bytes of a `data` column."""
     return compress(json.dumps(value, separators=(",", ":")).encode())
 
 
-def unpack(data: bytes) -> Any:
+def from_data(data: bytes) -> Any:
     """Return the JSON value in a `data` column."""
     return json.loads(decompress(data))
 

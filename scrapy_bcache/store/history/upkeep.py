@@ -6,11 +6,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ..store import BATCH, Store, batched
+from ..database import BATCH, batched
+from ..store import Store
 from . import tables
 from .crawls import FINISHED, PAGE, CrawlRecord, add_changes, all_crawls, drop_lists, locked_crawls, put_crawl
 from .sightings import NAME_BYTES, Sighting, row_of
-from .tables import change_lists, crawls, deliveries, gaps, items, pack, sightings, unpack
+from .tables import change_lists, crawls, deliveries, from_data, gaps, items, sightings, to_data
 
 # What a row takes on disk besides its `data`, as measured with SQLite.
 ROW_BYTES = {sightings: 34, deliveries: 47, items: 56, gaps: 120}
@@ -34,10 +35,10 @@ def migrate(connection: sa.Connection, policy: int, now: float) -> None:
     while rows := connection.execute(sa.select(old).where(mine).order_by(old.c.key).limit(BATCH)).all():
         if connection.scalar(sa.select(crawls.c.number).where(crawls.c.policy == policy)) is None:
             crawl = CrawlRecord(1, 1, "", now, ended=now, reason="shutdown" if is_unfinished else FINISHED)
-            connection.execute(sa.insert(crawls).values(policy=policy, number=1, data=pack(asdict(crawl))))
+            connection.execute(sa.insert(crawls).values(policy=policy, number=1, data=to_data(asdict(crawl))))
         for status in {row.status for row in rows}:
             alike = (row for row in rows if row.status == status)
-            changes: list[list[Any]] = [[row.url, unpack(row.details) if row.details else []] for row in alike]
+            changes: list[list[Any]] = [[row.url, from_data(row.details) if row.details else []] for row in alike]
             add_changes(connection, {"policy": policy, "crawl": 1, "subject": PAGE, "status": status}, changes)
         seen = [{"policy": policy, **row_of(row.key, Sighting(row.key, b"", row.status, 1))} for row in rows]
         connection.execute(sa.insert(sightings), seen)
@@ -64,7 +65,7 @@ def forget(store: Store, keys: Collection[bytes], urls: Collection[str]) -> None
     names = {key[:NAME_BYTES] for key in keys}
     names.update(row.name for row in store.scan(sightings, [sightings.c.name]) if row.key in keys)
     with store.failures():
-        theirs = {row.key for row in store.scan(items, [items.c.key, items.c.spider]) if unpack(row.data)[0] in urls}
+        theirs = {row.key for row in store.scan(items, [items.c.key, items.c.spider]) if from_data(row.data)[0] in urls}
     delivered = store.scan(deliveries, [deliveries.c.key, deliveries.c.spider])
     theirs.update(row.key for row in delivered if row.key[:NAME_BYTES] in names)
     with store.writing() as ledger:
@@ -81,9 +82,9 @@ def _strike_from_lists(connection: sa.Connection, policy: int, urls: set[str]) -
     key = list(change_lists.primary_key)
     for place in connection.execute(sa.select(*key).where(change_lists.c.policy == policy)).all():
         this = [column == value for column, value in zip(key, place, strict=True)]
-        changes = unpack(connection.execute(sa.select(change_lists.c.data).where(*this)).scalar_one())
+        changes = from_data(connection.execute(sa.select(change_lists.c.data).where(*this)).scalar_one())
         if len(kept := [change for change in changes if change[0] not in urls]) < len(changes):
-            connection.execute(sa.update(change_lists).where(*this).values(length=len(kept), data=pack(kept)))
+            connection.execute(sa.update(change_lists).where(*this).values(length=len(kept), data=to_data(kept)))
 
 
 def weight(store: Store) -> int:

@@ -83,7 +83,7 @@ class LxmlTree(Tree):
             return str(node)
         return ABSENT if node is None else node if isinstance(node, dict) else markup(node)
 
-    def signature(self, node: Any) -> object:
+    def likeness(self, node: Any) -> object:
         if not isinstance(node, etree._Element):
             return node
         parts = [(part.tag, part.items(), part.text, part is node or part.tail) for part in node.iter()]

@@ -80,7 +80,7 @@ class TrackedSelector(Selector):
 
     @property
     def attrib(self) -> dict[str, str]:
-        if ids.owner_of(self.node_id) != self.node_id:
+        if ids.element_of(self.node_id) != self.node_id:
             return self.read().attrib
         return dict(self.page.value(f"{self.node_id}/{ids.ALL_ATTRIBUTES}", MARKUP, self.query))
 
@@ -110,7 +110,7 @@ class TrackedSelector(Selector):
 
     def as_link(self) -> Selector:
         """A plain selector with as much of this one as `response.follow` looks at."""
-        if ids.owner_of(self.node_id) != self.node_id or not self.page.tracking:
+        if ids.element_of(self.node_id) != self.node_id or not self.page.tracking:
             return self.read()
         name = ids.name_of(self.node_id)
         href = self.page.value(self.node_id + "/@href", MARKUP, self.query) if name in ("a", "link") else ABSENT

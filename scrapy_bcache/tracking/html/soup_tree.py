@@ -49,7 +49,7 @@ class SoupTree(Tree):
             return {name: _plain(value) for name, value in node.items()}
         return ABSENT if node is None else _plain(node)
 
-    def signature(self, node: Any) -> object:
+    def likeness(self, node: Any) -> object:
         if not isinstance(node, Tag):
             return type(node), str(node)
         return [

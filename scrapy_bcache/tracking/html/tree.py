@@ -59,7 +59,7 @@ class Tree(ABC):
         """The node as `Document.value` describes it."""
 
     @abstractmethod
-    def signature(self, node: Any) -> object:
+    def likeness(self, node: Any) -> object:
         """A value that is equal for two nodes only if no downward query can tell them apart."""
 
     def node(self, node_id: str) -> Any:

@@ -79,7 +79,7 @@ def _was_bare(source: Document, element: Any, name: str) -> bool:
 def _reads_back(source: Document, trimmed: Document, parser: str, kept: Collection[str]) -> bool:
     try:
         old, new = source.tree(parser), trimmed.tree(parser)
-        return all(old.signature(old.node(node)) == new.signature(new.node(node)) for node in kept)
+        return all(old.likeness(old.node(node)) == new.likeness(new.node(node)) for node in kept)
     except (LayoutMismatch, KeyError):
         return False
 
