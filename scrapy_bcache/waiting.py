@@ -22,10 +22,12 @@ class Bell:
         self._waiting: list[Deferred[None]] = []
 
     def listen(self) -> "Deferred[None]":
+        """Return a Deferred that fires after the next ring."""
         self._waiting.append(Deferred())
         return self._waiting[-1]
 
     async def wait(self) -> None:
+        """Wait for the next ring."""
         await maybe_deferred_to_future(self.listen())
 
     def ring(self) -> None:
@@ -52,6 +54,7 @@ async def result_of(future: "Future[T]") -> T:
 
 
 async def sleep(seconds: float) -> None:
+    """Wait for some seconds, whichever reactor runs the crawl."""
     if is_asyncio_available():
         await asyncio.sleep(seconds)
     else:

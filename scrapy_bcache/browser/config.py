@@ -84,7 +84,7 @@ class BrowserConfig:
             )
 
     def has_option(self, name: str) -> bool:
-        """Whether the user's arguments include this option, with any dashes and any value."""
+        """Return whether the user's arguments include this option, with any dashes and any value."""
         return any(argument.lstrip("-").partition("=")[0] == name for argument in self.arguments)
 
 

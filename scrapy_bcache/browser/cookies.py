@@ -21,10 +21,12 @@ class BrowserCookie:
 
     @classmethod
     def from_bidi(cls, data: dict[str, Any]) -> "BrowserCookie":
+        """Make a cookie from the form in which a browser reports it."""
         flags = data["secure"], data["httpOnly"], data.get("expiry")
         return cls(data["name"], from_wire(data["value"]), data["domain"], data["path"], *flags)
 
     def to_bidi(self) -> dict[str, Any]:
+        """Return the cookie in the form in which a browser takes it."""
         scope = {"domain": self.domain, "path": self.path, "secure": self.secure, "httpOnly": self.http_only}
         return {"name": self.name, "value": to_wire(self.value), **scope}
 
@@ -33,6 +35,7 @@ class BrowserCookie:
         return self.name, self.domain, self.path
 
     def goes_to(self, host: str) -> bool:
+        """Return whether a browser would send the cookie to this host."""
         return host == self.domain or (self.domain.startswith(".") and f".{host}".endswith(self.domain))
 
     def header(self) -> str:

@@ -36,6 +36,7 @@ class TabDriver(Remote):
         self.session_id, self.caps = self._focus.driver.session_id, self._focus.driver.caps
 
     def execute(self, driver_command: Any, params: Any = None) -> Any:
+        """Send a command, first going back to this driver's window and frame if another has moved away."""
         if self._focus.holder is not self and driver_command != Command.SWITCH_TO_WINDOW:
             self._focus.holder = None
             for move, arguments in self._moves:

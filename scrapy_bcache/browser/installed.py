@@ -41,7 +41,7 @@ class Installation(NamedTuple):
 
 
 def installed_browsers() -> list[str]:
-    """The names of the browsers that are here together with their driver, the default one first."""
+    """Return the names of the browsers that are here together with their driver, the default one first."""
     return [name for name in NAMES if _find(name, BrowserConfig())]
 
 

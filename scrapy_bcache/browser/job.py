@@ -63,7 +63,7 @@ class RenderJob:
     keeps_driver: Callable[[], bool] = lambda: False  # asked once the page has loaded
 
     def blocks(self, resource: str | None) -> bool:
-        """Whether the page may not load a resource of the type that the browser has named."""
+        """Return whether the page may not load a resource of the type that the browser has named."""
         return RESOURCE_KINDS.get((resource or "").lower()) in self.blocked
 
 
@@ -105,11 +105,12 @@ def origin(url: str) -> tuple[str, str]:
 
 
 def is_loopback(url: str) -> bool:
+    """Return whether a URL names this machine."""
     return urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
 
 
 def same_document(one: str, other: str) -> bool:
-    """Whether two URLs ask a server for the same thing. Browsers have their own way of spelling them."""
+    """Return whether two URLs ask a server for the same thing. Browsers have their own way of spelling them."""
 
     def target(url: str) -> tuple[object, ...]:
         parts = urlsplit(url)

@@ -35,6 +35,7 @@ class Launch:
         self._to_quit: Any = None
 
     def start(self) -> Any:
+        """Start the driver and its browser, and return the Selenium driver."""
         _quieten_logs()
         if self._config.factory:
             return self._adopt(self._config.factory())
@@ -44,6 +45,7 @@ class Launch:
         return self._connect(self._start_service(name, program), name, browser)
 
     def stop(self) -> None:
+        """End whatever has been started so far."""
         with self._lock:
             self._stopped = True
             driver, self._to_quit = self._to_quit, None
@@ -119,7 +121,7 @@ def _quit(driver: Any) -> None:
 
 
 def _quieten_logs() -> None:
-    """At DEBUG, which is Scrapy's default level, Selenium logs page source and cookies."""
+    """Keep Selenium from logging page source and cookies, as it does at Scrapy's default level of DEBUG."""
     selenium = logging.getLogger("selenium")
     if selenium.level == logging.NOTSET:
         selenium.setLevel(logging.INFO)

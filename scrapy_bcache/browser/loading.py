@@ -69,7 +69,7 @@ class Loading:
         return rendered
 
     def stayed_home(self, rendered: Rendered) -> bool:
-        """Whether all that the job may have stored is within reach of `Tab.wipe`."""
+        """Return whether all that the job may have stored is within reach of `Tab.wipe`."""
         traffic, job = self._traffic, self._job
         if self._keeps_driver or traffic.opened_window or "@" in urlsplit(job.url).netloc:
             return False

@@ -27,6 +27,7 @@ class Loan:
         self._on_end = on_end
 
     def end(self, reason: str = RETURNED) -> None:
+        """Give the browser back. `reason` is the message for anybody who uses it afterwards."""
         if not self.ended.is_set():
             self.reason = reason
             self.ended.set()

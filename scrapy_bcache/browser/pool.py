@@ -35,6 +35,7 @@ class Pool:
         return bool(self._jobs)
 
     def submit(self, job: RenderJob) -> "Future[Rendered]":
+        """Queue a job, and return the future of its page."""
         result: Future[Rendered] = Future()
         with self._changed:
             if self._closed:

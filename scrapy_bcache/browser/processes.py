@@ -31,6 +31,7 @@ class Processes:
         return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True)
 
     def kill(self) -> None:
+        """Kill the driver and everything below it, wait for them to go, and delete their folder."""
         doomed = self._family()
         if self._group:
             with contextlib.suppress(OSError):

@@ -47,7 +47,7 @@ class RunningBrowser:
         return is_old_firefox(self._firefox)
 
     def can_serve(self, job: RenderJob) -> bool:
-        """Whether the browser is alive, and able to use the job's proxy."""
+        """Return whether the browser is alive, and able to use the job's proxy."""
         if self._bidi is None or self._bidi.closed or self._killed:
             return False
         if self.has_one_proxy:
@@ -56,6 +56,7 @@ class RunningBrowser:
         return not (self._firefox and job.proxy) or self._proxies.get(job.proxy.url, job.proxy) == job.proxy
 
     def start(self) -> None:
+        """Start the browser, connect to it over BiDi, and switch off its own cache and service workers."""
         with self._limit(START_SECONDS, "the browser didn't start: "):
             self._focus.driver = self._launch.start()
             capabilities = self._focus.driver.capabilities
@@ -136,6 +137,7 @@ class RunningBrowser:
         return Tab(self._bidi, job, self._firefox)
 
     def kill(self) -> None:
+        """End the browser at once. Any thread may call this, and a load that is under way then fails."""
         self._killed = True
         if self._bidi:
             self._bidi.close()

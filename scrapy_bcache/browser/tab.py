@@ -83,6 +83,7 @@ class Tab:
         return self.deadline - time.monotonic()
 
     def call(self, method: str, **params: Any) -> Message:
+        """Send a BiDi command, and wait for its result until the tab's deadline."""
         return self.bidi.call(method, self.seconds_left, **params)
 
     def listen(self, listener: Listener) -> None:
@@ -96,6 +97,7 @@ class Tab:
         self.bidi.listeners[self.id] = on_event
 
     def cookies(self) -> list[BrowserCookie]:
+        """Return the cookies of the tab's private session."""
         found = self.call("storage.getCookies", partition=self._partition)["cookies"]
         return [BrowserCookie.from_bidi(cookie) for cookie in found]
 
@@ -204,7 +206,7 @@ class Tab:
 
 
 def is_old_firefox(version: int) -> bool:
-    """Whether this Firefox may be unable to give a private session its own proxy, user agent or download rule."""
+    """Return whether this Firefox may lack a proxy, user agent or download rule for each private session."""
     return 0 < version < FULL_FIREFOX
 
 

@@ -37,6 +37,7 @@ class ServerReply:
 
     @classmethod
     def from_bidi(cls, response: Message) -> "ServerReply":
+        """Make a reply from the form in which a browser reports it."""
         # Browsers join repeated headers with line breaks.
         headers = [
             (header["name"], line) for header in response["headers"] for line in from_wire(header["value"]).split("\n")
@@ -44,6 +45,7 @@ class ServerReply:
         return cls(response["url"], response["status"], headers)
 
     def get(self, name: str) -> str:
+        """Return the first value of a header, whose name is given in lower case, or "" if there is none."""
         return next((value for key, value in self.headers if key.lower() == name), "")
 
     @property
@@ -104,6 +106,7 @@ class Traffic:
         return self._settled.is_set()
 
     def fail(self, reason: str) -> None:
+        """End the wait for the document with an error, unless there has been one already."""
         self.error = self.error or reason
         self._settled.set()
 

@@ -57,6 +57,7 @@ def _every_policy(options: Options) -> list[Location]:
 
 
 def describe(done: Compaction) -> str:
+    """Return what a compaction did as lines for people."""
     before, after = (
         f"{size} bytes" + f" ({format_size(size)})" * (size >= 1000) for size in (done.bytes_before, done.bytes_after)
     )

@@ -18,10 +18,12 @@ TABLE_ROWS = 1000
 
 
 def add_json_option(parser: argparse.ArgumentParser) -> None:
+    """Give a command the option `--json`."""
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], if_empty: str = "") -> None:
+    """Print rows under headings, or else the text `if_empty`. Nothing in a cell can steer the terminal."""
     is_empty = True
     for batch in batched(rows, TABLE_ROWS):
         print(format_pretty_table([[printable(str(cell)) for cell in row] for row in batch], headings))
@@ -31,10 +33,12 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], if_em
 
 
 def print_json(value: Any) -> None:
+    """Print a dict or a dataclass as JSON."""
     print(json.dumps(value if isinstance(value, dict) else asdict(value), indent=2))
 
 
 def print_json_list(values: Iterable[Any]) -> None:
+    """Print dataclasses as a JSON list, one to a line."""
     before = "["
     for value in values:
         print(f"{before}\n  {json.dumps(vars(value))}", end="")
@@ -43,7 +47,7 @@ def print_json_list(values: Iterable[Any]) -> None:
 
 
 def printable(text: str) -> str:
-    """Text on one line, with nothing that a terminal would obey."""
+    """Return text on one line, with nothing that a terminal would obey."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]", lambda c: ascii(c[0])[1:-1], text)
 
 
@@ -53,6 +57,7 @@ def printable_lines(text: str) -> str:
 
 
 def local_time(seconds: float) -> str:
+    """Return seconds since 1970 as a date and time in this machine's zone."""
     return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
 
 

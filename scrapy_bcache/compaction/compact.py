@@ -89,7 +89,7 @@ def _is_far_over(result: Compaction) -> bool:
 
 
 def _release_disk(store: Store, run: "_Run") -> None:
-    """The books only estimate a database's size, so measure it, and give up more if they were too low."""
+    """Give freed room back and measure the disk. The books only estimate it, so more may have to be given up."""
     result = run.result
     for corrections in range(MAX_CORRECTIONS + 1):
         disk.release(store, result.disk_before)
@@ -122,6 +122,7 @@ class _Run:
         self.result = Compaction(self._store.location.name, settings.max_bytes, total, total)
 
     def has_work(self) -> bool:
+        """Return whether the policy is over its budget or, with none, has a page that may shrink."""
         if self._budget:
             return self.result.bytes_after > self._budget
         return next(index.shaped(self._store, self._shrinkable()), None) is not None
@@ -130,6 +131,7 @@ class _Run:
         return [*self._loose, Shape.ROOTED] if self._loose else []
 
     def to_the_end(self) -> None:
+        """Bring the policy within its budget or, with none, shrink every page."""
         result = self.result
         result.bytes_before = result.bytes_after = self._target.total() + self.kept_for_good
         if not self._budget:
@@ -163,6 +165,7 @@ class _Run:
             self.result.kept_over_by = self._what_is_left()
 
     def on_the_way(self, since: int) -> None:
+        """Make room during a crawl that began at the timestamp `since`. It trims first, and evicts only if it must."""
         with self._working():
             if self._settings.priority != "fifo" and self._loose:
                 rooted = ([Record(0, entry)] for entry in index.shaped(self._store, [Shape.ROOTED]))
@@ -179,7 +182,7 @@ class _Run:
             yield
 
     def _evict(self, limit: int) -> None:
-        """The pages on which a selector is broken go only after everything else, as the fix will need them."""
+        """Give up records down to a limit. Pages on which a selector is broken go last, as the fix will need them."""
         self._give_up(self._victims(), limit)
         if self._has_spared:
             self._spares = False

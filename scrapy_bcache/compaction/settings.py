@@ -26,13 +26,13 @@ class PolicySettings:
 
 
 def load_settings(folder: Path, overrides: Mapping[str, Any]) -> PolicySettings:
-    """`overrides` come from `check_settings`."""
+    """Return the settings in a policy's settings.yaml, with `overrides` from `check_settings` laid over them."""
     path = folder / "settings.yaml"
     return PolicySettings(**{**check_settings(_read(path), f"{path}: {{}}"), **overrides})
 
 
 def check_settings(values: Mapping[Any, Any], label: str = "{}") -> dict[str, Any]:
-    """Clean values, without the empty ones. `label` makes a key into the name that the user knows it by."""
+    """Return clean values, without the empty ones. `label` makes a key into the name that the user knows."""
     checked: dict[str, Any] = {}
     for key, value in values.items():
         name = str(key).strip().lower().replace("-", "_")
@@ -45,6 +45,7 @@ def check_settings(values: Mapping[Any, Any], label: str = "{}") -> dict[str, An
 
 
 def check_value(key: str, value: Any, name: str) -> Any:
+    """Return the clean value of one setting, or raise a ConfigError that calls the setting `name`."""
     if key == "max_bytes":
         size = _parse_size(value)
         if size is None:

@@ -30,6 +30,7 @@ class Target:
         self.store = store
 
     def total(self) -> int:
+        """Return what the pages cost now."""
         return self.store.total()
 
     def dropped(self, entry: int) -> frozenset[int]:

@@ -38,6 +38,7 @@ class Workers:
         self._may_start = COUNT > 1 and not getattr(sys, "frozen", False)
 
     def map(self, function: Callable[[T], U], jobs: Iterable[T]) -> list[U]:
+        """Call a function for each job, on all the threads, and return the results in order."""
         return list(self._pool.map(function, jobs))
 
     def shrink(self, rewrite: Rewrite, contents: plan.Contents) -> Rewrite:

@@ -27,6 +27,7 @@ class Addon:
     """Switches the cache on for a project that lists it in `ADDONS`. It leaves the project's own choices alone."""
 
     def update_settings(self, settings: BaseSettings) -> None:
+        """Register the components and the download handlers, and switch Scrapy's own cache off."""
         if is_enabled(settings) and is_offline(settings):
             # Scrapy's cookie middleware downloads a list of domains, unless told this before it is imported.
             os.environ.setdefault("TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS", "")
@@ -45,7 +46,7 @@ class Addon:
 
 
 def check_components(settings: BaseSettings) -> None:
-    """Without all of them, a trimmed page could give a wrong answer."""
+    """Raise ConfigError unless every component is registered, as a trimmed page could then answer wrongly."""
     missing = [
         f'"{path}": {priority} to {setting}'
         for setting, path, priority in COMPONENTS

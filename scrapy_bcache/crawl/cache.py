@@ -35,7 +35,11 @@ ROW_BYTES = 1000  # about what an entry and its traces cost beside the body
 
 
 class Cache:
-    """One policy, for the length of one crawl."""
+    """One policy, for the length of one crawl.
+
+    Reads happen at once, through `read`. Writes are queued, and a thread does them in batches and compacts on the way.
+    If the storage fails, reads return None and writes are lost, so the crawl goes on as if it had no cache.
+    """
 
     def __init__(self, location: Location, options: Options) -> None:
         self.policy: Policy | None = None
@@ -103,6 +107,7 @@ class Cache:
             self._in_use[key] += 1
 
     def release(self, key: bytes) -> None:
+        """Undo one `hold`."""
         with self._lock:
             self._in_use[key] -= 1
             if self._in_use[key] <= 0:

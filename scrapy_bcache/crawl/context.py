@@ -32,7 +32,7 @@ from .users.ticket import Aside
 
 
 class Crawl:
-    """The policies, sessions and settings of one crawl."""
+    """What all the visits of one crawl share: its settings, policies and sessions, and its trust in each callback."""
 
     def __init__(self, crawler: Crawler) -> None:
         assert crawler.stats is not None
@@ -82,6 +82,7 @@ class Crawl:
         return {name.lower(): values for name, values in headers.items() if is_negotiated(name.lower())}
 
     def new_trail(self) -> Trail:
+        """Return the trail of a request that has no ancestors."""
         return Trail(self.repeats.mark)
 
     def cache(self, policy: str | None) -> Cache:
@@ -92,6 +93,7 @@ class Crawl:
         return self.caches[name]
 
     def session_of(self, request: Request) -> Session:
+        """Return the session of the cookie jar that a request uses."""
         has_jar = self._cookies is not None and not request.meta.get("dont_merge_cookies")
         name = request.meta.get("cookiejar")
         if (has_jar, name) not in self._sessions:

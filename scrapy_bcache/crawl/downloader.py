@@ -31,10 +31,12 @@ class EntranceMiddleware(_Middleware):
     """Sees each request as the spider made it, and each outcome as the spider will get it."""
 
     def process_request(self, request: Request) -> None:
+        """Begin the request's visit, before any other middleware changes its headers."""
         if self._visits.crawl.options.enabled:
             self._visits.begin(request)
 
     def process_response(self, request: Request, response: Response) -> Response:
+        """Note that the response goes to the spider. If no callback will get it, end its visit."""
         visit = self._visits.leave_downloader(request)
         if visit is None or visit.is_over:
             return response
@@ -73,6 +75,7 @@ class CacheMiddleware(_Middleware):
     """Serves hits and keeps downloads. It sees each hop of a redirect, with the cookies that are really sent."""
 
     async def process_request(self, request: Request) -> Response | None:
+        """Return the stored response, or get the request and its session ready for the server."""
         visit = self._visits.in_downloader(request)
         if visit is None or urlparse_cached(request).scheme in LOCAL_SCHEMES:
             return None
@@ -88,6 +91,7 @@ class CacheMiddleware(_Middleware):
         return None if to_send is request else await visit.crawl.send(to_send)
 
     async def process_response(self, request: Request, response: Response) -> Response:
+        """Take in the server's answer. After a 304 or an outage, return the stored page instead."""
         visit = self._visits.in_downloader(request)
         if visit is not None and visit.phase is not Phase.ASKING:  # it is ours, from the cache
             return response
@@ -103,6 +107,7 @@ class CacheMiddleware(_Middleware):
         return await visit.take(decoded(self._crawler, request, response))
 
     def process_exception(self, request: Request, exception: Exception) -> None:
+        """Take our validators off a request that has failed, as it may be retried."""
         if visit := self._visits.in_downloader(request):
             visit.remove_validators()
 

@@ -38,6 +38,7 @@ class Guard(_Middleware):
     """Stands next to the callback. After a miss that couldn't be mended, it lets nothing more out."""
 
     def process_spider_input(self, response: Response) -> None:
+        """Arrange for the callback to run in a turn, in which a miss can wait for a download."""
         visit = visit_of(response)
         if visit is None or visit.is_over:
             return
@@ -52,6 +53,7 @@ class Guard(_Middleware):
             request.callback = _InTurn(visit, "callback")
 
     async def process_spider_output(self, response: Response, result: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        """Pass on the callback's output, until one of its misses can't be mended."""
         visit = visit_of(response)
         async for output in result:
             if visit is not None and visit.failure:
@@ -59,6 +61,7 @@ class Guard(_Middleware):
             yield output
 
     def process_spider_exception(self, response: Response, exception: Exception) -> Iterable[Any] | None:
+        """Keep the error of such a miss from the other middlewares and from being logged twice."""
         visit = visit_of(response)
         return () if visit is not None and exception is visit.failure else None  # it has been logged
 
@@ -67,6 +70,7 @@ class OuterGuard(_Middleware):
     """Stands outside all the other spider middlewares, so that their code runs in turns too."""
 
     async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        """Run the spider's `start()` in turns, and give each of its requests a ticket."""
         crawl = self._crawl
         if not crawl.options.enabled:
             async for output in start:
@@ -87,6 +91,7 @@ class OuterGuard(_Middleware):
         sender.is_over = True
 
     def process_spider_input(self, response: Response) -> None:
+        """Arrange for the errback to run in a turn, in case another middleware sends it the response."""
         visit = visit_of(response)
         if visit is not None and not visit.is_over:
             if visit.miss:
@@ -95,6 +100,7 @@ class OuterGuard(_Middleware):
                 visit.request.errback = _InTurn(visit, "errback")
 
     async def process_spider_output(self, response: Response, result: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        """Draw out the callback's output in turns, give its requests tickets, and end the visit."""
         visit = visit_of(response)
         if visit is None:
             async for output in result:
@@ -113,6 +119,7 @@ class OuterGuard(_Middleware):
             self._end(response, visit)
 
     def process_spider_exception(self, response: Response, exception: Exception) -> Iterable[Any] | None:
+        """End the visit of a callback that has raised. Our own errors go no further."""
         visit = visit_of(response)
         is_ours = visit is not None and (visit.miss is not None or exception is visit.failure)
         if visit is None or not visit.passes:

@@ -52,6 +52,7 @@ class Options:
 
     @classmethod
     def from_settings(cls, settings: BaseSettings) -> "Options":
+        """Parse the settings, and raise ConfigError for a value that makes no sense."""
         names = {key: f"BCACHE_{key.upper()}" for key in KEYS}
         given = {key: name for key, name in names.items() if settings.get(name) not in (None, "")}
         expiry = _ours_or("BCACHE_EXPIRATION_SECS", "HTTPCACHE_EXPIRATION_SECS", settings)
@@ -91,10 +92,12 @@ class Options:
 
 
 def is_enabled(settings: BaseSettings) -> bool:
+    """Return whether the cache is switched on."""
     return _flag(settings, "BCACHE_ENABLED", True)
 
 
 def is_offline(settings: BaseSettings) -> bool:
+    """Return whether requests that miss the cache are to fail instead of being sent."""
     if _flag(settings, "BCACHE_REFRESH"):  # it asks for downloads, and so outranks Scrapy's setting
         return _flag(settings, "BCACHE_OFFLINE")
     return _flag(settings, _ours_or("BCACHE_OFFLINE", "HTTPCACHE_IGNORE_MISSING", settings))

@@ -25,6 +25,7 @@ class ItemPipeline:
         return cls(crawler)
 
     async def process_item(self, item: Any) -> Any:
+        """Tell the monitor which visit the item is from. That raises DropItem if it is to be held back."""
         items = self._visits.items
         sources = items.get(id(item))
         visit = sources.pop(0) if sources else None
@@ -47,6 +48,7 @@ class ItemProcessor(ItemPipelineManager):
         return processor
 
     async def process_item_async(self, item: Any) -> Any:
+        """Take an item through all the pipelines, and return it with no selector left in it."""
         crawl, sources = self._visits.crawl, self._visits.items.get(id(item))
         if not sources:
             return await self._process(item)

@@ -73,6 +73,7 @@ class BCacheResponse(HtmlResponse, Reader):
         return self._page.document.text
 
     def replace(self, *args: Any, **kwargs: Any) -> Any:
+        """Return a changed copy. It takes the body with it, so the whole page counts as read."""
         if self._page is not None:
             self._page.use_whole("response.replace()")
         return super().replace(*args, **kwargs)
@@ -91,25 +92,27 @@ class BCacheResponse(HtmlResponse, Reader):
         return TrackedTag(self.page, ids.DOCUMENT)
 
     def find(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Beautiful Soup's `find`, tracked."""
+        """Return the first match, as Beautiful Soup's `find` does."""
         return self.soup.find(*args, **kwargs)
 
     def find_all(self, /, *args: Any, **kwargs: Any) -> "ResultSet[Any]":
-        """Beautiful Soup's `find_all`, tracked."""
+        """Return every match, as Beautiful Soup's `find_all` does."""
         return self.soup.find_all(*args, **kwargs)
 
     def select(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Beautiful Soup's `select`, tracked."""
+        """Return every match of a CSS selector, as Beautiful Soup's `select` does."""
         return self.soup.select(*args, **kwargs)
 
     def select_one(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Beautiful Soup's `select_one`, tracked."""
+        """Return the first match of a CSS selector, as Beautiful Soup's `select_one` does."""
         return self.soup.select_one(*args, **kwargs)
 
     def follow(self, url: Any, *args: Any, **kwargs: Any) -> Request:
+        """Return a request for a link. Of a selector, only what makes the URL counts as read."""
         return super().follow(_as_link(url), *args, **kwargs)
 
     def follow_all(self, urls: Any = None, *args: Any, **kwargs: Any) -> Iterable[Request]:
+        """Like `follow`, for several links."""
         given = [name for name in ("css", "xpath") if kwargs.get(name) is not None]
         if urls is None and len(given) == 1:
             urls = getattr(self, given[0])(kwargs.pop(given[0]))

@@ -30,6 +30,7 @@ class Summary:
         self._offline_misses: list[str] = []
 
     def count(self, outcome: str, times: int = 1) -> None:
+        """Add to the stat `bcache/OUTCOME`."""
         self._stats.inc_value("bcache/" + outcome, times)
 
     def refetched(self, url: str, cause: TrimmedPageMiss | str, had_changed: bool) -> None:
@@ -46,11 +47,13 @@ class Summary:
         self._misses[", ".join(differences)] += 1
 
     def missed_offline(self, url: str) -> None:
+        """Note that an offline crawl lacks a page."""
         self.count("offline_miss")
         if len(self._offline_misses) < OFFLINE_EXAMPLES:
             self._offline_misses.append(url)
 
     def compacted(self, policy: str, runs: Sequence[Compaction]) -> None:
+        """Log what this crawl's compactions of a policy have done in all."""
         trimmed, deleted = sum(run.pages_trimmed for run in runs), sum(run.pages_deleted for run in runs)
         self.count("pages_trimmed", trimmed)
         self.count("pages_deleted", deleted)
@@ -59,6 +62,7 @@ class Summary:
         logger.info(message, policy, trimmed, deleted, runs[-1].bytes_after, hint)
 
     def log(self, more_lines: Iterable[str]) -> None:
+        """Log the lines that end the crawl, and warn of changed pages and of offline misses."""
         logger.info("%s", "\n  ".join([*self._lines(), *more_lines]))
         if self._changed_refetches:
             logger.warning(

@@ -69,13 +69,13 @@ class Observer(Protocol):
     """Is told what visits find."""
 
     async def opened(self, cache: Cache) -> None:
-        """A visit is about to look in this policy, which is open."""
+        """Note that a visit is about to look in this policy, which is open."""
 
     async def answered(self, visit: "Visit") -> None:
-        """The server has given or renewed `visit.entry`, and the callback hasn't run yet."""
+        """Note that the server has given or renewed `visit.entry`. The callback hasn't run yet."""
 
     def finished(self, visit: "Visit", traces: list[Trace]) -> None:
-        """The visit has ended. Its entry, if it has one and that wasn't rejected, is saved next."""
+        """Note that the visit has ended. Its entry, if it has one and that wasn't rejected, is saved next."""
 
 
 def discard(response: Response) -> None:
@@ -96,7 +96,12 @@ def visit_of_request(request: Request | None) -> "Visit | None":
 
 
 class Visit:
-    """A request with its response. A download is saved only at the end, so a rejected page replaces no good one."""
+    """One request with its response, from the lookup to the save.
+
+    The downloader middleware calls `look_up`. That serves a hit, or lets the request go to the server, whose answer
+    comes back through `take` or `renew`. The callback then reads the visit's `page`, and `finish` saves the entry with
+    the traces of that reading. A download is saved only then, so a page that is rejected replaces no good one.
+    """
 
     def __init__(
         self,

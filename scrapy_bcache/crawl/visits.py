@@ -40,6 +40,7 @@ class Visits:
 
     @classmethod
     def of(cls, crawler: Crawler) -> "Visits":
+        """Return the crawler's own, which is made at the first call."""
         if crawler not in _BY_CRAWLER:
             _BY_CRAWLER[crawler] = cls(crawler)
         return _BY_CRAWLER[crawler]
@@ -97,6 +98,7 @@ class Visits:
         request.meta[TICKET] = {**ticket, "visit": number}
 
     def in_downloader(self, request: Request) -> Visit | None:
+        """Return the visit of a request that is in the downloader middlewares or at the server."""
         ticket = request.meta.get(TICKET)
         return ticket and self._in_downloader.get(ticket.get("visit"))
 
@@ -228,7 +230,7 @@ class Visits:
         return any(cache.is_closing for cache in self.crawl.caches.values())
 
     def _save_at_exit(self) -> None:
-        """For `scrapy shell` and a second Ctrl-C, which close no spider."""
+        """Save all that is left after `scrapy shell` or a second Ctrl-C, which close no spider."""
         self._stop(None)
         while self._is_closing():
             time.sleep(0.01)

@@ -51,10 +51,12 @@ class Cached(NamedTuple):
     response_url: str
 
     def read(self, name: str) -> bytes:
+        """Return the content of one of the entry's files."""
         with _or_broken():
             return _read(os.path.join(self.path, name), self.is_gzipped, DOWNLOAD_MAXSIZE)
 
     def request(self) -> Request:
+        """Return the request as the spider and the middlewares made it."""
         with _or_broken():
             headers = self._headers("request_headers")
             if self.status != 304:  # Scrapy's RFC2616Policy adds these; the spider didn't
@@ -63,6 +65,7 @@ class Cached(NamedTuple):
             return Request(self.url, method=self.method, headers=headers, body=self.read("request_body"))
 
     def response(self) -> Response:
+        """Return the response as the server sent it, which may be compressed."""
         with _or_broken():
             headers, body = self._headers("response_headers"), self.read("response_body")
             cls = responsetypes.from_args(headers=headers, url=self.response_url, body=body)
@@ -72,7 +75,7 @@ class Cached(NamedTuple):
         return Headers(headers_raw_to_dict(self.read(name)))
 
     def fingerprint(self, request: Request) -> bytes:
-        """The folder's name, which is right for a custom fingerprinter too, unless Scrapy 2.6 chose it."""
+        """Return the folder's name, which is right for a custom fingerprinter too, unless Scrapy 2.6 chose it."""
         with _or_broken():
             name = bytes.fromhex(os.path.basename(self.path))
             old_input = request.method.encode() + canonicalize_url(request.url).encode() + request.body
@@ -80,7 +83,7 @@ class Cached(NamedTuple):
 
 
 def spider_folder(given: str | os.PathLike[str], policy: str) -> Path:
-    """The folder itself if it is a spider's, or else the one in it that is meant."""
+    """Return the given folder if it is one spider's cache, and otherwise the one in it that is meant."""
     folder = Path(given).expanduser()
     try:
         if _has_entries(folder):
@@ -111,7 +114,7 @@ def _has_entries(folder: Path) -> bool:
 
 
 def read_index(folder: Path) -> tuple[list[Cached], int]:
-    """The entries, oldest first, and how many more are broken."""
+    """Return the entries, oldest first, and how many more are broken."""
     index, broken = [], 0
     for path in filter(Path.is_dir, folder.glob(ENTRIES)):
         try:
@@ -148,7 +151,7 @@ def _read(path: str, is_gzipped: bool, limit: int) -> bytes:
 
 
 def decoded(cached: Cached, request: Request, response: Response) -> Response | None:
-    """The response as a crawl would have kept it, or None if it is incomplete or doesn't decode."""
+    """Return the response as a crawl would have kept it, or None if it is incomplete or doesn't decode."""
     with suppress(BrokenEntry), _or_broken():
         if _is_partial(cached, response):
             return None

@@ -131,7 +131,7 @@ class Owners:
         return _is_form_without_link(parents[-1].cached, url)
 
     def _offers_logout(self, request: Request, response: Response) -> bool:
-        """A logout link tells of a login, unless the site shows it to visitors with no cookie too."""
+        """Return whether a page has a logout link, on a site that shows none to visitors with no cookie."""
         return _split(request.url).hostname not in self._logout_for_all and bool(LOGOUT_LINK.search(response.body))
 
     def _note_parent(self, parent: _Parent, request: Request, response: Response) -> None:

@@ -57,7 +57,7 @@ OTHERS = {
 
 
 def cure_for(cause: str, policy: str) -> str:
-    """`policy` is its name, ready for a shell."""
+    """Return what to do about a cause. `policy` is the policy's name, quoted for a shell."""
     if cause in OTHERS:
         return OTHERS[cause].format(policy=policy)
     cure = RAW_READS.get(cause) or (_READ_ONLY if cause.startswith("tag.") else _SELECT)

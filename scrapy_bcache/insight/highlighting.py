@@ -24,7 +24,7 @@ class Stretch(NamedTuple):
 
 
 def highlight(document: Document, layout: Layout) -> list[Stretch]:
-    """`layout` is that of a trimmed copy of the document. The source is as the parser understood it."""
+    """Return a page's source, as the parser understood it, in the stretches that a trimmed `layout` makes."""
     pieces = _children(document.tree(LXML), ids.DOCUMENT, layout.skeleton)
     runs = groupby(pieces, key=lambda piece: piece.fate)
     return [Stretch(fate, "".join(piece.text for piece in run)) for fate, run in runs]

@@ -47,6 +47,7 @@ class Read:
 
 
 def describe_pages(store: Store, found: Iterable[EntryRow]) -> Iterator[PageInfo]:
+    """Yield a description of each entry, without reading any body."""
     for batch in batched(found, BATCH):
         blobs = store.blob_rows({name for row in batch for name in row.blobs})
         for row in batch:
@@ -69,7 +70,7 @@ def heads(store: Store) -> Iterator[tuple[str, Head]]:
 
 
 def stored_page(store: Store, url: str, entry_id: int | None) -> StoredPage:
-    """Of several entries, return the latest that isn't a redirect."""
+    """Return what is stored for a URL. Of several entries, that is the latest that isn't a redirect."""
     found = _entries_at(store, url, entry_id)
     row = max(found, key=lambda row: (_head(row).status // 100 != 3, row.fetched))
     entry = load(store, Stored(row, []))
@@ -80,6 +81,7 @@ def stored_page(store: Store, url: str, entry_id: int | None) -> StoredPage:
 
 
 def reads(store: Store, url: str, entry_id: int | None) -> list[Read]:
+    """Return the records of a URL's entries, or of one of them, oldest first."""
     return [
         Read(page.row.id, page.row.url, record, ts / 1e6)
         for page in index.with_traces(store, _entries_at(store, url, entry_id))

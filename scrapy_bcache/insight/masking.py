@@ -39,7 +39,7 @@ def mask_echoes(text: str, entries: Iterable[tuple[str, Head]]) -> str:
 
 
 def _secret_parameters(text: str) -> Iterator[tuple[int, int]]:
-    """Where their values are, in URLs inside URLs too."""
+    """Yield where the value of each secret parameter starts and ends, in URLs inside URLs too."""
     end = 0
     for found in PARAMETER.finditer(text):
         if found.start() >= end and SECRET_NAME.search(re.sub("%..", " ", found[1])):

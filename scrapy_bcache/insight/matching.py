@@ -20,7 +20,7 @@ class NoSuchPage(ConfigError):
 
 
 def matching(store: Store, pattern: str | None) -> Iterator[EntryRow]:
-    """A URL that is in the policy matches only itself, even if it has a `*`."""
+    """Yield the entries that match. A URL that is in the policy matches only itself, even if it has a `*`."""
     if pattern is None:
         return store.entry_rows()
     found = at_url(store, pattern)
@@ -31,6 +31,7 @@ def matching(store: Store, pattern: str | None) -> Iterator[EntryRow]:
 
 
 def at_least_one(store: Store, pattern: str) -> Iterator[EntryRow]:
+    """Like `matching`, but raise NoSuchPage if nothing matches."""
     found = matching(store, pattern)
     first = next(found, None)
     if first is None:
@@ -39,6 +40,7 @@ def at_least_one(store: Store, pattern: str) -> Iterator[EntryRow]:
 
 
 def at_url(store: Store, url: str) -> list[EntryRow]:
+    """Return the entries at a URL, under the first of its spellings that has any."""
     for spelling in _spellings(url):
         if rows := index.at_url(store, spelling):
             return rows
@@ -46,6 +48,7 @@ def at_url(store: Store, url: str) -> list[EntryRow]:
 
 
 def no_such_page(store: Store, pattern: str) -> NoSuchPage:
+    """Return the error for a pattern that matches nothing. It shows no password."""
     shown = USERINFO.sub("", pattern, count=1)
     return NoSuchPage(f'{store.location.name} has no page "{shown}"; `scrapy bcache list` shows its URLs')
 
@@ -58,7 +61,7 @@ def matcher(pattern: str, literal: bool = False) -> Callable[[str], bool]:
 
 
 def _spellings(typed: str) -> list[str]:
-    """As typed, as Scrapy would escape it, and with or without the slash after a bare host."""
+    """Return a URL as typed, as Scrapy would escape it, and with or without the slash after a bare host."""
     from w3lib.url import safe_url_string
 
     # No database takes a NUL or half a character.

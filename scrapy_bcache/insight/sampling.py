@@ -30,7 +30,7 @@ class Trial:
 
 
 def trials(store: Store, pages: int) -> Iterator[Trial]:
-    """For a sample spread evenly over the policy's `pages`."""
+    """Yield a trial for each page of a sample that is spread evenly over the policy's `pages`."""
     rows = store.scan(entries, [entries.c.id], columns=[entries.c.id])
     chosen = [row.id for row in islice(rows, 0, None, max(1, -(-pages // SAMPLE_SIZE)))]
     for page in index.with_traces(store, index.by_id(store, chosen)):

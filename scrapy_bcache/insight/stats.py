@@ -50,7 +50,7 @@ class Stats:
 
 
 def stats(store: Store, called: str | None = None) -> Stats:
-    """`called` is how the commands in cures name the policy."""
+    """Count and measure a policy's pages. `called` is how the commands in cures name the policy."""
     pages = trimmed = original = 0
     counts: Counter[WholeReason] = Counter()
     for batch in batched(store.entry_rows(), BATCH):

@@ -57,6 +57,7 @@ class Cookie(NamedTuple):
         return len(self.value) <= LONGEST_CHOICE
 
     def goes_to(self, url: ParseResult) -> bool:
+        """Return whether the cookie's domain and path cover a URL."""
         host = url.hostname or ""
         is_home = f".{host}".endswith(self.domain) if self.domain.startswith(".") else host == self.domain
         return is_home and f"{url.path}/".startswith(self.path.rstrip("/") + "/")
@@ -78,6 +79,7 @@ class Trail(NamedTuple):
     process: str = ""  # the one whose jar got the first of the cookies; no other has that session
 
     def with_parent_of(self, other: "Trail") -> "Trail":
+        """Return this trail as if it came from the same response as another."""
         return self._replace(parent=other.parent, parent_asked=other.parent_asked, parent_mark=other.parent_mark)
 
     def pack(self) -> list[Any]:

@@ -55,9 +55,11 @@ class Candidate:
         )
 
     def css(self) -> str:
+        """Return the selector in CSS."""
         return "".join(f"{part.joint}{part.tag}{part.css}" for part in self.parts).lstrip()
 
     def xpath(self) -> str:
+        """Return the selector in XPath."""
         joints = {DESCENDANT: "//", CHILD: "/", NEXT: "/following-sibling::*[1]/self::"}
         return "".join(f"{joints[part.joint]}{part.tag}{part.xpath}" for part in self.parts)
 

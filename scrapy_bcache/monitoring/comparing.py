@@ -45,6 +45,7 @@ class _Pairing:
         self._claims: Counter[str] = Counter()
 
     def run(self) -> Iterator[Difference]:
+        """Yield the differences, outer queries first."""
         for old, new, found_by in self._todo:
             for read in self._old.reads_of.get(old, ()):
                 before, after = self._old.value(old, read), show(self._new, new, read)

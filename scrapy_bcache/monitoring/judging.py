@@ -20,12 +20,15 @@ class Judge:
         self._mended_somewhere: set[bytes] = set()
 
     def load(self, store: Store) -> None:
+        """Read the records that earlier crawls have left."""
         self.records = _decoded(queries.query_records(store, self._spider_id))
 
     def broken(self) -> list[QueryRecord]:
+        """Return the queries that are broken, leaving out those that only follow from another."""
         return outermost_broken(self.records.values())
 
     def write_gaps(self, ledger: Ledger, gaps: Sequence[Gap]) -> None:
+        """Open and close gaps, and note the queries that have matched again somewhere."""
         by_query: dict[bytes, list[Gap]] = defaultdict(list)
         for gap in gaps:
             by_query[gap.query].append(gap)

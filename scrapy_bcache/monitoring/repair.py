@@ -84,6 +84,7 @@ class _Contender:
     inexact: int = 0
 
     def vote(self, case: Case) -> None:
+        """Try the selector on one page, and count how it did."""
         found = _run(self.expression, case)
         share = _share(found, case.lost)
         self.agreement += share
@@ -92,6 +93,7 @@ class _Contender:
         self.inexact += share < 1 and _is_inexact(found, case)
 
     def is_good(self, pages: int) -> bool:
+        """Return whether it has done well enough, on this many pages, to be suggested."""
         needed = min(MIN_AGREEMENT * pages, max(pages - 1, MIN_AGREEMENT))  # Any one value may have changed.
         is_exact = pages == 1 or self.inexact <= MAX_INEXACT * pages
         return self.agreement >= needed and self.covered >= MIN_COVERAGE * pages and is_exact

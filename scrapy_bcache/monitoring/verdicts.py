@@ -28,6 +28,7 @@ class Score:
 
     @classmethod
     def of_page(cls, share_found: float) -> "Score":
+        """Return the score of one page, given the share of its askings in which the query found something."""
         return cls(1, 1 - share_found, is_lacking(share_found))
 
     def __add__(self, other: "Score") -> "Score":
@@ -74,10 +75,12 @@ class QueryRecord:
     doubtful: Score = field(default_factory=Score)
 
     def encode(self) -> dict[str, Any]:
+        """Return the record as JSON data."""
         return asdict(self)
 
     @classmethod
     def decode(cls, data: dict[str, Any]) -> "QueryRecord":
+        """Undo `encode`."""
         tallies = {name: Score(**value) for name, value in data.items() if isinstance(value, dict)}
         return cls(**{**data, **tallies, "chain": tuple(data["chain"])})
 

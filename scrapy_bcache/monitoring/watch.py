@@ -24,7 +24,11 @@ MAX_OPEN_FAILURES = 10_000
 
 
 class Watch:
-    """What a crawl has seen in one policy. `queue(write, job)` has the writer thread pass a job to `write`."""
+    """What a crawl has seen in one policy.
+
+    Its methods run on the crawl's thread, and hand their findings to the `Recorder`: `queue(write, job)` has the
+    writer's thread pass a job to `write`.
+    """
 
     def __init__(self, who: WhoCrawls, started: float, queue: Callable[[Any, object], None]) -> None:
         self.recorder = Recorder(who, started)
@@ -39,13 +43,16 @@ class Watch:
         self._failures: dict[bytes, list[str]] = {}
 
     def load(self, policy: "Policy") -> None:
+        """Read what the policy remembers of earlier crawls."""
         self.recorder.load(policy.store)
         self.survey.know(self.recorder.judge.records)
 
     def write(self, policy: "Policy", jobs: Sequence[object]) -> None:
+        """Write a batch of findings. This runs on the writer's thread."""
         self.recorder.write(policy.store, jobs)
 
     def end(self, policy: "Policy", ending: Ending) -> None:
+        """Complete the crawl's record. This runs on the writer's thread."""
         self.recorder.end(policy, ending)
         self.survey.know(self.recorder.judge.records)
 

@@ -55,6 +55,7 @@ class Course:
     lacks: Counter[str] = field(default_factory=Counter)
 
     def summary(self) -> str:
+        """Return the decision and the counts, as a line for the crawl's summary."""
         lesson, counts = self.lesson, f"{self.plain} plain, {self.rendered} rendered"
         if lesson.way is Way.BROWSER:
             decision = f"uses the browser, as {lesson.reason}"
@@ -65,6 +66,7 @@ class Course:
         return f"{self.callback} on {self.site} {decision} ({counts})"
 
     def warning(self) -> str:
+        """Return the warning for pages that were read unrendered before that turned out to be unsafe."""
         is_decided = self.lesson.way is Way.BROWSER
         cause = f"needs the browser, as {self.lesson.reason}" if is_decided else "has a selector that is new to it"
         return (
@@ -156,7 +158,7 @@ class Auto:
         return response
 
     def _will_do(self, response: Response, errand: Errand) -> bool:
-        """Whether a plain response can go to the callback. One that is due for a spot check is kept as the twin."""
+        """Return whether a plain response can go to the callback. One due for a spot check is kept as the twin."""
         course, check = errand.course, errand.course.lesson.check
         if check is None:
             return False

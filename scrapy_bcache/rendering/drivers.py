@@ -53,7 +53,7 @@ class Drivers:
             self._memories[name] = memory
 
     def is_wanted(self, request: Request) -> bool:
-        """Whether the request's page should stay open for its callback."""
+        """Return whether the request's page should stay open for its callback."""
         return bool(request.meta.get("bcache_driver") or self._used.get(callback_name(request)))
 
     def give(self, request: Request, loan: Loan | None = None) -> None:

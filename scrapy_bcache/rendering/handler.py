@@ -92,6 +92,7 @@ class RenderingHandler:
         return cls(crawler)
 
     async def download_request(self, request: Request) -> Response:
+        """Fetch a request with a browser, under "auto", or with the handler that this replaced."""
         if not self._settings.renders(request):
             return await self._download(request)
         if self._settings.is_auto(request):

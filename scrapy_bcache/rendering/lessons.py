@@ -34,7 +34,7 @@ class Sample:
     difference: str | None = None  # the first selector that gave something else on the plain page
 
     def slips_past(self, check: frozenset[Fact]) -> bool:
-        """Whether the plain page would have passed this check, and then given a wrong answer."""
+        """Return whether the plain page would have passed this check, and then given a wrong answer."""
         return self.difference is not None and check <= self.plain
 
 
@@ -100,6 +100,7 @@ class Lesson:
         return digest(sorted(self.check or ()))
 
     def to_json(self) -> dict[str, Any]:
+        """Return the lesson as JSON data, which `from_json` reads."""
         return {
             "code": self.code,
             "way": self.way.value,
@@ -121,6 +122,7 @@ class Lesson:
 
 
 def digest(value: Any) -> str:
+    """Return a short hash of JSON data."""
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
 
 

@@ -18,6 +18,7 @@ OPTIONS = ("wait_time", "wait_until", "screenshot", "script")
 
 
 def is_selenium_request(request: Request) -> bool:
+    """Return whether this is one of scrapy-selenium's requests, without importing that package."""
     if type(request) is Request:
         return False
     module = sys.modules.get("scrapy_selenium.http")

@@ -28,6 +28,7 @@ class RenderSettings:
 
     @classmethod
     def parse(cls, settings: BaseSettings) -> "RenderSettings":
+        """Parse the settings, and raise ConfigError for a value that makes no sense."""
         return cls(_render(settings), _browser(settings), _pool_size(settings), _blocked(settings))
 
     def renders(self, request: Request) -> bool:

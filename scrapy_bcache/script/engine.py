@@ -29,7 +29,7 @@ ENGINES: "WeakSet[Engine]" = WeakSet()
 
 
 def _locked(method: Method) -> Method:
-    """Threads may share an engine, as they do the default one."""
+    """Make a method take the engine's lock. Threads may share an engine, as they do the default one."""
 
     @wraps(method)
     def call(engine: "Engine", *args: Any) -> Any:
@@ -65,6 +65,7 @@ class Engine:
 
     @_locked
     def policy(self, path: str | PathLike[str]) -> Policy:
+        """Return the policy in a folder, opening or making it at the first call."""
         folder = Path(path).expanduser().resolve()
         policy = self._policies.get(folder)
         if policy is not None and not policy.exists():  # the folder has been deleted since
@@ -79,10 +80,12 @@ class Engine:
         return policy
 
     def uses(self, folder: Path) -> bool:
+        """Return whether this engine has opened the policy in a folder."""
         return folder.resolve() in self._policies
 
     @_locked
     def save(self, policy: Policy, save: Save) -> None:
+        """Write a save now or, if the engine is lazy, with the next batch."""
         waiting = self._waiting.setdefault(policy, [])
         waiting.append(save)
         self._held[save.entry.key] = len(save.entry.content)
@@ -92,13 +95,14 @@ class Engine:
 
     @_locked
     def expect_reads(self, token: object, policy: Policy, nothing_read: Save) -> None:
-        """A page that is never read gets the record `-`, but that is known only at the end."""
+        """Keep the save that gives a page the record `-`, in case it is never read."""
         self._unread[token] = policy, nothing_read
         if len(self._unread) > MAX_UNREAD:
             self.save(*self._unread.pop(next(iter(self._unread))))
 
     @_locked
     def forget_unread(self, token: object) -> None:
+        """Undo `expect_reads`, since the page has now been read."""
         self._unread.pop(token, None)
 
     @_locked

@@ -92,5 +92,5 @@ class OpenedPage:
 
 
 def _page(entry: Entry, url: str) -> Page:
-    """A script may search any response as if it were HTML."""
+    """Open an entry of any kind, since a script may search any response as if it were HTML."""
     return Page(entry.document(url), entry.traces)

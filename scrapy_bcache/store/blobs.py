@@ -130,6 +130,7 @@ class Tally:
         return row.cost - (-self.cost_with_bases(row.base, depth + 1) // max(sharers, 1))
 
     def refer(self, names: Iterable[bytes], change: int) -> None:
+        """Add `change` to the references of each of these blobs. It takes effect in `settle`."""
         for name in names:
             self._refs[name] += change
 

@@ -135,7 +135,7 @@ def _decodes(reader: BlobReader, page: Stored, trimmed_body: bytes) -> bool:
 
 
 def _wrong_books(store: Store) -> Iterator[Problem]:
-    """Each question is one statement, which sees the database at one moment."""
+    """Yield the wrong counts and totals. Each question is one statement, and so sees one moment."""
     for row in _miscounted(store.rows, store.id):
         detail = f"{row.refs + row.dependents} on record, {row.used + row.based} in fact"
         yield Problem(WRONG_COUNT, row.name.hex(), detail=detail)
@@ -190,7 +190,7 @@ def _unlisted(store: Store, names: list[str]) -> list[str]:
 
 
 def _refuse_wrong_place(store: Store, problems: list[Problem]) -> None:
-    """With a wrong or forgotten data URL, repairing would throw away a sound policy."""
+    """Raise ConfigError if the data URL seems wrong, as repairing would throw away a sound policy."""
     location = store.location
     is_plainly_local = not (location.database_url or location.data_url) and (location.folder / "data").is_dir()
     if is_plainly_local or not any(problem.kind in (MISSING_FILE, BAD_BASE) for problem in problems):

@@ -41,7 +41,7 @@ def copy_policy(source: Store, target: Location) -> int:
 
 
 def _adopt_salt(source: Store, target: Store) -> None:
-    """Keys are salted hashes, and can't be made again with another salt."""
+    """Give the target the source's salt, since keys are salted hashes and can't be made again."""
     with target.writing() as ledger:
         any_entry = sa.select(entries.c.id).where(entries.c.policy == target.id).limit(1)
         if target.salt != source.salt and ledger.connection.scalar(any_entry) is not None:

@@ -31,7 +31,8 @@ class Database(Protocol):
     label: str  # safe to show
     policy_name: bytes
 
-    def exists(self) -> bool: ...
+    def exists(self) -> bool:
+        """Return False if there is surely nothing to connect to."""
 
     def create(self, connection: sa.Connection) -> None:
         """Make the tables that aren't there yet."""
@@ -40,10 +41,10 @@ class Database(Protocol):
         """Try for a lock that frees itself if its holder dies."""
 
     def clock_offset(self) -> float:
-        """What to add to this machine's time to get the database's."""
+        """Return what to add to this machine's time to get the database's."""
 
     def quick_rows(self, statement: Any, parameters: Mapping[str, Any]) -> Sequence[Any]:
-        """Plain tuples, for a statement that is run for every page."""
+        """Run a statement that is needed for every page, and return plain tuples."""
 
     def version(self) -> int | None:
         """Return a number that changes with every write, or None if there is no quick way to tell."""
@@ -54,7 +55,7 @@ class Database(Protocol):
         """Give the room of deleted rows back to the file system."""
 
     def size(self) -> int | None:
-        """The disk that it takes, or None if that can't be known."""
+        """Return the disk that it takes, or None if that can't be known."""
 
 
 class SQLite:
@@ -168,6 +169,7 @@ def open_database(location: Location) -> Database:
 
 
 def sqlite_url(path: Path) -> str:
+    """Return the database URL of an SQLite file."""
     return sa.URL.create("sqlite", database=str(path)).render_as_string()
 
 

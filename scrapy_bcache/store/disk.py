@@ -31,6 +31,7 @@ def kept_for_good(store: Store) -> int:
 
 
 def measure(store: Store) -> Disk:
+    """Return the disk that a policy's files and its database take."""
     blocks = (blobs.c.filed + BLOCK_BYTES - 1) // BLOCK_BYTES
     select = sa.select(sa.func.sum(blocks)).where(blobs.c.policy + 0 == store.id)
     data = int(store.rows(select)[0][0] or 0) * BLOCK_BYTES

@@ -21,15 +21,20 @@ class Files(Protocol):
 
     label: str  # equal for the same place
 
-    def read(self, name: str) -> bytes | None: ...
+    def read(self, name: str) -> bytes | None:
+        """Return a file's content, or None if there is no such file."""
 
-    def write(self, files: Mapping[str, bytes]) -> None: ...
+    def write(self, files: Mapping[str, bytes]) -> None:
+        """Write files, each so that it is either whole or absent."""
 
-    def missing(self, names: Collection[str]) -> list[str]: ...
+    def missing(self, names: Collection[str]) -> list[str]:
+        """Return those of these names that have no file."""
 
-    def delete(self, names: Collection[str]) -> None: ...
+    def delete(self, names: Collection[str]) -> None:
+        """Delete those of these files that exist."""
 
-    def names(self) -> Iterator[str]: ...
+    def names(self) -> Iterator[str]:
+        """Yield the name of every file."""
 
 
 class Folder:
@@ -41,6 +46,7 @@ class Folder:
         self._prefix = f"{path}{os.sep}"
 
     def create(self) -> None:
+        """Make the folder, and the policy's folder above it."""
         make_private_folder(self._path.parent)
         make_private_folder(self._path)
 
@@ -115,6 +121,7 @@ class Folder:
 
 
 def open_files(location: Location) -> Files:
+    """Return the files of a location: in its own folder, in a shared one, or in a bucket."""
     if not location.data_url:
         return Folder(location.folder / "data")
     is_file_url = location.data_url.lower().startswith("file:")

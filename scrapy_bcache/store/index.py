@@ -72,15 +72,18 @@ def heads_at(store: Store, url: str, limit: int) -> list[bytes]:
 
 
 def at_url(store: Store, url: str) -> list[EntryRow]:
+    """Return the entries at exactly this URL, oldest first."""
     return list(store.entry_rows(entries.c.url_hash == url_hash(url), entries.c.url == url))
 
 
 def by_key(store: Store, keys: Iterable[bytes]) -> dict[bytes, EntryRow]:
+    """Return those of these keys' entries that exist, by key."""
     rows = store.select(sa.select(*ENTRY).where(entries.c.policy == store.id), entries.c.key, keys)
     return {row.key: EntryRow._make(row) for row in rows}
 
 
 def by_id(store: Store, entry_ids: Iterable[int]) -> list[EntryRow]:
+    """Return those of the entries with these ids that exist, oldest first."""
     # Ids are unique across policies, and naming the policy would make SQLite scan all of it.
     rows = store.select(sa.select(*ENTRY).order_by(entries.c.id), entries.c.id, entry_ids)
     return list(map(EntryRow._make, rows))
@@ -117,6 +120,7 @@ def shaped(store: Store, shapes: Collection[Shape]) -> Iterator[int]:
 
 
 def count_shaped(store: Store, shapes: Collection[Shape]) -> int:
+    """Return how many entries have one of these shapes."""
     wanted = entries.c.policy == store.id, entries.c.shape.in_([int(shape) for shape in shapes])
     return int(store.rows(sa.select(sa.func.count()).where(*wanted))[0][0])
 
@@ -139,5 +143,6 @@ def remember(store: Store, name: str, value: Any) -> None:
 
 
 def memo_bytes(store: Store) -> int:
+    """Return about how much disk the memos take."""
     select = sa.select(sa.func.sum(sa.func.length(memos.c.value) + MEMO_BYTES)).where(memos.c.policy == store.id)
     return int(store.rows(select)[0][0] or 0)

@@ -19,7 +19,11 @@ TRACE_STUB = sa.select(*(traces.c[name] for name in ("id", "entry", "digest", "t
 
 
 class Ledger:
-    """The changes made under the policy's lock. Rows go in and out through it, so that the books stay right."""
+    """The changes made under the policy's lock, in one transaction.
+
+    `Store.writing` gives one out. Rows go in and out through it, so that the books stay right: what the policy costs in
+    all, and how many rows name each blob.
+    """
 
     def __init__(self, connection: sa.Connection, policy: int, files: Files, now: float) -> None:
         self.connection, self.policy = connection, policy
@@ -53,6 +57,7 @@ class Ledger:
             self.connection.execute(statement.where(column.in_(part)))
 
     def insert(self, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Insert rows for this policy. Entries and traces have methods of their own, which keep the books."""
         if rows:
             self.connection.execute(sa.insert(table), [{"policy": self.policy, **row} for row in rows])
 
@@ -66,6 +71,7 @@ class Ledger:
         return self.connection.execute(sa.update(table).where(table.c.policy == self.policy, *found), renamed).rowcount
 
     def entries_by_key(self, keys: Iterable[bytes]) -> dict[bytes, EntryRow]:
+        """Return those of these keys' entries that exist, by key."""
         rows = self.select(sa.select(*ENTRY).where(entries.c.policy == self.policy), entries.c.key, keys)
         return {row.key: EntryRow._make(row) for row in rows}
 
@@ -101,6 +107,7 @@ class Ledger:
         self._count([row for _, row in new], 1)
 
     def delete_traces(self, stubs: Sequence[Any]) -> None:
+        """Delete the traces that `trace_stubs` has found."""
         self.change(sa.delete(traces), traces.c.id, [stub.id for stub in stubs])
         for stub in stubs:
             self.total -= stub.cost
@@ -112,6 +119,7 @@ class Ledger:
             self.tally.refer(row.blobs, sign)
 
     def blob_rows(self, names: Collection[bytes]) -> dict[bytes, BlobRow]:
+        """Return those of these blobs that exist, by name."""
         rows = self.select(sa.select(*BLOB).where(blobs.c.policy == self.policy), blobs.c.name, names)
         return {row.name: BlobRow._make(row) for row in rows}
 

@@ -29,7 +29,7 @@ class Location:
 
 
 def folder_name(policy: str) -> str:
-    """A policy's name as one harmless path component. Different names stay different."""
+    """Return a policy's name as one harmless path component. Different names stay different."""
     if not isinstance(policy, str) or not policy:
         raise ConfigError(f"a policy's name must be some text, not {policy!r}")
     name = re.sub(r"[^\w .@+=,-]", lambda found: quote(found[0], safe="", errors="surrogatepass"), policy)

@@ -143,7 +143,7 @@ def _insert(ledger: Ledger, pages: list[tuple[EntryRow, list[TraceRow]]]) -> Non
 
 
 def _blobs(store: Store, names: set[bytes]) -> dict[bytes, Packed]:
-    """Small files move into rows. Large ones stay as they are, and so does any that can't be read just now."""
+    """Make blobs of old files. Small ones move into rows; large or unreadable ones stay as they are."""
     listed = store.select(sa.select(old_files).where(old_files.c.policy == store.id), old_files.c.name, names)
     sizes = {bytes(row.name): row.size for row in listed}
     blobs = {}
@@ -176,7 +176,7 @@ def _entry(row: Any) -> EntryRow:
 
 
 def _traces(uses: list[Any], trimmed_body: bytes, terms: dict[bytes, bytes]) -> list[TraceRow]:
-    """Equal traces of different spiders become one, with the later timestamp."""
+    """Make the rows of an entry's old traces. Equal ones of different spiders become one, with the later time."""
     rows = {}
     for use in uses:
         row = ROOT_RECORD

@@ -54,11 +54,13 @@ class Head:
         return next((value for key, value in self.headers if key.lower() == name), None)
 
     def encode(self) -> bytes:
+        """Return the head as compressed JSON, for its entry's row."""
         values = {**vars(self), "never_trim": code_of(self.never_trim)}
         return compress(json.dumps(list(values.values()), separators=(",", ":")).encode())
 
     @classmethod
     def decode(cls, data: bytes) -> "Head":
+        """Undo `encode`. Damaged data raises one of the errors in `packing.DAMAGE`."""
         head = cls(*json.loads(decompress(data).decode()))
         head.never_trim = cause_of(head.never_trim)
         return head
@@ -116,6 +118,7 @@ class TraceRow(NamedTuple):
         return _row_cost(TRACE_BYTES, self.digest, self.digest, self.callback, self.queries, self.records, self.data)
 
     def values(self, entry_id: int) -> dict[str, Any]:
+        """Return the columns to write, for the entry with this id."""
         return {**self._asdict(), "kind": int(self.kind), "entry": entry_id, "cost": self.cost}
 
 
@@ -168,6 +171,7 @@ class BlobRow(NamedTuple):
         return self.refs > 0 or self.dependents > 0
 
     def values(self) -> dict[str, Any]:
+        """Return the columns to write."""
         return {**self._asdict(), "cost": self.cost}
 
 

@@ -63,6 +63,7 @@ def decompress(data: bytes, like: bytes = b"") -> bytes:
 
 
 def checksum(body: bytes) -> bytes:
+    """Return the SHA-256 of a body, which is also the name of its blob."""
     return hashlib.sha256(body).digest()
 
 

@@ -105,7 +105,7 @@ class Server:
             return float(connection.exec_driver_sql(f"SELECT {now}").scalar_one()) - time.time()
 
     def release_space(self) -> None:
-        """Servers reuse freed space on their own."""
+        """Do nothing, as servers reuse freed space on their own."""
 
     def size(self) -> int | None:
         return None

@@ -104,14 +104,15 @@ class Store:
         return _Failures(self.database.label)
 
     def now(self) -> float:
-        """The time by a clock that all the policy's users share."""
+        """Return the time by a clock that all the policy's users share."""
         return time.time() + self._clock_offset
 
     def key(self, identity: bytes) -> bytes:
-        """Identities hold credentials, so only a salted hash of them is stored."""
+        """Return a salted hash of an identity, which may hold credentials and so can't be stored itself."""
         return hashlib.blake2b(identity, digest_size=16, key=self.salt).digest()
 
     def rows(self, statement: Any, parameters: Mapping[str, Any] | None = None) -> Sequence[Any]:
+        """Run a query outside any write, and return all its rows."""
         with self.failures(), self.database.engine.connect() as connection:
             return connection.execute(statement, parameters).all()
 
@@ -120,6 +121,7 @@ class Store:
         return [row for part in batched(values, MAX_PARAMETERS) for row in self.rows(statement.where(column.in_(part)))]
 
     def blob_rows(self, names: Collection[bytes]) -> dict[bytes, BlobRow]:
+        """Return those of these blobs that exist, by name."""
         if len(names) == 1:
             with self.failures():
                 rows = self.database.quick_rows(_ONE_BLOB, {"policy": self.id, "name": next(iter(names))})
@@ -141,7 +143,7 @@ class Store:
         return map(EntryRow._make, self.scan(entries, [entries.c.id], *conditions, columns=ENTRY))
 
     def scan(self, table: sa.Table, order: list[Any], *conditions: Any, columns: Any = None) -> Iterator[Any]:
-        """This policy's rows, a batch at a time, so that neither memory nor a transaction grows."""
+        """Yield this policy's rows of a table, a batch at a time, so that neither memory nor a transaction grows."""
         # With nothing else to narrow it down, an index on the policy would be sorted anew for every batch.
         is_unindexed = order[0].name == "id" and not (conditions and table is entries)
         policy = table.c.policy + 0 if is_unindexed else table.c.policy

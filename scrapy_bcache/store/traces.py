@@ -79,6 +79,7 @@ def repacked(row: TraceRow, old_body: bytes, new_body: bytes) -> TraceRow:
 
 
 def callback_of(row: TraceRow, terms: Mapping[bytes, bytes]) -> Callback | None:
+    """Return the callback that made a trace, if that is known, without decoding the rest."""
     return _callback(terms[row.callback]) if row.callback in terms else None
 
 
@@ -101,6 +102,7 @@ class _Numbers:
         self._known = {ids.DOCUMENT: 0}
 
     def of(self, nodes: Iterable[str]) -> list[int]:
+        """Return the numbers of some nodes, each as its difference from the one before."""
         known = self._known
         numbers = [known[node] if node in known else self._add(node) for node in nodes]
         return [number - last for last, number in pairwise([0, *numbers])]

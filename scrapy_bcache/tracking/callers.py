@@ -32,10 +32,12 @@ HELPERS = {
 
 @lru_cache(maxsize=4096)
 def is_library_file(file: str) -> bool:
+    """Return whether a source file is Python's, ours or an installed package's."""
     return file.startswith(_LIBRARY_FOLDERS) or "site-packages" in file or "dist-packages" in file
 
 
 def is_library_module(name: str) -> bool:
+    """Like `is_library_file`, for a module that has been imported."""
     module = sys.modules.get(name)
     file = getattr(module, "__file__", None)
     return is_library_file(file) if file else module is not None and name != "__main__"
@@ -55,7 +57,7 @@ def asking_line() -> tuple[str, int]:
 
 
 def blame(cause: str) -> WholeReason:
-    """The line of the user's code that is running now, and the helper that it called, if any."""
+    """Return a reason that names the line of the user's code that is running, and the helper that it called."""
     frame: FrameType | None = sys._getframe(1)
     library = None
     while frame is not None and is_library_file(frame.f_code.co_filename):

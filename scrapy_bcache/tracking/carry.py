@@ -61,7 +61,7 @@ class Carrier:
         return found
 
     def carry(self, trace: Trace) -> Trace:
-        """One of the traces that were replayed, as it would have been recorded on the new page."""
+        """Return one of the old traces as it would have been recorded on the new page."""
         carried = Trace(whole=trace.whole or self._untrackable, callback=trace.callback)
         for query, answers in trace.answers.items():
             replayed = self._answers.get(query, {})

@@ -41,8 +41,10 @@ _CODES = {words: code for code, words in _WORDS.items()}
 
 
 def code_of(cause: str) -> str:
+    """Return the code under which a cause is stored."""
     return _CODES.get(cause, cause)
 
 
 def cause_of(code: str) -> str:
+    """Undo `code_of`."""
     return _WORDS.get(code, code)

@@ -32,7 +32,7 @@ Content = bytes | Compressed
 
 
 def describe(query: str) -> str:
-    """A query as it would be written in a spider."""
+    """Return a query as it would be written in a spider."""
     return soup_query.describe(query) if parser_of(query) == SOUP else xpath.describe(query)
 
 
@@ -92,6 +92,7 @@ class Document:
         return get_meta_refresh(self.prelude, self.base_url, self.encoding, ignore_tags=())[1] is not None
 
     def tree(self, parser: str) -> Tree:
+        """Return the tree that a parser builds of the page, parsing it at the first call."""
         tree = self._trees.get(parser)
         if tree is None:
             tree = self._trees[parser] = self._parse(parser)
@@ -107,22 +108,27 @@ class Document:
         return SoupTree(self.text, self.layout)
 
     def stop_tracking(self) -> None:
+        """Note that the trees may be changed from now on, so that paths no longer name their nodes."""
         self._tracking = False
         for tree in self._trees.values():
             tree.tracking = False
 
     def holds(self, node: str, view: str) -> bool:
+        """Return whether a node is here exactly as it was on the whole page."""
         layout = self.layout
         return layout is None or (parser_of(view) in layout.usable_parsers and layout.holds(node))
 
     def can_answer(self, context: str, query: str) -> bool:
+        """Return whether a query from this node provably gives the whole page's answer."""
         layout = self.layout
         return layout is None or (parser_of(query) in layout.usable_parsers and is_local(layout, context, query))
 
     def evaluate(self, context: str, query: str) -> Answer:
+        """Run a query from a node, and return the ids of its matches or its computed value."""
         return self.tree(parser_of(query)).evaluate(context, query)
 
     def node(self, node: str, view: str) -> Any:
+        """Return the lxml or Beautiful Soup object that has this id."""
         return self.tree(parser_of(view)).node(node)
 
     def value(self, node: str, view: str) -> Value:

@@ -26,14 +26,17 @@ MAX_DEPTH = 400
 
 
 def parent_of(node: str) -> str:
+    """Return an id without its last step."""
     return node[: node.rfind("/")]
 
 
 def step_of(node: str) -> str:
+    """Return an id's last step, such as `p:2`."""
     return node[node.rfind("/") + 1 :]
 
 
 def name_of(node: str) -> str:
+    """Return the name in an id's last step, such as `p`."""
     return step_of(node).rpartition(":")[0]
 
 
@@ -44,21 +47,23 @@ def kind_of(node: str) -> str:
 
 
 def is_value(node: str) -> bool:
-    """Whether this is text or an attribute, which parsel hands out as a string."""
+    """Return whether this is text or an attribute, which parsel hands out as a string."""
     return node.startswith(("@", TEXT), node.rfind("/") + 1)
 
 
 def element_of(node: str) -> str:
-    """The element itself, or the one that holds this text, comment or attribute."""
+    """Return the element itself, or the one that holds this text, comment or attribute."""
     return parent_of(node) if step_of(node).startswith(("@", "#")) else node
 
 
 def needs_whole_page(node: str) -> bool:
+    """Return whether reading this node counts as reading everything."""
     # lxml's tree, which trimming works on, has no doctype node and no text beside <html>.
     return len(node) < 20 and (node in TOPS or node.startswith(("/#text", "/#doctype")))
 
 
 def common_parent(nodes: Iterable[str]) -> str:
+    """Return the lowest element that is or contains each of these nodes."""
     first, *others = (element_of(node) for node in nodes)
     for node in others:
         while node != first and not node.startswith(first + "/"):
@@ -67,12 +72,12 @@ def common_parent(nodes: Iterable[str]) -> str:
 
 
 def record_id(node: str) -> str:
-    """The id that users see, which starts below <html>."""
+    """Return the id that users see, which starts below <html>."""
     return node[len(ROOT) + 1 :] if node.startswith(ROOT + "/") else ".." + node
 
 
 def nest(nodes: Iterable[str], mark: str) -> dict[str, Any]:
-    """Ids as nested dicts of steps, with the key `mark` wherever one ends."""
+    """Return ids as nested dicts of steps, with the key `mark` wherever one ends."""
     top: dict[str, Any] = {}
     branches = {DOCUMENT: top}
 

@@ -87,14 +87,16 @@ class Trace:
         return asked
 
     def nodes_read(self) -> dict[str, None]:
+        """Return the ids of the nodes that were read in any view, each once and in order."""
         return {node: None for nodes in self.reads.values() for node in nodes}
 
     def record_ids(self) -> list[str]:
+        """Return the ids of its records, as `show --reads` lists them."""
         whole = [ids.WHOLE_RECORD] if self.whole else []
         return [*whole, *map(ids.record_id, self.nodes_read())] or [ids.EMPTY_RECORD]
 
     def record_tree(self) -> str:
-        """The record ids as nested JSON objects of steps, which is small and which SQL can unfold.
+        """Return the record ids as nested JSON objects of steps, which is small and which SQL can unfold.
 
         An id ends at a value 1 or a key "". Siblings with the same ids below them share a key: `td/[0,2]`.
         """

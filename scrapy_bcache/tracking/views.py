@@ -36,6 +36,7 @@ HIDDEN = ("noscript", "template")
 
 
 def parser_of(query_or_view: str) -> str:
+    """Return which parser's tree a query runs on, or a view reads from."""
     return SOUP if query_or_view.startswith(SOUP) else LXML
 
 

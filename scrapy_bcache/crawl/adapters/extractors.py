@@ -93,12 +93,14 @@ class _LoaderTree:
         self.selectors: WeakSet[_LoaderSelector] = WeakSet()
 
     def top(self) -> "_LoaderSelector":
+        """Return the selector that the loader starts from."""
         response = self.response
         top = _LoaderSelector(self, response.selector, functools.cache(lambda: Selector(response)))
         top.response = response
         return top
 
     def copy(self) -> None:
+        """Parse the page again, as a stock loader would have, and move every selector to that tree."""
         if not self.is_copied:
             for selector in list(self.selectors):
                 selector.current = selector.find_in_copy()

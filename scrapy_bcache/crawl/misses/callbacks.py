@@ -32,6 +32,7 @@ def functions_of(request: Request, spider: Spider) -> list[Any]:
 
 
 def name_of(function: Any) -> str:
+    """Return the name of a function, or of the one inside a partial or a decorator."""
     function = _unwrapped(function)
     return str(getattr(function, "__name__", type(function).__name__))
 
@@ -69,6 +70,7 @@ class _Walk:
         self._seen: dict[int, Any] = {}
 
     def visit(self, things: Iterable[Any]) -> None:
+        """Collect the strings in these things, and in all that they name in turn."""
         todo = list(things)
         for thing in todo:
             if isinstance(thing, str):

@@ -91,6 +91,7 @@ class Ahead:
         self._timer: CallLaterResult | None = None
 
     def begin_callback(self) -> None:
+        """Start the clock, so that the other pages don't wait for this callback for ever."""
         if self._trust is not None and self._timer is None:
             self._timer = call_later(PROBE_PATIENCE_SECONDS, self._trust.learn, self, True, False)
 

@@ -34,7 +34,10 @@ _Outcome = tuple[_Halt, Any]
 
 
 class Turns:
-    """The turns of one crawl's callbacks, spider middlewares and pipelines."""
+    """The turns of one crawl's callbacks, spider middlewares and pipelines.
+
+    `call` and `drive` run the user's code in turns. Somewhere below that code, `wait` suspends the turn for a download.
+    """
 
     def __init__(self) -> None:
         self.owner: Any = None  # on whose behalf the turn that is running now was begun

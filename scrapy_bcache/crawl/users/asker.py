@@ -25,7 +25,11 @@ from .ticket import Hop, Ticket
 
 
 class Asker:
-    """Who is asking for a page: a request with its trail, its cookies and its credentials."""
+    """Who is asking for a page: a request with its trail, its cookies and its credentials.
+
+    A visit makes one for its request. `find` gives the request's place in a policy, and `describe` notes the asker on a
+    download. `hear` and `pass_on` then turn the response into the trail of the requests that it leads to.
+    """
 
     def __init__(
         self, crawl: Crawl, request: Request, trail: Trail, chosen: LoweredHeaders, adapters: list[Adapter]

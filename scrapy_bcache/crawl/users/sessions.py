@@ -59,7 +59,11 @@ class Opener:
 
 
 class Session:
-    """One of Scrapy's cookie jars, as the cache follows it."""
+    """One of Scrapy's cookie jars, as the cache follows it.
+
+    A replayed login leaves cookies in the jar that the server may have forgotten. That does no harm while every page is
+    a hit. Before the first download that would send them, `revive` sends the requests that opened the session again.
+    """
 
     def __init__(self, middleware: CookiesMiddleware | None, name: Any) -> None:
         self.jar = Jar()
@@ -96,6 +100,7 @@ class Session:
         return next(self._numbers) if reply.is_step or any(gives) else 0
 
     def add_opener(self, request: Request, trail: Trail, reply: Reply, steps: str, cache: Cache, entry: Entry) -> None:
+        """Keep a replayed request, so that it can be sent again if a download needs its session."""
         head, earlier = entry.head, self._openers_of(request, trail)
         location = head.header("location") if head.status in REDIRECTS else None
         opener = Opener(request.replace(), trail, earlier, reply, steps, cache, entry.key, head.status, location)

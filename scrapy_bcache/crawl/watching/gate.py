@@ -100,6 +100,7 @@ class ItemGate:
                 self._awaiting_feeds[cache] = deliveries
 
     def warn_of_keyless_items(self) -> None:
+        """Warn if any item had no value for BCACHE_ITEM_KEY."""
         if self._keyless:
             message = "%s no value for BCACHE_ITEM_KEY (%s), and so can't be followed from crawl to crawl."
             logger.warning(message, pluralize(self._keyless, "item has", "items have"), ", ".join(self.key_fields))

@@ -30,7 +30,7 @@ class _Unknown(Exception):
 
 @lru_cache(maxsize=1024)
 def steps(selector: str) -> list[list[Compound]] | None:
-    """The steps of each comma-separated part, or None if it uses anything that isn't understood here."""
+    """Return the steps of each comma-separated part, or None if any uses what isn't understood here."""
     try:
         return [_chain(part.parsed_tree) for part in parse(selector)]
     except (SelectorError, _Unknown):

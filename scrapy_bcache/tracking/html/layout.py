@@ -31,12 +31,14 @@ class Layout:
     versions: str = field(default_factory=ids.parser_versions)
 
     def encode(self) -> bytes:
+        """Return the layout as JSON."""
         outside = None if self.outside is None else base64.b64encode(b"".join(sorted(self.outside))).decode()
         parts = [self.skeleton, self.parsers, self.prelude, outside, self.versions]
         return json.dumps(parts, separators=(",", ":")).encode()
 
     @classmethod
     def decode(cls, data: bytes) -> "Layout":
+        """Undo `encode`. One from storage format 1 gets the versions of the parsers that are installed."""
         skeleton, parsers, prelude, outside, *stamp = json.loads(data)
         if outside is not None:
             joined = base64.b64decode(outside)
@@ -66,7 +68,7 @@ class Layout:
         return kept
 
     def holder_of(self, node: str) -> str | None:
-        """The kept node that is or contains this one."""
+        """Return the kept node that is or contains this one, if there is any."""
         kept = self.kept
         while node:
             if node in kept:
@@ -75,15 +77,17 @@ class Layout:
         return None
 
     def holds(self, node: str) -> bool:
+        """Return whether a node was kept in full, by itself or inside another."""
         if self.holder_of(node) is not None:
             return True
         parent, _, step = node.rpartition("/")
         return step.startswith("@") and f"{parent}/{ids.ALL_ATTRIBUTES}" in self.kept
 
     def only_inside(self, tokens: Iterable[str]) -> bool:
-        """Whether one of these tags, `.classes` or `#ids` surely occurred nowhere outside the kept subtree."""
+        """Return whether one of these tags, `.classes` or `#ids` surely occurred only in the kept subtree."""
         return self.outside is not None and any(token_hash(token) not in self.outside for token in tokens)
 
 
 def token_hash(token: str) -> bytes:
+    """Return the short hash under which a tag, `.class` or `#id` is noted as occurring outside."""
     return zlib.crc32(token.lower().encode(errors="replace")).to_bytes(4, "big")[:TOKEN_BYTES]

@@ -25,6 +25,7 @@ FIRST_STEP = re.compile(r"(?:\.//?)?(?:child::|descendant::|(descendant-or-self:
 
 
 def is_local(layout: Layout, context: str, query: str) -> bool:
+    """Return whether a query from this node can look only at what the trimmed page has kept."""
     holder = layout.holder_of(context)
     if holder is None:
         return _is_above_kept(layout, context) and _starts_inside(layout, query)
@@ -35,7 +36,7 @@ def is_local(layout: Layout, context: str, query: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def _xpath_stays_inside(expression: str, name: str, at_edge: bool) -> bool:
-    """`at_edge` says that the context, an element called `name`, has lost its siblings."""
+    """Return whether an expression looks only down or sideways. `at_edge` says that siblings are lost."""
     tokens = list(xpath.tokens(expression))
     for word, role in tokens:
         if role == "root" or word == ".." or (role == "function" and word in ("id", "lang")):
@@ -49,7 +50,7 @@ def _xpath_stays_inside(expression: str, name: str, at_edge: bool) -> bool:
 
 
 def _descends_first(tokens: list[tuple[str, str]], name: str) -> bool:
-    """Whether this is a union of paths whose first steps can't select the context itself."""
+    """Return whether this is a union of paths whose first steps can't select the context itself."""
     depth, outline = 0, ""
     for word, role in tokens:
         depth += word in ("[", "(")
@@ -72,7 +73,7 @@ def _soup_stays_inside(layout: Layout, holder: str, context: str, query: str) ->
 
 
 def _ignores_edge(layout: Layout, chain: list[css.Compound], edge: set[str]) -> bool:
-    """Soup Sieve matches earlier steps against ancestors too, of which only the names (`edge`) are left."""
+    """Return whether a selector needs only the names (`edge`) of ancestors, which is all that is left of them."""
     for step, following in pairwise(chain):
         if following.combinator in "+~" and following is not chain[-1]:
             return False
@@ -88,7 +89,7 @@ def _is_above_kept(layout: Layout, context: str) -> bool:
 
 
 def _starts_inside(layout: Layout, query: str) -> bool:
-    """Whether a page-level query can match only in the kept subtree, going by its first step."""
+    """Return whether a page-level query can match only in the kept subtree, going by its first step."""
     if query.startswith("css "):
         chains = css.steps(query[len("css ") :])
     elif query.startswith(soup_query.PREFIX):
@@ -110,7 +111,7 @@ def _selector_steps(args: list[Any], kwargs: dict[str, Any]) -> list[list[css.Co
 
 
 def _find_tokens(name: Any = None, attrs: Any = None, *_: Any, **keywords: Any) -> list[str]:
-    """The tag, class and id that every result of `find` with these arguments has."""
+    """Return the tag, class and id that every result of `find` with these arguments has."""
     attrs = attrs if isinstance(attrs, dict) else {"class": attrs}
     # bs4 takes several filters for one attribute as alternatives.
     classes = [v for v in (attrs.get("class"), keywords.get("class"), keywords.get("class_")) if v is not None]

@@ -123,5 +123,5 @@ class LxmlTree(Tree):
 
 
 def markup(element: Any) -> str:
-    """An element as parsel's `get()` writes it."""
+    """Return an element as parsel's `get()` writes it."""
     return etree.tostring(element, method="html", encoding="unicode", with_tail=False)

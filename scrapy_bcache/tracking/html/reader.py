@@ -18,7 +18,7 @@ class Reader(ABC):
 
     @abstractmethod
     def plain_text(self) -> str:
-        """The text, with line breaks for <br>, headings, lists and tables, and without scripts."""
+        """Return the text, with line breaks for <br>, headings, lists and tables, and without scripts."""
 
     @abstractmethod
     def _hrefs(self) -> tuple[Document, Iterable[str]]: ...
@@ -27,11 +27,11 @@ class Reader(ABC):
     def _abbreviations(self) -> Iterable[tuple[str, str]]: ...
 
     def lines(self) -> list[str]:
-        """The lines of `plain_text()` that aren't blank, stripped."""
+        """Return the lines of `plain_text()` that aren't blank, stripped."""
         return [stripped for line in self.plain_text().splitlines() if (stripped := line.strip())]
 
     def links(self) -> list[str]:
-        """The http and https links in page order: absolute, without fragments, each once."""
+        """Return the http and https links in page order: absolute, without fragments, each once."""
         document, hrefs = self._hrefs()
         base = document.base_url
         links: dict[str, None] = {}
@@ -43,7 +43,7 @@ class Reader(ABC):
         return list(links)
 
     def abbreviations(self) -> dict[str, str]:
-        """The title of each <abbr> or <acronym>, by its text. The first title for a text wins."""
+        """Return the title of each <abbr> or <acronym>, by its text. The first title for a text wins."""
         found: dict[str, str] = {}
         for text, title in self._abbreviations():
             if text.strip():

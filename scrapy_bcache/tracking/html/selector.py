@@ -109,7 +109,7 @@ class TrackedSelector(Selector):
         return self._plain(read(self.node_id, view, self.query))
 
     def as_link(self) -> Selector:
-        """A plain selector with as much of this one as `response.follow` looks at."""
+        """Return a plain selector with as much of this one as `response.follow` looks at."""
         if ids.element_of(self.node_id) != self.node_id or not self.page.tracking:
             return self.read()
         name = ids.name_of(self.node_id)

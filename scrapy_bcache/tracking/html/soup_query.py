@@ -25,7 +25,7 @@ class _Unstable(Exception):
 
 
 def signature(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
-    """None if an argument, such as a function, can't be written down."""
+    """Return a call as text, or None if an argument, such as a function, can't be written down."""
     if not kwargs and len(args) == 1 and type(args[0]) is str:
         return _simple_signature(name, args[0])
     try:
@@ -41,11 +41,13 @@ def _simple_signature(name: str, argument: str) -> str:
 
 @lru_cache(maxsize=2048)
 def parts(query: str) -> tuple[str, list[Any], dict[str, Any]]:
+    """Undo `signature`: return the method's name, its arguments and its keywords."""
     name, args, kwargs = json.loads(query[len(PREFIX) :])
     return name, _load(args), {key: _load(value) for key, value in kwargs.items()}
 
 
 def call(node: Any, name: str, args: Any, kwargs: dict[str, Any]) -> list[Any]:
+    """Run a search or a step on a real node, and return the results as a list."""
     found = getattr(node, name)
     if name in FINDS_ONE or name in FINDS_MANY:
         # bs4 adds keyword filters to the attrs dict that it is given, and parts() shares its results.
@@ -57,6 +59,7 @@ def call(node: Any, name: str, args: Any, kwargs: dict[str, Any]) -> list[Any]:
 
 
 def describe(query: str) -> str:
+    """Return a query as it would be written in a spider."""
     name, args, kwargs = parts(query)
     if name in STEPS or name in LISTS:
         return "." + name

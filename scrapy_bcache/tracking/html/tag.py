@@ -62,7 +62,7 @@ class TrackedElement:
         return self._page.hand_over(cause, self._id, SOUP)
 
     def _ask(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Collection[str], Callable[[str], Any]]:
-        """The results' ids, and what makes one into an element. That reads a string, so it waits until it is wanted."""
+        """Return the results' ids, and the function that makes one an element, which reads it if it is text."""
         t = self._t
         if isinstance(kwargs.get("t"), Transaction | None):  # any other `t` filters on that attribute
             t = kwargs.pop("t", None) or t
@@ -110,7 +110,7 @@ class TrackedElement:
         return self._other(name)
 
     def _other(self, name: str) -> Any:
-        """Any other member of the real element, such as `decompose`."""
+        """Return any other member of the real element, such as `decompose`. That ends the tracking."""
         member = getattr(self._real(f"tag.{name}"), name)
         if not callable(member) or isinstance(member, bs4.element.PageElement):
             return member
@@ -120,7 +120,7 @@ class TrackedElement:
         setattr(self._real(causes.TAG_CHANGED), name, value)
 
     def materialize(self, t: Transaction | None = None) -> Any:
-        """A real bs4 object: a copy, cut loose from the page."""
+        """Return a real Beautiful Soup object. It is a copy, cut loose from the page."""
         return copy.copy(self._page.read(self._id, SOUP_MARKUP, self._query, t or self._t))
 
     def __copy__(self) -> Any:
@@ -144,11 +144,11 @@ class TrackedTag(TrackedElement, Reader):
         return bs4.BeautifulSoup if self._id == ids.DOCUMENT else bs4.Tag
 
     def find(self, /, *args: Any, **kwargs: Any) -> Any:
-        """The first match, or None. Takes Beautiful Soup's arguments, and `t=` for a transaction."""
+        """Return the first match, or None. It takes Beautiful Soup's arguments, and `t=` for a transaction."""
         return self._one("find", *args, **kwargs)
 
     def find_all(self, /, *args: Any, **kwargs: Any) -> "bs4.ResultSet[Any]":
-        """Every match. Takes Beautiful Soup's arguments, and `t=` for a transaction."""
+        """Return every match. It takes Beautiful Soup's arguments, and `t=` for a transaction."""
         return self._many("find_all", *args, **kwargs)
 
     __call__ = find_all
@@ -261,6 +261,7 @@ class TrackedString(TrackedElement, str):
 
     @classmethod
     def at(cls, page: Page, node_id: str, query: str, t: Transaction | None) -> "TrackedString":
+        """Read the string with this id, and return it as one that knows its place in the page."""
         kind, text = page.value(node_id, SOUP_MARKUP, query, t)
         self = str.__new__(cls, text)
         self._place(page, node_id, query, t)

@@ -23,7 +23,10 @@ class LayoutMismatch(Exception):
 
 
 class Tree(ABC):
-    """A parsed page. Its nodes have the ids that they had in the original, even if it is trimmed."""
+    """A parsed page. Its nodes have the ids that they had in the original, even if it is trimmed.
+
+    Ids are given out only along the paths to the nodes that are asked for, so a large page with few reads costs little.
+    """
 
     def __init__(self, document: Any, layout: Layout | None, length: int) -> None:
         self.tracking = True
@@ -42,10 +45,10 @@ class Tree(ABC):
 
     @abstractmethod
     def contents(self, node: Any) -> Iterable[tuple[str, Any]]:
-        """The name and the node of each child."""
+        """Return the name and the node of each child."""
 
     def first_text(self, node: Any) -> Any:
-        """A shortcut to the text that an element starts with. None makes the caller go by `contents`."""
+        """Return the text that an element starts with, or None to have the caller go by `contents`."""
         return None
 
     @abstractmethod
@@ -56,14 +59,14 @@ class Tree(ABC):
 
     @abstractmethod
     def value(self, node_id: str, view: str) -> Value:
-        """The node as `Document.value` describes it."""
+        """Return the node as `Document.value` describes it."""
 
     @abstractmethod
     def likeness(self, node: Any) -> object:
-        """A value that is equal for two nodes only if no downward query can tell them apart."""
+        """Return a value that is equal for two nodes only if no downward query can tell them apart."""
 
     def node(self, node_id: str) -> Any:
-        """The node with this id. An attribute is its value, or None. Raises KeyError for other absent nodes."""
+        """Return the node with this id, or raise KeyError. An attribute is its value, or None if it is absent."""
         node = self._nodes.get(node_id)
         if node is not None:
             return node
@@ -85,6 +88,7 @@ class Tree(ABC):
         self._nodes[node_id] = self.node(node_id)
 
     def id_of(self, node: Any) -> str:
+        """Return a node's id. Raise Untrackable if the page is too deep for that."""
         known = self._ids.get(id(node))
         if known is not None:
             return known
@@ -114,6 +118,7 @@ class Tree(ABC):
         return node_id
 
     def children(self, parent: str) -> list[str]:
+        """Return the ids of a node's children, in page order."""
         children = self._children.get(parent)
         if children is None and parent in self._bare:
             children = [f"{parent}/{step}" for step in self._bare[parent] if step[0] != "@"]
@@ -150,7 +155,7 @@ class Tree(ABC):
         return picked
 
     def tokens_outside(self, subtree: str) -> Iterator[str]:
-        """Every tag name, `.class` and `#id` that is not in this subtree."""
+        """Yield every tag name, `.class` and `#id` that is not in this subtree."""
         skipped = self.node(subtree)
         nodes = [self._nodes[ids.DOCUMENT]]
         while nodes:

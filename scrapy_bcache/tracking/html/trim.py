@@ -24,7 +24,7 @@ class CheckFailed(Exception):
 
 
 def trim(document: Document, trace: Trace, fat: bool) -> Document | None:
-    """The page with only what the trace needs, or None if it needs all that there is."""
+    """Return the page with only what the trace needs, or None if it needs all that there is."""
     if trace.whole:
         return None
     read = [node for view, nodes in trace.reads.items() for node in nodes if document.holds(node, view)]
@@ -93,7 +93,7 @@ def _outside(source: Document, subtree: str, parsers: list[str]) -> frozenset[by
 
 
 def _prelude(source: Document) -> str:
-    """The least text that gives Scrapy the same base URL and meta refresh."""
+    """Return the least text that gives Scrapy the same base URL and meta refresh."""
     prelude, base_url = source.prelude, source.base_url
     if source.refreshes:
         return prelude

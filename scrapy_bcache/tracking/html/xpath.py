@@ -31,7 +31,7 @@ PURE_FUNCTIONS = frozenset(
 
 
 def signature(expression: str, namespaces: Mapping[str, str], variables: Mapping[str, Any]) -> str | None:
-    """None if the answer may depend on more than the page and this signature."""
+    """Return a query as text, or None if its answer may depend on more than the page and that text."""
     if not (isinstance(expression, str) and is_pure(expression)):
         return None
     if not variables and namespaces == NAMESPACES:
@@ -45,7 +45,7 @@ def signature(expression: str, namespaces: Mapping[str, str], variables: Mapping
 
 @lru_cache(maxsize=2048)
 def parts(query: str) -> tuple[str, dict[str, str], dict[str, Any]]:
-    """The expression, namespaces and variables of a signature."""
+    """Undo `signature`: return the expression, the namespaces and the variables."""
     kind, _, rest = query.partition(" ")
     if kind == "xpath+":
         expression, namespaces, variables = json.loads(rest)
@@ -54,6 +54,7 @@ def parts(query: str) -> tuple[str, dict[str, str], dict[str, Any]]:
 
 
 def run(query: str, context: Any) -> Any:
+    """Run a query from an lxml element, with the results and errors that parsel would give."""
     expression, _, variables = parts(query)
     try:
         return _compile(query)(context, **variables)
@@ -62,6 +63,7 @@ def run(query: str, context: Any) -> Any:
 
 
 def describe(query: str) -> str:
+    """Return a query as it would be written in a spider."""
     kind, _, rest = query.partition(" ")
     if kind != "xpath+":
         return f'{kind}("{rest}")'
@@ -70,7 +72,7 @@ def describe(query: str) -> str:
 
 
 def tokens(expression: str) -> Iterator[tuple[str, str]]:
-    """Each token with its role: `axis`, `function`, `operator`, `root` (a leading slash) or `other`."""
+    """Yield each token with its role: `axis`, `function`, `operator`, `root` (a leading slash) or `other`."""
     words = TOKEN.findall(expression)
     after_operand = False
     for word, following in zip(words, [*words[1:], ""], strict=False):
@@ -88,7 +90,7 @@ def tokens(expression: str) -> Iterator[tuple[str, str]]:
 
 @lru_cache(maxsize=2048)
 def is_pure(expression: str) -> bool:
-    """Whether it calls no function of the user's, which could be edited, and selects no namespace nodes."""
+    """Return whether an expression selects no namespace nodes, and calls no function that the user could edit."""
     return not any(
         (role == "function" and word not in PURE_FUNCTIONS) or (role == "axis" and word == "namespace")
         for word, role in tokens(expression)
