@@ -21,7 +21,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("sites", type=Path, help="a folder of SET/HOST/*.html, with several pages to a host")
     parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
     parser.add_argument("--count", type=int, default=3000, help="how many pages a timed crawl has (default: 3000)")
-    parser.add_argument("--rounds", type=int, default=3, help="replays to take the median of (default: 3)")
+    parser.add_argument("--rounds", type=int, default=5, help="replays to take the median of (default: 5)")
     parser.add_argument("--cpu", action="store_true", help="give CPU time, for a machine that isn't idle")
     parser.add_argument("--chart", type=Path, help="write an SVG of the `field` and `thin_pages` figures here")
     return parser.parse_args()

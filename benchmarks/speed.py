@@ -35,7 +35,9 @@ def field(bench: Bench, figures: dict) -> str:
     first = {kind: bench.seconds(job.fill(settings)) for kind, settings in theirs.items()}
     ours, first["whole"], compaction = _whole_and_thin(bench, job)
     replay = bench.race(job, {**theirs, **ours}) | bench.race(job, {"floor": FLOOR}, 1)
-    raw = bench.race(bench.job("text"), {"gzip": theirs["gzip"], "whole": ours["whole"]}, 1)
+    reader = bench.job("text")
+    reader.replay(ours["whole"])  # a spider's first run on these pages records its reads, and is no rerun
+    raw = bench.race(reader, {"gzip": theirs["gzip"], "whole": ours["whole"]})
     figures.update({f"{name}_s": seconds for name, seconds in replay.items()}, plain=theirs["plain"])
     names = {
         "plain": "`HTTPCACHE`, plain",

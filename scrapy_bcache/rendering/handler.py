@@ -46,11 +46,13 @@ def install(settings: BaseSettings) -> None:
 
 
 def check_installed(settings: BaseSettings, scheme: str) -> None:
-    """Raise ConfigError if another add-on has replaced our handler, as the page wouldn't be rendered."""
-    handler = settings["DOWNLOAD_HANDLERS"].get(scheme)
-    if handler is not None and _path(handler) != HANDLERS[scheme]:
+    """Raise ConfigError unless our handler is in place, as a plain page would be stored as a rendered one."""
+    handlers = settings["DOWNLOAD_HANDLERS"]
+    if scheme not in handlers:
+        raise ConfigError(f'to render pages, add "{scheme}": "{HANDLERS[scheme]}" to DOWNLOAD_HANDLERS')
+    if handlers[scheme] is not None and _path(handlers[scheme]) != HANDLERS[scheme]:
         raise ConfigError(
-            f"{_path(handler)} has replaced the {scheme} handler that renders pages; "
+            f"{_path(handlers[scheme])} has replaced the {scheme} handler that renders pages; "
             "give scrapy_bcache.Addon the highest number in ADDONS"
         )
 

@@ -1,1 +1,5 @@
-"""Traces of what is asked of a page, tracked selectors and tags, and trimming."""
+"""Record what is asked of a page, and answer from that record. Nothing here knows of crawls or of storage.
+
+Start at `page`, to which selectors and tags put their questions. It answers from a `trace` or from the `document`,
+whose nodes have `ids`. `moves` and `carry` follow a trace to another version of its page.
+"""

@@ -37,8 +37,6 @@ class Page:
         self.trace = Trace()
         self.tracking = True
         self.read_whole = False
-        # Kept as well as raised, because spiders swallow exceptions.
-        self.miss: TrimmedPageMiss | None = None
         # Called on a miss. It may call `switch_to`, and then the question is answered after all.
         self.on_miss: Callable[[TrimmedPageMiss], None] | None = None
         self.on_activity: Callable[[Page], None] | None = None
@@ -227,7 +225,6 @@ class Page:
     def _fail(self, question: str) -> None:
         """Report a miss. This returns only if the page has been switched to a whole one."""
         miss = TrimmedPageMiss(self.document.url, question, *asking_line())
-        self.miss = self.miss or miss
         if self.on_miss:
             self.on_miss(miss)
         if self.is_trimmed:

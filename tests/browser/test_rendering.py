@@ -29,7 +29,7 @@ URL = "http://site.test/page"
 
 
 def crawler_with(**settings):
-    return Crawler(scrapy.Spider, settings)
+    return Crawler(scrapy.Spider, {"DOWNLOAD_HANDLERS": HANDLERS, **settings})
 
 
 def key(request, **settings):
@@ -244,9 +244,10 @@ def test_projects_own_handler_still_gets_plain_requests(site, fetch):
     assert (got["/"].text, calls, site.seen) == ("mine", ["closed"], [])
 
 
-def test_plain_page_is_never_keyed_as_rendered_when_our_handler_was_replaced():
-    with pytest.raises(ConfigError, match="ADDONS"):
-        key(SeleniumRequest(url=URL), DOWNLOAD_HANDLERS={"http": "later.Handler"})
+@pytest.mark.parametrize(("handlers", "cure"), [({"http": "later.Handler"}, "ADDONS"), ({}, HANDLERS["http"])])
+def test_plain_page_is_never_keyed_as_rendered_when_our_handler_is_not_in_place(handlers, cure):
+    with pytest.raises(ConfigError, match=cure):
+        key(SeleniumRequest(url=URL), DOWNLOAD_HANDLERS=handlers)
 
 
 @pytest.mark.parametrize(

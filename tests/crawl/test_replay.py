@@ -218,3 +218,13 @@ def test_known_queries_decompress_only_bases_and_pages_that_steer_scrapy(site, c
     assert opened == {b"0", b"1", b"3", b"4"}  # the first two are the bases of the site and of its section
     assert again.items == first.items == crawl(Linking, cache=False, **options).items
     assert again.stats["downloader/response_bytes"] == first.stats["downloader/response_bytes"]
+
+
+def test_a_replay_moves_the_timestamp_of_every_read_and_of_no_root(site, crawl, policy):
+    options = {"start_urls": shop(site, 12), "CONCURRENT_REQUESTS": 1}
+    crawl(Names, **options)
+    before = peek.query(policy, "SELECT url, id, ts FROM requests ORDER BY url, id")
+    crawl(Names, **options)
+    after = peek.query(policy, "SELECT url, id, ts FROM requests ORDER BY url, id")
+    moved = [(new[1], new[2] > old[2]) for old, new in zip(before, after, strict=True)]
+    assert moved == [("", False), ("body:0/h1:0/#text:0", True)] * 12

@@ -67,7 +67,7 @@ def test_first_miss_goes_by_queries_and_not_by_places(door, trimmed):
     page = trimmed.page(URL)
     assert page.first_miss(trace for _, trace in traces_of(newer, "h1::text")) is None
     assert "p::text" in page.first_miss(trace for _, trace in traces_of(newer, "h1::text", "p::text")).question
-    assert page.miss is None
+    assert not page.trace
 
 
 def test_page_goes_on_whole_unless_an_answer_changed(door, trimmed):
@@ -94,11 +94,12 @@ def test_handles_follow_their_nodes_and_the_trace_is_the_new_pages(door):
     door.compact()
     newer = entry_of(door, advert="<div>advert</div>")
     page, fresh = door.look_up(first.key).page(URL), newer.page(URL)
-    page.on_miss = lambda miss: page.switch_to(newer.page(URL))
+    misses = []
+    page.on_miss = lambda miss: (misses.append(miss), page.switch_to(newer.page(URL)))
     assert read(page) == read(fresh) == ["Tea", "9", "advert"]
     (_, switched), (_, direct) = page.drain() + fresh.drain()
     assert (switched.answers, switched.reads) == (direct.answers, direct.reads)
-    assert page.miss.file == __file__
+    assert [miss.file for miss in misses] == [__file__]
 
 
 def test_known_queries_need_no_parser(door, monkeypatch):

@@ -32,7 +32,8 @@ class Selenium(Adapter):
         return rendering
 
     def variant(self, request: Request) -> str:
-        check_installed(self._crawler.settings, request.url.partition(":")[0])
+        if not self._is_offline:
+            check_installed(self._crawler.settings, request.url.partition(":")[0])
         return self._rendering.key(request)
 
     def may_cache(self, request: Request) -> bool:
