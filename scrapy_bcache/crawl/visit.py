@@ -300,9 +300,10 @@ class Visit:
     async def revive_session(self) -> Request:
         """Open the request's session again if it was replayed. Return the request, or a copy with fresh tokens."""
         assert self.asker is not None
-        request = self.request
-        is_tied = self.place is not None and self.place.is_tied and request.dont_filter
-        return await self.asker.session.revive(request, self.trail, self.cache, self.crawl.send, is_tied)
+        crawl, request, place = self.crawl, self.request, self.place
+        is_tied = place is not None and place.is_tied and request.dont_filter
+        is_second = place is not None and is_tied and crawl.repeats.take_unseen(place, self.trail)
+        return await self.asker.session.revive(request, self.trail, self.cache, crawl.send, is_tied, is_second)
 
     def remove_validators(self) -> bool:
         """Remove the validators that we added, so that no retry or redirect sends them. Return True if we had."""
@@ -384,11 +385,13 @@ class Visit:
         self.phase = Phase.ANSWERED
         if self.asker is None:
             return
-        reply = self.asker.hear(self.request, response, self.entry, self.place, live_cookies)
+        reply = self.asker.hear(self.request, response, self.entry, self.place, live_cookies, self.source is Source.HIT)
         if live_cookies is not None and reply.cookies:
             self._stored_cookies = response.headers.getlist("Set-Cookie")
         stored = (self.cache, self.entry) if self.cache and self.entry else None
         self.next_trail = self.asker.pass_on(self.request, response, reply, stored, live_cookies)
+        if self.place and (original := self.aside and self.aside.refetch_of):
+            self.asker.session.note_refetch(original.next_trail, self.place.slot.key)
         if reply.is_step and self.problem and 400 <= response.status < 500:
             self.asker.session.forget_openers(self.request, self.trail)
         if self.maker is not None:

@@ -73,7 +73,7 @@ class Trail(NamedTuple):
     steps: str = ""  # a hash of the steps among the ancestors
     cookies: tuple[Cookie, ...] = ()
     has_cached_step: bool = False
-    opener: int = 0  # the last of the steps that were replayed; if negative, all of its jar's up to that one
+    opener: int = 0  # the last step or repeat that was replayed; if negative, all its jar's steps up to that one
     is_orphan: bool = False  # it has no parent, and comes after whatever its cookie jar has seen
     form: tuple[str, ...] = ()  # the key and URL of the parent, if that was replayed in a session
     process: str = ""  # the one whose jar got the first of the cookies; no other has that session
@@ -113,6 +113,7 @@ class Reply(NamedTuple):
     owner: str = ""  # the credentials of its request, or else the owner of the cookies that were sent
     opener: int = 0  # set if it was replayed, and has to be sent again to open its session
     is_replayed: bool = False
+    is_tied: bool = False  # it is a hit on a request that is repeated in its session, as a GET for the next page is
     process: str = ""  # the one that has received it
 
 
@@ -144,7 +145,7 @@ def follow(trail: Trail, reply: Reply) -> Trail:
         steps=steps,
         cookies=cookies,
         has_cached_step=trail.has_cached_step or (reply.is_step and reply.is_cached),
-        opener=reply.opener if reply.is_step and reply.opener else trail.opener,
+        opener=reply.opener if (reply.is_step or reply.is_tied) and reply.opener else trail.opener,
         process=(trail.process or reply.process) if cookies else "",
     )
 

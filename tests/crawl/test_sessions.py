@@ -5,6 +5,8 @@ import itertools
 import logging
 import random
 import time
+from collections import Counter
+from dataclasses import replace
 from email.utils import formatdate
 
 import pytest
@@ -408,3 +410,64 @@ def test_ignored_parameters_cost_no_request_and_are_still_sent(site, crawl):
         ]
         done = crawl(spider(Names.parse, start=starting_with(*made)), BCACHE_IGNORE_PARAMS="ts")
         assert (len(done.items), site.take()) == (3, requests)
+
+
+def test_a_request_that_one_crawl_made_first_and_another_repeated_gives_each_its_own_page(site, walk):
+    Shop(site)
+    visits = Counter()
+
+    def count(seen):
+        visits[seen.cookies["sid"]] += 1
+        return f"<h1>visit {visits[seen.cookies['sid']]}</h1>"
+
+    site["/count"] = count
+    paths = ["/", "/ver", "/count"], ["/", "/count", "/ver", "/count"]
+    expected = [shown(walk(*path, cache=False)) for path in paths]
+    assert [pages[-1] for pages in expected] == ["visit 1", "visit 2"]
+    # The second crawl shows that the first's page was tied to its parent, so its rerun fetches one of its own.
+    assert [shown(walk(*path)) for path in paths * 2] == expected * 2
+    for path, pages in zip(paths, expected, strict=True):
+        assert (shown(walk(*path)), site.take()) == (pages, [])
+
+
+@pytest.mark.parametrize("start", [["/"], []], ids=["in a session", "opening the session"])
+@pytest.mark.parametrize("stored", [1, 3])
+@pytest.mark.parametrize("then", [["/siguiente", "/siguiente"], ["/siguiente", "/ver?details"]], ids=" ".join)
+def test_a_get_that_pages_through_a_session_goes_on_from_its_replayed_pages(site, walk, start, stored, then):
+    Shop(site)
+    path = [*start, *["/siguiente"] * stored]
+    walk(*path)
+    assert shown(walk(*path, *then)) == shown(walk(*path, *then, cache=False))
+
+
+@pytest.mark.parametrize("change", ["a miss in place", "304"])
+def test_a_paging_get_that_has_reached_the_server_is_not_sent_once_more(site, crawl, walk, compact, change):
+    shop = Shop(site, headers={"ETag": '"same"'})
+
+    def answer(seen):
+        reply = shop.answer(seen)
+        return Reply("", 304) if seen.headers.get("If-None-Match") else reply
+
+    class Edited(Walker):
+        def request(self, path, token=None):
+            is_last_stored = len(path) == 2 and change == "304"
+            return super().request(path).replace(meta={"bcache_expiration_secs": is_last_stored / 1e6})
+
+        def parse(self, response, path):
+            if len(path) == 2 and change != "304":
+                response.css(self.more).get()
+            yield from super().parse(response, path)
+
+    site["/siguiente"], path = answer, ["/", *["/siguiente"] * 3]
+    crawl(Edited, origin=site.origin, path=[*path, "/"], more="h1::text")
+    compact()
+    done = crawl(Edited, origin=site.origin, path=[*path, "/ver?details"], more="footer")
+    assert (shown(done), done.errors) == ([None, "1", "2", "3", "3"], [])
+    assert done.stats["bcache/not_modified" if change == "304" else "bcache/refetch"] == 1
+
+
+def test_the_page_before_a_repeated_one_is_sent_again_for_a_download_below_both(site, walk):
+    Shop(site)
+    site["/more"] = lambda seen: site.pages["/ver"](replace(seen, path="/ver?offers"))
+    walk(*STORES)
+    assert shown(walk(*STORES, "/more")) == shown(walk(*STORES, "/more", cache=False))

@@ -123,10 +123,12 @@ class Asker:
         entry: Entry | None,
         place: Place | None,
         live_cookies: Collection[str] | None = None,
+        is_hit: bool = False,
     ) -> Reply:
         """Return what the rules make of a response.
 
         If it is replayed, `live_cookies` names those of its cookies that are fresh from the server all the same.
+        `is_hit` says that the server hasn't even seen the request.
         """
         is_replayed = live_cookies is not None
         headers = response.headers.getlist("Set-Cookie") if b"Set-Cookie" in response.headers else []
@@ -140,6 +142,7 @@ class Asker:
         is_redirect = response.status in REDIRECTS
         by_adapter = any(adapter.is_step(request) for adapter in self._adapters)
         live_name = "" if place else short_hash(self.identity.chosen)
+        is_unseen = is_hit and has_cookies and self.session.has_jar
         reply = Reply(
             url=self.url,
             place=place.own_key[:6].hex() if place else live_name,
@@ -151,11 +154,15 @@ class Asker:
             cookies=[parse_set_cookie(one.decode("latin-1"), self.url, date) for one in headers * self.session.has_jar],
             owner=rules.owner_of(self._cookies) or self.identity.credentials,
             is_replayed=is_replayed and not self._is_named,
+            is_tied=is_unseen and place is not None and place.is_tied and request.dont_filter,
             process=self._crawl.process,
         )
         is_stale = is_replayed and any(given.name not in (live_cookies or ()) for given in reply.cookies)
-        if is_stale or (is_replayed and reply.is_step and (by_adapter or (has_cookies and self.session.has_jar))):
-            return reply._replace(opener=self.session.number_for(reply))
+        is_replayed_step = is_replayed and reply.is_step and (by_adapter or (has_cookies and self.session.has_jar))
+        if is_stale or is_replayed_step or reply.is_tied:
+            reply = reply._replace(opener=self.session.number_for(reply))
+        if is_unseen and place and not reply.opener:
+            self._crawl.repeats.note_unseen(place)
         return reply
 
     def pass_on(

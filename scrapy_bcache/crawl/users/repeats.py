@@ -112,12 +112,14 @@ class Repeats:
             was_repeated = entry is not None and "tied" in entry.head.notes
             if entry is not None and entry.key == own_key:
                 own = lookup.settle(policy, own_key, entry, conditions, url)
-                entry = None if own.entry else policy.look_up(*first_keys)
+                entry = None if own.entry and number else policy.look_up(*first_keys)
             return own, lookup.settle(policy, first_key, entry, conditions, url), was_repeated
 
         own, first, was_repeated = await cache.read(find) or (Slot(own_key), Slot(first_key), False)
-        if own.entry is None:
-            notes = first.entry.head.notes if first.entry else {}
+        notes = first.entry.head.notes if first.entry else {}
+        # Below one parent, it may have been a repeat in one crawl and the first in another. Then it may be either now.
+        was_first_here = notes.get("parent") == trail.parent and not is_filtered
+        if own.entry is None or (was_first_here and not self._has_repeated(first_key)):
             if "tied" in notes and notes["parent"] != trail.parent:
                 own.differences = ["its parent"]
             # The first's slot would tie a filtered request to the one parent that the dupe filter happened to choose.
@@ -132,6 +134,16 @@ class Repeats:
     def is_tied(self, place: Place) -> bool:
         """Return whether a page that was fetched with cookies is to be served below its own parent only."""
         return place.is_tied or self._has_repeated(place.first_key)
+
+    def note_unseen(self, place: Place) -> None:
+        """Note a hit that had cookies and has shown no sign of changing its session. A repeat of it would be one."""
+        self.scratch.put(b"unseen " + place.first_key, 1)
+
+    def take_unseen(self, place: Place, trail: Trail) -> bool:
+        """Return True, once, if the server has yet to see the request that this repeats, and that isn't its parent."""
+        is_unseen = place.is_repeat and bool(self.scratch.get(b"unseen " + place.first_key))
+        self.scratch.put(b"unseen " + place.first_key, 0)
+        return is_unseen and trail.parent_asked != place.first_key.hex()
 
     def _has_repeated(self, request: bytes) -> bool:
         return self.scratch.get(b"repeated " + request) is not None

@@ -43,7 +43,7 @@ MAX_FRESH_PAGES = 16
 
 @dataclass
 class Opener:
-    """A replayed request that had a part in opening a session: a step, or one that was given a cookie."""
+    """A replayed request that had a part in opening a session: a step, a repeat, or one that was given a cookie."""
 
     request: Request
     trail: Trail
@@ -97,7 +97,7 @@ class Session:
             for given in reply.cookies
             if not given.is_removal
         )
-        return next(self._numbers) if reply.is_step or any(gives) else 0
+        return next(self._numbers) if reply.is_step or reply.is_tied or any(gives) else 0
 
     def add_opener(self, request: Request, trail: Trail, reply: Reply, steps: str, cache: Cache, entry: Entry) -> None:
         """Keep a replayed request, so that it can be sent again if a download needs its session."""
@@ -127,10 +127,13 @@ class Session:
         if self._was_revived and self._middleware is not None:
             self._middleware.process_request(request)
 
-    async def revive(self, request: Request, trail: Trail, cache: Cache | None, send: Send, is_tied: bool) -> Request:
+    async def revive(
+        self, request: Request, trail: Trail, cache: Cache | None, send: Send, is_tied: bool, is_second: bool
+    ) -> Request:
         """Send again whatever replayed requests opened the session that a download needs.
 
         If the request `is_tied` to its parent, that one has changed the session in some way, and is sent again too.
+        If it `is_second` to an equal request that was replayed elsewhere, so is that one.
         Return the request, or a copy of it in which the tokens of a replayed form are those of the new session.
         """
         if not self._openers:
@@ -141,12 +144,17 @@ class Session:
             openers = self._with_earlier(self._openers_of(request, trail))
             if failure := next((opener.failure for opener in openers if opener.failure), None):
                 raise failure
-            for opener in openers:
-                if not opener.is_sent:
-                    await self._send_again(opener, openers, send)
+            # A repeat is sent no more often than the spider asked for it, as each time may turn a page.
+            done = {opener.key.hex() for opener in openers if opener.reply.is_tied or not opener.is_sent}
+            for opener in [opener for opener in openers if not opener.is_sent]:
+                if opener.reply.is_tied:
+                    await self._send_parent(opener.request, opener.trail, done, send)
+                await self._send_again(opener, openers, send)
             await self._set_choices(request, trail, send)
-            if is_tied and openers and trail.form and trail.form[1]:
-                await self._get(trail.form[1], request, trail.parent_mark, trail.steps, send)
+            if is_second and openers and request.method == "GET":
+                await self._get(request.url, request, trail.parent_mark, trail.steps, send)
+            if is_tied and openers:
+                await self._send_parent(request, trail, done, send)
             copy = await self._with_fresh_tokens(request, trail, cache, openers, send) if openers else request
         finally:
             self._is_reviving = False
@@ -157,6 +165,12 @@ class Session:
     def needs_reviving(self, request: Request, trail: Trail) -> bool:
         """Return whether a download of this request would depend on replayed requests that haven't been sent again."""
         return not all(opener.is_sent for opener in self._with_earlier(self._openers_of(request, trail)))
+
+    def note_refetch(self, trail: Trail, key: bytes) -> None:
+        """Note that a repeat that was replayed has now reached the server. `trail` is that of its descendants."""
+        opener = self._openers.get(trail.opener)
+        if opener is not None and opener.key == key and opener.reply.is_tied:
+            opener.is_sent = True
 
     def forget_openers(self, request: Request, trail: Trail) -> None:
         """Have the next run open a request's session live, as the server has refused a step of the reopened one."""
@@ -204,6 +218,11 @@ class Session:
             how = f"status {response.status}" if response.status != opener.status else "another redirect"
             raise self._fail(chain, f"{request.method} {_shown(request)} now answers with {how}")
         opener.is_sent = True
+
+    async def _send_parent(self, request: Request, trail: Trail, done: Collection[str], send: Send) -> None:
+        """Send a request's parent again if that was a replayed GET, unless its key is among those that are `done`."""
+        if trail.form and trail.form[1] and trail.form[0] not in done:
+            await self._get(trail.form[1], request, trail.parent_mark, trail.steps, send)
 
     def _drop_replayed_cookies(self, cookies: list[SetCookie]) -> None:
         self._was_revived = True
