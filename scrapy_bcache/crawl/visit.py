@@ -303,7 +303,9 @@ class Visit:
         crawl, request, place = self.crawl, self.request, self.place
         is_tied = place is not None and place.is_tied and request.dont_filter
         is_second = place is not None and is_tied and crawl.repeats.take_unseen(place, self.trail)
-        return await self.asker.session.revive(request, self.trail, self.cache, crawl.send, is_tied, is_second)
+        return await self.asker.session.revive(
+            request, self.trail, self.cache, crawl.send, is_tied=is_tied, is_second=is_second
+        )
 
     def remove_validators(self) -> bool:
         """Remove the validators that we added, so that no retry or redirect sends them. Return True if we had."""

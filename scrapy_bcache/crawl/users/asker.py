@@ -13,7 +13,7 @@ from ...heads import REDIRECTS
 from ...keys import conditions as rules
 from ...keys.conditions import Conditions
 from ...keys.request import Identity, LoweredHeaders, is_negotiated, lowered, short_hash
-from ...keys.trail import Reply, Trail, follow, is_step, parse_cookie_header, parse_date, parse_set_cookie
+from ...keys.trail import Reply, SetCookie, Trail, follow, is_step, parse_cookie_header, parse_date, parse_set_cookie
 from ...lookup import Slot
 from ...policy import Entry, Head, Policy
 from ..adapters import variant_of
@@ -132,13 +132,7 @@ class Asker:
         """
         is_replayed = live_cookies is not None
         headers = response.headers.getlist("Set-Cookie") if b"Set-Cookie" in response.headers else []
-        date = None
-        if headers and entry and is_replayed:
-            date = parse_date(entry.head.header("date")) or entry.fetched
-        # The jar's order differs from run to run, so a replay goes by what was sent when the page was stored.
-        notes = entry.head.notes if entry else {}
-        was_sent = notes.get("had_cookies") or (self.sent and "crawl" not in notes)
-        has_cookies = bool(headers or was_sent or any(inherited for _, inherited in self._cookies.values()))
+        has_cookies = bool(headers) or self._had_cookies(entry)
         is_redirect = response.status in REDIRECTS
         by_adapter = any(adapter.is_step(request) for adapter in self._adapters)
         live_name = "" if place else short_hash(self.identity.chosen)
@@ -151,7 +145,7 @@ class Asker:
             is_redirect=is_redirect,
             is_step=by_adapter or is_step(request.method, self.url.query, has_cookies, is_redirect),
             is_cached=entry is not None,
-            cookies=[parse_set_cookie(one.decode("latin-1"), self.url, date) for one in headers * self.session.has_jar],
+            cookies=self._parse_for_jar(headers, entry if is_replayed else None),
             owner=rules.owner_of(self._cookies) or self.identity.credentials,
             is_replayed=is_replayed and not self._is_named,
             is_tied=is_unseen and place is not None and place.is_tied and request.dont_filter,
@@ -164,6 +158,22 @@ class Asker:
         if is_unseen and place and not reply.opener:
             self._crawl.repeats.note_unseen(place)
         return reply
+
+    def _had_cookies(self, entry: Entry | None) -> bool:
+        """Say whether the request went out with cookies, or descends from a response that set some.
+
+        The jar's order differs from run to run, so a replay goes by what was sent when the page was stored.
+        """
+        notes = entry.head.notes if entry else {}
+        was_sent = notes.get("had_cookies") or (self.sent and "crawl" not in notes)
+        return bool(was_sent or any(inherited for _, inherited in self._cookies.values()))
+
+    def _parse_for_jar(self, headers: list[bytes], replayed: Entry | None) -> list[SetCookie]:
+        """Parse `Set-Cookie` headers, if a jar takes them. Replayed ones get the lifetime that they had when stored."""
+        if not (headers and self.session.has_jar):
+            return []
+        date = (parse_date(replayed.head.header("date")) or replayed.fetched) if replayed else None
+        return [parse_set_cookie(header.decode("latin-1"), self.url, date) for header in headers]
 
     def pass_on(
         self,

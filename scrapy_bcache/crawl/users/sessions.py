@@ -128,7 +128,7 @@ class Session:
             self._middleware.process_request(request)
 
     async def revive(
-        self, request: Request, trail: Trail, cache: Cache | None, send: Send, is_tied: bool, is_second: bool
+        self, request: Request, trail: Trail, cache: Cache | None, send: Send, *, is_tied: bool, is_second: bool
     ) -> Request:
         """Send again whatever replayed requests opened the session that a download needs.
 
