@@ -10,7 +10,7 @@ from .store.models import BlobRow, EntryRow, Kind, Stored, TraceRow
 from .store.models import Head as Head
 from .store.packing import DAMAGE, checksum, decompress
 from .store.store import Store
-from .tracking import ids
+from .tracking import causes
 from .tracking.document import Content, Document
 from .tracking.html.layout import Layout
 from .tracking.page import Page
@@ -19,7 +19,7 @@ from .tracking.trace import Trace
 
 HTML = "html"
 GONE_CODES = (404, 410)
-PLAIN_PRELUDE = "plain"  # the note on a page that starts with no <base> and no meta refresh
+UNSTEERED = "unsteered"  # the note on a page that has no <base> and no meta refresh
 
 
 @dataclass(eq=False, repr=False)
@@ -54,9 +54,8 @@ class Entry:
             head, layout = Head.decode(row.head), Layout.decode(decompress(row.layout)) if row.layout else None
         except DAMAGE:
             return None
-        # Its kept answers may not be those that today's parser would give.
-        is_outdated = layout is not None and not ids.parse_alike(layout.versions, ids.parser_versions())
-        state = screenshot, layout, bool(row.must_refetch) or is_outdated, stored, terms
+        must_refetch = bool(row.must_refetch) or (layout is not None and layout.is_outdated)
+        state = screenshot, layout, must_refetch, stored, terms
         return cls(row.key, row.url, head, content, row.fetched, row.checksum, row.size, *state)
 
     def renewed(self, head: Head, fetched: float) -> "Entry":
@@ -102,11 +101,16 @@ class Entry:
     def document(self, url: str | None = None) -> Document:
         """Return the body as a document served at this URL, which is by default its own."""
         head, url = self.head, self.head.final_url or url or self.url
-        return Document(url, self.content, head.encoding or "utf-8", self.layout, PLAIN_PRELUDE in head.notes)
+        return Document(url, self.content, head.encoding or "utf-8", self.layout, UNSTEERED in head.notes)
 
     def page(self, url: str) -> Page | None:
         """Open the body for tracked reading, as served at this URL. Return None unless it is HTML."""
-        return Page(self.document(url), self.traces) if self.head.kind == HTML else None
+        if self.head.kind != HTML:
+            return None
+        page = Page(self.document(url), self.traces)
+        if self.head.never_trim == causes.ODD_SPACE:  # its tree depends on what the spider does first
+            page.hand_over(causes.ODD_SPACE)
+        return page
 
 
 def load(store: Store, stored: Stored, blob: BlobRow | None = None) -> Entry | None:

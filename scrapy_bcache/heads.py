@@ -1,6 +1,7 @@
 """The rules of HTTP that the cache goes by: which responses last, what is stored of them, and how they are renewed."""
 
 import inspect
+from codecs import BOM_UTF8
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -9,11 +10,13 @@ from scrapy import Request, http
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.httpcompression import HttpCompressionMiddleware
 from scrapy.http import HtmlResponse, Response, TextResponse
+from scrapy.utils.defer import ensure_awaitable
 
-from .entry import GONE_CODES, HTML, PLAIN_PRELUDE, Entry, without_userinfo
+from .entry import GONE_CODES, HTML, UNSTEERED, Entry, without_userinfo
 from .store.models import Head
 from .tracking import causes
 from .tracking.document import Document
+from .tracking.steering import is_unsteered
 
 KINDS: dict[str, type[Response]] = {
     HTML: HtmlResponse,
@@ -53,7 +56,7 @@ def is_outage(status: int) -> bool:
     return status >= 500 or status in (408, 429)
 
 
-def decoded(crawler: Crawler, request: Request, response: Response) -> Response:
+async def decoded(crawler: Crawler, request: Request, response: Response) -> Response:
     """Decompress a response before the turn of Scrapy's middleware, since pages are tracked and stored that way."""
     if b"Content-Encoding" not in response.headers or 300 <= response.status < 400:
         return response
@@ -62,7 +65,7 @@ def decoded(crawler: Crawler, request: Request, response: Response) -> Response:
         return response
     spider = inspect.signature(decoder.process_response).parameters.get("spider")
     older = {"spider": crawler.spider} if spider and spider.default is spider.empty else {}
-    result = decoder.process_response(request, response, **older)
+    result = await ensure_awaitable(decoder.process_response(request, response, **older))
     assert isinstance(result, Response)
     return result
 
@@ -72,16 +75,16 @@ def head_of(request: Request, response: Response, behind_login: bool = False) ->
     kind = next(kind for kind, cls in KINDS.items() if isinstance(response, cls))
     reasons = {
         causes.NOT_HTML: kind != HTML,
+        causes.ODD_SPACE: isinstance(response, HtmlResponse) and _has_odd_space(response),
         causes.CUSTOM_CLASS: type(response) not in KINDS.values(),
         causes.NOT_GET: request.method != "GET",
         causes.BEHIND_LOGIN: behind_login,
     }
     notes: dict[str, Any] = {} if request.method == "GET" else {"method": request.method}
-    if (
-        isinstance(response, HtmlResponse)
-        and Document(response.url, response.body, response.encoding).has_plain_prelude
-    ):
-        notes[PLAIN_PRELUDE] = 1
+    if isinstance(response, HtmlResponse):
+        document = Document(response.url, response.body, response.encoding)
+        if is_unsteered(document.prelude, document.body, document.encoding):
+            notes[UNSTEERED] = 1
     return Head(
         status=response.status,
         headers=header_pairs(response),
@@ -96,6 +99,18 @@ def head_of(request: Request, response: Response, behind_login: bool = False) ->
     )
 
 
+def _has_odd_space(response: HtmlResponse) -> bool:
+    """Return whether a page starts or ends with a space that is stripped from its text but not from its bytes.
+
+    Since 2.20, Scrapy parses the text of a UTF-8 page if somebody has asked for that, and otherwise the bytes.
+    """
+    if response.encoding.lower() not in ("utf-8", "utf8"):
+        return False
+    core = response.body.removeprefix(BOM_UTF8).strip()
+    ends = core[:4].decode(errors="replace")[:1] + core[-4:].decode(errors="replace")[-1:]
+    return any(end.isspace() or end == "\0" for end in ends)
+
+
 def is_answer_to_get(head: Head) -> bool:
     """Return False if a stored response is known to have answered a POST or the like."""
     return "method" not in head.notes and head.never_trim != causes.NOT_GET  # the last is all that format 1 says
@@ -106,7 +121,7 @@ def headers_of(pairs: Iterable[tuple[str, str]]) -> dict[bytes, list[bytes]]:
     headers: dict[bytes, list[bytes]] = {}
     for name, value in pairs:
         encoding = "latin-1" if value.isascii() or max(value) <= "\xff" else "utf-8"
-        headers.setdefault(name.encode("latin-1", "replace").title(), []).append(value.encode(encoding, "replace"))
+        headers.setdefault(name.encode("latin-1", "replace"), []).append(value.encode(encoding, "replace"))
     return headers
 
 

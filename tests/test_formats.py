@@ -5,15 +5,17 @@ from pathlib import Path
 
 import pytest
 import scrapy
+from lxml import etree
 
 import scrapy_bcache as bc
 from scrapy_bcache.store.schema import FORMAT
 from tests.support import peek
-from tests.support.crawling import ADDON, run_crawl
+from tests.support.crawling import ADDON, IS_SCRAPY_2_20, run_crawl
 from tests.support.pages import product
 from tests.support.site import Reply, Site
 
 FIXTURES = Path(__file__).with_name("fixtures")
+FIXTURE_LIBXML2 = (2, 14)  # the series that trimmed the pages of format 2
 ORIGIN = "http://shop.example"
 ITEMS = [
     {"at": "/fat", "name": "Name 1", "price": ["price"], "paragraphs": "1.0"},
@@ -59,13 +61,28 @@ def test_it_opens_and_answers(crawl, compact, policy, fixture):
     assert crawl(Shop, BCACHE_OFFLINE=True).items == ITEMS
 
 
-def write_fixture(policy):
-    Shop.parse.__code__ = Shop.parse.__code__.replace(co_filename="shop.py")  # traces hold their file's path
-    proxy = Site()
+@pytest.mark.parametrize("fixture", sorted(FIXTURES.glob("format-*")), ids=lambda path: path.name)
+def test_it_replays_with_no_request_unless_newer_libraries_may_read_it_otherwise(site, crawl, compact, policy, fixture):
+    """Format 1 didn't keep a <base> or a meta refresh that only Scrapy 2.20 finds."""
+    shutil.copytree(fixture, policy)
+    serve_shop(site)
+    is_outdated = IS_SCRAPY_2_20 if fixture.name == "format-1" else etree.LIBXML_VERSION[:2] != FIXTURE_LIBXML2
+    for expected in [ORIGIN + "/fat", ORIGIN + "/thin"] * is_outdated, []:
+        assert (crawl(Shop, proxy=site.origin).items, site.take()) == (ITEMS, expected)
+        compact()
+
+
+def serve_shop(proxy):
     for number, path in enumerate(("/thin", "/fat", "/whole", "/private")):
         proxy[ORIGIN + path] = product(number, size=10_000)
     proxy[ORIGIN + "/moved"] = Reply("", 301, {"Location": "/thin"})
     proxy[ORIGIN + "/json"] = Reply("[1]", headers={"Content-Type": "application/json"})
+
+
+def write_fixture(policy):
+    Shop.parse.__code__ = Shop.parse.__code__.replace(co_filename="shop.py")  # traces hold their file's path
+    proxy = Site()
+    serve_shop(proxy)
     for paths, strategy in (["/moved"], "thin"), (["/fat"], "fat"), (["/whole", "/json", "/private"], "all"):
         run_crawl(Shop, {**ADDON, "BCACHE_POLICY": str(policy)}, paths=paths, proxy=proxy.origin)
         bc.Compact(policy, {"strategy": strategy})

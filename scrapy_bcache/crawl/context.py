@@ -13,7 +13,6 @@ from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
 from scrapy.http import Response
 from scrapy.utils.defer import maybe_deferred_to_future
-from scrapy.utils.job import job_dir
 from scrapy.utils.python import global_object_name
 
 from ..keys.request import USER_AGENT, KeyRules, LoweredHeaders, is_negotiated, short_hash
@@ -64,7 +63,7 @@ class Crawl:
 
     @cached_property
     def repeats(self) -> Repeats:
-        return Repeats(job_dir(self.crawler.settings))
+        return Repeats(self.options.job_folder)
 
     @cached_property
     def key_rules(self) -> KeyRules:

@@ -5,6 +5,7 @@ from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.retry import RetryMiddleware
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
+from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.httpobj import urlparse_cached
 
 from ..heads import decoded, head_of, is_lasting, is_outage
@@ -32,6 +33,8 @@ class EntranceMiddleware(_Middleware):
 
     def process_request(self, request: Request) -> None:
         """Begin the request's visit, before any other middleware changes its headers."""
+        if request.callback is NO_CALLBACK and self._visits.is_from_shell(request):
+            request.callback = None  # it is a page, which BCACHE_RENDER covers, and no file
         if self._visits.crawl.options.enabled:
             self._visits.begin(request)
 
@@ -50,7 +53,8 @@ class EntranceMiddleware(_Middleware):
     def process_exception(self, request: Request, exception: Exception) -> Response | None:
         """Serve the stored page if there is one that will do. This is reached only when every retry has failed."""
         visit = self._visits.in_downloader(request)
-        if visit is None:
+        # Under DOWNLOADER_MIDDLEWARE_RESPONSE_EXCEPTIONS, what a middleware raises on a response comes here too.
+        if visit is None or visit.phase is not Phase.ASKING:
             return None
         if visit.need is not None:
             visit.problem = f"{type(exception).__name__}: {exception}"
@@ -96,7 +100,7 @@ class CacheMiddleware(_Middleware):
         if visit is not None and visit.phase is not Phase.ASKING:  # it is ours, from the cache
             return response
         if visit is None or visit.need is None:
-            return with_searches(decoded(self._crawler, request, response))
+            return with_searches(await decoded(self._crawler, request, response))
         if visit.remove_validators() and response.status == 304:
             response = await visit.renew(response)
             refetch.watch(visit)
@@ -104,7 +108,8 @@ class CacheMiddleware(_Middleware):
         if visit.can_fall_back and _is_no_answer(visit, response) and not self._will_retry(request, response):
             visit.problem = f"status {response.status}"
             return _serve_stale(visit)
-        return await visit.take(decoded(self._crawler, request, response))
+        visit.phase = Phase.ANSWERED  # even if the body turns out not to decompress
+        return await visit.take(await decoded(self._crawler, request, response))
 
     def process_exception(self, request: Request, exception: Exception) -> None:
         """Take our validators off a request that has failed, as it may be retried."""

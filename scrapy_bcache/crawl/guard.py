@@ -126,11 +126,15 @@ class OuterGuard(_Middleware):
             self._end(response, visit)
         return () if is_ours else None
 
-    def _end(self, response: Response, visit: Visit | None) -> None:
+    def _end(self, response: Response | None, visit: Visit | None) -> None:
         if visit is not None:
             refetch.resend(visit)
             self._visits.end(visit)
-        if response.request is not None and (rendering := Rendering.in_use(self._crawl.crawler)):
+        if (
+            response is not None
+            and response.request is not None
+            and (rendering := Rendering.in_use(self._crawl.crawler))
+        ):
             rendering.release(response.request)
 
 
@@ -149,7 +153,7 @@ class _InTurn:
 
 
 class _FailureInTurn(_InTurn):
-    """Stands in for the errback of a failed download, whose output passes no spider middleware."""
+    """Stands in for the errback of a failed download. Spider middlewares aren't told whose output that is."""
 
     def __init__(self, visits: Visits, visit: Visit) -> None:
         super().__init__(visit, "errback")

@@ -17,7 +17,8 @@ from ..store.location import DATABASE_FILE, Location, folder_name
 T = TypeVar("T")
 
 # With these, scrapy-impersonate sends a query, a body or credentials that the request itself doesn't show.
-KEY_META = ("impersonate_args", "impersonate_curl_options")
+# The last chooses the download handler, which a project's own fingerprinter may not know.
+KEY_META = ("impersonate_args", "impersonate_curl_options", "download_handler")
 # The settings of Scrapy's cache that say what to store, and all those of its settings that count here.
 HTTPCACHE_RULES = ("HTTPCACHE_IGNORE_HTTP_CODES", "HTTPCACHE_IGNORE_SCHEMES", "HTTPCACHE_POLICY")
 HONOURED = {
@@ -49,6 +50,7 @@ class Options:
     key_meta: tuple[str, ...]
     database_url: str | None
     data_url: str | None
+    job_folder: str | None  # Scrapy's JOBDIR
 
     @classmethod
     def from_settings(cls, settings: BaseSettings) -> "Options":
@@ -74,6 +76,7 @@ class Options:
             key_meta=(*KEY_META, *(name.strip() for name in settings.getlist("BCACHE_KEY_META"))),
             database_url=settings.get("BCACHE_DATABASE_URL") or None,
             data_url=str(settings.get("BCACHE_DATA_URL") or "") or None,
+            job_folder=str(settings.get("JOBDIR") or "") or None,
         )
 
     def location(self, policy: str) -> Location:

@@ -29,7 +29,18 @@ if TYPE_CHECKING:
 STATUS_META = "bcache_status"
 
 # Scrapy looks at every response for its own ends, which is not the spider reading it.
-BODY_MEASURERS = {"scrapy.core.scraper", "scrapy.downloadermiddlewares.stats", "scrapy.extensions.throttle"}
+# A measurer is a module, or one function of a module.
+BODY_MEASURERS = {
+    "scrapy.core.downloader.middleware",
+    "scrapy.core.scraper",
+    "scrapy.downloadermiddlewares.stats",
+    "scrapy.extensions.throttle",
+    ("scrapy.utils.response", "_body_size"),
+}
+STEERING_READERS = {
+    ("scrapy.http.response.text", "_read_html_metadata"),
+    ("scrapy.utils.response", "_get_meta_refresh"),
+}
 PRELUDE_READERS = {("scrapy.utils.response", "get_base_url"), ("scrapy.utils.response", "get_meta_refresh")}
 
 _address = lru_cache(maxsize=256)(ip_address)
@@ -57,17 +68,21 @@ class BCacheResponse(HtmlResponse, Reader):
 
     @property
     def body(self) -> bytes:
-        if self._page is not None and sys._getframe(1).f_globals.get("__name__") not in BODY_MEASURERS:
-            self._page.use_whole("response.body")
-            return self._page.document.body  # which is no longer the trimmed one, if there has been a refetch
-        return self._body
+        if self._page is None:
+            return self._body
+        caller = _caller()
+        if caller[0] in BODY_MEASURERS or caller in BODY_MEASURERS:
+            return self._body
+        if caller in STEERING_READERS:
+            return self._page.document.steering
+        self._page.use_whole("response.body")
+        return self._page.document.body  # which is no longer the trimmed one, if there has been a refetch
 
     @property
     def text(self) -> str:
         if self._page is None:
             return super().text
-        caller = sys._getframe(1)
-        if (caller.f_globals.get("__name__"), caller.f_code.co_name) in PRELUDE_READERS:
+        if _caller() in PRELUDE_READERS:
             return self._page.document.prelude
         self._page.use_whole("response.text")
         return self._page.document.text
@@ -167,6 +182,12 @@ def with_searches(response: Response, page: Page | None = None) -> Response:
     if type(response) is not HtmlResponse:
         return response
     return response.replace(cls=BCacheResponse, page=page)
+
+
+def _caller() -> tuple[str | None, str]:
+    """Return the module and the function that have asked for the calling property."""
+    frame = sys._getframe(2)
+    return frame.f_globals.get("__name__"), frame.f_code.co_name
 
 
 def _as_link(target: Any) -> Any:

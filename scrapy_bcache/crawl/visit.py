@@ -48,6 +48,14 @@ class Phase(IntEnum):
     OVER = auto()
 
 
+class Role(Enum):
+    """Who will read a visit's response."""
+
+    GUARDED = auto()  # a callback, whose misses can be mended, so it may be given a trimmed page
+    DIRECT = auto()  # code that awaits the download, or Scrapy itself
+    SHELL = auto()  # the user of `scrapy shell`
+
+
 class Need(Enum):
     """Why the server is asked."""
 
@@ -112,7 +120,7 @@ class Visit:
         trail: Trail,
         chosen: LoweredHeaders,
         *,
-        is_guarded: bool,
+        role: Role,
         aside: Aside | None = None,
         maker: Any = None,
     ) -> None:
@@ -120,7 +128,7 @@ class Visit:
         self.crawl, self.ticket, self.aside, self.maker = crawl, ticket, aside, maker
         self.trail = self.next_trail = trail
         self.chosen = chosen
-        self.is_guarded = is_guarded  # a miss in its callback can be mended, so it may be given a trimmed page
+        self.is_guarded = role is Role.GUARDED
         self.phase = Phase.ASKING
         self.asker: Asker | None = None
         self.cache: Cache | None = None  # None if the request goes round the cache
@@ -139,6 +147,7 @@ class Visit:
         self.refetched: Visit | None = None  # the download that has taken the place of its trimmed page
         self.passes = 0  # how many runs of the outer guard are under way
         self._observer = observer
+        self._is_shell = role is Role.SHELL
         self._adapters: list[Adapter] = []
         self._transaction = Transaction()
         self._found_at: int | None = None  # the policy's version before the lookup
@@ -205,7 +214,7 @@ class Visit:
         if self.aside and not self.aside.refetch_of:
             return None
         await crawl.session_of(request).wait_until_steady(request)
-        self.asker = asker = Asker(crawl, request, self.trail, self.chosen, self._adapters)
+        self.asker = asker = Asker(crawl, request, self.ticket, self.trail, self.chosen, self._adapters)
         if may_cache := self._may_cache(request):
             await self._find(asker)
         else:
@@ -224,7 +233,9 @@ class Visit:
         return None
 
     def _may_cache(self, request: Request) -> bool:
-        is_wanted = urlparse_cached(request).scheme in CACHED_SCHEMES and not request.meta.get("dont_cache")
+        # The body of a `body_file` goes to a file of the spider's, and never comes to us.
+        goes_round = request.meta.get("dont_cache") or request.meta.get("body_file")
+        is_wanted = urlparse_cached(request).scheme in CACHED_SCHEMES and not goes_round
         return is_wanted and all(adapter.may_cache(request) for adapter in self._adapters)
 
     async def _find(self, asker: Asker) -> None:
@@ -241,17 +252,13 @@ class Visit:
             self.asker, self.place, self.old = original.asker, original.place, original.entry
             cache.hold(original.place.slot.key)
             return
-        self.place = await asker.find(request, self.ticket, cache, is_shell=self._is_shell)
+        self.place = await asker.find(request, cache, is_shell=self._is_shell)
         cache.hold(self.place.slot.key)
         old = self.place.slot.entry
         self.old = old if old and self._may_replay(request, old) else None
         for adapter in self._adapters:
             if not (await adapter.suits(request, self.old, self.callback, cache) or crawl.options.offline):
                 self.old = None
-
-    @property
-    def _is_shell(self) -> bool:
-        return bool(self.ticket.get("is_scheduled")) and not self.is_guarded
 
     def _may_replay(self, request: Request, entry: Entry) -> bool:
         return (
@@ -301,7 +308,7 @@ class Visit:
         """Open the request's session again if it was replayed. Return the request, or a copy with fresh tokens."""
         assert self.asker is not None
         crawl, request, place = self.crawl, self.request, self.place
-        is_tied = place is not None and place.is_tied and request.dont_filter
+        is_tied = self.asker.repeats_on_purpose(place)
         is_second = place is not None and is_tied and crawl.repeats.take_unseen(place, self.trail)
         return await self.asker.session.revive(
             request, self.trail, self.cache, crawl.send, is_tied=is_tied, is_second=is_second
@@ -405,7 +412,7 @@ class Visit:
         """Note that the downloader middlewares have let the response through."""
         self.phase = max(self.phase, Phase.ARRIVED)
         if self._stored_cookies is not None:  # the jar has had its version of them
-            response.headers.setlist("Set-Cookie", self._stored_cookies)
+            response.headers["Set-Cookie"] = self._stored_cookies
 
     def enter_spider(self) -> None:
         """Note that the callback or the errback is about to run."""
@@ -463,8 +470,15 @@ class Visit:
             self._store(traces, self.request)
         if self.cache is not None and self.place is not None:
             self.cache.release(self.place.slot.key)
+        self._let_go()
+
+    def _let_go(self) -> None:
+        """Drop whatever would keep the request and the response alive, such as the frames in a traceback."""
         self._alive.clear()
         self.maker = None
+        for error in self.miss, self.failure:
+            if error is not None:
+                error.__traceback__ = error.__context__ = None
 
     def save_traces(self, traces: Traces, **flags: bool) -> None:
         """Save the entry with some traces, which may be from after the visit's end."""

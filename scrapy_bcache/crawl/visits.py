@@ -26,8 +26,8 @@ from .context import Crawl
 from .misses import refetch
 from .misses.turns import INHERITED_OWNER
 from .users import lineage
-from .users.ticket import TICKET, Sender, Ticket
-from .visit import Phase, Visit, visit_of
+from .users.ticket import SKIP_FILTER_META, TICKET, Aside, Sender, Ticket
+from .visit import Phase, Role, Visit, visit_of
 from .watching.monitor import Monitor
 
 TICK_SECONDS = 0.5
@@ -83,19 +83,29 @@ class Visits:
             trail = crawl.session_of(request).adopt(trail)
         if "dont_filter" in ticket:  # it was set only to pass the dupe filter, and would let a redirect go offsite
             request.dont_filter = ticket["dont_filter"]
-        # `scrapy shell` passes the response to a Deferred, and reads it after that "callback" has ended.
-        is_shell = isinstance(getattr(request.callback, "__self__", None), Deferred)
-        is_guarded = bool(ticket.get("is_scheduled")) and not is_shell and request.callback is not NO_CALLBACK
-        is_guarded |= bool(aside and aside.refetch_of)
+        role = self._role(request, ticket, aside)
         chosen = self._chosen_headers(request, ticket)
-        visit = Visit(
-            crawl, self.monitor, request, ticket, trail, chosen, is_guarded=is_guarded, aside=aside, maker=maker
-        )
+        visit = Visit(crawl, self.monitor, request, ticket, trail, chosen, role=role, aside=aside, maker=maker)
         if aside:
             aside.visit = visit
         number = next(self._numbers)
         self._in_downloader[number] = visit
         request.meta[TICKET] = {**ticket, "visit": number}
+
+    def _role(self, request: Request, ticket: Ticket, aside: Aside | None) -> Role:
+        if aside:
+            return Role.GUARDED if aside.refetch_of else Role.DIRECT
+        if self.is_from_shell(request):
+            return Role.SHELL
+        return Role.GUARDED if ticket.get("is_scheduled") and request.callback is not NO_CALLBACK else Role.DIRECT
+
+    def is_from_shell(self, request: Request) -> bool:
+        """Return whether `scrapy shell` has made a request, and so will read its response outside any callback."""
+        if isinstance(getattr(request.callback, "__self__", None), Deferred):
+            return True
+        # Since Scrapy 2.20, the shell downloads with an engine that it never starts.
+        state = getattr(self.crawl.engine, "state", None)
+        return state is not None and state.name == "SPIDER_OPEN" and not request.meta.get("dont_obey_robotstxt")
 
     def in_downloader(self, request: Request) -> Visit | None:
         """Return the visit of a request that is in the downloader middlewares or at the server."""
@@ -166,7 +176,9 @@ class Visits:
             ticket = self._hand_on(earlier, request)
         else:
             ticket = request.meta.get(TICKET) or self._ticket_from(self.crawl.turns.owner, request)
-        request.meta[TICKET] = {**ticket, "is_scheduled": True}
+        request.meta[TICKET] = ticket = {**ticket, "is_scheduled": True}
+        if earlier is None and request.meta.get(SKIP_FILTER_META):
+            ticket["skips_filter"] = True
 
     def _settle(self, made: Request | None = None) -> Visit | None:
         """End the visits whose response a downloader middleware has dropped.

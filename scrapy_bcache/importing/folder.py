@@ -1,6 +1,7 @@
 """Read the folder of a Scrapy filesystem cache. Nothing in it is unpickled or changed."""
 
 import ast
+import asyncio
 import gzip
 import hashlib
 import math
@@ -8,6 +9,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -21,6 +23,7 @@ from scrapy.responsetypes import responsetypes
 from scrapy.settings import Settings
 from scrapy.settings.default_settings import DOWNLOAD_MAXSIZE
 from scrapy.signalmanager import SignalManager
+from scrapy.utils.defer import ensure_awaitable
 from scrapy.utils.request import fingerprint
 from w3lib.http import headers_raw_to_dict
 from w3lib.url import canonicalize_url
@@ -155,12 +158,18 @@ def decoded(cached: Cached, request: Request, response: Response) -> Response | 
     with suppress(BrokenEntry), _or_broken():
         if _is_partial(cached, response):
             return None
-        if b"Location" in response.headers:
+        if b"Location" in response.headers or b"Content-Encoding" not in response.headers:
             return response
-        result = _decoder().process_response(request, response)
-        assert isinstance(result, Response)
-        return result
+        # Since Scrapy 2.20, decoding needs an event loop, and the caller's thread may be running one already.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, _decompressed(request, response)).result()
     return None
+
+
+async def _decompressed(request: Request, response: Response) -> Response:
+    result = await ensure_awaitable(_decoder().process_response(request, response))
+    assert isinstance(result, Response)
+    return result
 
 
 def _is_partial(cached: Cached, response: Response) -> bool:

@@ -207,11 +207,15 @@ class Auto:
             lesson = lesson.after_queries(queries)
         self._learn(course, lesson)
 
-    async def finish(self) -> None:
-        """Wait for the pages that are being rendered aside, learn from them, and warn of plain pages in doubt."""
+    async def wait_for_asides(self) -> None:
+        """Wait for the pages that are being rendered aside."""
         for future, *_ in self._aside:
             with suppress(BrowserError):
                 await result_of(future)
+
+    async def finish(self) -> None:
+        """Learn from the last pages that were rendered aside, and warn of plain pages in doubt."""
+        await self.wait_for_asides()
         self._compare_aside()
         for course in self._courses.values():
             if course.plain and course.lesson.check is None:

@@ -123,7 +123,7 @@ class RenderingHandler:
         if pause := self._rendering.take_turn(request):
             await sleep(pause)
         response = await self._download(request)
-        return decoded(self._crawler, request, response)
+        return await decoded(self._crawler, request, response)
 
     async def close(self) -> None:
         if rendering := Rendering.in_use(self._crawler):

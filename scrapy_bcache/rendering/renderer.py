@@ -125,7 +125,8 @@ class Rendering:
         return self._pace.reserve(name, delay) if delay else 0
 
     async def close(self) -> None:
-        """End the browsers."""
+        """End the browsers, once they have rendered what "auto" still has to compare."""
+        await self.auto.wait_for_asides()
         self._is_closed = True
         if self._pool.has_browsers:
             await run_in_thread(self._pool.close)

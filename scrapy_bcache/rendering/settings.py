@@ -7,6 +7,7 @@ from typing import Literal
 from scrapy import Request
 from scrapy.http.request import NO_CALLBACK
 from scrapy.settings import BaseSettings
+from scrapy.utils.httpobj import urlparse_cached
 from scrapy.utils.misc import load_object
 
 from ..browser.config import BrowserConfig
@@ -33,7 +34,12 @@ class RenderSettings:
 
     def renders(self, request: Request) -> bool:
         """Return whether a request goes to a browser, or may do so under "auto"."""
-        return bool(self._wish(request)) and request.method == "GET" and request.url.startswith(("http:", "https:"))
+        if not (self._wish(request) and request.method == "GET"):
+            return False
+        scheme = urlparse_cached(request).scheme
+        # One that names another download handler never comes to ours, and a browser can't write a `body_file`.
+        is_ours = request.meta.get("download_handler", scheme) in (None, scheme) and not request.meta.get("body_file")
+        return is_ours and scheme in ("http", "https")
 
     def is_auto(self, request: Request) -> bool:
         """Return whether "auto" decides how a request is fetched."""

@@ -1,11 +1,13 @@
 """A stored page, whole or trimmed, parsed on demand."""
 
-import re
-from html import unescape
+from functools import cached_property
 from typing import Any, Protocol
 
+import frostwork
+from scrapy.http import HtmlResponse
+from scrapy.selector import Selector
 from w3lib.encoding import html_to_unicode
-from w3lib.html import get_base_url, get_meta_refresh
+from w3lib.html import get_base_url
 
 from . import ids
 from .html import soup_query, xpath
@@ -13,11 +15,9 @@ from .html.layout import Layout
 from .html.locality import is_local
 from .html.lxml_tree import LxmlTree
 from .html.tree import Tree
+from .steering import PRELUDE_LENGTH, SCRAPY_READS_BODY
 from .trace import Answer, Trace, Value
 from .views import LXML, SOUP, as_text, parser_of
-
-PRELUDE_LENGTH = 4096
-_STEERING = re.compile("<base|refresh")
 
 
 class Compressed(Protocol):
@@ -40,16 +40,15 @@ class Document:
     """The body of a page with its trees. It answers whatever it is asked; `Page` decides what may be asked."""
 
     def __init__(
-        self, url: str, content: Content, encoding: str, layout: Layout | None = None, skips_prelude: bool = False
+        self, url: str, content: Content, encoding: str, layout: Layout | None = None, is_unsteered: bool = False
     ) -> None:
-        """Give `skips_prelude` for a page that is known to have a plain prelude, so that nobody need look at it."""
+        """Give `is_unsteered` for a page that is known to have no <base> or meta refresh, so that nobody need look."""
         self.url = url
         self.content = content
         self.encoding = encoding  # of the original page; a trimmed body is always UTF-8
         self.layout = layout
         self.versions = layout.versions if layout else ids.parser_versions()  # of the parsers that its ids are from
-        self._skips_prelude = skips_prelude
-        self._text: str | None = None
+        self._is_unsteered = is_unsteered
         self._trees: dict[str, Tree] = {}
         self._tracking = True
 
@@ -59,37 +58,38 @@ class Document:
 
     @property
     def text(self) -> str:
-        if self._text is None:
-            if self.layout is None:
-                self._text = html_to_unicode(f"charset={self.encoding}", self.body)[1]
-            else:
-                self._text = self.body.decode()
-        return self._text
+        return self._as_downloaded.text if self.layout is None else self.body.decode()
+
+    @cached_property
+    def _as_downloaded(self) -> HtmlResponse:
+        """A plain response with the whole body, so that it is decoded and parsed as the installed Scrapy does it."""
+        return HtmlResponse(self.url, body=self.body, encoding=self.encoding)
 
     @property
     def prelude(self) -> str:
-        """The start of the text, in which Scrapy looks for <base> and a meta refresh."""
+        """What a Scrapy before 2.20 is to search for <base> and a meta refresh."""
         if self.layout is not None:
             return self.layout.prelude
-        if self._skips_prelude:
+        if self._is_unsteered:
             return ""
         # Half a character may be cut off at the end, so a start that is only just long enough won't do.
-        start = self._text or html_to_unicode(f"charset={self.encoding}", self.body[: 2 * PRELUDE_LENGTH])[1]
+        start = html_to_unicode(f"charset={self.encoding}", self.body[: 2 * PRELUDE_LENGTH])[1]
         return (start if len(start) > PRELUDE_LENGTH + 8 else self.text)[:PRELUDE_LENGTH]
 
     @property
-    def has_plain_prelude(self) -> bool:
-        """Whether no version of Scrapy can find a <base> or a meta refresh in it."""
-        return not _STEERING.search(unescape(self.prelude).lower())
+    def steering(self) -> bytes:
+        """What a later Scrapy is to search for them."""
+        if self.layout is None:
+            return b"" if self._is_unsteered else self.body
+        if self.layout.steering is None:  # the prelude is all that is known
+            return self.prelude.encode(self.encoding, "xmlcharrefreplace")
+        return self.layout.steering
 
     @property
     def base_url(self) -> str:
+        if SCRAPY_READS_BODY:
+            return frostwork.navigation(self.steering, self.url, self.encoding, meta_refresh=False).base_url or self.url
         return get_base_url(self.prelude, self.url, self.encoding)
-
-    @property
-    def refreshes(self) -> bool:
-        """Whether Scrapy may find a meta refresh in it."""
-        return get_meta_refresh(self.prelude, self.base_url, self.encoding, ignore_tags=())[1] is not None
 
     def tree(self, parser: str) -> Tree:
         """Return the tree that a parser builds of the page, parsing it at the first call."""
@@ -101,7 +101,9 @@ class Document:
 
     def _parse(self, parser: str) -> Tree:
         if parser == LXML:
-            return LxmlTree(self.text, self.layout, None if self.layout else self.base_url)
+            if self.layout is not None:
+                return LxmlTree.of_trimmed(self.body, self.layout)
+            return LxmlTree(Selector(self._as_downloaded, type="html").root, None, len(self.content))
         # Imported here so that CSS spiders don't pay for bs4.
         from .html.soup_tree import SoupTree
 

@@ -178,4 +178,4 @@ def test_old_project_settings_work_without_the_asyncio_reactor(mode, chromium, s
     run = run_scrapy(*spider_command, settings={**QUIET, **ADDON, **settings, **mode})
 
     assert sorted(item["text"] for item in json.loads(run.stdout)) == ["file", "plain", "rendered"], run.stderr
-    assert "AsyncioSelectorReactor" not in run.stderr and "ERROR" not in run.stderr
+    assert "Using reactor: twisted.internet.asyncioreactor" not in run.stderr and "ERROR" not in run.stderr

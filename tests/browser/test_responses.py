@@ -5,7 +5,6 @@ import gzip
 from scrapy import Request
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import HtmlResponse
-from scrapy.utils.datatypes import SequenceExclude
 from scrapy_selenium import SeleniumRequest
 
 from scrapy_bcache.browser import RenderFailed
@@ -33,7 +32,7 @@ def test_status_headers_url_and_encoding_are_true(browser, site, other_site, fet
     )
     site["/app"] = "<p id=p></p><script>p.textContent = location.hash</script>"
     paths = [*site.pages.keys() - {"/stay", "/app"}, "/app#/a", "/app#/b", "/app#/c"]
-    as_in_the_shell = {"handle_httpstatus_list": SequenceExclude(range(300, 400))}
+    as_in_the_shell = {"handle_httpstatus_list": range(400, 600)}
     requests = [Request(site.url(path), meta=as_in_the_shell) for path in paths]
 
     got = fetch(browser, *requests, Request(site.url("/stay"), meta={"dont_redirect": True}), BCACHE_RENDER=True).got

@@ -49,7 +49,7 @@ def describe(self, response):
 @pytest.mark.parametrize("gzipped", [False, True])
 def test_switching_costs_no_download(site, crawl, old_crawl, bcache, folder, gzipped):
     site["/robots.txt"] = Reply("User-agent: *\nDisallow: /no", headers={"Content-Type": "text/plain"})
-    site["/packed"] = Reply(gzip.compress(product(9).encode()), headers={"Content-Encoding": "gzip"})
+    site["/packed"] = Reply(gzip.compress(product(9, size=30_000).encode()), headers={"Content-Encoding": "gzip"})
     site["/file.gz"] = Reply(gzip.compress(b"data"), headers={"Content-Type": "application/gzip"})
     site["/moved"] = Reply("", 301, {"Location": "/café"})
     site["/search"] = lambda seen: f"<h1>{seen.body}</h1>"

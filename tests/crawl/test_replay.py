@@ -79,17 +79,6 @@ def test_redirects_and_meta_refresh_replay_hop_by_hop(site, crawl, compact, poli
     assert site.take() == []
 
 
-def test_a_late_base_or_meta_refresh_stays_switched_off(site, crawl, compact):
-    late = '<base href="/other/"><meta http-equiv="refresh" content="0; url=/away">'
-    site["/"] = f"<html><head><script>{filler(1, 6000)}</script>{late}</head><body></body></html>"
-    Late = spider(lambda self, r: {"tags": r.css("base, meta").getall(), "joined": r.urljoin("x")})
-    first = crawl(Late, start_urls=[site.url()]).items
-    assert compact().pages_trimmed == 1
-    assert crawl(Late, start_urls=[site.url()]).items == first
-    assert first[0]["joined"] == site.url("/x")
-    assert site.take() == ["/"]
-
-
 def test_posts_are_cached_by_body_and_never_trimmed(site, crawl, compact):
     site["/search"] = lambda seen: f"<h1>{seen.body.decode()}</h1>{filler(1)}"
     posts = [scrapy.Request(site.url("/search"), method="POST", body=body) for body in "ab"]

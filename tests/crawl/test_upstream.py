@@ -9,11 +9,11 @@ from scrapy.http import HtmlResponse
 from scrapy.linkextractors import LinkExtractor
 from scrapy.linkextractors.lxmlhtml import LxmlParserLinkExtractor
 from scrapy.pipelines import ItemPipelineManager
-from scrapy.shell import _request_deferred
 from scrapy.utils.defer import maybe_deferred_to_future
-from twisted.internet.defer import Deferred
 
-from scrapy_bcache.crawl.response import BODY_MEASURERS, PRELUDE_READERS
+from scrapy_bcache.crawl.response import BODY_MEASURERS, PRELUDE_READERS, STEERING_READERS
+from scrapy_bcache.tracking.steering import SCRAPY_READS_BODY
+from tests.support.crawling import ADDON, run_scrapy
 from tests.support.pages import Names, product, spider
 from tests.support.site import Reply
 
@@ -78,7 +78,7 @@ def test_scrapy_reads_a_response_for_its_own_ends_only_in_the_places_that_we_kno
     class Watched(HtmlResponse):
         @property
         def body(self):
-            bodies.add(sys._getframe(1).f_globals["__name__"])
+            bodies.add((sys._getframe(1).f_globals["__name__"], sys._getframe(1).f_code.co_name))
             return self._body
 
         @property
@@ -92,15 +92,22 @@ def test_scrapy_reads_a_response_for_its_own_ends_only_in_the_places_that_we_kno
 
     site["/"] = product(0)
     Joining = spider(lambda self, response: {"link": response.urljoin("a")}, start_urls=[site.url()])
-    crawl(Joining, cache=False, DOWNLOADER_MIDDLEWARES={Swapping: 2000}, AUTOTHROTTLE_ENABLED=True)
-    assert {"scrapy.core.scraper", "scrapy.downloadermiddlewares.stats"} <= bodies <= BODY_MEASURERS
-    assert texts == PRELUDE_READERS
+    settings = {
+        "DOWNLOADER_MIDDLEWARES": {Swapping: 2000},
+        "AUTOTHROTTLE_ENABLED": True,
+        "METAREFRESH_SCRIPTING": False,
+    }
+    crawl(Joining, cache=False, **settings)
+    readers = {caller for caller in bodies if not {caller, caller[0]} & BODY_MEASURERS}
+    assert readers < bodies
+    assert (readers, texts) == ((STEERING_READERS, set()) if SCRAPY_READS_BODY else (set(), PRELUDE_READERS))
 
 
-def test_the_shell_puts_a_method_of_a_deferred_in_place_of_the_callback():
-    request = scrapy.Request("http://127.0.0.1/")
-    _request_deferred(request)
-    assert isinstance(request.callback.__self__, Deferred)
+def test_the_shell_is_known_by_its_callback_or_by_its_engine(site, tmp_path):
+    """Only for the shell is an offline miss logged as an error, since the shell hides it."""
+    settings = {**ADDON, "BCACHE_OFFLINE": True, "LOG_LEVEL": "ERROR"}
+    done = run_scrapy("shell", site.url(), "-c", "response", settings=settings, cwd=tmp_path)
+    assert "[scrapy_bcache] ERROR: BCACHE_OFFLINE is on" in done.stderr
 
 
 def test_a_link_extractor_walks_over_elements_in_two_methods_of_its_parser():

@@ -39,7 +39,7 @@ def multipart(boundary, **fields):
         Request(URL, meta={"country": "fr"}),
         Request(URL.replace("//", "//ann:x@")),
     ],
-    ids=lambda request: str(request.to_dict()),
+    ids=["query", "method", "credential", "accept", "cookie", "jar", "user", "meta", "userinfo"],
 )
 def test_what_a_request_asks_for_and_who_asks_count(other):
     assert key(other, key_meta=("country",)) != key(Request(URL), key_meta=("country",))

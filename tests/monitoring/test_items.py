@@ -9,6 +9,7 @@ from scrapy.exceptions import CloseSpider
 
 from scrapy_bcache.crawl.watching import monitor
 from tests.monitoring.shop import REFRESH, WATCH, Books, skus
+from tests.support.crawling import since_scrapy_2_20
 from tests.support.pages import Prices, product
 from tests.support.site import Reply
 
@@ -135,9 +136,33 @@ def test_items_that_no_feed_could_take_come_out_again(books, tmp_path, feed):
     storages = {"failing": FailingStorage}
     lost = books(FEEDS={feed.format(tmp_path): {"format": "json"}}, FEED_STORAGES=storages, **ONLY_CHANGED)
     assert any("will come out again" in line for line in lost.warnings)
-    books(FEEDS={str(tmp_path / "items.json"): {"format": "json", "overwrite": True}}, **ONLY_CHANGED)
-    assert len(json.loads((tmp_path / "items.json").read_text())) == 12
+    books(FEEDS={str(tmp_path / "kept.json"): {"format": "json"}}, **ONLY_CHANGED)
+    assert len(json.loads((tmp_path / "kept.json").read_text())) == 12
     assert books(**ONLY_CHANGED).items == []
+
+
+class Choking:
+    def __init__(self, options):
+        pass
+
+    def accepts(self, item):
+        return 1 / (item["sku"] != "B3")
+
+
+def test_items_come_out_again_if_a_feed_that_chooses_has_raised_on_one(books, tmp_path):
+    books(FEEDS={str(tmp_path / "items.jl"): {"format": "jl", "item_filter": Choking}}, **ONLY_CHANGED)
+    assert len(books(**ONLY_CHANGED).items) == 12
+
+
+@since_scrapy_2_20
+def test_a_feed_may_leave_items_out_but_not_skip_a_file_that_exists(books, tmp_path):
+    def odd_ones(item):
+        return [item] * (int(item["sku"][1:]) % 2)
+
+    (tmp_path / "first-2.jl").touch()
+    options = {"format": "jl", "mode": "create", "batch_item_count": 4, "item_processor": odd_ones}
+    for name, expected in ("first", 12), ("second", 12), ("third", 0):
+        assert len(books(FEEDS={f"{tmp_path}/{name}-%(batch_id)d.jl": options}, **ONLY_CHANGED).items) == expected
 
 
 @pytest.mark.parametrize("target", ["/page;jsessionid={}", "/page?sid={}", "/other;jsessionid={}", "/other?id=1&s={}"])

@@ -11,13 +11,23 @@ import sys
 import threading
 from dataclasses import dataclass, field
 
+import pytest
+import scrapy
 from itemadapter import ItemAdapter
 from scrapy import signals
 from scrapy.crawler import AsyncCrawlerRunner
 from scrapy.utils.reactor import install_reactor
 
-QUIET = {"TELNETCONSOLE_ENABLED": False, "REMOTE_CONTROL_ENABLED": False, "MEMUSAGE_ENABLED": False}
+QUIET = {
+    "TELNETCONSOLE_ENABLED": False,
+    "REMOTE_CONTROL_ENABLED": False,
+    "MEMUSAGE_ENABLED": False,
+    "FEED_MODE": "append",
+}
 ADDON = {"ADDONS": {"scrapy_bcache.Addon": 100}}
+
+IS_SCRAPY_2_20 = scrapy.version_info >= (2, 20)
+since_scrapy_2_20 = pytest.mark.skipif(not IS_SCRAPY_2_20, reason="older versions of Scrapy don't have this")
 
 
 @dataclass

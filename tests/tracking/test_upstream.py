@@ -10,6 +10,7 @@ from scrapy_bcache.tracking.document import Document
 from scrapy_bcache.tracking.html import soup_query, tag, xpath
 from scrapy_bcache.tracking.html.selector import TrackedSelector
 from scrapy_bcache.tracking.page import Page
+from tests.support.crawling import IS_SCRAPY_2_20
 from tests.support.door import root
 
 HTML = "<div>one <b> two </b><!--three--><script>four</script><template>five</template><ruby><rt>six</rt></ruby></div>"
@@ -23,7 +24,8 @@ def page():
 def test_a_tracked_selector_has_every_slot_that_scrapys_methods_may_use(page):
     """It skips `__init__`, which would parse. Only that and `jmespath`, which is overridden, use the other three."""
     slots = {name for cls in scrapy.Selector.__mro__ for name in vars(cls).get("__slots__", ())}
-    assert slots - {"__weakref__", "_huge_tree", "_text", "body"} == {"_expr", "namespaces", "response", "root", "type"}
+    slots -= {"__weakref__", "_huge_tree", "_text", "body"}
+    assert slots == {"_expr", "namespaces", "_response" if IS_SCRAPY_2_20 else "response", "root", "type"}
     assert root(page).namespaces == scrapy.Selector(text=HTML).namespaces == xpath.NAMESPACES
 
 

@@ -96,7 +96,7 @@ class _LoaderTree:
         """Return the selector that the loader starts from."""
         response = self.response
         top = _LoaderSelector(self, response.selector, functools.cache(lambda: Selector(response)))
-        top.response = response
+        top.is_top = True
         return top
 
     def copy(self) -> None:
@@ -110,11 +110,17 @@ class _LoaderTree:
 class _LoaderSelector(Selector):
     """A selector in a `_LoaderTree`. It passes every call to a tracked selector, or later to its twin in the copy."""
 
-    __slots__ = ("current", "find_in_copy", "tree")
+    __slots__ = ("current", "find_in_copy", "is_top", "tree")
 
     def __init__(self, tree: _LoaderTree, current: Selector, find_in_copy: Callable[[], Selector]) -> None:
         self.tree, self.current, self.find_in_copy = tree, current, find_in_copy
+        self.is_top = False
         tree.selectors.add(self)
+
+    @property
+    def response(self) -> Any:
+        """The loader's response for the top selector, and None for those that a query has found, as in Scrapy."""
+        return self.tree.response if self.is_top else None
 
     def _target(self) -> Selector:
         if not self.tree.response.page.tracking:

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -59,7 +60,8 @@ def resend(visit: Visit) -> None:
         "dont_filter": request.dont_filter,
     }
     visit.finish()
-    visit.crawl.engine.crawl(again)
+    with suppress(RuntimeError):  # the spider is closing, and takes no more requests
+        visit.crawl.engine.crawl(again)
 
 
 def report_failure(visit: Visit, question: str, cause: str) -> RefetchFailed:
@@ -83,7 +85,7 @@ def send_cookies_as_before(visit: Visit, original: Visit) -> None:
         history = jar.find(name, value)
         is_token = kept_value(value) != value or bool(history and history.owner)
         pairs.append(f"{name}={now.get(name, value) if is_token else value}".encode("latin-1"))
-    headers.setlist("Cookie", [b"; ".join(pairs)] if pairs else [])
+    headers["Cookie"] = [b"; ".join(pairs)] if pairs else []
 
 
 def open_session_for_driver(request: Request) -> None:

@@ -30,7 +30,32 @@ class _Halt(Enum):
     WAITS = auto()
 
 
-_Outcome = tuple[_Halt, Any]
+class _Outcome:
+    """How a turn has halted, with its result, its exception or what it waits for.
+
+    That value is given away once. An idle greenlet still has its last outcome, and a traceback has the frames that
+    passed it on, so keeping the value would keep a response alive. Scrapy pauses a crawl that holds too many.
+    """
+
+    __slots__ = ("_value", "halt")
+
+    def __init__(self, halt: _Halt, value: Any) -> None:
+        self.halt, self._value = halt, value
+
+    def has(self, kind: type) -> bool:
+        """Return whether the value is of this class."""
+        return isinstance(self._value, kind)
+
+    def take(self) -> Any:
+        """Give the value away."""
+        value, self._value = self._value, None
+        return value
+
+    def result(self) -> Any:
+        """Give the value away as the turn did: return it, or raise it."""
+        if self.halt is _Halt.RAISED:
+            raise self.take()
+        return self.take()
 
 
 class Turns:
@@ -54,21 +79,16 @@ class Turns:
 
     def wait(self, awaitable: Awaitable[T]) -> T:
         """Suspend the running turn until `awaitable` is done, and return its result."""
-        halt, value = _switch_out((_Halt.WAITS, awaitable))
-        if halt is _Halt.RAISED:
-            raise value
-        return value  # type: ignore[no-any-return]
+        return _switch_out(_Outcome(_Halt.WAITS, awaitable)).result()  # type: ignore[no-any-return]
 
     def call(self, owner: object, function: Callable[[], Any]) -> Any:
         """Call a callback. Return its result if that is there at once, and otherwise a coroutine that gives it."""
         if self._waiting:
             return self._call_later(owner, function)
-        worker, (halt, value) = self._begin(owner, function)
-        if halt is _Halt.WAITS or inspect.iscoroutine(value):
-            return self._complete(owner, worker, (halt, value))
-        if halt is _Halt.RAISED:
-            raise value
-        return value
+        worker, outcome = self._begin(owner, function)
+        if outcome.halt is _Halt.WAITS or outcome.has(types.CoroutineType):
+            return self._complete(owner, worker, outcome)
+        return outcome.result()
 
     @types.coroutine
     def drive(self, owner: object, awaitable: Awaitable[T]) -> Generator[Any, Any, T]:
@@ -78,13 +98,13 @@ class Turns:
         while True:
             if self._waiting:
                 yield from self._await_turn().__await__()
-            worker, (halt, value) = self._begin(owner, stretch)
-            if halt is _Halt.WAITS:
-                halt, value = yield from self._serve(owner, worker, (halt, value)).__await__()
-            if halt is _Halt.RAISED:
-                if isinstance(value, StopIteration):
-                    return value.value  # type: ignore[no-any-return]
-                raise value
+            worker, outcome = self._begin(owner, stretch)
+            del stretch  # it may hold the exception that is about to come back
+            if outcome.halt is _Halt.WAITS:
+                outcome = yield from self._serve(owner, worker, outcome).__await__()
+            if outcome.halt is _Halt.RAISED and outcome.has(StopIteration):
+                return outcome.take().value  # type: ignore[no-any-return]
+            value = outcome.result()
             if isinstance(value, Deferred):
                 # A Deferred shows its result only while it calls back, so the waiting has to happen before that.
                 value.addBoth(self._hold_back)
@@ -98,20 +118,18 @@ class Turns:
         return await self._complete(owner, *self._begin(owner, function))
 
     async def _complete(self, owner: object, worker: greenlet, outcome: _Outcome) -> Any:
-        halt, value = await self._serve(owner, worker, outcome)
-        if halt is _Halt.RAISED:
-            raise value
+        value = (await self._serve(owner, worker, outcome)).result()
         if isinstance(value, Deferred):
             return await maybe_deferred_to_future(value)
         return await self.drive(owner, value) if inspect.iscoroutine(value) else value
 
     async def _serve(self, owner: object, worker: greenlet, outcome: _Outcome) -> _Outcome:
         """Await whatever a turn waits for, until it has ended."""
-        while outcome[0] is _Halt.WAITS:
+        while outcome.halt is _Halt.WAITS:
             try:
-                reply = _Halt.RETURNED, await outcome[1]
+                reply = _Outcome(_Halt.RETURNED, await outcome.take())
             except BaseException as error:
-                reply = _Halt.RAISED, error
+                reply = _Outcome(_Halt.RAISED, error)
             self._waiting -= 1
             self._bell.ring()
             outcome = self._switch_in(owner, worker, reply)
@@ -140,14 +158,14 @@ class Turns:
             outcome: _Outcome = worker.switch(message)
         finally:
             self._running, self.owner = outer
-        if outcome[0] is _Halt.WAITS:
+        if outcome.halt is _Halt.WAITS:
             self._waiting += 1
         else:
             self._idle.append(worker)
         return outcome
 
     def close(self) -> None:
-        """End the greenlets, which hold on to their last results."""
+        """End the greenlets that wait for work."""
         self._idle.clear()
 
 
@@ -158,11 +176,11 @@ def _work(box: list[Callable[[], Any]]) -> None:
 
 def _attempt(function: Callable[[], Any]) -> _Outcome:
     try:
-        return _Halt.RETURNED, function()
+        return _Outcome(_Halt.RETURNED, function())
     except GreenletExit:
         raise
     except BaseException as error:
-        return _Halt.RAISED, error
+        return _Outcome(_Halt.RAISED, error)
 
 
 def _switch_out(outcome: _Outcome) -> Any:

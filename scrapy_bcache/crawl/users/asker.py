@@ -21,7 +21,7 @@ from ..adapters.base import Adapter
 from ..cache import Cache
 from ..context import Crawl
 from .repeats import Place
-from .ticket import Hop, Ticket
+from .ticket import Hop, Ticket, skips_filter
 
 
 class Asker:
@@ -32,7 +32,13 @@ class Asker:
     """
 
     def __init__(
-        self, crawl: Crawl, request: Request, trail: Trail, chosen: LoweredHeaders, adapters: list[Adapter]
+        self,
+        crawl: Crawl,
+        request: Request,
+        ticket: Ticket,
+        trail: Trail,
+        chosen: LoweredHeaders,
+        adapters: list[Adapter],
     ) -> None:
         self.session = session = crawl.session_of(request)
         self.url = urlparse_cached(request)
@@ -40,7 +46,8 @@ class Asker:
         self.sent = parse_cookie_header(request.headers.getlist("Cookie")) if b"Cookie" in request.headers else []
         self.conditions = Conditions()
         self.variant = variant_of(request, adapters)
-        self._crawl, self._chosen, self._adapters = crawl, chosen, adapters
+        self._crawl, self._ticket, self._chosen, self._adapters = crawl, ticket, chosen, adapters
+        self._skips_filter = skips_filter(request) or bool(ticket.get("skips_filter"))
         self._own = [cookie for cookie in self.sent if session.jar.find(*cookie) is None]
         self._cookies = rules.cookies_of(trail, session.jar, self.url, self.sent) if session.has_jar else {}
         self._is_named = request.meta.get("bcache_user") is not None
@@ -51,19 +58,19 @@ class Asker:
         """The steps that count in the key. A user's name stands in for them."""
         return "" if self._is_named else self.trail.steps
 
-    async def find(self, request: Request, ticket: Ticket, cache: Cache, is_shell: bool) -> Place:
+    async def find(self, request: Request, cache: Cache, is_shell: bool) -> Place:
         """Return the request's place in an open policy, with the entry that is there, if any."""
         assert cache.policy is not None
         await self._find_conditions(request, cache, cache.policy)
         keys = lookup.first_keys(cache.policy, self.identity, self.steps)
-        for hop in map(Hop._make, ticket.get("again", ())):
+        for hop in map(Hop._make, self._ticket.get("again", ())):
             if hop.first_key == keys[-1].hex():
                 slot = await cache.read(partial(self._slot_again, bytes.fromhex(hop.key)))
                 return Place(keys[-1], bytes.fromhex(hop.own_key), slot or Slot(bytes.fromhex(hop.key)), hop.is_tied)
         if is_shell or request.meta.get("bcache_refresh"):
             place = Place(keys[-1], keys[-1], await cache.read(partial(self._first_slot, keys)) or Slot(keys[-1]))
         else:
-            policy, is_filtered = cache.policy, bool(ticket.get("is_scheduled")) and not request.dont_filter
+            policy, is_filtered = cache.policy, bool(self._ticket.get("is_scheduled")) and not self._skips_filter
 
             def has_expired(entry: Entry) -> bool:
                 return self._crawl.has_expired(request, entry, policy.now())
@@ -76,6 +83,10 @@ class Asker:
             if names:
                 self._crawl.summary.missed_known_url(names)
         return place
+
+    def repeats_on_purpose(self, place: Place | None) -> bool:
+        """Return whether the request is one of several equal ones that the spider lets past the dupe filter."""
+        return place is not None and place.is_tied and self._skips_filter
 
     def _first_slot(self, keys: list[bytes], policy: Policy) -> Slot:
         return lookup.settle(policy, keys[-1], policy.look_up(*keys), self.conditions, self.url)
@@ -148,7 +159,7 @@ class Asker:
             cookies=self._parse_for_jar(headers, entry if is_replayed else None),
             owner=rules.owner_of(self._cookies) or self.identity.credentials,
             is_replayed=is_replayed and not self._is_named,
-            is_tied=is_unseen and place is not None and place.is_tied and request.dont_filter,
+            is_tied=is_unseen and self.repeats_on_purpose(place),
             process=self._crawl.process,
         )
         is_stale = is_replayed and any(given.name not in (live_cookies or ()) for given in reply.cookies)
@@ -212,4 +223,4 @@ def _fit_for_jar(response: Response, reply: Reply, allowed: list[bool]) -> None:
         for header, given, is_allowed in zip(stored, reply.cookies, allowed, strict=True)
         if is_allowed
     ]
-    response.headers.setlist("Set-Cookie", headers)
+    response.headers["Set-Cookie"] = headers

@@ -5,7 +5,7 @@ from scrapy import Request
 from ...keys.request import is_negotiated, lowered
 from ..misses import callbacks
 from ..visit import Phase, Visit
-from .ticket import Ticket
+from .ticket import Ticket, skips_filter
 
 # Meta keys that choose whose page a request gets, or where it is kept.
 DECIDING_META = ("cookiejar", "bcache_user", "bcache_policy", "dont_cache")
@@ -15,7 +15,7 @@ def ticket_for_child(visit: Visit, request: Request) -> Ticket:
     """Return the ticket of a request that a callback or errback has made. A retry rejects the visit's page."""
     if _is_same(request, visit.request):
         tries = request.meta.get("retry_times", 0), visit.request.meta.get("retry_times", 0)
-        if tries[0] > tries[1] or (visit.entry is None and request.dont_filter):
+        if tries[0] > tries[1] or (visit.entry is None and skips_filter(request)):
             return ticket_for_rejection(visit, request)
     ticket: Ticket = {"trail": visit.next_trail.pack()}
     if request.headers and (inherited := _inherited_headers(visit, request)):
@@ -29,7 +29,7 @@ def may_be_rejection(visit: Visit, request: Request) -> bool:
     It must ask for the same page again, or for the first page of the redirects that led here, and do the same with it.
     """
     mine, entry, page, spider = visit.request, visit.entry, visit.page, visit.crawl.spider
-    if not request.dont_filter or entry is None or visit.next_trail.steps != visit.trail.steps:
+    if not skips_filter(request) or entry is None or visit.next_trail.steps != visit.trail.steps:
         return False  # a step has changed the session, so the same request again is another step
     if not (_is_same(request, mine) or _is_first_hop(visit, request)):
         return False
@@ -89,6 +89,7 @@ def ticket_for_retry(visit: Visit) -> Ticket:
         "hops": earlier.get("hops", []),
         "first_trail": earlier.get("first_trail") or visit.trail.pack(),
         "again": [*others, list(hop)] if hop else others,
+        "skips_filter": earlier.get("skips_filter", False),
     }
 
 

@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypedDict
 
+from scrapy import Request
+
 from ...errors import BCacheError
 from ...keys.trail import Trail
 
 TICKET = "_bcache"
+SKIP_FILTER_META = "skip_dupefilter_once"  # since Scrapy 2.20
 
 
 class Hop(NamedTuple):
@@ -37,6 +40,12 @@ class Ticket(TypedDict, total=False):
     rejected: str  # the checksum of the page that the retry has turned down
     question: str  # what a trimmed copy of its page couldn't answer
     dont_filter: bool  # the value to put back, once it has got past the dupe filter
+    skips_filter: bool  # it had the meta key `skip_dupefilter_once`, which the scheduler takes away
+
+
+def skips_filter(request: Request) -> bool:
+    """Return whether a request asks to be let past the dupe filter."""
+    return bool(request.dont_filter or request.meta.get(SKIP_FILTER_META))
 
 
 @dataclass(eq=False)

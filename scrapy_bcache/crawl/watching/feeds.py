@@ -1,5 +1,6 @@
 """Tell whether a crawl's feeds have stored all its items. Scrapy only logs it when they haven't."""
 
+import logging
 from collections import Counter
 from typing import Any
 
@@ -7,6 +8,10 @@ from scrapy import signals
 from scrapy.crawler import Crawler
 from scrapy.extensions.feedexport import FeedExporter
 from scrapy.utils.python import global_object_name
+
+FAILURE_STATS = ("feedexport/failed_count", "feedexport/conflicts")
+CHOOSING_OPTIONS = ("item_classes", "item_filter", "item_processor")
+SIGNAL_LOGGER = logging.getLogger("scrapy.utils.signal")
 
 
 class Feeds:
@@ -21,7 +26,10 @@ class Feeds:
         self.are_configured = bool(settings.getdict("FEEDS") or settings.get("FEED_URI")) and has_exporter
         self._scraped = 0
         self._stored: Counter[str] = Counter()
+        self._has_raised = False
         if self.are_configured:
+            crawler.signals.connect(self._opened, signals.spider_opened)
+            crawler.signals.connect(self._closed, signals.spider_closed)
             crawler.signals.connect(self._item_scraped, signals.item_scraped)
             crawler.signals.connect(self._slot_closed, signals.feed_slot_closed)
 
@@ -32,13 +40,26 @@ class Feeds:
             return True
         if exporter is None or stats is None:  # It has refused its settings.
             return False
-        has_failed = any(name.startswith("feedexport/failed_count") for name in stats.get_stats())
+        has_failed = self._has_raised or any(name.startswith(FAILURE_STATS) for name in stats.get_stats())
         return not has_failed and all(self._has_its_items(uri, options) for uri, options in exporter.feeds.items())
 
     def _has_its_items(self, uri: str, options: dict[str, Any]) -> bool:
-        if options.get("item_classes") or options.get("item_filter"):  # Only it knows how many it should have.
+        if any(map(options.get, CHOOSING_OPTIONS)):  # Only it knows how many it should have.
             return uri in self._stored or not options["store_empty"]
         return self._stored[uri] >= self._scraped
+
+    def _opened(self) -> None:
+        SIGNAL_LOGGER.addFilter(self._notice_error)
+
+    def _closed(self) -> None:
+        SIGNAL_LOGGER.removeFilter(self._notice_error)
+
+    def _notice_error(self, record: logging.LogRecord) -> bool:
+        """Note that the exporter has raised on an item, which no count shows if its feed chooses among them."""
+        receiver = record.args.get("receiver") if isinstance(record.args, dict) else None
+        exporter = self._crawler.get_extension(FeedExporter)
+        self._has_raised |= exporter is not None and getattr(receiver, "__self__", None) is exporter
+        return True
 
     def _item_scraped(self) -> None:
         self._scraped += 1

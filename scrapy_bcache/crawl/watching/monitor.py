@@ -12,7 +12,6 @@ from weakref import WeakKeyDictionary
 from humanfriendly.text import pluralize
 from scrapy import Request, signals
 from scrapy.utils.asyncio import call_later
-from scrapy.utils.job import job_dir
 
 from ...entry import GONE_CODES, without_userinfo
 from ...keys.request import Identity
@@ -46,7 +45,7 @@ class Monitor:
         self._watches: dict[Cache, Watch] = {}
         self._checks: WeakKeyDictionary[Visit, Checkup] = WeakKeyDictionary()
         self._gate = ItemGate(crawl)
-        self._job_folder = job_dir(crawl.crawler.settings)
+        self._job_folder = crawl.options.job_folder
         self._is_resumed = self._job_folder is not None and Path(self._job_folder, "spider.state").exists()
         self._is_tool = "SCRAPY_CHECK" in os.environ
         self._has_scheduled = False

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from .. import ids
+from ..steering import SCRAPY_READS_BODY
 from ..views import SOUP
 
 KEPT = 1
@@ -23,27 +24,38 @@ class Layout:
     skeleton: dict[str, Any]
     # The parsers ("lxml", "soup") that were checked to read the kept nodes back the same.
     parsers: list[str]
-    # Stands in for the page's first 4,096 characters, where Scrapy looks for <base> and meta refresh.
+    # Stands in for the start of the page, where a Scrapy before 2.20 looks for <base> and a meta refresh.
     prelude: str = ""
     # For a fat page, short hashes of the tags, classes and ids outside the kept subtree.
     outside: frozenset[bytes] | None = None
     # Of the parsers that built the original tree.
     versions: str = field(default_factory=ids.parser_versions)
+    # Stands in for the whole body, where a later Scrapy looks for them. Storage format 1 didn't keep it.
+    steering: bytes | None = None
 
     def encode(self) -> bytes:
         """Return the layout as JSON."""
         outside = None if self.outside is None else base64.b64encode(b"".join(sorted(self.outside))).decode()
         parts = [self.skeleton, self.parsers, self.prelude, outside, self.versions]
+        if self.steering is not None:
+            parts.append(self.steering.decode("latin-1"))
         return json.dumps(parts, separators=(",", ":")).encode()
 
     @classmethod
     def decode(cls, data: bytes) -> "Layout":
         """Undo `encode`. One from storage format 1 gets the versions of the parsers that are installed."""
-        skeleton, parsers, prelude, outside, *stamp = json.loads(data)
+        skeleton, parsers, prelude, outside, *later = json.loads(data)
         if outside is not None:
             joined = base64.b64decode(outside)
             outside = frozenset(joined[at : at + TOKEN_BYTES] for at in range(0, len(joined), TOKEN_BYTES))
-        return cls(skeleton, parsers, prelude, outside, *stamp)
+        versions = later[0] if later else ids.parser_versions()
+        return cls(skeleton, parsers, prelude, outside, versions, later[1].encode("latin-1") if later[1:] else None)
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the installed libraries may read the whole page in a way that this trimmed one can't show."""
+        lacks_steering = self.steering is None and SCRAPY_READS_BODY
+        return lacks_steering or not ids.parse_alike(self.versions, ids.parser_versions())
 
     @property
     def usable_parsers(self) -> list[str]:

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any
 
-import parsel
 from lxml import etree
 
 from .. import causes, ids
@@ -29,17 +28,18 @@ _FIRST_TEXT = f"{ids.TEXT}:0"
 class LxmlTree(Tree):
     """A page as parsel parses it."""
 
-    def __init__(self, text: str, layout: Layout | None, base_url: str | None) -> None:
-        if layout is None:
-            root = parsel.Selector(text=text, type="html", base_url=base_url).root
-        else:
-            root = etree.fromstring(text.encode(), _parsers.for_trimmed)
+    @classmethod
+    def of_trimmed(cls, body: bytes, layout: Layout) -> "LxmlTree":
+        """Parse the markup that trimming has left."""
+        return cls(etree.fromstring(body, _parsers.for_trimmed), layout, len(body))
+
+    def __init__(self, root: Any, layout: Layout | None, page_size: int) -> None:
         # lxml has no document node. Comments, and a second <html> for what follows </html>, stand beside the root.
         self._top = [*reversed(list(root.itersiblings(preceding=True))), root, *root.itersiblings()]
         self._tails: dict[str, str] = {}
         self._firsts: dict[tuple[str, str], str] = {}  # so that equal ids share one string
         self._adopted: dict[object, str] = {}
-        super().__init__(self._top, layout, len(text))
+        super().__init__(self._top, layout, page_size)
         self.children(ids.DOCUMENT)
         self._nodes[ids.ROOT] = root
 

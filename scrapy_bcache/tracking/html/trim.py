@@ -5,10 +5,9 @@ from collections.abc import Collection
 from functools import partial
 from typing import Any
 
-from w3lib.html import get_base_url
-
 from .. import ids
 from ..document import Document
+from ..steering import least_body, least_prelude
 from ..trace import Trace
 from ..views import LXML, SOUP, parser_of
 from .layout import Layout, token_hash
@@ -57,7 +56,8 @@ def _cut(source: Document, keep: list[str], subtree: str | None, needed: list[st
         html, skeleton = Writer(tree, was_bare).write(wanted)
     else:
         html, skeleton = "<html></html>", wanted
-    layout = Layout(skeleton, [], _prelude(source), versions=source.versions)
+    prelude = least_prelude(source.prelude, source.url, source.encoding)
+    layout = Layout(skeleton, [], prelude, versions=source.versions, steering=_steering(source))
     trimmed = Document(source.url, html.encode(), source.encoding, layout)
     if not all(map(layout.holds, keep)):
         raise CheckFailed("a node that was read is not in lxml's tree")
@@ -92,11 +92,10 @@ def _outside(source: Document, subtree: str, parsers: list[str]) -> frozenset[by
     return earlier | frozenset(map(token_hash, tokens))
 
 
-def _prelude(source: Document) -> str:
-    """Return the least text that gives Scrapy the same base URL and meta refresh."""
-    prelude, base_url = source.prelude, source.base_url
-    if source.refreshes:
-        return prelude
-    candidates = [*re.findall(r"(?i)<base\s[^>]*>", prelude), ""]
-    same = (text for text in candidates if get_base_url(text, source.url, source.encoding) == base_url)
-    return next(same, prelude)
+def _steering(source: Document) -> bytes | None:
+    if source.layout is not None:
+        return source.layout.steering
+    tags = least_body(source.steering, source.url, source.encoding)
+    if tags is None:
+        raise CheckFailed("its <base> or meta refresh can't be kept by itself")
+    return tags
