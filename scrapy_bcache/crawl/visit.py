@@ -288,7 +288,8 @@ class Visit:
         return Need.EXPIRED
 
     def _reason_for_whole(self) -> str:
-        if not self.is_guarded:
+        # Since 2.20, Scrapy takes its rules from a robots.txt that the spider asks for, and other requests wait for that.
+        if not self.is_guarded or self.request.url.endswith("/robots.txt"):
             return causes.NO_CALLBACK
         if self.request.meta.get("bcache_whole"):
             return "bcache_whole"

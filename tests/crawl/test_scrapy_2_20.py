@@ -60,6 +60,16 @@ def test_requests_that_skip_the_dupe_filter_once_are_repeats(site, crawl, are_si
     assert (run(*reversed(paths)), site.take()) == (first, [])
 
 
+def test_a_robots_txt_that_the_spider_asks_for_stays_whole_for_scrapys_rules(site, crawl, compact):
+    site["/robots.txt"] = f"User-agent: *\nDisallow: /0\n# {product('of the rules')}"
+    urls = [site.url("/robots.txt"), *shop(site, 2)]
+    crawl(Names, start_urls=urls)
+    compact(strategy="thin")
+    site.take()
+    done = crawl(Names, start_urls=urls, ROBOTSTXT_OBEY=True)
+    assert (done.items, site.take()) == ([{"name": "Name 1"}, {"name": "Name of the rules"}], [])
+
+
 def test_a_body_file_goes_round_the_cache(site, crawl, tmp_path):
     site["/"] = product(0)
     crawl(Names, start_urls=[site.url()])
