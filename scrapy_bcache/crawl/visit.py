@@ -288,7 +288,7 @@ class Visit:
         return Need.EXPIRED
 
     def _reason_for_whole(self) -> str:
-        # Since 2.20, Scrapy takes its rules from a robots.txt that the spider asks for, and other requests wait for that.
+        # Since 2.20, Scrapy reads its rules from a robots.txt that the spider asks for, while other requests wait.
         if not self.is_guarded or self.request.url.endswith("/robots.txt"):
             return causes.NO_CALLBACK
         if self.request.meta.get("bcache_whole"):

@@ -115,9 +115,13 @@ def test_engine_download_gets_a_whole_page_and_keeps_it_whole(site, crawl, compa
     async def start(self):
         response = await self.crawler.engine.download_async(scrapy.Request(url))
         yield {"body": response.text}
+        yield scrapy.Request("data:,")  # without one, Scrapy takes five seconds to notice that it has finished
 
     for requests in (["/"], []):
-        assert (crawl(spider(None, start=start)).items, site.take()) == ([{"body": PAGE}], requests)
+        assert (crawl(spider(lambda self, response: None, start=start)).items, site.take()) == (
+            [{"body": PAGE}],
+            requests,
+        )
         compact()
 
 

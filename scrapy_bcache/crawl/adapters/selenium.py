@@ -22,6 +22,7 @@ class Selenium(Adapter):
 
     def __init__(self, crawler: Crawler, is_offline: bool) -> None:
         self._crawler, self._is_offline = crawler, is_offline
+        self._checked_schemes: set[str] = set()
         # The crawl sets this, to open the session of a request whose driver is about to load its page.
         self.open_session: Callable[[Request], None] = lambda request: None
 
@@ -32,8 +33,10 @@ class Selenium(Adapter):
         return rendering
 
     def variant(self, request: Request) -> str:
-        if not self._is_offline:
-            check_installed(self._crawler.settings, request.url.partition(":")[0])
+        scheme = request.url.partition(":")[0]
+        if not (self._is_offline or scheme in self._checked_schemes):
+            check_installed(self._crawler.settings, scheme)
+            self._checked_schemes.add(scheme)
         return self._rendering.key(request)
 
     def may_cache(self, request: Request) -> bool:
