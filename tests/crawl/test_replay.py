@@ -2,12 +2,14 @@
 
 import gzip
 import re
+from dataclasses import replace
 
 import pytest
 import scrapy
 from scrapy.http import HtmlResponse
 
 from scrapy_bcache import BCacheResponse
+from scrapy_bcache.policy import Entry, Policy, Save
 from scrapy_bcache.store.packing import Sealed
 from tests.support import peek
 from tests.support.crawling import run_scrapy
@@ -77,6 +79,37 @@ def test_redirects_and_meta_refresh_replay_hop_by_hop(site, crawl, compact, poli
     assert compact().pages_trimmed == 2
     assert crawl(Hops, start_urls=[site.url("/a")]).items == expected
     assert site.take() == []
+
+
+def test_a_guessed_encoding_is_not_trusted_after_an_upgrade(site, crawl, compact, monkeypatch):
+    pages = {
+        "/guessed": "<h1>Привет, как у вас дела сегодня</h1>".encode("cp1251"),
+        "/declared": "<meta charset=cp1251><h1>Привет</h1>".encode("cp1251"),
+        "/ascii": b"<h1>Hello</h1>",
+        "/utf-8": "<h1>Привет</h1>".encode(),
+    }
+    for path, body in pages.items():
+        site[path] = Reply(body + filler(1).encode(), headers={"Content-Type": "text/html"})
+    urls = list(map(site.url, pages))
+    expected = crawl(Names, start_urls=urls).items
+    compact()
+    site.take()
+    monkeypatch.setattr("scrapy_bcache.crawl.adapters.encodings.GUESSER", "another")
+    for offline, requests in (True, []), (False, ["/guessed"]), (False, []):
+        assert (crawl(Names, start_urls=urls, BCACHE_OFFLINE=offline).items, site.take()) == (expected, requests)
+
+
+def test_a_guess_that_has_no_note_is_made_again(site, crawl, policy):
+    """That is how storage format 1 left them."""
+    site["/"] = Reply("<h1>Привет, как у вас дела сегодня</h1>".encode("cp1251"), headers={"Content-Type": "text/html"})
+    expected = crawl(Names, start_urls=[site.url()]).items
+    site.take()
+    for encoding, requests in (None, []), ("cp866", ["/"]):
+        with Policy(policy) as opened:
+            (entry,) = opened.entries()
+            head = replace(entry.head, encoding=encoding or entry.head.encoding, notes={})
+            opened.save([Save(Entry.new(entry.key, entry.url, head, entry.body, opened.now()), downloaded=True)])
+        assert (crawl(Names, start_urls=[site.url()]).items, site.take()) == (expected, requests)
 
 
 def test_posts_are_cached_by_body_and_never_trimmed(site, crawl, compact):

@@ -8,6 +8,7 @@ from scrapy.http.request import NO_CALLBACK
 
 from ...rendering.settings import RenderSettings
 from .base import Adapter
+from .encodings import GuessedEncodings
 from .httpcache import HttpCacheRules, MediaExpiry
 from .playwright import Playwright
 from .responses import OPENS_SESSION_META, HandlerExtras, ZyteSessions
@@ -25,10 +26,11 @@ class Adapters:
         self._media = MediaExpiry(crawler)
         self._zyte = ZyteSessions(settings, is_offline)
         self._has_zyte_sessions = settings.getbool("ZYTE_API_SESSION_ENABLED")
+        self._encodings = GuessedEncodings()
         self._extras = HandlerExtras()
 
     def of(self, request: Request) -> list[Adapter]:
-        """Return the adapters for a request, in the order in which they are asked. A plain one has only the last."""
+        """Return the adapters for a request, in the order in which they are asked. The last two see them all."""
         meta = request.meta
         in_zyte_session = meta.get("zyte_api_session_enabled", self._has_zyte_sessions) or meta.get(OPENS_SESSION_META)
         table = (
@@ -37,6 +39,7 @@ class Adapters:
             self._httpcache,
             self._media if request.callback is NO_CALLBACK else None,
             self._zyte if in_zyte_session else None,
+            self._encodings,
             self._extras,
         )
         return [adapter for adapter in table if adapter]
