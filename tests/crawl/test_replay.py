@@ -83,7 +83,7 @@ def test_redirects_and_meta_refresh_replay_hop_by_hop(site, crawl, compact, poli
 
 def test_a_guessed_encoding_is_not_trusted_after_an_upgrade(site, crawl, compact, monkeypatch):
     pages = {
-        "/guessed": "<h1>Привет, как у вас дела сегодня</h1>".encode("cp1251"),
+        "/guessed": "<h1>Привет, как ваши дела сегодня</h1>".encode("cp1251"),
         "/declared": "<meta charset=cp1251><h1>Привет</h1>".encode("cp1251"),
         "/ascii": b"<h1>Hello</h1>",
         "/utf-8": "<h1>Привет</h1>".encode(),
@@ -101,7 +101,7 @@ def test_a_guessed_encoding_is_not_trusted_after_an_upgrade(site, crawl, compact
 
 def test_a_guess_that_has_no_note_is_made_again(site, crawl, policy):
     """That is how storage format 1 left them."""
-    site["/"] = Reply("<h1>Привет, как у вас дела сегодня</h1>".encode("cp1251"), headers={"Content-Type": "text/html"})
+    site["/"] = Reply("<h1>Привет, как ваши дела сегодня</h1>".encode("cp1251"), headers={"Content-Type": "text/html"})
     expected = crawl(Names, start_urls=[site.url()]).items
     site.take()
     for encoding, requests in (None, []), ("cp866", ["/"]):
