@@ -6,6 +6,7 @@ from functools import lru_cache
 from html import escape
 from ipaddress import ip_address
 from typing import TYPE_CHECKING, Any, cast
+from weakref import ref
 
 from scrapy import Request
 from scrapy.http import HtmlResponse, Response
@@ -44,6 +45,25 @@ STEERING_READERS = {
 PRELUDE_READERS = {("scrapy.utils.response", "get_base_url"), ("scrapy.utils.response", "get_meta_refresh")}
 
 _address = lru_cache(maxsize=256)(ip_address)
+
+
+class _RootSelector(TrackedSelector):
+    """A response's own selector. It knows that response, as Scrapy's does, but doesn't keep it alive."""
+
+    __slots__ = ("_owner",)
+
+    _owner: "ref[BCacheResponse]"
+
+    @classmethod
+    def of(cls, response: "BCacheResponse") -> "_RootSelector":
+        """Make the selector of a response."""
+        self = cast(_RootSelector, cls.on(response.page, ids.ROOT, "", xpath.NAMESPACES))
+        self._owner = ref(response)
+        return self
+
+    @property
+    def response(self) -> Any:  # type: ignore[override]
+        return self._owner()
 
 
 class BCacheResponse(HtmlResponse, Reader):
@@ -96,7 +116,7 @@ class BCacheResponse(HtmlResponse, Reader):
     @property
     def selector(self) -> TrackedSelector:
         if self._root_selector is None:
-            self._root_selector = TrackedSelector.on(self.page, ids.ROOT, "", xpath.NAMESPACES)
+            self._root_selector = _RootSelector.of(self)
         return self._root_selector
 
     @property

@@ -122,6 +122,13 @@ def test_posts_are_cached_by_body_and_never_trimmed(site, crawl, compact):
     assert site.take() == ["/search"] * 2
 
 
+def test_a_responses_selector_knows_it_and_those_that_it_finds_do_not(site, crawl):
+    site["/"] = product(0)
+    Asking = spider(lambda self, r: {"own": r.selector.response is r, "found": r.css("h1")[0].response})
+    for cache in False, True:
+        assert crawl(Asking, start_urls=[site.url()], cache=cache).items == [{"own": True, "found": None}]
+
+
 def test_hits_are_flagged_and_counted(site, crawl):
     Flags = spider(lambda self, response: {"cached": "cached" in response.flags})
     first, second = (crawl(Flags, start_urls=shop(site, 2)) for _ in range(2))
