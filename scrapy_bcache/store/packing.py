@@ -110,7 +110,8 @@ def unpack(name: bytes, data: bytes, base: Base = NO_BASE) -> bytes | Sealed | N
         return Sealed(frame, base.content)
     # Format 1 sealed nothing, and left small bodies as they were, even those that look compressed.
     try:
-        content = _unframe(data, _prefix(base.content)) if data.startswith(MAGIC) else data
+        # Unlike `_unframe`, this refuses bytes after the frame, such as a broken seal.
+        content = zstd.decompress(data, _prefix(base.content)) if data.startswith(MAGIC) else data
     except DAMAGE:
         content = data
     return next((each for each in (content, data) if checksum(each).startswith(name)), None)

@@ -19,7 +19,7 @@ HEADS = {
     "scripted": f"<script>x = '<base href=\"/no/\">{REFRESH}'</script>",
     "query": '<base href="/other/?q=é">',
     "refresh": REFRESH,
-    "itself": '<meta http-equiv="refresh" content="30">',
+    "itself": '<meta http-equiv="refresh" content="300">',
     "both": '<base href="/other/">' + REFRESH,
     "reversed": REFRESH + '<base href="/other/">',
     "noscript": f"<noscript>{REFRESH}</noscript>",

@@ -118,7 +118,7 @@ class _LoaderSelector(Selector):
         tree.selectors.add(self)
 
     @property
-    def response(self) -> Any:
+    def response(self) -> Any:  # type: ignore[override, unused-ignore]
         """The loader's response for the top selector, and None for those that a query has found, as in Scrapy."""
         return self.tree.response if self.is_top else None
 
