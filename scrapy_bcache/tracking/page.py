@@ -225,10 +225,13 @@ class Page:
     def _fail(self, question: str) -> None:
         """Report a miss. This returns only if the page has been switched to a whole one."""
         miss = TrimmedPageMiss(self.document.url, question, *asking_line())
-        if self.on_miss:
-            self.on_miss(miss)
-        if self.is_trimmed:
-            raise miss
+        try:
+            if self.on_miss:
+                self.on_miss(miss)
+            if self.is_trimmed:
+                raise miss
+        finally:
+            del miss  # its traceback has this frame, and that cycle would keep every caller's response alive
 
 
 @lru_cache(maxsize=256)

@@ -1,6 +1,5 @@
 """What spiders and projects can do since Scrapy 2.20."""
 
-import gc
 import gzip
 import itertools
 import logging
@@ -158,7 +157,7 @@ def test_header_names_keep_their_case(site, crawl):
         assert (done.items, done.stats.get("bcache/hit", 0)) == ([{"names": [b"x-lower", b"ETag"]}], hits)
 
 
-@pytest.mark.parametrize("ending", ["returns", "raises", "misses"])
+@pytest.mark.parametrize("ending", ["returns", "raises", "refetches", "fails to refetch"])
 def test_no_response_is_kept_alive_as_that_would_pause_the_crawl(site, crawl, compact, request, ending):
     """Scrapy holds requests back while the responses in memory are over RESPONSE_MAX_ACTIVE_SIZE."""
     logging.disable()  # log records hold responses too
@@ -166,17 +165,15 @@ def test_no_response_is_kept_alive_as_that_would_pause_the_crawl(site, crawl, co
     responses, urls = weakref.WeakSet(), shop(site)
     crawl(Names, start_urls=urls)
     compact(strategy="thin")
-    site.down = True
+    site.down = ending == "fails to refetch"
 
     def parse(self, response):
         responses.add(response)
-        response.css("footer" if ending == "misses" else "h1::text").get()
+        response.css("footer" if "refetch" in ending else "h1::text").get()
         if ending == "raises":
             raise ValueError
 
     def count(self):
-        if ending == "misses":  # Twisted's failures are cycles
-            gc.collect()
         self.kept = len(responses)
 
     def from_crawler(cls, crawler, **arguments):

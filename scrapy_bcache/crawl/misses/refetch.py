@@ -124,6 +124,7 @@ def _fetch_in_place(visit: Visit, request: Request, miss: TrimmedPageMiss) -> BC
     try:
         result = crawl.turns.wait(crawl.download_aside(copy, aside))
     except Exception as error:
+        error.__traceback__ = None  # Twisted keeps the error in a cycle, which would keep the callback's response alive
         return report_failure(visit, miss.question, f"{type(error).__name__}: {error}")
     fresh: Visit = aside.visit
     failure = _switch(visit, fresh, result, miss)
