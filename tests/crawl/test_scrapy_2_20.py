@@ -1,9 +1,9 @@
 """What spiders and projects can do since Scrapy 2.20."""
 
+import gc
 import gzip
 import itertools
 import logging
-import weakref
 from pathlib import Path
 
 import pytest
@@ -157,29 +157,60 @@ def test_header_names_keep_their_case(site, crawl):
         assert (done.items, done.stats.get("bcache/hit", 0)) == ([{"names": [b"x-lower", b"ETag"]}], hits)
 
 
-@pytest.mark.parametrize("ending", ["returns", "raises", "refetches", "fails to refetch"])
-def test_no_response_is_kept_alive_as_that_would_pause_the_crawl(site, crawl, compact, request, ending):
-    """Scrapy holds requests back while the responses in memory are over RESPONSE_MAX_ACTIVE_SIZE."""
-    logging.disable()  # log records hold responses too
-    request.addfinalizer(lambda: logging.disable(logging.NOTSET))
-    responses, urls = weakref.WeakSet(), shop(site)
-    crawl(Names, start_urls=urls)
-    compact(strategy="thin")
-    site.down = ending == "fails to refetch"
+@pytest.fixture
+def held(crawl):
+    """Run a crawl, and return the bytes of the responses that were still alive when it had nothing left to do.
 
+    Scrapy holds requests back for seconds at a time while those are over RESPONSE_MAX_ACTIVE_SIZE.
+    """
+    sizes = []
+
+    class Measuring:
+        @classmethod
+        def from_crawler(cls, crawler):
+            self = cls()
+            self.measure = lambda: sizes.append(crawler.engine.response_active_size)
+            crawler.signals.connect(self.measure, scrapy.signals.spider_idle)
+            return self
+
+    def held(spider_class, **keywords):
+        logging.disable()  # log records hold responses too
+        gc.disable()
+        try:
+            assert crawl(spider_class, EXTENSIONS={Measuring: 1}, **keywords).stats["response_received_count"]
+        finally:
+            logging.disable(logging.NOTSET)
+            gc.enable()
+        return sizes.pop()
+
+    return held
+
+
+@pytest.mark.parametrize("ending", ["returns", "raises", "refetches", "fails to refetch", "repeats its item"])
+def test_no_response_outlives_its_callback(site, crawl, compact, held, ending):
     def parse(self, response):
-        responses.add(response)
-        response.css("footer" if "refetch" in ending else "h1::text").get()
+        name = response.css(self.query).get()
         if ending == "raises":
             raise ValueError
+        return {"name": name}
 
-    def count(self):
-        self.kept = len(responses)
+    Reading = spider(parse, start_urls=shop(site))
+    crawl(Reading, query="h1::text")
+    compact(strategy="thin")
+    site.down = ending == "fails to refetch"
+    query = "footer::text" if "refetch" in ending else "h1::text"
+    assert held(Reading, query=query, RETRY_TIMES=0, BCACHE_ONLY_CHANGED=ending == "repeats its item") == 0
 
-    def from_crawler(cls, crawler, **arguments):
-        self = super(cls, cls).from_crawler(crawler, **arguments)
-        crawler.signals.connect(self.count, scrapy.signals.spider_idle)
-        return self
 
-    done = crawl(spider(parse, count=count, from_crawler=classmethod(from_crawler)), start_urls=urls, RETRY_TIMES=0)
-    assert (done.stats["response_received_count"], done.spider.kept) == (3, 0)
+def test_no_response_is_kept_for_a_session_that_is_opened_again(site, crawl, held):
+    site["/"], site["/me"], site["/new"] = product(0), product(1), product(2)
+    site["/login"] = Reply(product(0), headers={"Set-Cookie": "session=" + "x" * 32})
+
+    def parse(self, response):
+        yield response.follow("/login", self.enter, method="POST", cb_kwargs={"form": response})
+
+    LoggingIn = spider(parse, enter=lambda self, response, form: response.follow(self.path, lambda response: None))
+    crawl(LoggingIn, start_urls=[site.url()], path="/me")
+    site.take()
+    assert held(LoggingIn, start_urls=[site.url()], path="/new") == 0
+    assert site.take() == ["/login", "/new"]

@@ -103,7 +103,8 @@ class Session:
         """Keep a replayed request, so that it can be sent again if a download needs its session."""
         head, earlier = entry.head, self._openers_of(request, trail)
         location = head.header("location") if head.status in REDIRECTS else None
-        opener = Opener(request.replace(), trail, earlier, reply, steps, cache, entry.key, head.status, location)
+        copy = request.replace(errback=None, cb_kwargs={})  # no callback will get it, and they may hold a response
+        opener = Opener(copy, trail, earlier, reply, steps, cache, entry.key, head.status, location)
         self._openers[reply.opener] = opener
         if reply.is_step:
             self._steps.append(reply.opener)
@@ -284,7 +285,7 @@ class Session:
         return forms.with_values(request, self._tokens)
 
     def _keep_fresh_page(self, key: str, response: Response) -> None:
-        self._fresh_pages[key] = response
+        self._fresh_pages[key] = response.replace()  # Scrapy pauses the crawl while too many of its own are alive
         if len(self._fresh_pages) > MAX_FRESH_PAGES:
             del self._fresh_pages[next(iter(self._fresh_pages))]
 

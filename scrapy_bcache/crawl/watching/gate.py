@@ -29,6 +29,7 @@ from .feeds import Feeds
 logger = logging.getLogger("scrapy_bcache")
 
 MAX_RECENT = 5000
+DELIVERED = "an earlier crawl has delivered it"
 
 
 @dataclass
@@ -56,6 +57,7 @@ class ItemGate:
         self._recent: OrderedDict[bytes, tuple[int, set[bytes]]] = OrderedDict()
         self._awaiting_feeds: dict[Cache, Deliveries] = {}
         crawl.crawler.signals.connect(self._take_back, signals.item_dropped)
+        crawl.crawler.signals.connect(_free_response, signals.item_dropped)
         crawl.crawler.signals.connect(self._take_back, signals.item_error)
         crawl.crawler.signals.connect(self._stopped, signals.engine_stopped)
 
@@ -88,7 +90,7 @@ class ItemGate:
         output.on_the_way[id(item)] = [] if is_old else made
         if is_old:
             self._crawl.summary.count("item_unchanged")
-            raise DropItem("an earlier crawl has delivered it", log_level="DEBUG")
+            raise DropItem(DELIVERED, log_level="DEBUG")
 
     def confirm(self, watches: Mapping[Cache, Watch], is_closing: bool) -> None:
         """Count the items so far as delivered: at once, or if there are feeds, when those have been stored."""
@@ -156,6 +158,12 @@ class ItemGate:
                 problem = str(error)
         if problem and self._crawl.options.only_changed:
             logger.warning("This crawl's items will come out again in the next, because %s", problem)
+
+
+def _free_response(exception: BaseException) -> None:
+    """Break the cycle in which Scrapy leaves a dropped item's response, as it pauses while too many are alive."""
+    if exception.args == (DELIVERED,):
+        exception.__traceback__ = None
 
 
 def _confirm_anew(cache: Cache, deliveries: Deliveries) -> None:
