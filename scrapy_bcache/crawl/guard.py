@@ -130,12 +130,9 @@ class OuterGuard(_Middleware):
         if visit is not None:
             refetch.resend(visit)
             self._visits.end(visit)
-        if (
-            response is not None
-            and response.request is not None
-            and (rendering := Rendering.in_use(self._crawl.crawler))
-        ):
-            rendering.release(response.request)
+        request = response and response.request  # an errback's output comes with no response
+        if request is not None and (rendering := Rendering.in_use(self._crawl.crawler)):
+            rendering.release(request)
 
 
 class _InTurn:
