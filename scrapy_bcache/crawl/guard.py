@@ -130,7 +130,7 @@ class OuterGuard(_Middleware):
         if visit is not None:
             refetch.resend(visit)
             self._visits.end(visit)
-        request = response and response.request  # an errback's output comes with no response
+        request = response.request if response else None  # an errback's output comes with no response
         if request is not None and (rendering := Rendering.in_use(self._crawl.crawler)):
             rendering.release(request)
 
