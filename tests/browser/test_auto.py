@@ -55,7 +55,8 @@ def test_only_pages_that_need_it_are_rendered_until_a_new_selector_does(site, sh
 
     first = run(parse)
     assert (first.items, first.errors, first.warnings) == (items(24), [], [])
-    assert first.stats["bcache/auto/plain"] >= 14 and first.stats["bcache/auto/browser"] == 1
+    # Page 17 fails the check. So does page 1, unless it got to the browser in time to be a sample.
+    assert first.stats["bcache/auto/plain"] >= 14 and first.stats["bcache/auto/browser"] in (1, 2)
     assert "uses plain HTTP" in said(first) and 'lack of css("#price::text")' in said(first)
     assert first.stats["response_received_count"] == 24
 

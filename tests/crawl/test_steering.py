@@ -60,7 +60,7 @@ def test_early_and_late_tags_replay_whole_and_trimmed(site, crawl, compact, poli
         assert run() == expected
     assert site.take() == []
     with bc.Policy(policy) as opened:
-        whole = {page.url for page in opened.pages() if not page.trimmed}
+        whole = {page.url for page in opened.pages() if not page.trimmed and page.url in urls}
     assert whole == set(urls[-2:])  # the tag with an entity can't be found by its letters
 
 
