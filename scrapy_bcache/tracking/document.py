@@ -103,7 +103,10 @@ class Document:
         if parser == LXML:
             if self.layout is not None:
                 return LxmlTree.of_trimmed(self.body, self.layout)
-            return LxmlTree(Selector(self._as_downloaded, type="html").root, None, len(self.content))
+            response = self._as_downloaded
+            if SCRAPY_READS_BODY:  # which it would do once more, even for a page that is known to have no <base>
+                response.base_url = self.base_url  # type: ignore[attr-defined, unused-ignore]
+            return LxmlTree(Selector(response, type="html").root, None, len(self.content))
         # Imported here so that CSS spiders don't pay for bs4.
         from .html.soup_tree import SoupTree
 
