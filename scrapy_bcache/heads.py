@@ -51,6 +51,11 @@ def is_still_lasting(entry: Entry, method: str) -> bool:
     return bool(entry.head.notes) or is_lasting(entry.head, method, entry.body)
 
 
+def is_for_robots(request: Request) -> bool:
+    """Return whether a request asks for a site's robots.txt, which Scrapy reads for itself."""
+    return request.url.endswith("/robots.txt")
+
+
 def is_outage(status: int) -> bool:
     """Return whether a status says that the server can't answer just now, so that a stale page is better than none."""
     return status >= 500 or status in (408, 429)
@@ -65,7 +70,12 @@ async def decoded(crawler: Crawler, request: Request, response: Response) -> Res
         return response
     spider = inspect.signature(decoder.process_response).parameters.get("spider")
     older = {"spider": crawler.spider} if spider and spider.default is spider.empty else {}
-    result = await ensure_awaitable(decoder.process_response(request, response, **older))
+    return await decoded_by(decoder, request, response, **older)
+
+
+async def decoded_by(decoder: HttpCompressionMiddleware, request: Request, response: Response, **more: Any) -> Response:
+    """Have Scrapy's middleware decompress a response. Only since Scrapy 2.20 does it do that in a coroutine."""
+    result = await ensure_awaitable(decoder.process_response(request, response, **more))
     assert isinstance(result, Response)
     return result
 

@@ -13,7 +13,7 @@ from scrapy.utils.httpobj import urlparse_cached
 
 from ..entry import without_userinfo
 from ..errors import BCacheError, OfflineMiss, TrimmedPageMiss
-from ..heads import add_validators, head_of, is_lasting, is_still_lasting, updated
+from ..heads import add_validators, head_of, is_for_robots, is_lasting, is_still_lasting, updated
 from ..keys.request import LoweredHeaders
 from ..keys.trail import Trail, follow
 from ..policy import Callback, Entry, Policy, Save
@@ -289,7 +289,7 @@ class Visit:
 
     def _reason_for_whole(self) -> str:
         # Since 2.20, Scrapy reads its rules from a robots.txt that the spider asks for, while other requests wait.
-        if not self.is_guarded or self.request.url.endswith("/robots.txt"):
+        if not self.is_guarded or is_for_robots(self.request):
             return causes.NO_CALLBACK
         if self.request.meta.get("bcache_whole"):
             return "bcache_whole"

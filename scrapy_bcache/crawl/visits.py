@@ -15,6 +15,7 @@ from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.asyncio import create_looping_call
 from twisted.internet.defer import Deferred
 
+from ..heads import is_for_robots
 from ..keys.request import LoweredHeaders, is_negotiated
 from ..keys.trail import Trail
 from ..tracking.causes import HANDED_ON
@@ -140,7 +141,7 @@ class Visits:
 
     def _ticket_from(self, owner: Visit | Sender | None, request: Request) -> Ticket:
         if owner is None:
-            is_anybodys = request.url.endswith("/robots.txt")
+            is_anybodys = is_for_robots(request)
             owner = Sender(self.crawl.new_trail()._replace(is_orphan=not is_anybodys))
         return self.ticket_of(owner, request)
 

@@ -23,13 +23,12 @@ from scrapy.responsetypes import responsetypes
 from scrapy.settings import Settings
 from scrapy.settings.default_settings import DOWNLOAD_MAXSIZE
 from scrapy.signalmanager import SignalManager
-from scrapy.utils.defer import ensure_awaitable
 from scrapy.utils.request import fingerprint
 from w3lib.http import headers_raw_to_dict
 from w3lib.url import canonicalize_url
 
 from ..errors import ConfigError
-from ..heads import INCOMPLETE_FLAGS, VALIDATORS
+from ..heads import INCOMPLETE_FLAGS, VALIDATORS, decoded_by
 from ..store.location import folder_name
 
 MAX_META_BYTES = 2**20
@@ -162,14 +161,8 @@ def decoded(cached: Cached, request: Request, response: Response) -> Response | 
             return response
         # Since Scrapy 2.20, decoding needs an event loop, and the caller's thread may be running one already.
         with ThreadPoolExecutor(1) as thread:
-            return thread.submit(asyncio.run, _decompressed(request, response)).result()
+            return thread.submit(asyncio.run, decoded_by(_decoder(), request, response)).result()
     return None
-
-
-async def _decompressed(request: Request, response: Response) -> Response:
-    result = await ensure_awaitable(_decoder().process_response(request, response))
-    assert isinstance(result, Response)
-    return result
 
 
 def _is_partial(cached: Cached, response: Response) -> bool:

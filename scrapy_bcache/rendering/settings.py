@@ -13,6 +13,7 @@ from scrapy.utils.misc import load_object
 from ..browser.config import BrowserConfig
 from ..browser.job import RESOURCE_KINDS
 from ..errors import ConfigError
+from ..heads import is_for_robots
 from .selenium_requests import is_selenium_request
 
 AUTO: Literal["auto"] = "auto"
@@ -48,7 +49,7 @@ class RenderSettings:
     def _wish(self, request: Request) -> object:
         wish = is_selenium_request(request) or request.meta.get("bcache_render")
         if wish is None and self.render:
-            is_page = request.callback is not NO_CALLBACK and not request.url.endswith("/robots.txt")
+            is_page = request.callback is not NO_CALLBACK and not is_for_robots(request)
             return is_page and self.render
         return wish
 

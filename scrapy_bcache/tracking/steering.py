@@ -18,6 +18,7 @@ TAGS_TRIED = 4  # of each kind; a page that needs a later one stays whole
 
 # A page may be served at more than one URL, so its steering is also read at one that has every part.
 _OTHER_URL = "https://other.invalid/a/b/c?d#e"
+_NOTHING_FOUND = [(_OTHER_URL, None)] * 2  # what `_found` gives there for a page that has neither tag
 _PRELUDE_SIGNS = re.compile("<base|refresh")
 _BASE = re.compile(rb"(?i)<base[\s/][^<>]*>")
 _META = re.compile(rb"(?i)<meta[\s/][^<>]*>")
@@ -27,7 +28,7 @@ def is_unsteered(prelude: str, body: bytes, encoding: str) -> bool:
     """Return whether no version of Scrapy can find a <base> or a meta refresh in a page."""
     if _PRELUDE_SIGNS.search(unescape(prelude).lower()):
         return False
-    return _found(body, _OTHER_URL, encoding) == [(_OTHER_URL, None)] * 2
+    return _found(body, _OTHER_URL, encoding) == _NOTHING_FOUND
 
 
 def least_prelude(prelude: str, url: str, encoding: str) -> str:
@@ -42,7 +43,7 @@ def least_prelude(prelude: str, url: str, encoding: str) -> str:
 def least_body(body: bytes, url: str, encoding: str) -> bytes | None:
     """Return a few of a body's tags in which a later Scrapy finds what it finds in the body, or None if none do."""
     wanted = _found(body, _OTHER_URL, encoding)
-    if wanted == _found(b"", _OTHER_URL, encoding):
+    if wanted == _NOTHING_FOUND:
         return b""
     bases = [b"", *_BASE.findall(body)[:TAGS_TRIED]]
     metas = [b"", *islice((tag for tag in _META.findall(body) if b"refresh" in tag.lower()), TAGS_TRIED)]
