@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from urllib.parse import urlsplit
 
+from .head import Head as Head
 from .store import index, traces
-from .store.models import BlobRow, EntryRow, Kind, Stored, TraceRow
-from .store.models import Head as Head
+from .store.models import BlobRow, EntryRow, Kind, Stored, TraceRow, decode_head
 from .store.packing import DAMAGE, checksum, decompress
 from .store.store import Store
 from .tracking import causes
@@ -51,7 +51,7 @@ class Entry:
         """Make an entry from its rows and the contents of their blobs. Return None if the rows are damaged."""
         row = stored.row
         try:
-            head, layout = Head.decode(row.head), Layout.decode(decompress(row.layout)) if row.layout else None
+            head, layout = decode_head(row.head), Layout.decode(decompress(row.layout)) if row.layout else None
         except DAMAGE:
             return None
         must_refetch = bool(row.must_refetch) or (layout is not None and layout.is_outdated)
@@ -127,7 +127,7 @@ def load(store: Store, stored: Stored, blob: BlobRow | None = None) -> Entry | N
 def stored_head(row: EntryRow) -> Head | None:
     """Return a row's head, or None if it is damaged."""
     try:
-        return Head.decode(row.head)
+        return decode_head(row.head)
     except DAMAGE:
         return None
 

@@ -13,7 +13,7 @@ from scrapy.http import HtmlResponse, Response, TextResponse
 from scrapy.utils.defer import ensure_awaitable
 
 from .entry import GONE_CODES, HTML, UNSTEERED, Entry, without_userinfo
-from .store.models import Head
+from .head import Head
 from .tracking import causes
 from .tracking.document import Document
 from .tracking.steering import is_unsteered

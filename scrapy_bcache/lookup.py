@@ -6,10 +6,10 @@ from typing import Protocol
 from urllib.parse import ParseResult
 
 from .entry import Entry
+from .head import Head
 from .keys import conditions as rules
 from .keys.conditions import Conditions
 from .keys.request import NOTHING, Identity
-from .store.models import Head
 
 MAX_DETOURS = 8
 

@@ -3,26 +3,22 @@
 Commands must start quickly, so the methods that few of them need import their modules when they are called.
 """
 
-from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .compaction.compact import Compaction, Progress, compact, make_room
-from .compaction.settings import PolicySettings, check_settings, load_settings
+from .cache import Cache
+from .compaction.compact import Compaction, Progress, compact
+from .compaction.settings import check_settings, load_settings
 from .entry import Entry as Entry
-from .entry import load, without_userinfo
+from .entry import load
 from .errors import ConfigError
+from .head import Head as Head
 from .saving import Save as Save
-from .saving import save_all
-from .store import edits, index
-from .store.database import open_database
-from .store.files import open_files
+from .store import index
 from .store.location import Location
 from .store.migration import open_store
-from .store.models import Head as Head
-from .store.packing import DAMAGE
 from .tracking.trace import Callback as Callback
 
 if TYPE_CHECKING:
@@ -34,7 +30,7 @@ if TYPE_CHECKING:
     from .store.checking import Check
 
 
-class Policy:
+class Policy(Cache):
     """A set of stored pages that share a budget.
 
     It is opened by its folder; with a shared database, the folder's name is the policy's. Several threads may use
@@ -53,97 +49,12 @@ class Policy:
         """Open a policy, making it first if there is none."""
         return cls.at(_location(folder, database_url, data_url), create=True)
 
-    @classmethod
-    def at(cls, location: Location, create: bool = False) -> "Policy":
-        """Open the policy at a location. With `create`, make it first if there is none."""
-        policy = cls.__new__(cls)
-        policy.store = open_store(location, create)
-        return policy
-
-    @staticmethod
-    def check_urls(location: Location) -> None:
-        """Raise ConfigError if a location's URLs are malformed or lack their drivers. Nothing connects."""
-        open_database(location)
-        open_files(location)
-
-    @property
-    def name(self) -> str:
-        return self.store.location.name
-
-    @property
-    def is_remote(self) -> bool:
-        """Whether its methods wait for the network, so that a crawl must call them from a thread."""
-        return self.store.is_remote
-
-    def exists(self) -> bool:
-        """Return False if the policy's folder has been deleted since it was opened."""
-        return self.store.database.exists()
-
-    def now(self) -> float:
-        """Return the time by a clock that all the policy's users share."""
-        return self.store.now()
-
-    def version(self) -> int | None:
-        """Return a number that changes with every write to the policy, or None if it is on a server."""
-        with self.store.failures():
-            return self.store.database.version()
-
-    def key(self, identity: bytes) -> bytes:
-        """Hash an identity, which may hold credentials, with the policy's salt."""
-        return self.store.key(identity)
-
-    def look_up(self, *keys: bytes) -> Entry | None:
-        """Return the entry of the first of up to four keys that has a sound one."""
-        store = self.store
-        with store.failures():
-            for stored, blob in index.find(store, keys):
-                if entry := load(store, stored, blob):
-                    return entry
-        return None
-
-    def heads_at(self, url: str, limit: int = 8) -> list[Head]:
-        """Return the heads of the entries at a URL, newest first."""
-        heads = []
-        with self.store.failures():
-            for packed in index.heads_at(self.store, without_userinfo(url), limit):
-                with suppress(*DAMAGE):
-                    heads.append(Head.decode(packed))
-        return heads
-
     def entries(self, pattern: str | None = None) -> Iterator[Entry]:
         """Yield every sound entry, or those at a URL in which `*` stands for any text. Looking records no read."""
         from .insight.matching import matching
 
         pages = index.with_traces(self.store, matching(self.store, pattern))
         return (entry for page in pages if (entry := load(self.store, page)))
-
-    def save(self, saves: Sequence[Save]) -> int:
-        """Store entries and their traces. Return the bytes that all pages then count against the budget."""
-        return save_all(self.store, saves)
-
-    def restamp(self, restamps: Sequence[edits.Restamp]) -> None:
-        """Note that stored traces have been made again. This is all that a replay writes."""
-        edits.restamp(self.store, restamps)
-
-    def forget(self, keys: Collection[bytes]) -> None:
-        """Delete the entries with these keys. Their history stays."""
-        edits.delete(self.store, keys)
-
-    def recall(self, name: str) -> Any:
-        """Return what `remember` was last given under this name, or None."""
-        return index.recall(self.store, name)
-
-    def remember(self, name: str, value: Any) -> None:
-        """Keep a small JSON value with the policy."""
-        index.remember(self.store, name, value)
-
-    def make_room(self, settings: PolicySettings, since: float, in_use: Container[bytes]) -> Compaction:
-        """Compact during a crawl that began at the time `since`, sparing the pages that it may yet reach."""
-        return make_room(self.store, settings, int(since * 1e6), in_use)
-
-    def fit_budget(self, settings: PolicySettings, in_use: Container[bytes]) -> Compaction:
-        """Compact at the end of a crawl, with settings that are already loaded."""
-        return compact(self.store, settings, in_flight=in_use)
 
     def compact(
         self,
@@ -253,15 +164,6 @@ class Policy:
         from .store.copying import copy_policy
 
         return copy_policy(self.store, _location(folder, database_url, data_url))
-
-    def close(self) -> None:
-        self.store.close()
-
-    def __enter__(self) -> "Policy":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 def _location(folder: str | PathLike[str], database_url: str | None, data_url: str | None) -> Location:

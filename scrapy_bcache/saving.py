@@ -8,7 +8,7 @@ from .entry import HTML, Entry, load, reads_alike, stored_head
 from .store import edits, index, traces
 from .store.bases import Body, pack_bodies
 from .store.edits import Restamp, Update
-from .store.models import ROOT_RECORD, EntryRow, Kind, Stored
+from .store.models import ROOT_RECORD, EntryRow, Kind, Stored, encode_head
 from .store.packing import DAMAGE, checksum, compress
 from .store.store import Store
 from .tracking.carry import Carrier
@@ -224,7 +224,7 @@ def _add_to(job: _Job, row: EntryRow) -> Update:
         update.after, update.contents = _row(save)._replace(id=row.id), _contents(entry)
     elif save.renewed:
         must_refetch = row.must_refetch or save.must_refetch or entry.must_refetch
-        update.after = row._replace(head=entry.head.encode(), fetched=entry.fetched, must_refetch=must_refetch)
+        update.after = row._replace(head=encode_head(entry.head), fetched=entry.fetched, must_refetch=must_refetch)
     return _with_traces(update, job, job.uses, entry.trimmed_body if row.body == _body_name(entry) else b"")
 
 
@@ -242,7 +242,7 @@ def _row(save: Save) -> EntryRow:
     entry = save.entry
     picture = checksum(entry.screenshot) if entry.screenshot else None
     layout = compress(entry.layout.encode()) if entry.layout else None
-    facts = entry.key, entry.url, entry.head.encode(), entry.fetched, entry.checksum, entry.size
+    facts = entry.key, entry.url, encode_head(entry.head), entry.fetched, entry.checksum, entry.size
     return EntryRow(*facts, _body_name(entry), picture, layout, must_refetch=save.must_refetch)
 
 

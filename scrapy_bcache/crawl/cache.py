@@ -47,7 +47,7 @@ class Cache:
         self.errors = 0
         self.compactions: list[Compaction] = []
         self._settings = load_settings(location.folder, options.overrides)
-        self._location, self._offline = location, options.offline
+        self._location, self._offline, self._read_only = location, options.offline, options.read_only
         self._compacts = options.compact_on_close and not options.offline and self._settings.max_bytes is not None
         self._retry_at = self._began = self._room_made_at = 0.0
         self._opening = threading.Lock()
@@ -185,7 +185,7 @@ class Cache:
                 self._wake.wait(FLUSH_SECONDS)
                 self._wake.clear()
                 may_compact = self._may_compact_at_close
-                if self._jobs or self._early_jobs:
+                if (self._jobs or self._early_jobs) and not self._read_only:
                     has_written = self._write_batch(policy)
             if has_written and may_compact and self._compacts:  # after a failure, don't wait for a lock once more
                 self._note_compaction(policy.fit_budget(self._settings, self._in_use))

@@ -41,6 +41,7 @@ class Options:
     overrides: dict[str, Any]
     compact_on_close: bool
     offline: bool
+    read_only: bool
     expiration: float
     refresh: bool
     only_changed: bool
@@ -65,6 +66,7 @@ class Options:
             overrides={key: check_value(key, settings[name], name) for key, name in given.items()},
             compact_on_close=_flag(settings, "BCACHE_COMPACT_ON_CLOSE", True),
             offline=is_offline(settings),
+            read_only=_flag(settings, "BCACHE_READ_ONLY"),
             expiration=_parsed(settings, expiry, settings.getfloat, 0.0, "a number of seconds"),
             refresh=_flag(settings, "BCACHE_REFRESH"),
             only_changed=_flag(settings, "BCACHE_ONLY_CHANGED"),

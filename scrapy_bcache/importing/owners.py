@@ -17,13 +17,13 @@ from w3lib.url import safe_url_string
 
 from .. import lookup
 from ..entry import without_userinfo
+from ..head import Head
 from ..heads import REDIRECTS
 from ..keys import conditions as rules
 from ..keys.conditions import Conditions
 from ..keys.request import Identity, KeyRules
 from ..keys.trail import Jar, Reply, Trail, follow, is_step, kept_value, parse_cookie_header, parse_set_cookie
 from ..lookup import Keeper, Slot
-from ..store.models import Head
 from ..tracking.causes import BEHIND_LOGIN
 from .folder import BrokenEntry, Cached, decoded
 

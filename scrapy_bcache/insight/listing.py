@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from ..entry import load, stored_head
 from ..errors import StoreError
+from ..head import Head
 from ..store import index
 from ..store.database import BATCH, batched
-from ..store.models import EntryRow, Head, Kind, Stored
+from ..store.models import EntryRow, Kind, Stored
 from ..store.store import Store
 from .matching import NoSuchPage, at_url, no_such_page
 

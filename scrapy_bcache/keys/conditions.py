@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import ParseResult
 
-from ..store.models import Head
+from ..head import Head
 from .request import USER_AGENT, LoweredHeaders
 from .trail import Cookie, Jar, Trail, parse_set_cookie
 

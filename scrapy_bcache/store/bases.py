@@ -7,9 +7,10 @@ from urllib.parse import urlsplit
 
 import sqlalchemy as sa
 
+from ..head import Head
 from .blobs import Packed
 from .database import batched
-from .models import EntryRow, Head
+from .models import EntryRow, decode_head
 from .packing import DAMAGE, NO_BASE, PAGE_LEVEL, QUICK_LEVEL, Base
 from .schema import blobs
 from .store import Store
@@ -106,7 +107,7 @@ def _pack_again(store: Store, pages: list[tuple[bytes, EntryRow | None]]) -> Non
     for name, row in pages:
         if (content := store.read(name)) is not None:
             try:
-                bodies.append(Body(name, content, row.url, Head.decode(row.head)) if row else Body(name, content))
+                bodies.append(Body(name, content, row.url, decode_head(row.head)) if row else Body(name, content))
             except DAMAGE:
                 bodies.append(Body(name, content))
     with store.failures(), store.writing(pack_bodies(store, bodies, again=True)):

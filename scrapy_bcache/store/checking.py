@@ -19,7 +19,7 @@ from .blobs import BlobReader
 from .database import BATCH, SQLite, batched
 from .files import Folder
 from .ledger import Ledger
-from .models import BlobRow, Head, Kind, Stored
+from .models import BlobRow, Kind, Stored, decode_head
 from .packing import DAMAGE, decompress
 from .schema import blobs, entries, policies
 from .schema import traces as trace_table
@@ -123,7 +123,7 @@ def _fault(store: Store, reader: BlobReader, blob: BlobRow | None) -> str:
 
 def _decodes(reader: BlobReader, page: Stored, trimmed_body: bytes) -> bool:
     try:
-        Head.decode(page.row.head)
+        decode_head(page.row.head)
         if page.row.layout:
             Layout.decode(decompress(page.row.layout))
     except DAMAGE:

@@ -11,7 +11,7 @@ from .database import BATCH, batched
 from .files import open_files
 from .location import Location, make_private_folder
 from .migration import open_store
-from .models import Head, Stored
+from .models import Stored, decode_head
 from .packing import DAMAGE
 from .schema import entries, memos, policies
 from .store import Store
@@ -72,7 +72,7 @@ def _bodies(source: Store, page: Stored) -> list[Body]:
     """Return a page's body and screenshot, or nothing if it is damaged. The target gives them bases of its own."""
     row = page.row
     try:
-        head = Head.decode(row.head)
+        head = decode_head(row.head)
     except DAMAGE:
         return []
     contents = {name: content for name in row.blobs if (content := source.read(name)) is not None}

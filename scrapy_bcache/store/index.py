@@ -19,12 +19,16 @@ MEMO_BYTES = 50  # what a memo's row takes beside its value
 _OWN_BLOB = (blobs.c.policy == entries.c.policy) & (blobs.c.name == entries.c.body)
 _MINE = entries.c.policy == sa.bindparam("policy")
 _KEYS = [f"key{number}" for number in range(MAX_KEYS)]
-_BY_KEY = (
+_PAGES = (
     sa.select(*ENTRY, *BLOB, *TRACE)
     .join_from(entries, blobs, _OWN_BLOB)
     .outerjoin(traces, traces.c.entry == entries.c.id)
-    .where(_MINE, entries.c.key.in_([sa.bindparam(name) for name in _KEYS]))
 )
+_IN_RANGE = entries.c.key.between(sa.bindparam("low"), sa.bindparam("high"))
+_BY_KEY = _PAGES.where(_MINE, entries.c.key.in_([sa.bindparam(name) for name in _KEYS]))
+_BY_PREFIX = _PAGES.where(_MINE, _IN_RANGE)
+_KEYS_BY_PREFIX = sa.select(entries.c.key).where(_MINE, _IN_RANGE)
+_LAST_SUFFIX = b"\xff" * 32
 _BY_AGE = attrgetter("ts")
 _BLOB_AT, _TRACE_AT = len(ENTRY), len(ENTRY) + len(BLOB)
 _HEADS = (
@@ -47,8 +51,33 @@ class Record(NamedTuple):
 def find(store: Store, keys: Sequence[bytes]) -> list[tuple[Stored, BlobRow]]:
     """Return the entries of some keys in their order, each with the blob of its body. It takes one statement."""
     given = dict(zip(_KEYS, [*keys, *[keys[0]] * (MAX_KEYS - len(keys))], strict=True))
+    found = _pages(store, _BY_KEY, given)
+    return [found[key] for key in keys if key in found]
+
+
+def find_by_prefix(store: Store, prefix: bytes) -> list[tuple[Stored, BlobRow]]:
+    """Like `find`, for the keys that start with a prefix."""
+    found = _pages(store, _BY_PREFIX, {"low": prefix, "high": prefix + _LAST_SUFFIX})
+    return [found[key] for key in sorted(found)]
+
+
+def keys_by_prefix(store: Store, prefix: bytes) -> list[bytes]:
+    """Return the keys that start with a prefix."""
+    given = {"policy": store.id, "low": prefix, "high": prefix + _LAST_SUFFIX}
+    return [key for (key,) in store.database.quick_rows(_KEYS_BY_PREFIX, given)]
+
+
+def has_trimmed_pages(store: Store) -> bool:
+    """Return False if no entry has lost its root record, as it must before it is trimmed."""
+    shapes = [int(shape) for shape in (Shape.LOOSE, Shape.FAT, Shape.THIN)]
+    return bool(
+        store.rows(sa.select(entries.c.id).where(entries.c.policy == store.id, entries.c.shape.in_(shapes)).limit(1))
+    )
+
+
+def _pages(store: Store, statement: Any, given: dict[str, bytes]) -> dict[bytes, tuple[Stored, BlobRow]]:
     found: dict[bytes, tuple[Stored, BlobRow]] = {}
-    for row in store.database.quick_rows(_BY_KEY, {"policy": store.id, **given}):
+    for row in store.database.quick_rows(statement, {"policy": store.id, **given}):
         key = row[0]
         if key not in found:
             found[key] = Stored(EntryRow._make(row[:_BLOB_AT]), []), BlobRow._make(row[_BLOB_AT:_TRACE_AT])
@@ -56,7 +85,7 @@ def find(store: Store, keys: Sequence[bytes]) -> list[tuple[Stored, BlobRow]]:
             found[key][0].traces.append(TraceRow._make(row[_TRACE_AT:]))
     for stored, _ in found.values():
         stored.traces.sort(key=_BY_AGE)
-    return [found[key] for key in keys if key in found]
+    return found
 
 
 def traces_of(store: Store, row: EntryRow) -> list[TraceRow]:

@@ -20,7 +20,7 @@ from .blobs import Packed
 from .database import BATCH
 from .ledger import Ledger
 from .location import Location
-from .models import BLOCK_BYTES, ROOT_RECORD, BlobRow, EntryRow, Head, Kind, TraceRow
+from .models import BLOCK_BYTES, ROOT_RECORD, BlobRow, EntryRow, Kind, TraceRow, decode_head, encode_head
 from .packing import DAMAGE, compress, decompress, unpack
 from .schema import policies
 from .store import Store
@@ -157,11 +157,11 @@ def _blobs(store: Store, names: set[bytes]) -> dict[bytes, Packed]:
 
 
 def _entry(row: Any) -> EntryRow:
-    head = Head.decode(bytes(row.head))
+    head = decode_head(bytes(row.head))
     return EntryRow(
         key=bytes(row.key),
         url=row.url,
-        head=head.encode(),
+        head=encode_head(head),
         fetched=row.fetched,
         checksum=bytes(row.origin),
         size=row.size,

@@ -1,12 +1,10 @@
 """The rows that the store holds, and what each costs of the budget."""
 
-import json
 import zlib
-from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from ..tracking.causes import cause_of, code_of
+from ..head import Head
 from .packing import compress, decompress
 
 BLOCK_BYTES = 4096  # a file takes a whole number of these
@@ -33,37 +31,14 @@ class Kind(IntEnum):
     QUERIES = 2  # a script's queries: they make no record, and go when the entry does
 
 
-@dataclass
-class Head:
-    """A response without its body."""
+def encode_head(head: Head) -> bytes:
+    """Return a head as its entry's row holds it."""
+    return compress(head.to_json())
 
-    status: int
-    headers: list[tuple[str, str]]  # as Latin-1
-    kind: str  # html, xml, json, text or binary
-    encoding: str | None = None
-    final_url: str | None = None  # where a browser ended up, if not at the entry's URL
-    never_trim: str = ""  # the reason, if any
-    flags: list[str] = field(default_factory=list)
-    protocol: str | None = None
-    ip_address: str | None = None
-    private: bool = False  # it is one user's, so no other page is compressed against it
-    notes: dict[str, Any] = field(default_factory=dict)  # JSON values that the store keeps for the crawl
 
-    def header(self, name: str) -> str | None:
-        """Return the first value of a header, whose name is given in lower case."""
-        return next((value for key, value in self.headers if key.lower() == name), None)
-
-    def encode(self) -> bytes:
-        """Return the head as compressed JSON, for its entry's row."""
-        values = {**vars(self), "never_trim": code_of(self.never_trim)}
-        return compress(json.dumps(list(values.values()), separators=(",", ":")).encode())
-
-    @classmethod
-    def decode(cls, data: bytes) -> "Head":
-        """Undo `encode`. Damaged data raises one of the errors in `packing.DAMAGE`."""
-        head = cls(*json.loads(decompress(data).decode()))
-        head.never_trim = cause_of(head.never_trim)
-        return head
+def decode_head(data: bytes) -> Head:
+    """Undo `encode_head`. Damaged data raises one of the errors in `packing.DAMAGE`."""
+    return Head.from_json(decompress(data))
 
 
 class EntryRow(NamedTuple):
