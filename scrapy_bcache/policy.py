@@ -1,4 +1,4 @@
-"""The one door to stored pages, for crawls, scripts, commands and users alike.
+"""`Policy`, the Python API for what the commands do with a cache folder.
 
 Commands must start quickly, so the methods that few of them need import their modules when they are called.
 """
@@ -22,9 +22,9 @@ from .store.migration import open_store
 from .tracking.trace import Callback as Callback
 
 if TYPE_CHECKING:
+    from .commands.pages import PageInfo, Read, StoredPage
+    from .commands.stats import Stats
     from .importing import Import
-    from .insight.listing import PageInfo, Read, StoredPage
-    from .insight.stats import Stats
     from .monitoring.health import BrokenSelector
     from .monitoring.history import ItemChange, PageChange, PastCrawl
     from .store.checking import Check
@@ -51,7 +51,7 @@ class Policy(Cache):
 
     def entries(self, pattern: str | None = None) -> Iterator[Entry]:
         """Yield every sound entry, or those at a URL in which `*` stands for any text. Looking records no read."""
-        from .insight.matching import matching
+        from .commands.pages import matching
 
         pages = index.with_traces(self.store, matching(self.store, pattern))
         return (entry for page in pages if (entry := load(self.store, page)))
@@ -69,27 +69,27 @@ class Policy(Cache):
 
     def stats(self) -> "Stats":
         """Return the number of pages, their sizes, and the reasons for those that stay whole."""
-        from .insight.stats import stats
+        from .commands.stats import stats
 
         return stats(self.store)
 
     def pages(self, pattern: str | None = None) -> "Iterator[PageInfo]":
         """Describe every page, or those at a URL, in which `*` stands for any text."""
-        from .insight import listing, matching
+        from .commands import pages
 
-        return listing.describe_pages(self.store, matching.matching(self.store, pattern))
+        return pages.describe_pages(self.store, pages.matching(self.store, pattern))
 
     def show(self, url: str, *, entry: int | None = None) -> "StoredPage":
         """Return what is stored for a URL. Looking records no read."""
-        from .insight import listing
+        from .commands import pages
 
-        return listing.stored_page(self.store, url, entry)
+        return pages.stored_page(self.store, url, entry)
 
     def reads(self, url: str, *, entry: int | None = None) -> "list[Read]":
         """Return the records of a URL's entries, oldest first."""
-        from .insight import listing
+        from .commands import pages
 
-        return listing.reads(self.store, url, entry)
+        return pages.reads(self.store, url, entry)
 
     def history(self) -> "list[PastCrawl]":
         """Return the last crawls that asked the server about pages, oldest first."""
@@ -117,18 +117,18 @@ class Policy(Cache):
 
     def delete(self, pattern: str) -> int:
         """Delete the pages that match, of which there must be one, and return their number."""
-        from .insight import deleting
+        from .commands import pages
 
         if not isinstance(pattern, str):  # None must not mean everything
             raise ConfigError(f"delete takes a URL or a pattern, not {pattern!r}")
-        return deleting.delete_pages(self.store, pattern)
+        return pages.delete_pages(self.store, pattern)
 
     def forget_raw_reads(self, pattern: str | None = None) -> int:
         """Let pages that have other reads be trimmed to those, and return their number."""
-        from .insight import deleting, matching
+        from .commands import pages
 
-        found = self.store.entry_rows() if pattern is None else matching.at_least_one(self.store, pattern)
-        return deleting.forget_raw_reads(self.store, found)
+        found = self.store.entry_rows() if pattern is None else pages.at_least_one(self.store, pattern)
+        return pages.forget_raw_reads(self.store, found)
 
     def check(self, *, fix: bool = False) -> "Check":
         """Read back every page and recount what they cost. With `fix`, damaged pages become misses."""
@@ -151,7 +151,7 @@ class Policy(Cache):
 
     def report(self, file: str | PathLike[str]) -> Path:
         """Write a self-contained HTML report, and return its path."""
-        from .insight.report import write_report
+        from .commands.report import write_report
 
         path = Path(file).expanduser()
         write_report(self, path)

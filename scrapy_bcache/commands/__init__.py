@@ -1,6 +1,8 @@
 """The `scrapy bcache-compact` and `scrapy bcache` entry points.
 
 Every `scrapy` command imports this module, so the work is in others that load only when it is to be done.
+`main` parses the command line and runs a module of `actions/`. The modules `pages`, `stats` and `report` do the work
+that `Policy` offers too, so they never import it.
 """
 
 import argparse

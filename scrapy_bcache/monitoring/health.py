@@ -19,7 +19,7 @@ from .survey import query_id
 from .verdicts import BROKEN, QueryRecord, accepted
 
 if TYPE_CHECKING:
-    from ..policy import Policy
+    from ..cache import Cache
 
 EXAMPLES = 3
 
@@ -59,13 +59,13 @@ class BrokenSelector:
         return f"gives the old value on {self.suggestion_agrees} of the {self.suggestion_checked}{known}"
 
 
-def broken_selectors(policy: "Policy") -> list[BrokenSelector]:
+def broken_selectors(policy: "Cache") -> list[BrokenSelector]:
     """Return a policy's broken selectors. Looking for the suggestions parses every page that they broke on."""
     records = map(QueryRecord.decode, queries.query_records(policy.store).values())
     return [_describe(policy, record) for record in outermost_broken(records)]
 
 
-def accept(policy: "Policy") -> int:
+def accept(policy: "Cache") -> int:
     """Take what the broken selectors find now as usual for them, and return their number."""
     records = {query: QueryRecord.decode(data) for query, data in queries.query_records(policy.store).items()}
     broken = {query: record for query, record in records.items() if record.state == BROKEN}
@@ -76,7 +76,7 @@ def accept(policy: "Policy") -> int:
     return len(outermost_broken(broken.values()))
 
 
-def _describe(policy: "Policy", record: QueryRecord) -> BrokenSelector:
+def _describe(policy: "Cache", record: QueryRecord) -> BrokenSelector:
     query, before = query_id(record.spider, (record.callback, record.chain)), record.last_good
     examples = nsmallest(EXAMPLES, (url for _, url, _ in queries.gaps_of(policy.store, query)))
     found = suggestion_for(record.chain, _evidence(policy, query))
@@ -88,7 +88,7 @@ def _describe(policy: "Policy", record: QueryRecord) -> BrokenSelector:
     )
 
 
-def _evidence(policy: "Policy", query: bytes) -> Iterator[tuple[Lost, Document]]:
+def _evidence(policy: "Cache", query: bytes) -> Iterator[tuple[Lost, Document]]:
     for key, url, lost in queries.gaps_of(policy.store, query):
         entry = policy.look_up(key) if lost else None
         if entry and not entry.is_trimmed and (page := entry.page(url)):

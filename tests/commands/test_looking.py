@@ -190,4 +190,4 @@ def test_copy_leaves_two_separate_policies(site, crawl, bcache, tmp_path):
 def test_importing_policy_loads_no_command_code():
     code = "import sys, scrapy_bcache.policy; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert [name for name in loaded.split() if "insight" in name or "importing" in name] == []
+    assert [name for name in loaded.split() if "commands." in name or "importing" in name] == []

@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from ...crawl.options import Options
 from ...errors import ConfigError
-from ...insight.listing import StoredPage
+from ..pages import StoredPage
 from ..printing import add_json_option, local_time, print_json, print_json_list, print_table, printable_lines
 from . import opened
 

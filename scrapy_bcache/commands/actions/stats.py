@@ -6,8 +6,8 @@ from humanfriendly import format_size
 from humanfriendly.text import pluralize
 
 from ...crawl.options import Options
-from ...insight.stats import Reason, Stats, stats
 from ..printing import add_json_option, print_json, print_table, printable
+from ..stats import Reason, Stats, stats
 from . import opened
 
 TOP_REASONS = 10

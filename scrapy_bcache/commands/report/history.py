@@ -3,22 +3,20 @@
 from collections.abc import Iterator
 from datetime import datetime, timezone
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..monitoring.health import BrokenSelector, broken_selectors
-from ..monitoring.history import PageChange, PastCrawl, around_difference, history, page_changes
-from .masking import MASK, SECRET_NAME, mask
-from .report_style import escaped, place, section, table
-
-if TYPE_CHECKING:
-    from ..policy import Policy
+from ...cache import Cache
+from ...masking import MASK, SECRET_NAME, mask
+from ...monitoring.health import BrokenSelector, broken_selectors
+from ...monitoring.history import PageChange, PastCrawl, around_difference, history, page_changes
+from .markup import escaped, place, section, table
 
 MAX_CHANGES, MAX_DETAILS, VALUE_WIDTH = 200, 10, 160
 # A long list of changes would push every other section out of sight.
 ROWS_IN_SIGHT = 12
 
 
-def monitoring_sections(policy: "Policy") -> str:
+def monitoring_sections(policy: Cache) -> str:
     """Return the three sections as HTML, or nothing if the policy has no history."""
     crawls = history(policy.store)
     if not crawls:

@@ -9,22 +9,18 @@ from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 from statistics import mean
-from typing import TYPE_CHECKING
 
 from humanfriendly import format_size
 from humanfriendly.text import pluralize
 
-from ..errors import ConfigError
-from . import listing
-from .highlighting import DROPPED, READ, Stretch
-from .masking import mask, mask_echoes
-from .report_history import monitoring_sections
-from .report_style import STYLE, escaped, place, section, table
-from .sampling import Trial, trials
-from .stats import Reason, Stats, stats
-
-if TYPE_CHECKING:
-    from ..policy import Policy
+from ...cache import Cache
+from ...errors import ConfigError
+from ...masking import mask, mask_echoes
+from .. import pages
+from ..stats import Reason, Stats, stats
+from .history import monitoring_sections
+from .markup import STYLE, escaped, place, section, table
+from .samples import DROPPED, READ, Stretch, Trial, trials
 
 MAX_REASONS = 10
 SOURCES_OF_EACH_KIND, MAX_SOURCE_LENGTH = 3, 30_000
@@ -34,7 +30,7 @@ _STYLE_HASH = base64.b64encode(hashlib.sha256(STYLE.encode()).digest()).decode()
 CSP = f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; base-uri 'none'; form-action 'none'"
 
 
-def write_report(policy: "Policy", path: Path) -> None:
+def write_report(policy: Cache, path: Path) -> None:
     """Write a policy's report to a file."""
     if path.suffix != ".html" and path.resolve().is_relative_to(policy.store.location.folder.resolve()):
         raise ConfigError(f"{path} could overwrite a part of the policy; end its name with .html")
@@ -45,14 +41,14 @@ def write_report(policy: "Policy", path: Path) -> None:
         raise ConfigError(f"{path} can't be written: {error.strerror}") from None
 
 
-def _report(policy: "Policy") -> str:
+def _report(policy: Cache) -> str:
     store = policy.store
     totals = stats(store)
     sample = _with_few_sources(trials(store, totals.pages))
     made = datetime.fromtimestamp(store.now(), timezone.utc)
     sizes = _chart(sample, totals.pages) + _reasons(totals.reasons)
     # What has broken is more urgent than what has been saved.
-    sections = mask_echoes(monitoring_sections(policy) + sizes + _sources(sample), listing.heads(store))
+    sections = mask_echoes(monitoring_sections(policy) + sizes + _sources(sample), pages.heads(store))
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{CSP}">'

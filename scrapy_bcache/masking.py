@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from ..head import Head
+from .head import Head
 
 MASK = "***"
 TELLING_PREFIX = 4  # what is left of a long id, so that pages can still be told apart

@@ -1,0 +1,232 @@
+"""Find, describe and delete a policy's pages. `Policy` and the actions `list`, `show` and `delete` are built on this.
+
+Pages are named by a URL as people type it, or by a pattern in which only `*` is special.
+"""
+
+import fnmatch
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
+from urllib.parse import unquote
+
+from ..entry import HTML, load, stored_head
+from ..errors import ConfigError, StoreError
+from ..head import Head
+from ..store import bases, disk, edits, history, index, traces
+from ..store.database import BATCH, batched
+from ..store.edits import Rewrite
+from ..store.models import EntryRow, Kind, Shape, Stored
+from ..store.store import Store
+
+USERINFO = re.compile(r"(?<=://)[^/?#]*@")
+
+
+class NoSuchPage(ConfigError):
+    """The policy has no page at this URL, or none that matches this pattern."""
+
+
+def matching(store: Store, pattern: str | None) -> Iterator[EntryRow]:
+    """Yield the entries that match. A URL that is in the policy matches only itself, even if it has a `*`."""
+    if pattern is None:
+        return store.entry_rows()
+    found = at_url(store, pattern)
+    if found or "*" not in pattern:
+        return iter(found)
+    matches = matcher(pattern)
+    return (row for row in store.entry_rows() if matches(row.url))
+
+
+def at_least_one(store: Store, pattern: str) -> Iterator[EntryRow]:
+    """Like `matching`, but raise NoSuchPage if nothing matches."""
+    found = matching(store, pattern)
+    first = next(found, None)
+    if first is None:
+        raise no_such_page(store, pattern)
+    return chain([first], found)
+
+
+def at_url(store: Store, url: str) -> list[EntryRow]:
+    """Return the entries at a URL, under the first of its spellings that has any."""
+    for spelling in _spellings(url):
+        if rows := index.at_url(store, spelling):
+            return rows
+    return []
+
+
+def no_such_page(store: Store, pattern: str) -> NoSuchPage:
+    """Return the error for a pattern that matches nothing. It shows no password."""
+    shown = USERINFO.sub("", pattern, count=1)
+    return NoSuchPage(f'{store.location.name} has no page "{shown}"; `scrapy bcache list` shows its URLs')
+
+
+def matcher(pattern: str, literal: bool = False) -> Callable[[str], bool]:
+    """Return a test for the URLs that a pattern means. If it is `literal`, a `*` is just a character."""
+    globs = (re.sub(r"[\[?*]" if literal else r"[\[?]", r"[\g<0>]", spelling) for spelling in _spellings(pattern))
+    tests = [re.compile(fnmatch.translate(glob)).match for glob in globs]
+    return lambda url: any(test(spelling) for spelling in {url, unquote(url)} for test in tests)
+
+
+def _spellings(typed: str) -> list[str]:
+    """Return a URL as typed, as Scrapy would escape it, and with or without the slash after a bare host."""
+    from w3lib.url import safe_url_string
+
+    # No database takes a NUL or half a character.
+    url = re.sub("[\0\ud800-\udfff]", "\ufffd", USERINFO.sub("", typed.strip(), count=1))
+    spellings = [url]
+    with suppress(ValueError):
+        spellings.append(safe_url_string(url))
+    if host := re.fullmatch(r"(\w+://[^/?#*]+)/?", spellings[-1]):
+        spellings += [host[1], host[1] + "/"]
+    return list(dict.fromkeys(spellings))
+
+
+@dataclass(frozen=True)
+class PageInfo:
+    """An entry, without its body."""
+
+    entry: int  # tells apart the entries of one URL
+    url: str
+    status: int
+    type: str  # html, xml, json, text or binary
+    trimmed: bool
+    original_bytes: int
+    stored_bytes: int
+    fetched: float  # seconds since 1970
+
+
+@dataclass(frozen=True)
+class StoredPage:
+    """An entry with its body, as it is stored."""
+
+    info: PageInfo
+    body: bytes
+    text: str | None  # None unless it is text
+    entries: list[int]  # all that its URL has
+
+
+@dataclass(frozen=True)
+class Read:
+    """A record: when a node of a page was last read."""
+
+    entry: int
+    url: str
+    id: str
+    ts: float  # seconds since 1970
+
+
+def describe_pages(store: Store, found: Iterable[EntryRow]) -> Iterator[PageInfo]:
+    """Yield a description of each entry, without reading any body."""
+    for batch in batched(found, BATCH):
+        blobs = store.blob_rows({name for row in batch for name in row.blobs})
+        for row in batch:
+            head = _head(row)
+            yield PageInfo(
+                entry=row.id,
+                url=row.url,
+                status=head.status,
+                type=head.kind,
+                trimmed=row.layout is not None,
+                original_bytes=row.size,
+                stored_bytes=sum(blobs[name].size for name in row.blobs if name in blobs),
+                fetched=row.fetched,
+            )
+
+
+def heads(store: Store) -> Iterator[tuple[str, Head]]:
+    """Yield the URL and the head of every entry, without reading any body."""
+    return ((row.url, _head(row)) for row in store.entry_rows())
+
+
+def stored_page(store: Store, url: str, entry_id: int | None) -> StoredPage:
+    """Return what is stored for a URL. Of several entries, that is the latest that isn't a redirect."""
+    found = _entries_at(store, url, entry_id)
+    row = max(found, key=lambda row: (_head(row).status // 100 != 3, row.fetched))
+    entry = load(store, Stored(row, []))
+    if entry is None:
+        raise _damaged(row)
+    text = None if entry.head.kind == "binary" else entry.document().text
+    return StoredPage(next(describe_pages(store, [row])), entry.body, text, [other.id for other in found])
+
+
+def reads(store: Store, url: str, entry_id: int | None) -> list[Read]:
+    """Return the records of a URL's entries, or of one of them, oldest first."""
+    return [
+        Read(page.row.id, page.row.url, record, ts / 1e6)
+        for page in index.with_traces(store, _entries_at(store, url, entry_id))
+        for record, ts in sorted(_records(store, page).items(), key=lambda pair: pair[1])
+    ]
+
+
+def _entries_at(store: Store, url: str, entry_id: int | None) -> list[EntryRow]:
+    found = at_url(store, url)
+    if not found:
+        raise no_such_page(store, url)
+    chosen = [entry for entry in found if entry_id in (None, entry.id)]
+    if not chosen:
+        known = ", ".join(str(entry.id) for entry in found)
+        raise NoSuchPage(f"{found[0].url} has no entry {entry_id}, only {known}")
+    return chosen
+
+
+def _records(store: Store, page: Stored) -> dict[str, int]:
+    """Return the latest timestamp of each record's id."""
+    entry = load(store, page)
+    if entry is None:
+        raise _damaged(page.row)
+    made = {record: row.ts for row, trace in entry.decoded if row.kind == Kind.READS for record in trace.record_ids()}
+    return dict([("", row.ts) for row in page.traces if row.kind == Kind.ROOT], **made)
+
+
+def _head(row: EntryRow) -> Head:
+    head = stored_head(row)
+    if head is None:
+        raise _damaged(row)
+    return head
+
+
+def _damaged(row: EntryRow) -> StoreError:
+    return StoreError(f"what is stored of {row.url} is missing or damaged; run `scrapy bcache check --fix`")
+
+
+def delete_pages(store: Store, pattern: str) -> int:
+    """Delete the pages that match, with their history, and return their number.
+
+    Other pages may be compressed against one of them, or against an earlier version that has been trimmed or
+    evicted since. Those are packed anew, so that its text doesn't live on.
+    """
+    matches = matcher(pattern, literal=bool(at_url(store, pattern)))
+    sources = dict(bases.sources(store))
+    doomed = {name for name, url in sources.items() if matches(url)}
+    keys, urls = set(), set()
+    for batch in batched(matching(store, pattern), BATCH):
+        for row in edits.delete(store, [row.key for row in batch]):
+            keys.add(row.key)
+            urls.add(row.url)
+            doomed.update({row.checksum} & sources.keys())
+    if not keys and not doomed:
+        raise no_such_page(store, pattern)
+    history.forget(store, keys, urls)
+    if doomed:
+        bases.dissolve(store, doomed)
+    disk.release(store)
+    return len(keys)
+
+
+def forget_raw_reads(store: Store, found: Iterable[EntryRow]) -> int:
+    """Return how many pages lost theirs. One that a crawl uses meanwhile keeps them."""
+    count = 0
+    html = (row for row in found if (head := stored_head(row)) and head.kind == HTML)
+    for pages in batched(index.with_traces(store, html), BATCH):
+        terms = index.terms_of(store, (row for page in pages for row in page.traces))
+        count += len(edits.rewrite(store, [plan for page in pages if (plan := _without_raw_reads(page, terms))]))
+    return count
+
+
+def _without_raw_reads(page: Stored, terms: Mapping[bytes, bytes]) -> Rewrite | None:
+    left = [row for row in page.traces if not traces.whole_reason(row, terms)]
+    kinds = {row.kind for row in left}
+    if left == page.traces or Kind.READS not in kinds:
+        return None
+    return Rewrite(page, Stored(page.row._replace(shape=Shape.ROOTED if Kind.ROOT in kinds else Shape.LOOSE), left))

@@ -1,0 +1,112 @@
+"""Try the strategies on some pages, in memory, and mark what trimming keeps of their source."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from html import escape
+from itertools import groupby, islice
+from typing import Any, NamedTuple
+
+from ...entry import Entry, load
+from ...store import index
+from ...store.models import Kind, Shape
+from ...store.schema import entries
+from ...store.store import Store
+from ...tracking import ids
+from ...tracking.document import Document
+from ...tracking.html.layout import KEPT, Layout
+from ...tracking.html.lxml_tree import markup
+from ...tracking.html.tree import LayoutMismatch, Tree
+from ...tracking.html.trim import CheckFailed, trim
+from ...tracking.html.writer import RAW_TEXT, VOID
+from ...tracking.trace import Trace, merge
+from ...tracking.views import LXML
+
+READ, FRAME, DROPPED = "read", "frame", "drop"
+
+
+class Stretch(NamedTuple):
+    """A piece of a page's source, with what trimming does to it."""
+
+    fate: str  # a frame is a bare tag that is kept for what is inside it
+    text: str
+
+
+def highlight(document: Document, layout: Layout) -> list[Stretch]:
+    """Return a page's source, as the parser understood it, in the stretches that a trimmed `layout` makes."""
+    pieces = _children(document.tree(LXML), ids.DOCUMENT, layout.skeleton)
+    runs = groupby(pieces, key=lambda piece: piece.fate)
+    return [Stretch(fate, "".join(piece.text for piece in run)) for fate, run in runs]
+
+
+def _children(tree: Tree, parent: str, skeleton: dict[str, Any]) -> Iterator[Stretch]:
+    for child in tree.children(parent):
+        node, below = tree.node(child), skeleton.get(ids.step_of(child))
+        if isinstance(below, dict):
+            yield from _start_tag(node, below)
+            yield from _children(tree, child, below)
+            yield Stretch(FRAME, "" if node.tag in VOID else f"</{node.tag}>")
+        else:
+            yield Stretch(READ if below == KEPT else DROPPED, _source(node, ids.name_of(parent)))
+
+
+def _start_tag(node: Any, skeleton: dict[str, Any]) -> Iterator[Stretch]:
+    yield Stretch(FRAME, f"<{node.tag}")
+    for name, value in node.items():
+        is_read = ids.ALL_ATTRIBUTES in skeleton or f"@{name}" in skeleton
+        quoted = escape(value, quote=False).replace('"', "&quot;")
+        yield Stretch(READ if is_read else DROPPED, f' {name}="{quoted}"')
+    yield Stretch(FRAME, ">")
+
+
+def _source(node: Any, parent: str) -> str:
+    if not isinstance(node, str):
+        return markup(node)
+    return node if parent in RAW_TEXT else escape(node, quote=False)
+
+
+SAMPLE_SIZE = 100
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One page's bytes under each strategy, before compression."""
+
+    url: str
+    is_trimmed: bool
+    sizes: dict[str, int]
+    fat_is_known: bool  # a thin page can't grow fat again
+    source: list[Stretch]  # empty if the page has to stay whole
+
+
+def trials(store: Store, pages: int) -> Iterator[Trial]:
+    """Yield a trial for each page of a sample that is spread evenly over the policy's `pages`."""
+    rows = store.scan(entries, [entries.c.id], columns=[entries.c.id])
+    chosen = [row.id for row in islice(rows, 0, None, max(1, -(-pages // SAMPLE_SIZE)))]
+    for page in index.with_traces(store, index.by_id(store, chosen)):
+        if entry := load(store, page):
+            yield _trial(entry, page.row.shape)
+
+
+def _trial(entry: Entry, shape: int) -> Trial:
+    document, is_trimmed = entry.document(), entry.is_trimmed
+    thin = fat = document
+    traces = [trace for row, trace in entry.decoded if row.kind == Kind.READS and trace.fits(document.versions)]
+    if traces and not entry.head.never_trim:
+        trace = merge(traces)
+        thin = _trimmed(document, trace, fat=False)
+        fat = document if is_trimmed else _trimmed(document, trace, fat=True)
+    sizes = {"all": entry.size, "fat": len(fat.body), "thin": len(thin.body)}
+    fat_is_known = not is_trimmed or shape == Shape.FAT
+    try:
+        source = highlight(document, thin.layout) if thin.layout else []
+    except LayoutMismatch:
+        source = []
+    return Trial(entry.url, is_trimmed, sizes, fat_is_known, source)
+
+
+def _trimmed(document: Document, trace: Trace, fat: bool) -> Document:
+    try:
+        trimmed = trim(document, trace, fat)
+    except (CheckFailed, LayoutMismatch):
+        return document
+    return trimmed if trimmed and len(trimmed.body) <= len(document.body) else document
