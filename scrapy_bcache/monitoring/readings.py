@@ -1,19 +1,16 @@
 """A trace as the monitor sees it: which query was asked of whose matches, what it found, and what was read."""
 
-from collections import defaultdict
+from collections.abc import Mapping
 from functools import cached_property
 
 from ..tracking import ids
 from ..tracking.document import Document, describe
 from ..tracking.html.tree import LayoutMismatch, Untrackable
 from ..tracking.trace import Answer, Trace
+from ..tracking.trace import Chain as Chain
 
-# A query, after the queries whose matches it was asked of. `row.css("b")` is ("css tr", "css b").
-Chain = tuple[str, ...]
 # One way in which a node was read: the view, and "" for the node itself or a step such as "/@href".
 Look = tuple[str, str]
-
-MAX_CHAIN = 6
 
 
 class Readings:
@@ -21,10 +18,11 @@ class Readings:
 
     def __init__(self, trace: Trace, document: Document) -> None:
         self.trace, self.document = trace, document
-        self.answers_of: dict[str, dict[str, Answer]] = {}  # by the node that was asked, then by query
-        for query, answers in trace.answers.items():
-            for context, answer in answers.items():
-                self.answers_of.setdefault(context, {})[query] = answer
+
+    @cached_property
+    def answers_of(self) -> dict[str, dict[str, Answer]]:
+        """By the node that was asked, then by query."""
+        return {context: dict(asked) for context, asked in self.trace.by_context().items()}
 
     @cached_property
     def reads_of(self) -> dict[str, list[Look]]:
@@ -41,46 +39,20 @@ class Readings:
     @cached_property
     def chains(self) -> dict[Chain, list[Answer]]:
         """Every answer that each query gave, outer queries first."""
-        chains: dict[Chain, list[Answer]] = defaultdict(list)
-        waiting = dict(self.answers_of)
-        todo: list[tuple[str, Chain]] = [(top, ()) for top in ids.TOPS]
-        for context, outer in todo:
-            for query, answer in waiting.pop(context, {}).items():
-                chain = (*outer, query)
-                chains[chain].append(answer)
-                if isinstance(answer, list) and len(chain) < MAX_CHAIN:
-                    todo += [(node, chain) for node in answer if node in waiting]
-        return dict(chains)
+        return self.trace.chains()
 
     def value(self, node: str, read: Look) -> str | None:
         """Return what a read saw, as text."""
         kept = self.trace.value(read[0], node + read[1])
         return show(self.document, node, read) if kept is None else kept
 
-    def shares(self) -> dict[Chain, float]:
+    def shares(self) -> Mapping[Chain, float]:
         """Return for each query the share of its askings on this page in which it found something."""
-        return {chain: sum(map(self._is_something, found)) / len(found) for chain, found in self.chains.items()}
-
-    def _is_something(self, answer: Answer) -> bool:
-        if isinstance(answer, dict):
-            value = answer["value"]
-            return bool(value.strip()) if isinstance(value, str) else value is False or abs(value) > 0
-        # A value that has moved into a new tag leaves the white space around it behind.
-        is_blank = False
-        for node in answer:
-            if ids.TEXT not in ids.step_of(node):
-                return True
-            for view, nodes in self.trace.reads.items():
-                if node in nodes and (self.value(node, (view, "")) or "").strip():
-                    return True
-                is_blank |= node in nodes
-        return bool(answer) and not is_blank
+        return self.trace.found()
 
     def in_short(self) -> object:
         """Return plain data that is equal for two versions of a page if they gave the same answers."""
-        sizes = [[len(answer) if isinstance(answer, list) else answer for answer in a] for a in self.chains.values()]
-        reads = ((view, node, kept) for view, nodes in self.trace.reads.items() for node, kept in nodes.items())
-        return sizes, [self.document.value(node, view) if kept is None else kept for view, node, kept in reads]
+        return self.trace.summary(self.document.value)
 
 
 def evaluate(document: Document, context: str, query: str) -> Answer:

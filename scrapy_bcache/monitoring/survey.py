@@ -61,7 +61,7 @@ class Survey:
     def count_hit(self, callback: str, entry: Entry, trace: Trace, document: Document) -> list[Gap]:
         """Count a page that came from the cache, and return the gaps that it opens or closes."""
         self.callbacks.add(callback)
-        chains = [record.chain for record in self._watched.get(callback, ()) if record.chain[-1] in trace.answers]
+        chains = [record.chain for record in self._watched.get(callback, ()) if record.chain[-1] in trace.asked_at]
         found = Readings(trace, document).shares() if chains else {}
         shares = {chain: found[chain] for chain in chains if chain in found}
         for chain, share in shares.items():

@@ -1,6 +1,6 @@
 """A trace: what one transaction asked of one page and what it was told, as plain data."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from json.encoder import encode_basestring_ascii
 from typing import Any
@@ -13,7 +13,10 @@ Answer = list[str] | dict[str, Any]
 Answers = dict[str, dict[str, Answer]]
 # What `Document.value` gave for a node, or None if that wasn't kept.
 Value = Any
+# A query, after the queries whose matches it was asked of. `row.css("b")` is ("css tr", "css b").
+Chain = tuple[str, ...]
 
+MAX_CHAIN = 6
 END = ""
 _LEAF = {END: 1}
 
@@ -85,6 +88,52 @@ class Trace:
             for context, answer in answers.items():
                 asked.setdefault(context, []).append((query, answer))
         return asked
+
+    def chains(self) -> dict[Chain, list[Answer]]:
+        """Return every answer that each chain of queries gave, outer queries first."""
+        chains: dict[Chain, list[Answer]] = {}
+        waiting = self.by_context()
+        todo: list[tuple[str, Chain]] = [(top, ()) for top in ids.TOPS]
+        for context, outer in todo:
+            for query, answer in waiting.pop(context, ()):
+                chain = (*outer, query)
+                chains.setdefault(chain, []).append(answer)
+                if waiting and isinstance(answer, list) and len(chain) < MAX_CHAIN:
+                    todo += [(node, chain) for node in answer if node in waiting]
+        return chains
+
+    def found(self) -> Mapping[Chain, float]:
+        """Return for each chain of queries the share of its askings in which it found something.
+
+        Text that was read and is only white space doesn't count, as a value that has moved into a new tag leaves
+        that behind. This needs neither the page nor, for a long trace, its nodes' ids.
+        """
+        return {chain: sum(map(self._is_something, found)) / len(found) for chain, found in self.chains().items()}
+
+    def _is_something(self, answer: Answer) -> bool:
+        if isinstance(answer, dict):
+            value = answer["value"]
+            return bool(value.strip()) if isinstance(value, str) else value is False or abs(value) > 0
+        is_blank = False
+        for node in answer:
+            if ids.TEXT not in ids.step_of(node):
+                return True
+            for view, nodes in self.reads.items():
+                if node in nodes:
+                    text = self.value(view, node)
+                    if text is None or text.strip():
+                        return True
+                    is_blank = True
+        return bool(answer) and not is_blank
+
+    def summary(self, value_of: Callable[[str, str], Value]) -> object:
+        """Return plain data that is equal for two versions of a page if they gave the same answers.
+
+        `value_of` is the page's `Document.value`, for the values that weren't kept. Like `found`, it derives no ids.
+        """
+        sizes = [[len(each) if isinstance(each, list) else each for each in found] for found in self.chains().values()]
+        reads = ((view, node, kept) for view, nodes in self.reads.items() for node, kept in nodes.items())
+        return sizes, [value_of(node, view) if kept is None else kept for view, node, kept in reads]
 
     def nodes_read(self) -> dict[str, None]:
         """Return the ids of the nodes that were read in any view, each once and in order."""
