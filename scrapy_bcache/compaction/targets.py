@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ..store import edits
-from ..store.blobs import Tally
+from ..store.blobs import ReferenceCounts
 from ..store.edits import Rewrite
 from ..store.models import BlobRow, Stored
 from ..store.store import Store
@@ -39,9 +39,9 @@ class Target:
 
     def costs(self, pages: Iterable[Stored]) -> dict[int, int]:
         """Return the most that deleting each page frees, if its base is shared out among those that need it."""
-        states, tally = {page.row.id: self._state(page) for page in pages}, self._books()
-        tally.look_up(name for state in states.values() for name in state.bodies)
-        return {entry: state.cost + sum(map(tally.cost_with_bases, state.bodies)) for entry, state in states.items()}
+        states, counts = {page.row.id: self._state(page) for page in pages}, self._books()
+        counts.look_up(name for state in states.values() for name in state.bodies)
+        return {entry: state.cost + sum(map(counts.cost_with_bases, state.bodies)) for entry, state in states.items()}
 
     def apply(self, rewrites: Sequence[Rewrite]) -> list[Rewrite]:
         """Return the rewrites that took effect."""
@@ -50,8 +50,8 @@ class Target:
     def _state(self, page: Stored) -> _State:
         return _State.of(page)
 
-    def _books(self) -> Tally:
-        return Tally(lambda names: {name: _light(row) for name, row in self.store.blob_rows(names).items()})
+    def _books(self) -> ReferenceCounts:
+        return ReferenceCounts(lambda names: {name: _light(row) for name, row in self.store.blob_rows(names).items()})
 
 
 class DryTarget(Target):
@@ -60,7 +60,7 @@ class DryTarget(Target):
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         self._total = store.total()
-        self._tally = super()._books()
+        self._counts = super()._books()
         self._states: dict[int, _State] = {}
 
     def total(self) -> int:
@@ -71,25 +71,25 @@ class DryTarget(Target):
 
     def apply(self, rewrites: Sequence[Rewrite]) -> list[Rewrite]:
         done = [rewrite for rewrite in rewrites if self._state(rewrite.before).blobs]
-        self._tally.look_up(rewrite.body.row.name for rewrite in done if rewrite.body)
+        self._counts.look_up(rewrite.body.row.name for rewrite in done if rewrite.body)
         for rewrite in done:
             before, after = rewrite.before, rewrite.after
             dropped = {row.ts for row in before.traces} - {row.ts for row in (after.traces if after else ())}
             old, new = self._state(before), _State.of(after)._replace(dropped=frozenset(dropped))
             if rewrite.body:
-                self._tally.offer(_light(rewrite.body.row))
-            self._tally.refer(old.blobs, -1)
-            self._tally.refer(new.blobs, 1)
+                self._counts.offer(_light(rewrite.body.row))
+            self._counts.refer(old.blobs, -1)
+            self._counts.refer(new.blobs, 1)
             self._total += new.cost - old.cost
             self._states[before.row.id] = new
-        self._total += self._tally.settle()
+        self._total += self._counts.settle()
         return done
 
     def _state(self, page: Stored) -> _State:
         return self._states.get(page.row.id) or _State.of(page)
 
-    def _books(self) -> Tally:
-        return self._tally
+    def _books(self) -> ReferenceCounts:
+        return self._counts
 
 
 def _light(row: BlobRow) -> BlobRow:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ..store.history import deliveries
 from ..store.history.deliveries import Delivered
-from ..store.ledger import Ledger
+from ..store.writing import WriteTransaction
 
 if TYPE_CHECKING:
     from ..policy import Policy
@@ -44,23 +44,23 @@ class Deliveries:
         found = deliveries.delivered_under(policy.store, self._spider, key) or _NOTHING
         return (found.pending if found.run != run and found.run in self._runs else found.confirmed) or None
 
-    def file(self, ledger: Ledger, made: Sequence[Delivery]) -> None:
+    def file(self, write: WriteTransaction, made: Sequence[Delivery]) -> None:
         """Make these deliveries pending."""
-        rows = deliveries.locked_deliveries(ledger, self._spider, {delivery.key for delivery in made})
+        rows = deliveries.locked_deliveries(write, self._spider, {delivery.key for delivery in made})
         for key, digest, run, is_taken_back in made:
             row = rows.get(key, _NOTHING)
             row = rows[key] = row if row.run == run else Delivered(row.confirmed, set(), run)
             (row.pending.discard if is_taken_back else row.pending.add)(digest)
-        deliveries.put_deliveries(ledger, self._spider, rows)
+        deliveries.put_deliveries(write, self._spider, rows)
         self.is_pending = True
 
-    def withdraw(self, ledger: Ledger, keys: Sequence[bytes]) -> None:
+    def withdraw(self, write: WriteTransaction, keys: Sequence[bytes]) -> None:
         """Forget that these items were delivered, so that one that has gone comes out if it returns."""
-        deliveries.put_deliveries(ledger, self._spider, dict.fromkeys(keys, _WITHDRAWN))
+        deliveries.put_deliveries(write, self._spider, dict.fromkeys(keys, _WITHDRAWN))
 
     def confirm(self, policy: "Policy") -> None:
         """Count everything that is pending as delivered."""
         if self.is_pending:
-            with policy.store.writing() as ledger:
-                deliveries.confirm(ledger, self._runs)
+            with policy.store.writing() as write:
+                deliveries.confirm(write, self._runs)
             self.is_pending = False

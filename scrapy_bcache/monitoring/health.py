@@ -69,10 +69,10 @@ def accept(policy: "Cache") -> int:
     """Take what the broken selectors find now as usual for them, and return their number."""
     records = {query: QueryRecord.decode(data) for query, data in queries.query_records(policy.store).items()}
     broken = {query: record for query, record in records.items() if record.state == BROKEN}
-    with policy.store.writing() as ledger:
+    with policy.store.writing() as write:
         for query, record in broken.items():
-            queries.put_query_records(ledger, WhoCrawls(record.spider).spider_id, {query: accepted(record).encode()})
-        queries.close_gaps(ledger, broken)
+            queries.put_query_records(write, WhoCrawls(record.spider).spider_id, {query: accepted(record).encode()})
+        queries.close_gaps(write, broken)
     return len(outermost_broken(broken.values()))
 
 

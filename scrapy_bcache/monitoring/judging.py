@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from ..store.history import queries
-from ..store.ledger import Ledger
 from ..store.store import Store
+from ..store.writing import WriteTransaction
 from .survey import MAX_QUERIES, Gap, Survey, query_id
 from .verdicts import BROKEN, DORMANT, SOUND, QueryRecord, is_suspect, judge
 
@@ -27,21 +27,21 @@ class Judge:
         """Return the queries that are broken, leaving out those that only follow from another."""
         return outermost_broken(self.records.values())
 
-    def write_gaps(self, ledger: Ledger, gaps: Sequence[Gap]) -> None:
+    def write_gaps(self, write: WriteTransaction, gaps: Sequence[Gap]) -> None:
         """Open and close gaps, and note the queries that have matched again somewhere."""
         by_query: dict[bytes, list[Gap]] = defaultdict(list)
         for gap in gaps:
             by_query[gap.query].append(gap)
         for query, its_gaps in by_query.items():
-            if queries.update_gaps(ledger, query, {gap.key: gap.data for gap in its_gaps}):
+            if queries.update_gaps(write, query, {gap.key: gap.data for gap in its_gaps}):
                 self._mended_somewhere.add(query)
 
     def judge(self, store: Store, survey: Survey, is_whole: bool, has_callback: Callable[[str], bool]) -> None:
         """Update the records. `is_whole` says that the crawl finished, and that none of its pages failed."""
         if not (survey.observations or self.broken()):
             return
-        with store.writing() as ledger:
-            old = _decoded(queries.locked_query_records(ledger, self._spider_id))
+        with store.writing() as write:
+            old = _decoded(queries.locked_query_records(write, self._spider_id))
             new, cleared = dict(old), set()
             seen = {query_id(self._spider, name): observation for name, observation in survey.observations.items()}
             for query, observation in seen.items():
@@ -59,8 +59,8 @@ class Judge:
             by_age = sorted(new, key=lambda query: (new[query].state == BROKEN, new[query].until), reverse=True)
             dropped = dict.fromkeys(by_age[2 * MAX_QUERIES :])
             changed = {query: record.encode() for query, record in new.items() if record != old.get(query)}
-            queries.put_query_records(ledger, self._spider_id, changed | dropped)
-            queries.close_gaps(ledger, cleared | dropped.keys())
+            queries.put_query_records(write, self._spider_id, changed | dropped)
+            queries.close_gaps(write, cleared | dropped.keys())
         self.records, self._mended_somewhere = {q: r for q, r in new.items() if q not in dropped}, set()
 
 

@@ -11,8 +11,8 @@ from ..store.history import crawls, deliveries, sightings
 from ..store.history.crawls import FINISHED, ITEM, PAGE, CrawlRecord
 from ..store.history.deliveries import ItemRecord
 from ..store.history.sightings import GONE, NEW, UNCHANGED, Sighting
-from ..store.ledger import Ledger
 from ..store.store import Store
+from ..store.writing import WriteTransaction
 from . import items
 from .delivering import Deliveries, Delivery
 from .items import ItemSeen
@@ -97,21 +97,21 @@ class Recorder:
         of_kind: dict[type, list[Any]] = defaultdict(list)
         for job in jobs:
             of_kind[type(job)].append(job)
-        with store.writing() as ledger:
+        with store.writing() as write:
             crawl = self._crawl
             if of_kind[ItemSeen] or not all(page.is_incidental for page in of_kind[PageSeen]):
-                crawl = crawl or self._begin(ledger, store.now())
+                crawl = crawl or self._begin(write, store.now())
             if of_kind[PageSeen]:
-                self._write_pages(ledger, of_kind[PageSeen], crawl)
+                self._write_pages(write, of_kind[PageSeen], crawl)
             if of_kind[ItemSeen] and crawl:
-                self._write_items(ledger, of_kind[ItemSeen], crawl.number)
+                self._write_items(write, of_kind[ItemSeen], crawl.number)
             if of_kind[Delivery]:
-                self.deliveries.file(ledger, of_kind[Delivery])
-            self.judge.write_gaps(ledger, of_kind[Gap])
+                self.deliveries.file(write, of_kind[Delivery])
+            self.judge.write_gaps(write, of_kind[Gap])
         self._crawl = crawl
 
-    def _begin(self, ledger: Ledger, now: float) -> CrawlRecord:
-        earlier, job = crawls.locked_crawls(ledger), self.who.job
+    def _begin(self, write: WriteTransaction, now: float) -> CrawlRecord:
+        earlier, job = crawls.locked_crawls(write), self.who.job
         crawl = next((crawl for crawl in reversed(earlier) if job and crawl.job == job), None)
         if crawl is None or crawl.reason == FINISHED:
             crawl = CrawlRecord(*crawls.next_numbers(earlier), self.who.spider, self._started or now, job)
@@ -119,13 +119,13 @@ class Recorder:
         elif crawl.reason is None:  # Another run of this job is at work, or was killed.
             crawl.counts["partial"] = 1
         crawl.reason = None
-        crawls.put_crawl(ledger, crawl)
+        crawls.put_crawl(write, crawl)
         return crawl
 
-    def _write_pages(self, ledger: Ledger, pages: list[PageSeen], crawl: CrawlRecord | None) -> None:
+    def _write_pages(self, write: WriteTransaction, pages: list[PageSeen], crawl: CrawlRecord | None) -> None:
         # What is found outside a crawl is filed under the number of the next one.
-        number, since = (crawl.number, crawl.since) if crawl else crawls.next_numbers(crawls.locked_crawls(ledger))
-        known = sightings.locked_sightings(ledger, [page.name for page in pages])
+        number, since = (crawl.number, crawl.since) if crawl else crawls.next_numbers(crawls.locked_crawls(write))
+        known = sightings.locked_sightings(write, [page.name for page in pages])
         stored, lists = dict(known), defaultdict(list)
         for page in pages:
             old = known.get(page.name)
@@ -138,18 +138,18 @@ class Recorder:
                 status, listed_in = found, number
                 lists[found].append([page.url, page.details if found == page.status else []])
             known[page.name] = Sighting(page.key, page.digests, status, listed_in)
-        sightings.put_sightings(ledger, {name: seen for name, seen in known.items() if seen != stored.get(name)})
-        _add_to_lists(ledger, number, PAGE, lists)
+        sightings.put_sightings(write, {name: seen for name, seen in known.items() if seen != stored.get(name)})
+        _add_to_lists(write, number, PAGE, lists)
 
-    def _write_items(self, ledger: Ledger, seen: list[ItemSeen], number: int) -> None:
+    def _write_items(self, write: WriteTransaction, seen: list[ItemSeen], number: int) -> None:
         spider, lists = self.who.spider_id, defaultdict(list)
-        records = deliveries.locked_items(ledger, spider, {item.key for item in seen})
+        records = deliveries.locked_items(write, spider, {item.key for item in seen})
         for item in seen:
             records[item.key], status, change = items.next_record(records.get(item.key), item, number)
             if status:
                 lists[status].append(change)
-        deliveries.put_items(ledger, spider, self.who.arguments, records)
-        _add_to_lists(ledger, number, ITEM, lists)
+        deliveries.put_items(write, spider, self.who.arguments, records)
+        _add_to_lists(write, number, ITEM, lists)
 
     def end(self, policy: "Policy", ending: Ending) -> None:
         """Judge the selectors, complete the crawl's record, and list the items that have gone."""
@@ -157,16 +157,16 @@ class Recorder:
         is_whole = ending.reason == FINISHED and not counts["failed"] and not self.who.job.startswith(SHARED_QUEUE)
         self.judge.judge(store, ending.survey, is_whole, ending.has_callback)
         if ending.is_kept:
-            with store.writing() as ledger:
-                crawl = self._complete(ledger, ending, store.now())
+            with store.writing() as write:
+                crawl = self._complete(write, ending, store.now())
             if crawl.reason == FINISHED and counts["keyed"]:
                 self._look_for_gone_items(policy, crawl)
             self.since = crawls.next_numbers(crawls.all_crawls(store))[1]
         self._crawl = self._started = None
 
-    def _complete(self, ledger: Ledger, ending: Ending, now: float) -> CrawlRecord:
-        mine = self._crawl or self._begin(ledger, now)
-        theirs = [crawl for crawl in crawls.locked_crawls(ledger) if crawl.spider == mine.spider]
+    def _complete(self, write: WriteTransaction, ending: Ending, now: float) -> CrawlRecord:
+        mine = self._crawl or self._begin(write, now)
+        theirs = [crawl for crawl in crawls.locked_crawls(write) if crawl.spider == mine.spider]
         crawl = next((crawl for crawl in theirs if crawl.number == mine.number), mine)
         crawl.counts = {"checked": 0, **(Counter(crawl.counts) + ending.counts), "broken": len(self.judge.broken())}
         # A notice in the place of the first page loses all the others. If the next crawl agrees, they have gone.
@@ -177,7 +177,7 @@ class Recorder:
         crawl.ended, crawl.reason = now, FINISHED if crawl.reason == FINISHED else ending.reason
         doubts = [doubt for name, doubt in DOUBTS.items() if crawl.counts.get(name)]
         crawl.note = "it didn't finish" if crawl.reason != FINISHED else doubts[0] if doubts else ""
-        crawls.put_crawl(ledger, crawl)
+        crawls.put_crawl(write, crawl)
         return crawl
 
     def _look_for_gone_items(self, policy: "Policy", crawl: CrawlRecord) -> None:
@@ -186,13 +186,13 @@ class Recorder:
         for batch in batched(missed, BATCH):
             mine = {key: record for key, arguments, record in batch if arguments == self.who.arguments}
             gone = {key: record for key, record in mine.items() if not _was_skipped(policy, record, crawl)}
-            with store.writing() as ledger:
-                deliveries.delete_items(ledger, spider, gone)
-                self.deliveries.withdraw(ledger, list(gone))
-                _add_to_lists(ledger, crawl.number, ITEM, {GONE: list(map(items.as_gone, gone.values()))})
+            with store.writing() as write:
+                deliveries.delete_items(write, spider, gone)
+                self.deliveries.withdraw(write, list(gone))
+                _add_to_lists(write, crawl.number, ITEM, {GONE: list(map(items.as_gone, gone.values()))})
                 if len(mine) < len(batch):
                     crawl.note = "the items that it didn't find were scraped with other spider arguments"
-                    crawls.put_crawl(ledger, crawl)
+                    crawls.put_crawl(write, crawl)
 
 
 def _was_skipped(policy: "Policy", item: ItemRecord, crawl: CrawlRecord) -> bool:
@@ -202,8 +202,8 @@ def _was_skipped(policy: "Policy", item: ItemRecord, crawl: CrawlRecord) -> bool
     return entry is not None and entry.fetched >= crawl.started
 
 
-def _add_to_lists(ledger: Ledger, number: int, subject: str, lists: dict[str, list[list[Any]]]) -> None:
+def _add_to_lists(write: WriteTransaction, number: int, subject: str, lists: dict[str, list[list[Any]]]) -> None:
     for status, changes in lists.items():
         if changes:
-            where = {"policy": ledger.policy, "crawl": number, "subject": subject, "status": status}
-            crawls.add_changes(ledger.connection, where, changes)
+            where = {"policy": write.policy, "crawl": number, "subject": subject, "status": status}
+            crawls.add_changes(write.connection, where, changes)

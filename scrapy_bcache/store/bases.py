@@ -87,8 +87,8 @@ def sources(store: Store) -> Iterable[tuple[bytes, str]]:
 
 def dissolve(store: Store, names: Collection[bytes]) -> None:
     """Pack the pages that depend on these bases anew, so that nothing of a deleted page is left."""
-    with store.writing() as ledger:
-        ledger.change(sa.update(blobs).values(serves=None).where(blobs.c.policy == store.id), blobs.c.name, names)
+    with store.writing() as write:
+        write.change(sa.update(blobs).values(serves=None).where(blobs.c.policy == store.id), blobs.c.name, names)
     columns = [blobs.c.id, blobs.c.name, blobs.c.base]
     every = store.scan(blobs, columns[:1], blobs.c.base.is_not(None), columns=columns)
     dependents = {row.name for row in every if row.base in names}
@@ -98,8 +98,8 @@ def dissolve(store: Store, names: Collection[bytes]) -> None:
         dependents -= {row.body for row in batch}
     for rest in batched(dependents, PAGES_AT_ONCE):  # bases whose own page has gone
         _pack_again(store, [(name, None) for name in rest])
-    with store.writing() as ledger:
-        ledger.change(sa.update(blobs).values(source=None).where(blobs.c.policy == store.id), blobs.c.name, names)
+    with store.writing() as write:
+        write.change(sa.update(blobs).values(source=None).where(blobs.c.policy == store.id), blobs.c.name, names)
 
 
 def _pack_again(store: Store, pages: list[tuple[bytes, EntryRow | None]]) -> None:

@@ -90,7 +90,7 @@ class BlobReader:
                 self._shared_bytes -= len(self._shared.popitem(last=False)[1]) + 200
 
 
-class Tally:
+class ReferenceCounts:
     """Counts the references to blobs in memory. A blob goes when nothing needs it, and then lets go of its base."""
 
     def __init__(self, load: Load) -> None:

@@ -18,12 +18,12 @@ from . import index, traces
 from .blobs import BlobReader
 from .database import BATCH, SQLite, batched
 from .files import Folder
-from .ledger import Ledger
 from .models import BlobRow, Kind, Stored, decode_head
 from .packing import DAMAGE, decompress
 from .schema import blobs, entries, policies
 from .schema import traces as trace_table
 from .store import BLOB_FILE, Store, blob_names
+from .writing import WriteTransaction
 
 BAD_FILE, MISSING_FILE, BAD_BASE, BAD_ROW = "bad file", "missing file", "bad base", "bad row"
 ORPHAN, STRAY = "orphan file", "stray file"
@@ -208,24 +208,24 @@ def _refuse_wrong_place(store: Store, problems: list[Problem]) -> None:
 
 def _repair(store: Store, problems: list[Problem]) -> None:
     # The books come first, since deleting entries and sweeping both rely on them.
-    with store.writing() as ledger:
+    with store.writing() as write:
         has_entry = sa.exists().where(entries.c.id == trace_table.c.entry)
-        ledger.connection.execute(sa.delete(trace_table).where(trace_table.c.policy == store.id, ~has_entry))
-        _correct_counts(ledger)
+        write.connection.execute(sa.delete(trace_table).where(trace_table.c.policy == store.id, ~has_entry))
+        _correct_counts(write)
     for batch in batched((p.entry for p in problems if p.entry and p.kind in DAMAGED_PAGE), BATCH):
-        with store.writing() as ledger:
+        with store.writing() as write:
             # A crawl may have fetched some of them again meanwhile.
             still_bad = _present_problems(store, BlobReader(store.blob_rows, store.files), batch)
-            ledger.delete_entries(index.by_id(store, [problem.entry or 0 for problem in still_bad]))
-    with store.writing() as ledger:
-        ledger.total = int(ledger.connection.scalar(sa.select(_sum_of_costs(store.id))) or 0)
+            write.delete_entries(index.by_id(store, [problem.entry or 0 for problem in still_bad]))
+    with store.writing() as write:
+        write.total = int(write.connection.scalar(sa.select(_sum_of_costs(store.id))) or 0)
     for files in batched((p.file for p in problems if p.file and p.kind in (ORPHAN, STRAY)), BATCH):
         store.sweep(files)
 
 
-def _correct_counts(ledger: Ledger) -> None:
-    """Write the true counts, with one more reference that the ledger then takes away, deleting what nothing needs."""
-    wrong = _miscounted(lambda select: ledger.connection.execute(select).all(), ledger.policy)
-    counts = [{"name": row.name, "refs": int(row.used) + 1, "dependents": int(row.based)} for row in wrong]
-    ledger.update(blobs, counts, "name")
-    ledger.tally.refer([row.name for row in wrong], -1)
+def _correct_counts(write: WriteTransaction) -> None:
+    """Write the true counts, with one more reference that the write then takes away, deleting what nothing needs."""
+    wrong = _miscounted(lambda select: write.connection.execute(select).all(), write.policy)
+    true = [{"name": row.name, "refs": int(row.used) + 1, "dependents": int(row.based)} for row in wrong]
+    write.update(blobs, true, "name")
+    write.counts.refer([row.name for row in wrong], -1)

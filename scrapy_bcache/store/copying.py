@@ -42,11 +42,11 @@ def copy_policy(source: Store, target: Location) -> int:
 
 def _adopt_salt(source: Store, target: Store) -> None:
     """Give the target the source's salt, since keys are salted hashes and can't be made again."""
-    with target.writing() as ledger:
+    with target.writing() as write:
         any_entry = sa.select(entries.c.id).where(entries.c.policy == target.id).limit(1)
-        if target.salt != source.salt and ledger.connection.scalar(any_entry) is not None:
+        if target.salt != source.salt and write.connection.scalar(any_entry) is not None:
             raise ConfigError(f"{target.database.label} already holds other pages; copy to a new policy")
-        ledger.connection.execute(sa.update(policies).where(policies.c.id == target.id).values(salt=source.salt))
+        write.connection.execute(sa.update(policies).where(policies.c.id == target.id).values(salt=source.salt))
     target.salt = source.salt
 
 
@@ -56,15 +56,15 @@ def _copy_pages(source: Store, target: Store, pages: list[Stored]) -> int:
         read = [(page, _bodies(source, page)) for page in pages if page.traces and page.row.key not in there]
         terms = index.terms_of(source, (row for page in pages for row in page.traces))
     bodies = [body for _, own in read for body in own]
-    with target.failures(), target.writing(pack_bodies(target, bodies)) as ledger:
-        there = ledger.entries_by_key([page.row.key for page in pages])
+    with target.failures(), target.writing(pack_bodies(target, bodies)) as write:
+        there = write.entries_by_key([page.row.key for page in pages])
         sound = {*terms, *(body.name for body in bodies)}
         new = [page for page, own in read if own and page.row.key not in there and sound.issuperset(page.blobs)]
-        ledger.supply({body.name: body.content for body in bodies})
-        ledger.offer_terms(terms)
-        entry_ids = ledger.add_entries([page.row for page in new])
-        ledger.add_traces([(entry_ids[page.row.key], row) for page in new for row in page.traces])
-        ledger.clock = max([ledger.clock, *(page.traces[-1].ts for page in new)])
+        write.supply({body.name: body.content for body in bodies})
+        write.offer_terms(terms)
+        entry_ids = write.add_entries([page.row for page in new])
+        write.add_traces([(entry_ids[page.row.key], row) for page in new for row in page.traces])
+        write.clock = max([write.clock, *(page.traces[-1].ts for page in new)])
     return len(new)
 
 
@@ -87,6 +87,6 @@ def _bodies(source: Store, page: Stored) -> list[Body]:
 def _copy_memos(source: Store, target: Store) -> None:
     known = sa.select(memos.c.name).where(memos.c.policy == target.id)
     for rows in batched(source.scan(memos, [memos.c.name]), BATCH):
-        with target.writing() as ledger:
-            there = {name for (name,) in ledger.select(known, memos.c.name, [row.name for row in rows])}
-            ledger.insert(memos, [{"name": row.name, "value": row.value} for row in rows if row.name not in there])
+        with target.writing() as write:
+            there = {name for (name,) in write.select(known, memos.c.name, [row.name for row in rows])}
+            write.insert(memos, [{"name": row.name, "value": row.value} for row in rows if row.name not in there])

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 from ..tracking.trace import Transaction
 from .blobs import Packed
 from .database import BATCH, batched
-from .ledger import Ledger
 from .models import EntryRow, Kind, Shape, Stored, TraceRow
 from .schema import traces
 from .store import Store
 from .traces import anonymous
+from .writing import WriteTransaction
 
 FEW_TRACES = 100
 
@@ -59,60 +59,60 @@ class Rewrite:
 
 def restamp(store: Store, restamps: Sequence[Restamp]) -> bool:
     """Give stored traces their transactions' time, which is all that a replay writes. Return False if any has gone."""
-    with store.writing() as ledger:
-        rows = [{"entry": entry, "digest": digest, "ts": _stamp(store, ledger, t)} for entry, digest, t in restamps]
-        return ledger.update(traces, rows, "entry", "digest") == len(rows)
+    with store.writing() as write:
+        rows = [{"entry": entry, "digest": digest, "ts": _stamp(store, write, t)} for entry, digest, t in restamps]
+        return write.update(traces, rows, "entry", "digest") == len(rows)
 
 
 def update(store: Store, updates: Sequence[Update], bodies: Sequence[Packed]) -> tuple[set[bytes], int]:
     """Apply updates of different keys. Return the keys that have to be planned again, and the policy's total."""
-    with store.writing(bodies) as ledger:
-        current = ledger.entries_by_key([each.key for each in updates])
+    with store.writing(bodies) as write:
+        current = write.entries_by_key([each.key for each in updates])
         watched = {each.before.id: each.seen for each in updates if each.before and each.seen is not None}
-        overtaken = _overtaken(ledger, watched)
+        overtaken = _overtaken(write, watched)
         due = [u for u in updates if current.get(u.key) == u.before and not (u.before and u.before.id in overtaken)]
-        ledger.supply({name: content for each in due for name, content in each.contents.items()})
-        ledger.offer_terms({name: term for each in due for name, term in each.terms.items()})
-        _apply(ledger, [(each, _stamped(store, ledger, each.traces)) for each in due])
-    return {each.key for each in updates} - {each.key for each in due}, ledger.total
+        write.supply({name: content for each in due for name, content in each.contents.items()})
+        write.offer_terms({name: term for each in due for name, term in each.terms.items()})
+        _apply(write, [(each, _stamped(store, write, each.traces)) for each in due])
+    return {each.key for each in updates} - {each.key for each in due}, write.total
 
 
-def _apply(ledger: Ledger, updates: list[tuple[Update, list[TraceRow]]]) -> None:
-    ledger.delete_entries([u.before for u, _ in updates if u.before and not (u.after and u.after.id)])
+def _apply(write: WriteTransaction, updates: list[tuple[Update, list[TraceRow]]]) -> None:
+    write.delete_entries([u.before for u, _ in updates if u.before and not (u.after and u.after.id)])
     kept = [(u.before, u.after, rows) for u, rows in updates if u.before and u.after and u.after.id]
-    repeated = _delete_repeats(ledger, {after.id: rows for _, after, rows in kept})
+    repeated = _delete_repeats(write, {after.id: rows for _, after, rows in kept})
     pairs = []
     for before, after, rows in kept:
         news = [row for row in rows if row.kind == Kind.ROOT or (after.id, anonymous(row.digest)) not in repeated]
         pairs.append((before, after._replace(shape=_shape(before.shape, news))))
-    ledger.update_entries(pairs)
+    write.update_entries(pairs)
     added = [(u.after, rows) for u, rows in updates if u.after and not u.after.id]
-    entry_ids = ledger.add_entries([after._replace(shape=_shape(None, rows)) for after, rows in added])
-    ledger.add_traces([(u.after.id or entry_ids[u.key], row) for u, rows in updates if u.after for row in rows])
+    entry_ids = write.add_entries([after._replace(shape=_shape(None, rows)) for after, rows in added])
+    write.add_traces([(u.after.id or entry_ids[u.key], row) for u, rows in updates if u.after for row in rows])
 
 
-def _delete_repeats(ledger: Ledger, new: Mapping[int, list[TraceRow]]) -> set[tuple[int, bytes]]:
+def _delete_repeats(write: WriteTransaction, new: Mapping[int, list[TraceRow]]) -> set[tuple[int, bytes]]:
     """Delete the stored traces that new ones repeat, and return their entries and anonymous digests."""
     wanted = {(entry, d) for entry, rows in new.items() for row in rows for d in (row.digest, anonymous(row.digest))}
     digests = {digest for _, digest in wanted}
     # A script saves read by read, and has many traces on a page.
-    stubs = ledger.trace_stubs(new, digests if len(digests) < FEW_TRACES else None)
+    stubs = write.trace_stubs(new, digests if len(digests) < FEW_TRACES else None)
     repeats = [stub for stub in stubs if (stub.entry, stub.digest) in wanted]
-    ledger.delete_traces(repeats)
+    write.delete_traces(repeats)
     return {(stub.entry, anonymous(stub.digest)) for stub in repeats}
 
 
-def _stamped(store: Store, ledger: Ledger, made: list[tuple[Transaction | None, TraceRow]]) -> list[TraceRow]:
+def _stamped(store: Store, write: WriteTransaction, made: list[tuple[Transaction | None, TraceRow]]) -> list[TraceRow]:
     """Give rows their timestamps, and keep only the latest of those that repeat each other."""
-    rows = [row if t is None else row._replace(ts=_stamp(store, ledger, t)) for t, row in made]
+    rows = [row if t is None else row._replace(ts=_stamp(store, write, t)) for t, row in made]
     latest = {row.digest: row for row in sorted(rows, key=lambda row: row.ts)}
     adopted = {anonymous(digest) for digest in latest if anonymous(digest) != digest}
     return [row for digest, row in latest.items() if digest not in adopted]
 
 
-def _stamp(store: Store, ledger: Ledger, transaction: Transaction) -> int:
+def _stamp(store: Store, write: WriteTransaction, transaction: Transaction) -> int:
     if store.salt not in transaction.stamps:
-        transaction.stamps[store.salt] = ledger.stamp()
+        transaction.stamps[store.salt] = write.stamp()
     return transaction.stamps[store.salt]
 
 
@@ -123,9 +123,9 @@ def _shape(before: int | None, added: list[TraceRow]) -> int:
     return Shape.LOOSE if before is None or Kind.READS in kinds else before
 
 
-def _overtaken(ledger: Ledger, seen: Mapping[int, list[TraceRow]], stubs: list[Any] | None = None) -> set[int]:
+def _overtaken(write: WriteTransaction, seen: Mapping[int, list[TraceRow]], stubs: list[Any] | None = None) -> set[int]:
     """Return the entries that have been used since their traces were looked at."""
-    now = {(stub.entry, stub.digest, stub.ts) for stub in (ledger.trace_stubs(seen) if stubs is None else stubs)}
+    now = {(stub.entry, stub.digest, stub.ts) for stub in (write.trace_stubs(seen) if stubs is None else stubs)}
     return {entry for entry, *_ in now ^ {(entry, row.digest, row.ts) for entry, rows in seen.items() for row in rows}}
 
 
@@ -133,20 +133,20 @@ def rewrite(store: Store, rewrites: Sequence[Rewrite]) -> list[Rewrite]:
     """Apply rewrites, and return those that took effect."""
     if not rewrites:
         return []
-    with store.writing([each.body for each in rewrites if each.body]) as ledger:
-        current = ledger.entries_by_key([each.before.row.key for each in rewrites])
+    with store.writing([each.body for each in rewrites if each.body]) as write:
+        current = write.entries_by_key([each.before.row.key for each in rewrites])
         seen = {each.before.row.id: each.before.traces for each in rewrites}
-        stubs = ledger.trace_stubs(seen)
-        overtaken = _overtaken(ledger, seen, stubs)
+        stubs = write.trace_stubs(seen)
+        overtaken = _overtaken(write, seen, stubs)
         unchanged = (each for each in rewrites if current.get(each.before.row.key) == each.before.row)
         done = [each for each in unchanged if each.before.row.id not in overtaken]
         kept = [(each.before, each.after) for each in done if each.after]
         gone = {(old.row.id, row.digest) for old, new in kept for row in set(old.traces) - set(new.traces)}
-        ledger.offer_terms({name: term for each in done for name, term in each.terms.items()})
-        ledger.delete_traces([stub for stub in stubs if (stub.entry, stub.digest) in gone])
-        ledger.add_traces([(new.row.id, row) for old, new in kept for row in _without(new.traces, set(old.traces))])
-        ledger.update_entries([(old.row, new.row) for old, new in kept])
-        ledger.delete_entries([each.before.row for each in done if not each.after])
+        write.offer_terms({name: term for each in done for name, term in each.terms.items()})
+        write.delete_traces([stub for stub in stubs if (stub.entry, stub.digest) in gone])
+        write.add_traces([(new.row.id, row) for old, new in kept for row in _without(new.traces, set(old.traces))])
+        write.update_entries([(old.row, new.row) for old, new in kept])
+        write.delete_entries([each.before.row for each in done if not each.after])
     return done
 
 
@@ -158,8 +158,8 @@ def delete(store: Store, keys: Collection[bytes]) -> list[EntryRow]:
     """Delete the entries with these keys, and return them."""
     deleted: list[EntryRow] = []
     for part in batched(keys, BATCH):
-        with store.writing() as ledger:
-            found = list(ledger.entries_by_key(part).values())
-            ledger.delete_entries(found)
+        with store.writing() as write:
+            found = list(write.entries_by_key(part).values())
+            write.delete_entries(found)
         deleted += found
     return deleted

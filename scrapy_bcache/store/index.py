@@ -165,10 +165,10 @@ def recall(store: Store, name: str) -> Any:
 def remember(store: Store, name: str, value: Any) -> None:
     """Keep a JSON value under a name. None forgets it."""
     key = store.key(name.encode())
-    with store.writing() as ledger:
-        ledger.change(sa.delete(memos).where(memos.c.policy == store.id), memos.c.name, [key])
+    with store.writing() as write:
+        write.change(sa.delete(memos).where(memos.c.policy == store.id), memos.c.name, [key])
         if value is not None:
-            ledger.insert(memos, [{"name": key, "value": compress(json.dumps(value).encode())}])
+            write.insert(memos, [{"name": key, "value": compress(json.dumps(value).encode())}])
 
 
 def memo_bytes(store: Store) -> int:

@@ -18,12 +18,12 @@ from ..tracking.trace import Trace, WholeReason
 from . import disk, history, schema, traces
 from .blobs import Packed
 from .database import BATCH
-from .ledger import Ledger
 from .location import Location
 from .models import BLOCK_BYTES, ROOT_RECORD, BlobRow, EntryRow, Kind, TraceRow, decode_head, encode_head
 from .packing import DAMAGE, compress, decompress, unpack
 from .schema import policies
 from .store import Store
+from .writing import WriteTransaction
 
 PAGES_AT_ONCE = 200
 QUIET_SECONDS = 2  # a migration that takes longer shows its progress
@@ -95,8 +95,8 @@ def _move_pages(store: Store) -> None:
             _move(store, rows)
             last = rows[-1].id
             bar.update(len(rows))
-    with store.writing() as ledger:
-        ledger.connection.execute(sa.delete(old_uses).where(old_uses.c.policy == store.id))
+    with store.writing() as write:
+        write.connection.execute(sa.delete(old_uses).where(old_uses.c.policy == store.id))
 
 
 @contextmanager
@@ -124,22 +124,22 @@ def _move(store: Store, rows: Sequence[Any]) -> None:
             pages.append((entry, _traces(uses[row.id], trimmed_body, terms)))
         except DAMAGE:
             continue  # it was a miss before, too
-    with store.writing() as ledger:
-        ledger.tally.look_up(blobs)
+    with store.writing() as write:
+        write.counts.look_up(blobs)
         for blob in blobs.values():
-            ledger.tally.offer(blob.row)
-        ledger.offer_terms(terms)
-        _insert(ledger, pages)
-        ledger.change(sa.delete(old_uses), old_uses.c.entry, row_ids)
-        ledger.change(sa.delete(old_entries), old_entries.c.id, row_ids)
+            write.counts.offer(blob.row)
+        write.offer_terms(terms)
+        _insert(write, pages)
+        write.change(sa.delete(old_uses), old_uses.c.entry, row_ids)
+        write.change(sa.delete(old_entries), old_entries.c.id, row_ids)
 
 
-def _insert(ledger: Ledger, pages: list[tuple[EntryRow, list[TraceRow]]]) -> None:
+def _insert(write: WriteTransaction, pages: list[tuple[EntryRow, list[TraceRow]]]) -> None:
     # Only a worker of the old version that was left running can have stored a key again.
-    there = ledger.entries_by_key([entry.key for entry, _ in pages])
+    there = write.entries_by_key([entry.key for entry, _ in pages])
     new = [(entry, made) for entry, made in pages if entry.key not in there]
-    entry_ids = ledger.add_entries([entry for entry, _ in new])
-    ledger.add_traces([(entry_ids[entry.key], row) for entry, made in new for row in made])
+    entry_ids = write.add_entries([entry for entry, _ in new])
+    write.add_traces([(entry_ids[entry.key], row) for entry, made in new for row in made])
 
 
 def _blobs(store: Store, names: set[bytes]) -> dict[bytes, Packed]:
@@ -195,5 +195,5 @@ def _delete_small_files(store: Store) -> None:
     while rows := store.rows(sa.select(old_files.c.name).where(mine).limit(BATCH)):
         names = [bytes(row.name) for row in rows]
         store.sweep([name.hex() for name in names])
-        with store.writing() as ledger:
-            ledger.change(sa.delete(old_files).where(mine), old_files.c.name, names)
+        with store.writing() as write:
+            write.change(sa.delete(old_files).where(mine), old_files.c.name, names)

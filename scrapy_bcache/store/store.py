@@ -16,11 +16,11 @@ from . import schema
 from .blobs import BlobReader, Packed
 from .database import BATCH, SQLite, batched, open_database
 from .files import open_files
-from .ledger import MAX_PARAMETERS, Ledger
 from .location import Location, make_private_folder
 from .models import BlobRow, EntryRow
 from .packing import ZstdError
 from .schema import BLOB, ENTRY, blobs, entries, policies
+from .writing import MAX_PARAMETERS, WriteTransaction
 
 BLOB_FILE = re.compile("([0-9a-f]{64}|[0-9a-f]{32})(-[0-9a-f]{16})?")
 
@@ -158,34 +158,34 @@ class Store:
             rows = self.rows(select.where(order[0] >= last[0], sa.tuple_(*order) > tuple(last)))
 
     @contextmanager
-    def writing(self, offers: Sequence[Packed] = ()) -> Iterator[Ledger]:
+    def writing(self, offers: Sequence[Packed] = ()) -> Iterator[WriteTransaction]:
         """Write files, then run one transaction under the policy's lock, then delete the files that it let go."""
         with self.failures():
             sweeps = self.sweeps
             written = {file: offer.file_data for offer in offers if (file := offer.row.file)}
             self.files.write(written)
-            with self._locked() as ledger:
-                if ledger.sweeps != sweeps:  # somebody may have taken these for orphans
+            with self._locked() as write:
+                if write.sweeps != sweeps:  # somebody may have taken these for orphans
                     self.files.write({name: written[name] for name in self.files.missing(written)})
-                ledger.offer(offers)
-                yield ledger
-            self.sweep(ledger.unused_files)
+                write.offer(offers)
+                yield write
+            self.sweep(write.unused_files)
 
     def sweep(self, files: Collection[str]) -> None:
         """Delete those of these files that no blob has."""
         if files:
-            with self.failures(), self._locked() as ledger:
-                needed = {row.file for row in ledger.blob_rows(blob_names(files)).values()}
+            with self.failures(), self._locked() as write:
+                needed = {row.file for row in write.blob_rows(blob_names(files)).values()}
                 self.files.delete([file for file in files if file not in needed])
-                ledger.sweeps += 1
+                write.sweeps += 1
 
     @contextmanager
-    def _locked(self) -> Iterator[Ledger]:
+    def _locked(self) -> Iterator[WriteTransaction]:
         with self.database.engine.begin() as connection:
-            ledger = Ledger(connection, self.id, self.files, self.now())
-            yield ledger
-            ledger.settle()
-        self.sweeps = ledger.sweeps
+            write = WriteTransaction(connection, self.id, self.files, self.now())
+            yield write
+            write.settle()
+        self.sweeps = write.sweeps
 
 
 class _Failures:

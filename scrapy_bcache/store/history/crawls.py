@@ -8,8 +8,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ..ledger import Ledger
 from ..store import Store
+from ..writing import WriteTransaction
 from .tables import change_lists, crawls, from_data, to_data
 
 KEPT_CRAWLS = 20
@@ -41,9 +41,9 @@ def all_crawls(store: Store) -> list[CrawlRecord]:
         return [CrawlRecord(**from_data(row.data)) for row in store.rows(_crawls_of(store.id))]
 
 
-def locked_crawls(ledger: Ledger) -> list[CrawlRecord]:
+def locked_crawls(write: WriteTransaction) -> list[CrawlRecord]:
     """Like `all_crawls`, inside a write."""
-    return [CrawlRecord(**from_data(row.data)) for row in ledger.connection.execute(_crawls_of(ledger.policy))]
+    return [CrawlRecord(**from_data(row.data)) for row in write.connection.execute(_crawls_of(write.policy))]
 
 
 def _crawls_of(policy: int) -> Any:
@@ -58,19 +58,19 @@ def next_numbers(earlier: Sequence[CrawlRecord]) -> tuple[int, int]:
     return number, number if earlier[-1].reason == FINISHED else max(earlier[-1].since, number - KEPT_CRAWLS)
 
 
-def put_crawl(ledger: Ledger, crawl: CrawlRecord) -> None:
+def put_crawl(write: WriteTransaction, crawl: CrawlRecord) -> None:
     """Add a crawl's record or replace it, and forget the crawls that are now too old."""
-    mine = crawls.c.policy == ledger.policy
+    mine = crawls.c.policy == write.policy
     is_out = sa.or_(crawls.c.number == crawl.number, crawls.c.number <= crawl.number - KEPT_CRAWLS)
-    ledger.connection.execute(sa.delete(crawls).where(mine, is_out))
-    ledger.insert(crawls, [{"number": crawl.number, "data": to_data(asdict(crawl))}])
-    drop_lists(ledger, min(kept.since for kept in locked_crawls(ledger)))
+    write.connection.execute(sa.delete(crawls).where(mine, is_out))
+    write.insert(crawls, [{"number": crawl.number, "data": to_data(asdict(crawl))}])
+    drop_lists(write, min(kept.since for kept in locked_crawls(write)))
 
 
-def drop_lists(ledger: Ledger, before: int) -> None:
+def drop_lists(write: WriteTransaction, before: int) -> None:
     """Delete the changes that are filed under lower numbers than this."""
-    old = change_lists.c.policy == ledger.policy, change_lists.c.crawl < before
-    ledger.connection.execute(sa.delete(change_lists).where(*old))
+    old = change_lists.c.policy == write.policy, change_lists.c.crawl < before
+    write.connection.execute(sa.delete(change_lists).where(*old))
 
 
 def add_changes(connection: sa.Connection, where: dict[str, Any], changes: Sequence[list[Any]]) -> None:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from ..ledger import Ledger
 from ..store import Store
+from ..writing import WriteTransaction
 from .tables import deliveries, from_data, items, to_data
 
 ITEM_DIGEST_BYTES = 8
@@ -50,47 +50,47 @@ def delivered_under(store: Store, spider: bytes, key: bytes) -> Delivered | None
     return _delivered(*rows[0]) if rows else None
 
 
-def locked_deliveries(ledger: Ledger, spider: bytes, keys: Collection[bytes]) -> dict[bytes, Delivered]:
+def locked_deliveries(write: WriteTransaction, spider: bytes, keys: Collection[bytes]) -> dict[bytes, Delivered]:
     """Like `delivered_under`, for many keys and inside a write."""
-    rows = ledger.select(sa.select(deliveries).where(*_mine(deliveries, ledger, spider)), deliveries.c.key, keys)
+    rows = write.select(sa.select(deliveries).where(*_mine(deliveries, write, spider)), deliveries.c.key, keys)
     return {row.key: _delivered(row.delivered, row.pending, row.run) for row in rows}
 
 
-def put_deliveries(ledger: Ledger, spider: bytes, made: Mapping[bytes, Delivered]) -> None:
+def put_deliveries(write: WriteTransaction, spider: bytes, made: Mapping[bytes, Delivered]) -> None:
     """Add or replace deliveries, by key."""
-    ledger.change(sa.delete(deliveries).where(*_mine(deliveries, ledger, spider)), deliveries.c.key, made)
+    write.change(sa.delete(deliveries).where(*_mine(deliveries, write, spider)), deliveries.c.key, made)
     rows = [
         {"key": key, "spider": spider, "delivered": _joined(confirmed), "pending": _joined(pending), "run": run}
         for key, (confirmed, pending, run) in made.items()
     ]
-    ledger.insert(deliveries, rows)
+    write.insert(deliveries, rows)
 
 
-def confirm(ledger: Ledger, runs: range) -> None:
+def confirm(write: WriteTransaction, runs: range) -> None:
     """Count what these runs have left pending as delivered."""
-    theirs = deliveries.c.policy == ledger.policy, deliveries.c.run.between(runs[0], runs[-1])
+    theirs = deliveries.c.policy == write.policy, deliveries.c.run.between(runs[0], runs[-1])
     # MySQL assigns from left to right.
     values = ("delivered", deliveries.c.pending), ("pending", b""), ("run", 0)
-    ledger.connection.execute(sa.update(deliveries).where(*theirs).ordered_values(*values))
+    write.connection.execute(sa.update(deliveries).where(*theirs).ordered_values(*values))
 
 
-def locked_items(ledger: Ledger, spider: bytes, keys: Collection[bytes]) -> dict[bytes, ItemRecord]:
+def locked_items(write: WriteTransaction, spider: bytes, keys: Collection[bytes]) -> dict[bytes, ItemRecord]:
     """Return the records of those of these items that are known."""
-    rows = ledger.select(sa.select(items).where(*_mine(items, ledger, spider)), items.c.key, keys)
+    rows = write.select(sa.select(items).where(*_mine(items, write, spider)), items.c.key, keys)
     return {row.key: ItemRecord(*from_data(row.data)) for row in rows}
 
 
-def put_items(ledger: Ledger, spider: bytes, arguments: bytes, records: Mapping[bytes, ItemRecord]) -> None:
+def put_items(write: WriteTransaction, spider: bytes, arguments: bytes, records: Mapping[bytes, ItemRecord]) -> None:
     """Add or replace items' records. `arguments` is a hash of the spider's arguments."""
-    delete_items(ledger, spider, records)
+    delete_items(write, spider, records)
     common = {"spider": spider, "arguments": arguments}
     rows = [{**common, "key": k, "crawl": r.crawl, "data": to_data(list(vars(r).values()))} for k, r in records.items()]
-    ledger.insert(items, rows)
+    write.insert(items, rows)
 
 
-def delete_items(ledger: Ledger, spider: bytes, keys: Collection[bytes]) -> None:
+def delete_items(write: WriteTransaction, spider: bytes, keys: Collection[bytes]) -> None:
     """Forget these items' fields."""
-    ledger.change(sa.delete(items).where(*_mine(items, ledger, spider)), items.c.key, keys)
+    write.change(sa.delete(items).where(*_mine(items, write, spider)), items.c.key, keys)
 
 
 def items_missed_by(store: Store, spider: bytes, crawl: int) -> Iterator[tuple[bytes, bytes, ItemRecord]]:
@@ -99,8 +99,8 @@ def items_missed_by(store: Store, spider: bytes, crawl: int) -> Iterator[tuple[b
         yield row.key, row.arguments, ItemRecord(*from_data(row.data))
 
 
-def _mine(table: sa.Table, ledger: Ledger, spider: bytes) -> list[Any]:
-    return [table.c.policy == ledger.policy, table.c.spider == spider]
+def _mine(table: sa.Table, write: WriteTransaction, spider: bytes) -> list[Any]:
+    return [table.c.policy == write.policy, table.c.spider == spider]
 
 
 def _delivered(confirmed: bytes, pending: bytes, run: int) -> Delivered:

@@ -5,8 +5,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ..ledger import Ledger
 from ..store import Store
+from ..writing import WriteTransaction
 from .tables import from_data, gaps, queries, to_data
 
 
@@ -22,9 +22,9 @@ def query_records(store: Store, spider: bytes | None = None) -> dict[bytes, Any]
         return {row.query: from_data(row.data) for row in store.rows(_records_of(store.id, spider))}
 
 
-def locked_query_records(ledger: Ledger, spider: bytes) -> dict[bytes, Any]:
+def locked_query_records(write: WriteTransaction, spider: bytes) -> dict[bytes, Any]:
     """Like `query_records`, inside a write."""
-    return {row.query: from_data(row.data) for row in ledger.connection.execute(_records_of(ledger.policy, spider))}
+    return {row.query: from_data(row.data) for row in write.connection.execute(_records_of(write.policy, spider))}
 
 
 def _records_of(policy: int, spider: bytes | None) -> Any:
@@ -32,31 +32,31 @@ def _records_of(policy: int, spider: bytes | None) -> Any:
     return select if spider is None else select.where(queries.c.spider == spider)
 
 
-def put_query_records(ledger: Ledger, spider: bytes, records: Mapping[bytes, Any]) -> None:
+def put_query_records(write: WriteTransaction, spider: bytes, records: Mapping[bytes, Any]) -> None:
     """Add or replace queries' records. None deletes one."""
-    mine = sa.delete(queries).where(queries.c.policy == ledger.policy, queries.c.spider == spider)
-    ledger.change(mine, queries.c.query, records)
+    mine = sa.delete(queries).where(queries.c.policy == write.policy, queries.c.spider == spider)
+    write.change(mine, queries.c.query, records)
     rows = [{"spider": spider, "query": query, "data": to_data(record)} for query, record in records.items() if record]
-    ledger.insert(queries, rows)
+    write.insert(queries, rows)
 
 
-def update_gaps(ledger: Ledger, query: bytes, pages: Mapping[bytes, list[Any] | None]) -> int:
+def update_gaps(write: WriteTransaction, query: bytes, pages: Mapping[bytes, list[Any] | None]) -> int:
     """Open a gap on each page, given its URL and old values, or close it, given None. Return how many were closed.
 
     A gap that is open already keeps what it has, since the old values are known only when it opens.
     """
-    mine = gaps.c.policy == ledger.policy, gaps.c.query == query
-    known = {row.key for row in ledger.select(sa.select(gaps.c.key).where(*mine), gaps.c.key, pages)}
+    mine = gaps.c.policy == write.policy, gaps.c.query == query
+    known = {row.key for row in write.select(sa.select(gaps.c.key).where(*mine), gaps.c.key, pages)}
     closed = [key for key in known if pages[key] is None]
-    ledger.change(sa.delete(gaps).where(*mine), gaps.c.key, closed)
+    write.change(sa.delete(gaps).where(*mine), gaps.c.key, closed)
     opened = {key: gap for key, gap in pages.items() if gap and key not in known}
-    ledger.insert(gaps, [{"query": query, "key": key, "data": to_data(gap)} for key, gap in opened.items()])
+    write.insert(gaps, [{"query": query, "key": key, "data": to_data(gap)} for key, gap in opened.items()])
     return len(closed)
 
 
-def close_gaps(ledger: Ledger, query_ids: Collection[bytes]) -> None:
+def close_gaps(write: WriteTransaction, query_ids: Collection[bytes]) -> None:
     """Close every gap of these queries."""
-    ledger.change(sa.delete(gaps).where(gaps.c.policy == ledger.policy), gaps.c.query, query_ids)
+    write.change(sa.delete(gaps).where(gaps.c.policy == write.policy), gaps.c.query, query_ids)
 
 
 def gaps_of(store: Store, query: bytes) -> Iterator[tuple[bytes, str, Any]]:

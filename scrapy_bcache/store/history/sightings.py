@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from ..ledger import Ledger
 from ..store import Store
+from ..writing import WriteTransaction
 from .tables import sightings
 
 NEW, CHANGED, GONE, UNCHANGED = STATUSES = ("new", "changed", "gone", "unchanged")
@@ -33,18 +33,18 @@ def sighting_of(store: Store, name: bytes) -> Sighting | None:
     return _sighting(name, rows[0]) if rows else None
 
 
-def locked_sightings(ledger: Ledger, names: Collection[bytes]) -> dict[bytes, Sighting]:
+def locked_sightings(write: WriteTransaction, names: Collection[bytes]) -> dict[bytes, Sighting]:
     """Return what is remembered of these pages, inside a write."""
     full = {name[:NAME_BYTES]: name for name in names}
-    rows = ledger.select(sa.select(sightings).where(sightings.c.policy == ledger.policy), sightings.c.name, full)
+    rows = write.select(sa.select(sightings).where(sightings.c.policy == write.policy), sightings.c.name, full)
     return {full[row.name]: _sighting(full[row.name], row) for row in rows}
 
 
-def put_sightings(ledger: Ledger, seen: Mapping[bytes, Sighting]) -> None:
+def put_sightings(write: WriteTransaction, seen: Mapping[bytes, Sighting]) -> None:
     """Add or replace sightings, by name."""
-    mine = sa.delete(sightings).where(sightings.c.policy == ledger.policy)
-    ledger.change(mine, sightings.c.name, [name[:NAME_BYTES] for name in seen])
-    ledger.insert(sightings, [row_of(name, sighting) for name, sighting in seen.items()])
+    mine = sa.delete(sightings).where(sightings.c.policy == write.policy)
+    write.change(mine, sightings.c.name, [name[:NAME_BYTES] for name in seen])
+    write.insert(sightings, [row_of(name, sighting) for name, sighting in seen.items()])
 
 
 def row_of(name: bytes, sighting: Sighting) -> dict[str, Any]:

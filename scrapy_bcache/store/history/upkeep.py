@@ -51,12 +51,12 @@ def copy(source: Store, target: Store) -> None:
         key = [column for column in table.primary_key if column.name != "policy"]
         for rows in batched(source.scan(table, key), BATCH):
             places = [tuple(row._mapping[column] for column in key) for row in rows]
-            with target.writing() as ledger:
+            with target.writing() as write:
                 span = sa.tuple_(*key) >= places[0], sa.tuple_(*key) <= places[-1], key[0] >= places[0][0]
                 known = sa.select(*key).where(table.c.policy == target.id, *span, key[0] <= places[-1][0])
-                there = set(map(tuple, ledger.connection.execute(known)))
+                there = set(map(tuple, write.connection.execute(known)))
                 new = [row for row, place in zip(rows, places, strict=True) if place not in there]
-                ledger.insert(table, [{**row._asdict(), "policy": target.id} for row in new])
+                write.insert(table, [{**row._asdict(), "policy": target.id} for row in new])
 
 
 def forget(store: Store, keys: Collection[bytes], urls: Collection[str]) -> None:
@@ -68,14 +68,14 @@ def forget(store: Store, keys: Collection[bytes], urls: Collection[str]) -> None
         theirs = {row.key for row in store.scan(items, [items.c.key, items.c.spider]) if from_data(row.data)[0] in urls}
     delivered = store.scan(deliveries, [deliveries.c.key, deliveries.c.spider])
     theirs.update(row.key for row in delivered if row.key[:NAME_BYTES] in names)
-    with store.writing() as ledger:
+    with store.writing() as write:
         for column, values in [(sightings.c.name, names), (gaps.c.key, keys), (items.c.key, theirs)]:
-            ledger.change(sa.delete(column.table).where(column.table.c.policy == store.id), column, values)
-        ledger.change(sa.delete(deliveries).where(deliveries.c.policy == store.id), deliveries.c.key, theirs)
-        for crawl in locked_crawls(ledger):
+            write.change(sa.delete(column.table).where(column.table.c.policy == store.id), column, values)
+        write.change(sa.delete(deliveries).where(deliveries.c.policy == store.id), deliveries.c.key, theirs)
+        for crawl in locked_crawls(write):
             crawl.failures = [failure for failure in crawl.failures if failure[0] not in urls]
-            put_crawl(ledger, crawl)
-        _strike_from_lists(ledger.connection, store.id, urls)
+            put_crawl(write, crawl)
+        _strike_from_lists(write.connection, store.id, urls)
 
 
 def _strike_from_lists(connection: sa.Connection, policy: int, urls: set[str]) -> None:
@@ -106,7 +106,7 @@ def give_way(store: Store, max_bytes: int) -> None:
     while kept[1:] and sum(size for at, size in sizes if at >= kept[0].since) > LISTS_SHARE_OF_BUDGET * max_bytes:
         kept = kept[1:]
     if len(kept) < len(everything):
-        with store.writing() as ledger:
+        with store.writing() as write:
             old = crawls.c.policy == store.id, crawls.c.number < kept[0].number
-            ledger.connection.execute(sa.delete(crawls).where(*old))
-            drop_lists(ledger, min(crawl.since for crawl in kept))
+            write.connection.execute(sa.delete(crawls).where(*old))
+            drop_lists(write, min(crawl.since for crawl in kept))

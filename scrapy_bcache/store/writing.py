@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from .blobs import Packed, Tally
+from .blobs import Packed, ReferenceCounts
 from .database import batched
 from .files import Files
 from .models import BlobRow, EntryRow, TraceRow
@@ -18,7 +18,7 @@ MAX_PARAMETERS = 900
 TRACE_STUB = sa.select(*(traces.c[name] for name in ("id", "entry", "digest", "ts", "cost", "callback", "queries")))
 
 
-class Ledger:
+class WriteTransaction:
     """The changes made under the policy's lock, in one transaction.
 
     `Store.writing` gives one out. Rows go in and out through it, so that the books stay right: what the policy costs in
@@ -36,7 +36,7 @@ class Ledger:
         self.sweeps: int = row.sweeps
         self.clock: int = max(row.clock, int(now * 1e6))
         self.unused_files: set[str] = set()
-        self.tally = Tally(self.blob_rows)
+        self.counts = ReferenceCounts(self.blob_rows)
 
     def stamp(self) -> int:
         """Return a timestamp later than every other in the policy, whatever the writers' clocks say."""
@@ -111,12 +111,12 @@ class Ledger:
         self.change(sa.delete(traces), traces.c.id, [stub.id for stub in stubs])
         for stub in stubs:
             self.total -= stub.cost
-            self.tally.refer(filter(None, (stub.callback, stub.queries)), -1)
+            self.counts.refer(filter(None, (stub.callback, stub.queries)), -1)
 
     def _count(self, rows: Iterable[EntryRow | TraceRow], sign: int) -> None:
         for row in rows:
             self.total += sign * row.cost
-            self.tally.refer(row.blobs, sign)
+            self.counts.refer(row.blobs, sign)
 
     def blob_rows(self, names: Collection[bytes]) -> dict[bytes, BlobRow]:
         """Return those of these blobs that exist, by name."""
@@ -125,44 +125,44 @@ class Ledger:
 
     def offer(self, offers: Sequence[Packed]) -> None:
         """Make blobs available whose files are in place. Those that no row comes to name are deleted again."""
-        tally = self.tally
-        tally.look_up(name for offer in offers for name in (offer.row.name, offer.row.base) if name)
+        counts = self.counts
+        counts.look_up(name for offer in offers for name in (offer.row.name, offer.row.base) if name)
         for offer in offers:
             self.unused_files.update(filter(None, [offer.row.file]))
             if self._has_lost_base(offer.row):
                 self.supply({offer.row.name: offer.content}, offer.replaces)
             else:
-                tally.offer(offer.row, offer.replaces)
+                counts.offer(offer.row, offer.replaces)
 
     def _has_lost_base(self, row: BlobRow) -> bool:
         """Tell whether, since a blob was packed, its base has been retired or it has become a base itself."""
         if row.base is None:
             return False
-        base, stored = self.tally.after.get(row.base), self.tally.after.get(row.name)
+        base, stored = self.counts.after.get(row.base), self.counts.after.get(row.name)
         return base is None or base.serves is None or (stored is not None and stored.dependents > 0)
 
     def supply(self, contents: Mapping[bytes, bytes], replaces: bool = False) -> None:
         """Pack and offer those of these blobs that aren't there. It is slow for work under the lock, but rare."""
-        self.tally.look_up(contents)
+        self.counts.look_up(contents)
         for name, content in contents.items():
-            if replaces or name not in self.tally.after:
+            if replaces or name not in self.counts.after:
                 offer = Packed.of(name, content)
                 if file := offer.row.file:
                     self._files.write({file: offer.file_data})
                     self.unused_files.add(file)
-                self.tally.offer(offer.row, replaces)
+                self.counts.offer(offer.row, replaces)
 
     def offer_terms(self, terms: Mapping[bytes, bytes]) -> None:
         """Offer the queries and callbacks of traces. They always live in their rows, and mend damaged ones."""
-        self.tally.look_up(terms)
+        self.counts.look_up(terms)
         for name, term in terms.items():
             packed = pack(name, term)
-            self.tally.offer(BlobRow(name, None, len(packed), 0, packed), replaces=True)
+            self.counts.offer(BlobRow(name, None, len(packed), 0, packed), replaces=True)
 
     def settle(self) -> None:
         """Write the blobs' rows and the policy's counters."""
-        self.total += self.tally.settle()
-        before, after = self.tally.before, {name: row for name, row in self.tally.after.items() if row.is_needed}
+        self.total += self.counts.settle()
+        before, after = self.counts.before, {name: row for name, row in self.counts.after.items() if row.is_needed}
         self.change(sa.delete(blobs).where(blobs.c.policy == self.policy), blobs.c.name, before.keys() - after.keys())
         self.insert(blobs, [row.values() for name, row in after.items() if name not in before])
         self.update(blobs, [row.values() for name, row in after.items() if before.get(name, row) != row], "name")
