@@ -172,3 +172,10 @@ def test_a_page_that_sets_a_cookie_and_redirects_to_itself(site, open_page):
     site["/"] = lambda seen: product(0) if "ok" in seen.cookies else gate
     for requests in (["/", "/"], []):
         assert (open_page().find("h1").text, site.take()) == ("Name 0", requests)
+
+
+def test_compact_finds_the_files_of_an_engine_that_has_only_a_data_url(site, policy, tmp_path):
+    site["/"] = product(0, size=20_000)
+    with bc.bc_engine_factory(render=False, data_url=str(tmp_path / "shared")) as engine:
+        assert bc.BeautifulCache(site.url(), policy, engine).find("h1").text == "Name 0"
+        assert bc.Compact(policy).pages_trimmed == 1

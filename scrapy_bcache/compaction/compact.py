@@ -1,5 +1,6 @@
 """Run a compaction: find pages, plan them, and apply the plans, a batch at a time."""
 
+import heapq
 from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -172,7 +173,7 @@ class _Run:
                 self._give_up(rooted, self._budget, _roots)
             if self.result.bytes_after > EVICT_ABOVE * self._budget:
                 self._shorten_history()
-                self._give_up(self._victims(since), int(EVICT_TO * self._budget))
+                self._give_up_oldest(int(EVICT_TO * self._budget), since)
             if self.result.bytes_after > EVICT_ABOVE * self._budget:
                 self._evict(int(EVICT_TO * self._budget))
 
@@ -183,21 +184,42 @@ class _Run:
 
     def _evict(self, limit: int) -> None:
         """Give up records down to a limit. Pages on which a selector is broken go last, as the fix will need them."""
-        self._give_up(self._victims(), limit)
+        self._give_up_oldest(limit)
         if self._has_spared:
             self._spares = False
-            self._give_up(self._victims(), limit)
+            self._give_up_oldest(limit)
 
-    def _victims(self, since: int = 0) -> Iterator[list[Record]]:
-        roots, others = (index.oldest(self._store, kind, since) for kind in (Kind.ROOT, Kind.READS))
-        return plan.next_victims(roots, others, self._settings.priority)
+    def _give_up_oldest(self, limit: int, since: int = 0) -> None:
+        """Give up the records from a timestamp on, in the order of the priority, down to a limit."""
+        roots, reads = (index.oldest(self._store, kind, since) for kind in (Kind.ROOT, Kind.READS))
+        if self._settings.priority == "fifo":
+            self._give_up(plan.transactions(heapq.merge(roots, reads)), limit)
+            return
+
+        def give_up_roots() -> None:
+            nonlocal since
+            while self.result.bytes_after > limit and (new := list(index.oldest(self._store, Kind.ROOT, since))):
+                since = new[-1].ts + 1
+                self._give_up(plan.transactions(new), limit)
+
+        give_up_roots()
+        if self._settings.priority == "root-first":
+            # Other crawls may be adding whole pages meanwhile, each as large as many trimmed ones.
+            self._give_up(plan.transactions(reads), limit, before_each_step=give_up_roots)
 
     def _give_up(
-        self, transactions: Iterable[list[Record]], limit: int, choose: Callable[[Stored], set[int]] | None = None
+        self,
+        transactions: Iterable[list[Record]],
+        limit: int,
+        choose: Callable[[Stored], set[int]] | None = None,
+        before_each_step: Callable[[], None] = lambda: None,
     ) -> None:
         waiting: list[list[Record]] = []
         source, result, count = iter(transactions), self.result, PAGES_AT_ONCE
         while result.bytes_after > limit and (waiting := waiting + list(islice(source, PAGES_AT_ONCE - len(waiting)))):
+            before_each_step()
+            if result.bytes_after <= limit:
+                return
             # The steps get smaller near the end, and then it is no use to look far ahead.
             ahead = waiting[: 2 * count]
             pages = self._pages({record.entry for records in ahead for record in records})
@@ -233,9 +255,11 @@ class _Run:
         def plan_one(page: Stored, dropped: set[int]) -> Rewrite:
             rewrite = plan.without_records(page, dropped, self._settings.strategy)
             terms, blob = index.terms_of(store, page.traces), blobs.get(page.row.body)
-            body = store.blobs.content(blob) if blob and plan.may_shrink(rewrite, terms) else None
-            if blob is None or body is None:
+            if not plan.may_shrink(rewrite, terms):
                 return rewrite
+            body = store.blobs.content(blob) if blob else None
+            if blob is None or body is None:  # perhaps only for now, so the page mustn't count as done
+                return plan.without_records(page, dropped, "all") if self._budget else Rewrite(page, page)
             return self._workers.shrink(rewrite, plan.Contents(body, terms, blob.cost))
 
         return self._workers.map(lambda pair: plan_one(*pair), pages)

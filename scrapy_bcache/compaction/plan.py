@@ -1,9 +1,8 @@
 """Decide which records to give up, and what becomes of their pages. Nothing here touches a database or a file."""
 
-import heapq
 import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import chain, groupby
+from itertools import groupby
 from typing import NamedTuple
 
 from ..entry import Entry, stored_head
@@ -33,10 +32,9 @@ class Contents(NamedTuple):
     body_cost: int
 
 
-def next_victims(roots: Iterable[Record], others: Iterable[Record], priority: str) -> Iterator[list[Record]]:
-    """Yield transactions in the order in which compaction gives them up. Both inputs are oldest first."""
-    orders = {"fifo": heapq.merge(roots, others), "root-first": chain(roots, others), "root-only": roots}
-    return (list(records) for _, records in groupby(orders[priority], key=lambda record: record.ts))
+def transactions(records: Iterable[Record]) -> Iterator[list[Record]]:
+    """Group records, which are oldest first, into transactions. Compaction gives up each as a whole."""
+    return (list(group) for _, group in groupby(records, key=lambda record: record.ts))
 
 
 def surely_needed(transactions: Sequence[list[Record]], costs: Mapping[int, int], excess: int) -> int:

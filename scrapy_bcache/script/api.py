@@ -50,7 +50,9 @@ def Compact(
     folder = Path(policy).expanduser().resolve()
     for other in list(ENGINES):
         other.flush()
-    engine = engine or next((other for other in ENGINES if other.uses(folder) and other.database_url), None)
+    engine = engine or next(
+        (other for other in ENGINES if other.uses(folder) and (other.database_url or other.data_url)), None
+    )
     urls = {"database_url": engine.database_url, "data_url": engine.data_url} if engine else {}
     with Policy(folder, **urls) as opened:
         return opened.compact(settings, dry_run=dry_run)

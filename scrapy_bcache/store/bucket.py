@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, unquote
 
@@ -23,22 +24,36 @@ PARALLEL_REQUESTS = 8
 URL = re.compile(
     r"s3://(?:(?P<key>[^:/]+):(?P<secret>.*?)@)?(?P<bucket>[\w.-]+)(?P<path>/[^?]*)?(?:\?(?P<query>.*))?", re.IGNORECASE
 )
+# obstore's options, by the Scrapy settings that give them.
+CREDENTIALS = {
+    "AWS_ACCESS_KEY_ID": "access_key_id",
+    "AWS_SECRET_ACCESS_KEY": "secret_access_key",
+    "AWS_SESSION_TOKEN": "session_token",
+}
+PLACE = {"AWS_ENDPOINT_URL": "endpoint", "AWS_REGION_NAME": "region"}
 
 
 class Bucket:
     """The files of one policy, under the prefix of an `s3://` URL."""
 
-    def __init__(self, url: str, policy: str) -> None:
+    def __init__(self, url: str, policy: str, settings: Mapping[str, str]) -> None:
+        """`settings` are Scrapy's AWS_* settings. The URL beats them, and they beat the environment."""
         bucket, path, options = _parse(url)
+        # One user's key doesn't go with another's token.
+        usable = PLACE if any("access_key" in given for given in options) else PLACE | CREDENTIALS
+        for setting, option in usable.items():
+            if settings.get(setting) and not any(option in given for given in options):
+                options[option] = settings[setting]
         prefix = f"{path}/{policy}/data".replace("//", "/").strip("/")
         self.label = f"{options.get('endpoint', '')} {bucket}/{prefix}"
         self._breaker = hanging.Breaker("object store", lambda: self._exists("probe"))
         timeout = timedelta(seconds=hanging.TIMEOUT_SECONDS)
+        client: Any = {"allow_http": True, "connect_timeout": timedelta(seconds=5), "timeout": timeout}
         try:
             self._store = S3Store(
                 bucket,
                 prefix=prefix,
-                client_options={"allow_http": True, "connect_timeout": timedelta(seconds=5), "timeout": timeout},
+                client_options=client | _verification(settings.get("AWS_VERIFY", "")),
                 retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=10)},
                 **options,
             )
@@ -88,6 +103,16 @@ class Bucket:
                 yield
         except BaseError as error:
             raise StoreError(f"object store: {str(error).splitlines()[0]}") from None
+
+
+def _verification(setting: str) -> dict[str, Any]:
+    """Return obstore's options for AWS_VERIFY, which is a truth value or the path of a certificate."""
+    if setting.lower() in ("", "none", "true", "1", "false", "0"):
+        return {"allow_invalid_certificates": setting.lower() in ("false", "0")}
+    try:
+        return {"root_certificate": Path(setting).read_bytes()}
+    except OSError as error:
+        raise ConfigError(f"AWS_VERIFY is {setting}: {error.strerror}") from None
 
 
 def _parse(url: str) -> tuple[str, str, dict[str, Any]]:

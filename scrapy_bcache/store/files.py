@@ -5,15 +5,15 @@ import secrets
 import shutil
 import time
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
-from urllib.parse import unquote, urlsplit
 
-from .location import Location, make_private_folder
+from .location import Location, make_private_folder, path_in
 from .models import BLOCK_BYTES
 
 READ_BYTES = 2**16
+IN_USE = (5, 32)  # the codes with which Windows refuses to delete or replace a file that somebody has open
 
 
 class Files(Protocol):
@@ -77,7 +77,10 @@ class Folder:
         try:
             with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
                 file.write(data)
-            os.replace(draft, self._prefix + name)
+            with _unless_in_use():  # the file that is there has the same content, or will be found damaged
+                os.replace(draft, self._prefix + name)
+                return
+            os.unlink(draft)
         except BaseException:
             with suppress(OSError):
                 os.unlink(draft)
@@ -88,7 +91,7 @@ class Folder:
 
     def delete(self, names: Collection[str]) -> None:
         for name in names:
-            with suppress(FileNotFoundError):
+            with suppress(FileNotFoundError), _unless_in_use():  # it stays as an orphan, for `check --fix`
                 os.unlink(self._prefix + name)
 
     def own_size(self) -> int:
@@ -120,14 +123,23 @@ class Folder:
             yield from (file.name for file in found if not file.is_dir())
 
 
+@contextmanager
+def _unless_in_use() -> Iterator[None]:
+    try:
+        yield
+    except PermissionError as error:
+        if getattr(error, "winerror", None) not in IN_USE:
+            raise
+
+
 def open_files(location: Location) -> Files:
     """Return the files of a location: in its own folder, in a shared one, or in a bucket."""
     if not location.data_url:
         return Folder(location.folder / "data")
     is_file_url = location.data_url.lower().startswith("file:")
     if is_file_url or "://" not in location.data_url:
-        shared = Path(unquote(urlsplit(location.data_url).path) if is_file_url else location.data_url)
+        shared = Path(path_in(location.data_url) if is_file_url else location.data_url)
         return Folder(shared.expanduser() / location.name / "data")
     from .bucket import Bucket
 
-    return Bucket(location.data_url, location.name)
+    return Bucket(location.data_url, location.name, location.s3_options)

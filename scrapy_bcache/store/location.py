@@ -3,16 +3,19 @@
 import hashlib
 import os
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote, urlsplit
 
 from ..errors import ConfigError
 
 DATABASE_FILE = "requests.db"
 OWN_NAMES = (DATABASE_FILE, "data", "settings.yaml", ".lock")
 MAX_NAME_LENGTH = 120
+# Windows takes the first kind for devices, and drops a dot or a space at the end.
+_RESERVED = re.compile(r"(con|prn|aux|nul|(com|lpt)[0-9¹²³]) *(\..*)?|.*[. ]", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,8 @@ class Location:
     folder: Path  # holds settings.yaml, and whatever the two URLs don't put elsewhere
     database_url: str | None = field(default=None, repr=False)
     data_url: str | None = field(default=None, repr=False)
+    # Scrapy's AWS_* settings by their names, for whatever an s3:// data URL leaves unsaid.
+    s3_options: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def name(self) -> str:
@@ -37,6 +42,33 @@ def folder_name(policy: str) -> str:
     if len(name.encode()) > MAX_NAME_LENGTH:
         return f"{name[:20]}%-{hashlib.sha256(name.encode()).hexdigest()[:32]}"
     return name
+
+
+def policy_folder(parent: Path, policy: str) -> Path:
+    """Return the folder for a local policy with this name, which is safe on every file system.
+
+    That is `folder_name`, unless Windows reserves the name or a neighbour has it in another case, as `Shop` does for
+    `shop`. Then it gets a prefix. A folder that exists is always found, whichever way it was named.
+    """
+    name = folder_name(policy)
+    prefixed = f"%{hashlib.sha256(name.encode()).hexdigest()[:8]}-{name}%"
+    try:
+        neighbours = os.listdir(parent)
+    except OSError:
+        neighbours = []
+    is_unsafe = _RESERVED.fullmatch(name) or name.casefold() in map(str.casefold, neighbours)
+    return parent / (prefixed if prefixed in neighbours or (is_unsafe and name not in neighbours) else name)
+
+
+def path_in(file_url: str, on_windows: bool = os.name == "nt") -> str:
+    """Return the path that a `file:` URL names. On Windows it may have a drive, or a host for a UNC path."""
+    parts = urlsplit(file_url)
+    host, path = parts.netloc, unquote(parts.path)
+    if host.lower() in ("", "localhost"):
+        return re.sub("^/(?=[A-Za-z]:)", "", path) if on_windows else path
+    if not on_windows:
+        raise ConfigError("a file:// data URL can't name a host here; write file:///FOLDER, with three slashes")
+    return host + path if host.endswith(":") else f"//{host}{path}"
 
 
 def make_private_folder(path: Path) -> None:

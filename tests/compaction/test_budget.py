@@ -6,8 +6,6 @@ from types import SimpleNamespace
 import pytest
 
 import scrapy_bcache as bc
-from scrapy_bcache.compaction.plan import next_victims, surely_needed
-from scrapy_bcache.store.index import Record
 from tests.support import peek
 from tests.support.door import download
 from tests.support.pages import Bodies, Names, filler, product, shop, spider
@@ -33,13 +31,25 @@ def whole(policy):
     return [url for (url,) in peek.query(policy, "SELECT url FROM requests WHERE id = '' ORDER BY url")]
 
 
-def test_the_order_of_victims():
-    roots, others = [Record(1, 1), Record(4, 2)], [Record(2, 1), Record(5, 1), Record(5, 2)]
-    orders = {"fifo": [[1], [2], [4], [5, 5]], "root-first": [[1], [4], [2], [5, 5]], "root-only": [[1], [4]]}
-    for priority, order in orders.items():
-        assert [[record.ts for record in group] for group in next_victims(roots, others, priority)] == order
-    transactions = list(next_victims(roots, others, "fifo"))
-    assert [surely_needed(transactions, {1: 10, 2: 10}, excess) for excess in (10, 11, 99)] == [1, 3, 4]
+def test_pages_that_another_crawl_adds_meanwhile_are_trimmed_before_any_is_deleted(policy):
+    def add(numbers):
+        other.save([download(other, f"http://h/{n}", product(n, size=20_000)) for n in numbers])
+
+    batches = [range(50, 60), range(40, 50)]
+    with bc.Policy.create(policy) as opened, bc.Policy(policy) as other:
+        add(range(40))
+        done = opened.compact({"max_bytes": 70_000}, progress=lambda *_: batches and add(batches.pop()))
+    assert (batches, done.pages_deleted, len(peek.urls(policy))) == ([], 0, 60)
+    assert peek.counted(policy) <= 70_000
+
+
+@pytest.mark.parametrize("max_bytes", [None, 10_000])
+def test_pages_whose_files_are_out_of_reach_are_trimmed_later(policy, tmp_path, max_bytes):
+    with bc.Policy.create(policy) as opened:
+        opened.save([download(opened, f"http://h/{n}", product(n, size=20_000)) for n in range(3)])
+    with bc.Policy(policy, data_url=str(tmp_path / "typo")) as opened:
+        assert opened.compact({"max_bytes": max_bytes, "priority": "root-only"}).pages_trimmed == 0
+    assert bc.Compact(policy).pages_trimmed == 3
 
 
 def test_fifo_deletes_the_oldest_and_stops_at_the_budget(compact, policy, urls, size):

@@ -100,9 +100,9 @@ def test_a_doubtful_database_url_is_refused_without_its_password(rest):
 @pytest.mark.parametrize("typed", ["ab/cd+ef/gh", "ab%2Fcd%2Bef%2Fgh", "/ab?cd#e", "a:b@cd"])
 def test_an_s3_secret_may_be_pasted_as_it_is(s3, bucket_class, typed):
     url = s3.new_url()
-    bucket = bucket_class(url.replace(PASSWORD, typed), "shop")
+    bucket = bucket_class(url.replace(PASSWORD, typed), "shop", {})
     bucket.write({"name": b"body"})
-    plain = bucket_class(url, "shop")
+    plain = bucket_class(url, "shop", {})
     assert (bucket.label, plain.read("name")) == (plain.label, b"body")
     assert bucket._store.config["secret_access_key"] == typed.replace("%2F", "/").replace("%2B", "+")
 
@@ -110,7 +110,7 @@ def test_an_s3_secret_may_be_pasted_as_it_is(s3, bucket_class, typed):
 @pytest.mark.parametrize("rest", ["KEY:open/sesame", "KEY:open/sesame@", "KEY:a@open/sesame@bucket", "sesame@bucket"])
 def test_a_doubtful_s3_url_is_refused_without_its_secret(bucket_class, rest):
     with pytest.raises(ConfigError) as raised:
-        bucket_class(f"s3://{rest}", "shop")
+        bucket_class(f"s3://{rest}", "shop", {})
     assert "sesame" not in str(raised.value)
 
 
@@ -119,6 +119,6 @@ def test_s3_credentials_come_from_the_environment(site, bucket_class, monkeypatc
         monkeypatch.setenv(f"AWS_{name}", value)
     site["/pages/shop/data/name"] = lambda seen: None
     with pytest.raises(StoreError):
-        bucket_class(f"s3://pages?endpoint={site.origin}", "shop").read("name")
+        bucket_class(f"s3://pages?endpoint={site.origin}", "shop", {}).read("name")
     headers = site.seen[0].headers
     assert ("Credential=AKID/" in headers["Authorization"], headers["X-Amz-Security-Token"]) == (True, "t+1")

@@ -12,6 +12,7 @@ from scrapy_bcache.tracking.html.selector import TrackedSelector
 from scrapy_bcache.tracking.page import Page
 from tests.support.crawling import IS_SCRAPY_2_20
 from tests.support.door import root
+from tests.support.pages import shop, spider
 
 HTML = "<div>one <b> two </b><!--three--><script>four</script><template>five</template><ruby><rt>six</rt></ruby></div>"
 
@@ -83,3 +84,13 @@ def test_a_namespace_reaches_later_matches_only(page):
 
     assert prefixes(root(page)) == prefixes(scrapy.Selector(text=HTML))
     assert sorted(xpath.NAMESPACES) == ["re", "set"]
+
+
+def test_a_selector_prints_and_makes_others_as_parsels_does(site, crawl):
+    def parse(self, response):
+        found = response.css("h1")
+        made = [type(each)(text="<b>new</b>").css("b::text").get() for each in (found[0], response.selector)]
+        return {"printed": str(found), "made": made}
+
+    Spider = spider(parse, start_urls=shop(site, 1))
+    assert crawl(Spider).items == crawl(Spider).items == crawl(Spider, cache=False).items != []

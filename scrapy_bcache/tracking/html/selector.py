@@ -24,6 +24,10 @@ class TrackedSelector(Selector):
     _namespaces: dict[str, str]  # xpath.NAMESPACES itself, until somebody might change them
     type, response = "html", None
 
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        """Make a plain selector, for code that calls `type(selector)(text=...)`. Tracked ones come from `on`."""
+        return Selector(*args, **kwargs)
+
     @classmethod
     def on(cls, page: Page, node_id: str, query: str, namespaces: dict[str, str]) -> "TrackedSelector":
         """Make a selector for a node that a query has found. A page of links makes hundreds, so it does little."""
@@ -92,6 +96,9 @@ class TrackedSelector(Selector):
 
     def remove_namespaces(self) -> None:
         self._real("remove_namespaces()").remove_namespaces()
+
+    def __repr__(self) -> str:
+        return "<Selector " + super().__repr__().partition(" ")[2]
 
     def __bool__(self) -> bool:
         # Only an attribute can be empty.
