@@ -1,11 +1,14 @@
 """Take keys, tokens and cookies out of text that is going to be shared."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
+from urllib.parse import quote, quote_plus
 
 from .head import Head
 
 MASK = "***"
+REDACTED = "REDACTED"  # stands for the value of a parameter in BCACHE_IGNORE_PARAMS
 TELLING_PREFIX = 4  # what is left of a long id, so that pages can still be told apart
 
 SECRET_NAME = re.compile(
@@ -36,6 +39,25 @@ def mask_echoes(text: str, entries: Iterable[tuple[str, Head]]) -> str:
     words = set(WORD.findall(text))
     echoed = {word for entry in entries for word in _secrets_of(*entry) if word in words}
     return WORD.sub(lambda word: MASK if word[0] in echoed else word[0], text)
+
+
+def redact(text: str, names: Collection[str]) -> str:
+    """Replace the values of the parameters with these names, in all the URLs and form bodies of a text."""
+    return _parameter_named(frozenset(names)).sub(rf"\1{REDACTED}", text) if names else text
+
+
+def redact_bytes(body: bytes, names: Collection[str]) -> bytes:
+    """Like `redact`, for a body in any encoding that includes ASCII."""
+    return redact(body.decode(errors="surrogateescape"), names).encode(errors="surrogateescape") if names else body
+
+
+@lru_cache(maxsize=16)
+def _parameter_named(names: frozenset[str]) -> "re.Pattern[str]":
+    name = "|".join(re.escape(spelling) for name in names for spelling in (name, quote(name), quote_plus(name)))
+    in_url = rf"(?:^|[?&;]|\\u0026)(?:{name})="
+    # A URL that is itself a parameter's value is percent-encoded, and there %26 ends a value.
+    in_inner_url = rf"%(?:3[Ff]|26)(?:{name})%3[Dd]"
+    return re.compile(rf"""(({in_url})|{in_inner_url})(?:(?(2)|(?!%26))[^\s&#"'<>\\]|\\/)+""")
 
 
 def _secret_parameters(text: str) -> Iterator[tuple[int, int]]:

@@ -22,6 +22,8 @@ from .store.migration import open_store
 from .tracking.trace import Callback as Callback
 
 if TYPE_CHECKING:
+    from scrapy.http import Response
+
     from .commands.pages import PageInfo, Read, StoredPage
     from .commands.stats import Stats
     from .importing import Import
@@ -56,6 +58,13 @@ class Policy(Cache):
         pages = index.with_traces(self.store, matching(self.store, pattern))
         return (entry for page in pages if (entry := load(self.store, page)))
 
+    def responses(self, pattern: str | None = None) -> "Iterator[Response]":
+        """Yield the entries as Scrapy responses, to try selectors on. Looking records no read.
+
+        A trimmed page gives the whole page's answer, or else raises TrimmedPageMiss.
+        """
+        return map(response_of, self.entries(pattern))
+
     def compact(
         self,
         settings: Mapping[str, Any] | None = None,
@@ -80,7 +89,7 @@ class Policy(Cache):
         return pages.describe_pages(self.store, pages.matching(self.store, pattern))
 
     def show(self, url: str, *, entry: int | None = None) -> "StoredPage":
-        """Return what is stored for a URL. Looking records no read."""
+        """Return what is stored for a URL, which of a trimmed page is only a part. To select, use `responses`."""
         from .commands import pages
 
         return pages.stored_page(self.store, url, entry)
@@ -123,6 +132,12 @@ class Policy(Cache):
             raise ConfigError(f"delete takes a URL or a pattern, not {pattern!r}")
         return pages.delete_pages(self.store, pattern)
 
+    def delete_unused(self, seconds: float, pattern: str | None = None) -> int:
+        """Delete the pages that have been neither fetched nor read for so long, and return their number."""
+        from .commands import pages
+
+        return pages.delete_unused(self.store, seconds, pattern)
+
     def forget_raw_reads(self, pattern: str | None = None) -> int:
         """Let pages that have other reads be trimmed to those, and return their number."""
         from .commands import pages
@@ -149,12 +164,12 @@ class Policy(Cache):
 
         return import_httpcache(self, spider_folder(folder, self.name), ignore_headers, ignore_params, progress)
 
-    def report(self, file: str | PathLike[str]) -> Path:
-        """Write a self-contained HTML report, and return its path."""
+    def report(self, file: str | PathLike[str], *, ignore_params: Iterable[str] = ()) -> Path:
+        """Write a self-contained HTML report without the values of these parameters, and return its path."""
         from .commands.report import write_report
 
         path = Path(file).expanduser()
-        write_report(self, path)
+        write_report(self, path, set(ignore_params))
         return path
 
     def copy_to(
@@ -164,6 +179,15 @@ class Policy(Cache):
         from .store.copying import copy_policy
 
         return copy_policy(self.store, _location(folder, database_url, data_url))
+
+
+def response_of(entry: Entry) -> "Response":
+    """Return an entry as the response that a spider would get."""
+    from scrapy import Request
+
+    from .crawl.response import replay
+
+    return replay(Request(entry.url, method=entry.head.notes.get("method", "GET")), entry, entry.page(entry.url))
 
 
 def _location(folder: str | PathLike[str], database_url: str | None, data_url: str | None) -> Location:

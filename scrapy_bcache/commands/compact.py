@@ -2,7 +2,6 @@
 
 import argparse
 import json
-from contextlib import ExitStack
 from dataclasses import asdict
 
 from humanfriendly import format_size
@@ -11,9 +10,8 @@ from humanfriendly.text import pluralize
 from ..compaction.compact import Compaction
 from ..compaction.settings import KEYS, check_value, load_settings
 from ..crawl.options import Options
-from ..errors import ConfigError
 from ..policy import Policy
-from ..store.location import DATABASE_FILE, Location
+from .actions import every_policy
 from .printing import add_json_option, printable, progress_bar
 
 
@@ -31,29 +29,22 @@ def run(options: Options, args: argparse.Namespace) -> int:
     overrides = options.overrides | {
         key: check_value(key, value, "--" + key.replace("_", "-")) for key, value in given.items()
     }
-    locations = [options.locate(name) for name in args.policies] or _every_policy(options)
+    locations = [options.locate(name) for name in args.policies or every_policy(options)]
+    # Everything is checked first, so that a mistake changes nothing. A project may have more policies than a
+    # process may have open files, so only one is open at a time.
+    budgets = []
+    for location in locations:
+        with Policy.at(location):
+            budgets.append(load_settings(location.folder, overrides).max_bytes)
     results = []
-    with ExitStack() as stack:
-        # Everything is opened and checked first, so that a mistake changes nothing.
-        policies = [stack.enter_context(Policy.at(location)) for location in locations]
-        budgets = [load_settings(location.folder, overrides).max_bytes for location in locations]
-        for location, policy, budget in zip(locations, policies, budgets, strict=True):
-            with progress_bar(location.name, " pages" if budget is None else "B") as progress:
-                results.append(policy.compact(overrides, dry_run=args.dry_run, progress=progress))
-            if not args.json:
-                print(describe(results[-1]))
+    for location, budget in zip(locations, budgets, strict=True):
+        with Policy.at(location) as policy, progress_bar(location.name, " pages" if budget is None else "B") as bar:
+            results.append(policy.compact(overrides, dry_run=args.dry_run, progress=bar))
+        if not args.json:
+            print(describe(results[-1]))
     if args.json:
         print(json.dumps([asdict(result) for result in results], indent=2))
     return 0
-
-
-def _every_policy(options: Options) -> list[Location]:
-    if options.database_url:
-        raise ConfigError("name the policies to compact, as a shared database may hold other projects' too")
-    found = sorted(options.folder.glob(f"*/{DATABASE_FILE}"))
-    if not found:
-        raise ConfigError(f"there is no policy in {options.folder}; crawl first, or give a policy's path")
-    return [Location(database.parent, None, options.data_url) for database in found]
 
 
 def describe(done: Compaction) -> str:

@@ -16,7 +16,7 @@ from scrapy.settings import Settings
 from ..crawl.options import Options
 from ..errors import BCacheError, ConfigError
 from . import actions, compact
-from .printing import printable
+from .printing import prepare_output, printable
 
 EPILOG = "Scrapy's global options, such as -s NAME=VALUE, work too."
 
@@ -61,7 +61,9 @@ def parse_action(words: list[str]) -> argparse.Namespace:
         module = import_module(f"{actions.__name__}.{found.name}")
         summary = (module.__doc__ or "").partition("\n")[0]
         action = subparsers.add_parser(found.name.rstrip("_"), help=summary, description=summary, epilog=EPILOG)
-        action.add_argument("policy", metavar="POLICY", help="a name under BCACHE_DIR, or a path")
+        if takes := getattr(module, "POLICY", "required"):
+            nargs = "?" if takes == "optional" else None
+            action.add_argument("policy", metavar="POLICY", nargs=nargs, help="a name under BCACHE_DIR, or a path")
         action.describe(module)
 
     names = subparsers.choices
@@ -81,6 +83,8 @@ def run(parse: Callable[[list[str]], argparse.Namespace], words: list[str], sett
     try:
         args = parse(words)
         options = Options.from_settings(settings)
+        prepare_output(options.ignored_params)
+        args.settings = settings
         # An empty option means local storage, whatever the settings say.
         database_url = options.database_url if args.database_url is None else args.database_url or None
         data_url = options.data_url if args.data_url is None else args.data_url or None

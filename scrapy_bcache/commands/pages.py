@@ -5,21 +5,28 @@ Pages are named by a URL as people type it, or by a pattern in which only `*` is
 
 import fnmatch
 import re
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, combinations, islice
 from urllib.parse import unquote
 
+import sqlalchemy as sa
+
 from ..entry import HTML, load, stored_head
-from ..errors import ConfigError, StoreError
+from ..errors import ConfigError, NoSuchPolicy, StoreError
 from ..head import Head
-from ..store import bases, disk, edits, history, index, traces
+from ..masking import REDACTED, redact
+from ..store import bases, disk, edits, history, index, schema, traces
 from ..store.database import BATCH, batched
 from ..store.edits import Rewrite
+from ..store.location import DATABASE_FILE, OWN_NAMES, Location
+from ..store.migration import open_store
 from ..store.models import EntryRow, Kind, Shape, Stored
-from ..store.store import Store
+from ..store.store import BLOB_FILE, Store
 
+MAX_SPELLINGS = 256
 USERINFO = re.compile(r"(?<=://)[^/?#]*@")
 
 
@@ -52,6 +59,9 @@ def at_url(store: Store, url: str) -> list[EntryRow]:
     for spelling in _spellings(url):
         if rows := index.at_url(store, spelling):
             return rows
+    if f"={REDACTED}" in url:  # as `list` shows a URL that an earlier release stored with its real values
+        matches = matcher(url, literal=True)
+        return [row for row in store.entry_rows() if matches(row.url)]
     return []
 
 
@@ -64,12 +74,17 @@ def no_such_page(store: Store, pattern: str) -> NoSuchPage:
 def matcher(pattern: str, literal: bool = False) -> Callable[[str], bool]:
     """Return a test for the URLs that a pattern means. If it is `literal`, a `*` is just a character."""
     globs = (re.sub(r"[\[?*]" if literal else r"[\[?]", r"[\g<0>]", spelling) for spelling in _spellings(pattern))
-    tests = [re.compile(fnmatch.translate(glob)).match for glob in globs]
-    return lambda url: any(test(spelling) for spelling in {url, unquote(url)} for test in tests)
+    test = re.compile("|".join(map(fnmatch.translate, globs))).match
+    hidden = re.findall(rf"[?&]([^=&]+)={REDACTED}", pattern)
+    return lambda url: any(map(test, {url, unquote(url), redact(url, hidden)}))
 
 
 def _spellings(typed: str) -> list[str]:
-    """Return a URL as typed, as Scrapy would escape it, and with or without the slash after a bare host."""
+    """Return a URL as typed, as Scrapy would escape it, and with or without the slash after a bare host.
+
+    A URL is stored without the values of its ignored parameters. Which those are may be a setting of one spider's,
+    so each choice of a few parameters is a spelling too.
+    """
     from w3lib.url import safe_url_string
 
     # No database takes a NUL or half a character.
@@ -79,6 +94,9 @@ def _spellings(typed: str) -> list[str]:
         spellings.append(safe_url_string(url))
     if host := re.fullmatch(r"(\w+://[^/?#*]+)/?", spellings[-1]):
         spellings += [host[1], host[1] + "/"]
+    names = dict.fromkeys(re.findall(r"[?&]([^=&*]+)=", spellings[-1]))
+    choices = (chosen for count in range(1, len(names) + 1) for chosen in combinations(names, count))
+    spellings += [redact(spellings[-1], chosen) for chosen in islice(choices, MAX_SPELLINGS)]
     return list(dict.fromkeys(spellings))
 
 
@@ -94,6 +112,8 @@ class PageInfo:
     original_bytes: int
     stored_bytes: int
     fetched: float  # seconds since 1970
+    method: str
+    callbacks: list[str]  # the names of those that have read it
 
 
 @dataclass(frozen=True)
@@ -118,10 +138,12 @@ class Read:
 
 def describe_pages(store: Store, found: Iterable[EntryRow]) -> Iterator[PageInfo]:
     """Yield a description of each entry, without reading any body."""
-    for batch in batched(found, BATCH):
-        blobs = store.blob_rows({name for row in batch for name in row.blobs})
-        for row in batch:
+    for batch in batched(index.with_traces(store, found), BATCH):
+        blobs = store.blob_rows({name for page in batch for name in page.row.blobs})
+        terms = index.terms_of(store, (trace for page in batch for trace in page.traces))
+        for row, its_traces in batch:
             head = _head(row)
+            callbacks = filter(None, (traces.callback_of(trace, terms) for trace in its_traces))
             yield PageInfo(
                 entry=row.id,
                 url=row.url,
@@ -131,6 +153,8 @@ def describe_pages(store: Store, found: Iterable[EntryRow]) -> Iterator[PageInfo
                 original_bytes=row.size,
                 stored_bytes=sum(blobs[name].size for name in row.blobs if name in blobs),
                 fetched=row.fetched,
+                method=head.notes.get("method", "GET"),
+                callbacks=sorted({callback.name for callback in callbacks}),
             )
 
 
@@ -191,27 +215,63 @@ def _damaged(row: EntryRow) -> StoreError:
 
 
 def delete_pages(store: Store, pattern: str) -> int:
-    """Delete the pages that match, with their history, and return their number.
-
-    Other pages may be compressed against one of them, or against an earlier version that has been trimmed or
-    evicted since. Those are packed anew, so that its text doesn't live on.
-    """
+    """Delete the pages that match, with their history, and return their number."""
     matches = matcher(pattern, literal=bool(at_url(store, pattern)))
+    earlier_versions = {name for name, url in bases.sources(store) if matches(url)}
+    count = _delete(store, matching(store, pattern), earlier_versions)
+    if not count and not earlier_versions:
+        raise no_such_page(store, pattern)
+    return count
+
+
+def delete_unused(store: Store, seconds: float, pattern: str | None) -> int:
+    """Delete the pages that no crawl or script has fetched or read for so long, and return their number."""
+    since = store.now() - seconds
+    old = index.with_traces(store, (row for row in matching(store, pattern) if row.fetched < since))
+    return _delete(store, (page.row for page in old if all(trace.ts < since * 1e6 for trace in page.traces)), set())
+
+
+def _delete(store: Store, found: Iterable[EntryRow], doomed: set[bytes]) -> int:
+    """Delete entries. Pages that are compressed against one of them, or against a `doomed` body, are packed anew.
+
+    Otherwise the deleted text would live on.
+    """
     sources = dict(bases.sources(store))
-    doomed = {name for name, url in sources.items() if matches(url)}
     keys, urls = set(), set()
-    for batch in batched(matching(store, pattern), BATCH):
+    for batch in batched(found, BATCH):
         for row in edits.delete(store, [row.key for row in batch]):
             keys.add(row.key)
             urls.add(row.url)
             doomed.update({row.checksum} & sources.keys())
-    if not keys and not doomed:
-        raise no_such_page(store, pattern)
-    history.forget(store, keys, urls)
-    if doomed:
-        bases.dissolve(store, doomed)
-    disk.release(store)
+    if keys or doomed:
+        history.forget(store, keys, urls)
+        if doomed:
+            bases.dissolve(store, doomed)
+        disk.release(store)
     return len(keys)
+
+
+def delete_policy(location: Location) -> None:
+    """Remove a policy, even a damaged one. Files in its folder that aren't the policy's are left."""
+    if location.database_url or location.data_url:
+        with open_store(location) as store, store.failures():
+            store.files.delete([name for name in store.files.names() if BLOB_FILE.fullmatch(name)])
+            with store.database.engine.begin() as connection:
+                for table in schema.metadata.tables.values():
+                    owner = table.c.id if table is schema.policies else table.c.policy
+                    connection.execute(sa.delete(table).where(owner == store.id))
+        if location.database_url:  # the folder may hold a local policy of the same name
+            return
+    elif not (location.folder / DATABASE_FILE).is_file():
+        raise NoSuchPolicy(f"there is no policy {location.folder}")
+    try:
+        for name in (*OWN_NAMES, f"{DATABASE_FILE}-wal", f"{DATABASE_FILE}-shm"):
+            path = location.folder / name
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        if not any(location.folder.iterdir()):
+            location.folder.resolve().rmdir()
+    except OSError as error:
+        raise StoreError(f"{location.folder} can't be removed: {error}") from None
 
 
 def forget_raw_reads(store: Store, found: Iterable[EntryRow]) -> int:

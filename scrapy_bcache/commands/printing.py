@@ -1,10 +1,11 @@
 """Progress bars, and tables and JSON that are printed as they come so that a long list takes little memory."""
 
 import argparse
+import io
 import json
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import datetime
@@ -12,9 +13,20 @@ from typing import Any
 
 from humanfriendly.tables import format_pretty_table
 
+from ..masking import redact
 from ..store.database import batched
 
 TABLE_ROWS = 1000
+
+_hidden_parameters: set[str] = set()
+
+
+def prepare_output(hidden_parameters: Collection[str]) -> None:
+    """Keep the values of these parameters out of all that this module prints, and let any character be printed."""
+    _hidden_parameters.clear()
+    _hidden_parameters.update(hidden_parameters)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has a small code page, such as cp1252
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def add_json_option(parser: argparse.ArgumentParser) -> None:
@@ -34,20 +46,21 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], if_em
 
 def print_json(value: Any) -> None:
     """Print a dict or a dataclass as JSON."""
-    print(json.dumps(value if isinstance(value, dict) else asdict(value), indent=2))
+    print(redact(json.dumps(value if isinstance(value, dict) else asdict(value), indent=2), _hidden_parameters))
 
 
 def print_json_list(values: Iterable[Any]) -> None:
     """Print dataclasses as a JSON list, one to a line."""
     before = "["
     for value in values:
-        print(f"{before}\n  {json.dumps(vars(value))}", end="")
+        print(f"{before}\n  {redact(json.dumps(vars(value)), _hidden_parameters)}", end="")
         before = ","
     print("[]" if before == "[" else "\n]")
 
 
 def printable(text: str) -> str:
-    """Return text on one line, with nothing that a terminal would obey."""
+    """Return text on one line, with nothing that a terminal would obey, and no ignored parameter's value."""
+    text = redact(text, _hidden_parameters)
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]", lambda c: ascii(c[0])[1:-1], text)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ..entry import stored_head
 from ..store import disk, history, index, traces
 from ..store.database import BATCH, batched
+from ..store.history import crawls
 from ..store.models import Shape, Stored
 from ..store.store import Store
 from ..tracking import causes
@@ -108,6 +109,26 @@ class Stats:
     counted_bytes: int  # what counts against the budget
     saved_bytes: int  # the original bytes less the counted ones
     reasons: list[Reason]  # most pages first; a page with two raw reads counts for both
+
+
+@dataclass(frozen=True)
+class Overview:
+    """A policy in one row. The last three fields are of the last crawl that asked the server about pages."""
+
+    policy: str
+    pages: int
+    disk_bytes: int
+    last_crawl: float | None  # when it started, in seconds since 1970
+    items: int | None
+    broken: int  # selectors
+
+
+def overview(store: Store) -> Overview:
+    """Sum a policy up, without looking at each page."""
+    pages, disk_bytes = index.count_shaped(store, list(Shape)), sum(size or 0 for size in disk.measure(store))
+    last = max(crawls.all_crawls(store), key=lambda crawl: crawl.number, default=None)
+    started, counts = (last.started, last.counts) if last else (None, {})
+    return Overview(store.location.name, pages, disk_bytes, started, counts.get("items"), counts.get("broken", 0))
 
 
 def stats(store: Store, called: str | None = None) -> Stats:

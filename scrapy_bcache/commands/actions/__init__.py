@@ -4,6 +4,8 @@ The module's name is the action's, less a final underscore, and the first line o
 
 - `add_arguments(parser)`, for what it takes besides POLICY, `--database-url` and `--data-url`;
 - `run(options, args)`, which returns the exit code, and raises ConfigError for a mistake of the user's.
+  `args.settings` are the project's;
+- if POLICY may be left out, `POLICY = "optional"`, and if there is none, `POLICY = None`.
 
 Every `scrapy bcache` imports all of them, so import an optional package inside `run`.
 """
@@ -12,8 +14,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ...crawl.options import Options
+from ...errors import ConfigError
 from ...policy import Policy
 from ...store.checking import advice_on_damage
+from ...store.location import DATABASE_FILE
 
 
 @contextmanager
@@ -21,3 +25,13 @@ def opened(options: Options, name: str, create: bool = False) -> Iterator[Policy
     """Open the policy that the user named. If it turns out damaged, the error says what to do."""
     with advice_on_damage(), Policy.at(options.locate(name), create) as policy:
         yield policy
+
+
+def every_policy(options: Options) -> list[str]:
+    """Return the paths of the project's policies, for a command that was given none."""
+    if options.database_url:
+        raise ConfigError("name the policies, as a shared database may hold other projects' too")
+    found = sorted(str(database.parent) for database in options.folder.glob(f"*/{DATABASE_FILE}"))
+    if not found:
+        raise ConfigError(f"there is no policy in {options.folder}; crawl first, or give a policy's path")
+    return found

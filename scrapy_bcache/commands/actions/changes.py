@@ -60,7 +60,7 @@ def _page_rows(change: PageChange) -> Iterator[list[str]]:
     if not change.details:
         yield [change.status, change.url, "", "", ""]
     for detail in change.details:
-        values = around_difference(detail["old"], detail["new"], VALUE_WIDTH)
+        values = around_difference(_shown(detail["old"]), _shown(detail["new"]), VALUE_WIDTH)
         yield [change.status, change.url, detail["query"] or detail["id"], *values]
 
 
@@ -79,4 +79,7 @@ def _item_rows(change: ItemChange) -> Iterator[list[str]]:
 
 
 def _shown(value: Any) -> str | None:
-    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    # Ignored parameters are hidden before a value is cut, as a cut could part one from its name.
+    if value is None:
+        return None
+    return printable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))

@@ -6,7 +6,7 @@ An archive is made to be passed on, so it gets no request, only known headers, a
 import argparse
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection
 from datetime import datetime, timezone
 from http.client import responses
 from io import BytesIO
@@ -20,6 +20,7 @@ from humanfriendly.text import pluralize
 from ...crawl.options import Options
 from ...errors import ConfigError
 from ...heads import is_answer_to_get
+from ...masking import redact, redact_bytes
 from ...policy import Entry, Policy
 from ...tracking.causes import BEHIND_LOGIN
 from ..printing import add_json_option, print_json, printable
@@ -28,19 +29,20 @@ from . import opened
 EXPORTED = "exported"
 LEFT_OUT = {
     "trimmed": "trimmed",
+    "partial": "a part of a file, with status 206",
     "not_get": "the answer to a POST or the like, which an archive would replay for a GET",
     "private": "one user's; include them with --private",
 }
 # Any other header might hold a session or a key. The length is written anew.
 HEADERS = re.compile(
-    r"(?i)content-(type|encoding|language|disposition|range)|location|refresh|link|date|last-modified|etag|expires"
+    r"(?i)content-(type|encoding|language|disposition)|location|refresh|link|date|last-modified|etag|expires"
     r"|cache-control|vary|server|access-control-allow-origin|x-robots-tag"
 )
 USERINFO = re.compile(r"(?<=//)[^/?#\s]*@")
 SECRET_PARAMETER = re.compile(
     r"(?i)([?&;#](?:key|sig|auth|sid|pass|pwd|jwt|[\w.-]*"
     r"(?:(?:api|access|auth)[_-]?key|(?<!page)(?<!page_)token|secret|passw(?:or)?d|signature|credential|sess(?:ion)?_?id)"
-    r")=)([^&#;>\s]+)"
+    r")=)(?!REDACTED\b)([^&#;>\s]+)"
 )
 
 
@@ -56,7 +58,7 @@ def run(options: Options, args: argparse.Namespace) -> int:
     if not path.name.endswith((".warc.gz", ".warc")):
         raise ConfigError(f"{path} is no name for an archive; end it with .warc.gz or .warc")
     with opened(options, args.policy) as policy:
-        counts = _export(policy, path, args.pattern, args.private)
+        counts = _export(policy, path, args, options.ignored_params)
         name = policy.name
     if args.json:
         print_json({"policy": name} | {field: counts[field] for field in (EXPORTED, *LEFT_OUT)})
@@ -68,13 +70,13 @@ def run(options: Options, args: argparse.Namespace) -> int:
     return 0
 
 
-def _export(policy: Policy, path: Path, pattern: str | None, private: bool) -> Counter[str]:
+def _export(policy: Policy, path: Path, args: argparse.Namespace, hidden: Collection[str]) -> Counter[str]:
     """Write the archive under another name first, so that a failure leaves an earlier one as it was."""
     draft = path.with_name(f"{path.name}.part")
     try:
         with draft.open("wb") as file:
-            counts = _write(policy, policy.entries(pattern), file, path.name, private)
-        if pattern is not None and not counts:
+            counts = _write(policy, file, path.name, args, hidden)
+        if args.pattern is not None and not counts:
             raise ConfigError("no page matches the pattern; write * for any text")
         draft.replace(path)
     except OSError as error:
@@ -85,7 +87,9 @@ def _export(policy: Policy, path: Path, pattern: str | None, private: bool) -> C
     return counts
 
 
-def _write(policy: Policy, entries: Iterable[Entry], file: IO[bytes], name: str, private: bool) -> Counter[str]:
+def _write(
+    policy: Policy, file: IO[bytes], name: str, args: argparse.Namespace, hidden: Collection[str]
+) -> Counter[str]:
     try:
         from warcio import StatusAndHeaders, WARCWriter
     except ImportError:
@@ -94,16 +98,18 @@ def _write(policy: Policy, entries: Iterable[Entry], file: IO[bytes], name: str,
     writer = WARCWriter(file, gzip=name.endswith(".gz"))
     writer.write_record(writer.create_warcinfo_record(printable(name), {"software": "scrapy-bcache"}))
     counts: Counter[str] = Counter()
-    for entry in entries:
-        fate = _fate(entry, private)
+    for entry in policy.entries(args.pattern):
+        fate = _fate(entry, args.private)
         counts[fate] += 1
         if fate != EXPORTED:
             continue
-        head, body = entry.head, entry.body
-        headers = [(key, _cleaned(policy, value)) for key, value in head.headers if HEADERS.fullmatch(key)]
+        head, body = entry.head, redact_bytes(entry.body, hidden)
+        headers = [
+            (key, _cleaned(policy, redact(value, hidden))) for key, value in head.headers if HEADERS.fullmatch(key)
+        ]
         headers.append(("Content-Length", str(len(body))))
         record = writer.create_warc_record(
-            _cleaned(policy, head.final_url or entry.url),
+            _cleaned(policy, redact(head.final_url or entry.url, hidden)),
             "response",
             payload=BytesIO(body),
             length=len(body),
@@ -119,6 +125,8 @@ def _write(policy: Policy, entries: Iterable[Entry], file: IO[bytes], name: str,
 def _fate(entry: Entry, private: bool) -> str:
     if entry.is_trimmed:
         return "trimmed"
+    if entry.head.status == 206:
+        return "partial"
     if not is_answer_to_get(entry.head):
         return "not_get"
     is_private = entry.head.private or entry.head.never_trim == BEHIND_LOGIN  # the last is all that format 1 says

@@ -1,4 +1,4 @@
-"""Name the selectors that have broken, and suggest others."""
+"""Name the selectors that have broken, and suggest others. With no POLICY, check them all."""
 
 import argparse
 from pathlib import Path
@@ -6,9 +6,12 @@ from pathlib import Path
 from humanfriendly.text import pluralize
 
 from ...crawl.options import Options
+from ...errors import ConfigError
 from ...monitoring.health import BrokenSelector, accept, broken_selectors
 from ..printing import print_json_list, printable
-from . import opened
+from . import every_policy, opened
+
+POLICY = "optional"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,11 +21,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: Options, args: argparse.Namespace) -> int:
-    with opened(options, args.policy) as policy:
-        if args.accept:
+    if args.accept:
+        if args.policy is None:
+            raise ConfigError("name the policy whose selectors to accept")
+        with opened(options, args.policy) as policy:
             print(f"Accepted {pluralize(accept(policy), 'selector')}.")
-            return 0
-        broken = broken_selectors(policy)
+        return 0
+    broken = []
+    for name in every_policy(options) if args.policy is None else [args.policy]:
+        with opened(options, name) as policy:
+            broken += broken_selectors(policy)
     if args.json:
         print_json_list(broken)
     else:

@@ -13,6 +13,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: Options, args: argparse.Namespace) -> int:
     with opened(options, args.policy) as policy:
-        path = policy.report(args.output or f"{policy.name}-report.html")
+        path = policy.report(args.output or f"{policy.name}-report.html", ignore_params=options.ignored_params)
         print(f"Wrote {printable(str(path))}")
         return 0

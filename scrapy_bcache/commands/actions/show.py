@@ -6,6 +6,7 @@ from dataclasses import asdict
 
 from ...crawl.options import Options
 from ...errors import ConfigError
+from ...masking import redact_bytes
 from ..pages import StoredPage
 from ..printing import add_json_option, local_time, print_json, print_json_list, print_table, printable_lines
 from . import opened
@@ -32,16 +33,18 @@ def run(options: Options, args: argparse.Namespace) -> int:
             page = policy.show(args.url, entry=entry)
             print_json({**asdict(page.info), "entries": page.entries, "text": page.text})
         else:
-            _print_page(policy.show(args.url, entry=entry))
+            _print_page(policy.show(args.url, entry=entry), options)
         return 0
 
 
-def _print_page(page: StoredPage) -> None:
+def _print_page(page: StoredPage, options: Options) -> None:
     if page.entries[1:]:
         numbers = ", ".join(map(str, page.entries))
         print(f"This is entry {page.info.entry}; choose one of {numbers} with --entry.", file=sys.stderr)
+    if page.info.trimmed:
+        print("This page is trimmed to what was read. Try selectors with `scrapy bcache select`.", file=sys.stderr)
     if not sys.stdout.isatty():
-        sys.stdout.buffer.write(page.body)
+        sys.stdout.buffer.write(redact_bytes(page.body, options.ignored_params))
         sys.stdout.buffer.flush()
     elif page.text is None and page.body:
         raise ConfigError(f"{page.info.url} is not text; send it to a file with >")

@@ -1,4 +1,4 @@
-"""Show sizes, and why pages stay whole."""
+"""Show sizes, and why pages stay whole. With no POLICY, show a row for each."""
 
 import argparse
 
@@ -6,10 +6,11 @@ from humanfriendly import format_size
 from humanfriendly.text import pluralize
 
 from ...crawl.options import Options
-from ..printing import add_json_option, print_json, print_table, printable
-from ..stats import Reason, Stats, stats
-from . import opened
+from ..printing import add_json_option, local_time, print_json, print_json_list, print_table, printable
+from ..stats import Overview, Reason, Stats, overview, stats
+from . import every_policy, opened
 
+POLICY = "optional"
 TOP_REASONS = 10
 
 
@@ -18,6 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: Options, args: argparse.Namespace) -> int:
+    if args.policy is None:
+        return _show_project(options, args.json)
     with opened(options, args.policy) as policy:
         found = stats(policy.store, args.policy)
     if args.json:
@@ -30,6 +33,31 @@ def run(options: Options, args: argparse.Namespace) -> int:
     if found.reasons[TOP_REASONS:]:
         print(f"  and {len(found.reasons) - TOP_REASONS} more, which --json lists")
     return 0
+
+
+def _show_project(options: Options, as_json: bool) -> int:
+    rows = []
+    for name in every_policy(options):
+        with opened(options, name) as policy:
+            rows.append(overview(policy.store))
+    if as_json:
+        print_json_list(rows)
+        return 0
+    total = Overview(
+        policy="Total",
+        pages=sum(row.pages for row in rows),
+        disk_bytes=sum(row.disk_bytes for row in rows),
+        last_crawl=None,
+        items=sum(row.items or 0 for row in rows),
+        broken=sum(row.broken for row in rows),
+    )
+    print_table(["Policy", "Pages", "Disk", "Last crawl", "Items", "Broken"], map(_overview_row, [*rows, total]))
+    return 0
+
+
+def _overview_row(row: Overview) -> list[object]:
+    last_crawl, items = local_time(row.last_crawl) if row.last_crawl else "", "" if row.items is None else row.items
+    return [row.policy, row.pages, format_size(row.disk_bytes), last_crawl, items, row.broken]
 
 
 def _totals(found: Stats) -> list[tuple[str, str]]:

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
@@ -15,7 +15,7 @@ from humanfriendly.text import pluralize
 
 from ...cache import Cache
 from ...errors import ConfigError
-from ...masking import mask, mask_echoes
+from ...masking import mask, mask_echoes, redact
 from .. import pages
 from ..stats import Reason, Stats, stats
 from .history import monitoring_sections
@@ -30,11 +30,11 @@ _STYLE_HASH = base64.b64encode(hashlib.sha256(STYLE.encode()).digest()).decode()
 CSP = f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; base-uri 'none'; form-action 'none'"
 
 
-def write_report(policy: Cache, path: Path) -> None:
-    """Write a policy's report to a file."""
+def write_report(policy: Cache, path: Path, hidden: Collection[str]) -> None:
+    """Write a policy's report to a file, without the values of the `hidden` parameters."""
     if path.suffix != ".html" and path.resolve().is_relative_to(policy.store.location.folder.resolve()):
         raise ConfigError(f"{path} could overwrite a part of the policy; end its name with .html")
-    html = _report(policy)
+    html = redact(_report(policy), hidden)
     try:
         path.write_text(html, encoding="utf-8")
     except OSError as error:
