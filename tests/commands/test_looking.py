@@ -140,7 +140,7 @@ def test_mistakes_get_one_line_and_change_nothing(site, crawl, bcache, policy, t
     mistakes = {
         (): "name an action",
         ("stat", "test"): 'no action "stat"',
-        ("list",): "scrapy bcache stats POLICY",
+        ("list",): "scrapy bcache list POLICY",
         ("stats", "tset"): "no policy",
         ("stats", "test", "--fix"): "stats has no option --fix",
         ("delete", "test", url, "--reads"): "delete has no option --reads",
