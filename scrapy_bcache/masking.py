@@ -31,7 +31,7 @@ def mask(text: str) -> str:
     cuts = [0, *(at for span in _secret_parameters(text) for at in span), len(text)]
     text = MASK.join(text[start:end] for start, end in zip(cuts[::2], cuts[1::2], strict=True))
     text = ASSIGNMENT.sub(_mask_assignment, text)
-    return WORD.sub(lambda word: word[0][:TELLING_PREFIX] + MASK if _looks_random(word[0]) else word[0], text)
+    return WORD.sub(lambda word: word[0][:TELLING_PREFIX] + MASK if looks_random(word[0]) else word[0], text)
 
 
 def mask_echoes(text: str, entries: Iterable[tuple[str, Head]]) -> str:
@@ -39,6 +39,11 @@ def mask_echoes(text: str, entries: Iterable[tuple[str, Head]]) -> str:
     words = set(WORD.findall(text))
     echoed = {word for entry in entries for word in _secrets_of(*entry) if word in words}
     return WORD.sub(lambda word: MASK if word[0] in echoed else word[0], text)
+
+
+def one_line(text: str) -> str:
+    """Return text on one line, with nothing that a terminal would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]", lambda c: ascii(c[0])[1:-1], text)
 
 
 def redact(text: str, names: Collection[str]) -> str:
@@ -76,7 +81,7 @@ def _mask_assignment(found: "re.Match[str]") -> str:
     return f"{name}{operator}{value[0]}{MASK}{value[0]}" if SECRET_NAME.search(name) else found[0]
 
 
-def _looks_random(word: str) -> bool:
+def looks_random(word: str) -> bool:
     if len(word) < 16:
         return False
     switches = len(re.findall(r"[A-Za-z]\d|\d[A-Za-z]|[a-z][A-Z]{2}", word))

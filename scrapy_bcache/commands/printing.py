@@ -13,7 +13,7 @@ from typing import Any
 
 from humanfriendly.tables import format_pretty_table
 
-from ..masking import redact
+from ..masking import one_line, redact
 from ..store.database import batched
 
 TABLE_ROWS = 1000
@@ -60,8 +60,7 @@ def print_json_list(values: Iterable[Any]) -> None:
 
 def printable(text: str) -> str:
     """Return text on one line, with nothing that a terminal would obey, and no ignored parameter's value."""
-    text = redact(text, _hidden_parameters)
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]", lambda c: ascii(c[0])[1:-1], text)
+    return one_line(redact(text, _hidden_parameters))
 
 
 def printable_lines(text: str) -> str:

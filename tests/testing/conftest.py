@@ -1,0 +1,122 @@
+"""A Scrapy project in a git repository, used through its commands as its developer would."""
+
+import json
+import os
+import subprocess
+import sys
+from textwrap import dedent
+
+import pytest
+
+from tests.support.pages import filler
+
+SETTINGS = """
+ADDONS = {"scrapy_bcache.Addon": 100}
+SPIDER_MODULES = ["project.spiders"]
+LOG_LEVEL = "WARNING"
+TELNETCONSOLE_ENABLED = REMOTE_CONTROL_ENABLED = False
+"""
+SHOP = """
+from datetime import datetime
+
+import scrapy
+
+
+class Shop(scrapy.Spider):
+    name = "shop"
+    start_urls = ["ORIGIN/shelf/0"]
+
+    def parse(self, response):
+        shelf = response.css("h1::text").get()
+        yield from response.follow_all(css="li a", callback=self.parse_book, cb_kwargs={"shelf": shelf})
+        yield from response.follow_all(css="a.next")
+
+    def parse_book(self, response, shelf):
+        yield {
+            "title": response.css("h1::text").get(),
+            "shelf": shelf,
+            "price": response.css(".price::text").get().strip(),
+            "stock": response.css("p.stock::text").get(),
+            "seen": datetime.now(),
+        }
+"""
+
+
+class Project:
+    def __init__(self, folder, site):
+        self.folder, self.site = folder, site
+        self.write("scrapy.cfg", "[settings]\ndefault = project.settings\n")
+        self.write(".gitignore", ".scrapy\n__pycache__\nlocal.py\n")
+        self.write("project/__init__.py", "")
+        self.write("project/settings.py", SETTINGS)
+        self.write("project/spiders/__init__.py", "")
+
+    def write(self, name, text):
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / name).write_text(dedent(text).replace("ORIGIN", self.site.origin), encoding="utf-8")
+
+    def spider(self, source):
+        self.write("project/spiders/shop.py", source)
+
+    def edit(self, old, new, name="project/spiders/shop.py"):
+        text = (self.folder / name).read_text(encoding="utf-8")
+        assert old in text
+        self.write(name, text.replace(old, new))
+
+    def run(self, *command, **variables):
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST", "SCRAPY"))}
+        env = {**inherited, "PYTHONDONTWRITEBYTECODE": "1", "TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS": "", **variables}
+        return subprocess.run(command, cwd=self.folder, env=env, capture_output=True, encoding="utf-8", timeout=120)
+
+    def scrapy(self, *arguments, code=0, **variables):
+        done = self.run(sys.executable, "-m", "scrapy", *arguments, **variables)
+        assert done.returncode == code, done.stdout + done.stderr
+        return done.stdout or done.stderr
+
+    def crawl(self, *arguments, **variables):
+        self.scrapy("crawl", "shop", *arguments, **variables)
+        self.site.take()
+
+    def commit(self):
+        for command in ["init"], ["add", "."], ["-c", "user.name=t", "-c", "user.email=t@t.test", "commit", "-m", "t"]:
+            assert self.run("git", *command).returncode == 0
+
+    def diff(self, *arguments, code):
+        return json.loads(self.scrapy("bcache", "diff", "shop", "--json", *arguments, code=code))
+
+    def record(self, *arguments, **variables):
+        return self.scrapy("bcache", "record", "shop", "tests/shop", *arguments, **variables)
+
+    def pytest(self, *arguments, code=0, **variables):
+        done = self.run(sys.executable, "-m", "pytest", "-vv", "-p", "no:cacheprovider", *arguments, **variables)
+        assert done.returncode == code, done.stdout + done.stderr
+        return done.stdout
+
+    def files(self, below=""):
+        found = (path for path in (self.folder / below).rglob("*") if path.is_file())
+        return {path.relative_to(self.folder).as_posix(): path.read_bytes() for path in found}
+
+
+@pytest.fixture
+def project(tmp_path, site):
+    return Project(tmp_path / "repository", site)
+
+
+@pytest.fixture
+def shop(project, site):
+    """A committed spider, and the cache of three shelves with four books each. Book 5 is out of stock."""
+    footer = f"<footer>{'Nobody reads this. ' * 50}{filler(0)}</footer>"
+    for shelf in range(3):
+        books = "".join(f'<li><a href="/book/{4 * shelf + place}">Book</a>' for place in range(4))
+        site[f"/shelf/{shelf}"] = f"<h1>Shelf {shelf}</h1><ul>{books}</ul>{footer}" + (
+            f'<a class="next" href="/shelf/{shelf + 1}">More</a>' if shelf < 2 else ""
+        )
+    for book in range(12):
+        stock = '<p class="stock">3 left</p>' * (book != 5)
+        site[f"/book/{book}"] = (
+            f'<h1>Book {book}</h1><p class="price"> {book}.99 </p>{stock}<p class="colour">red</p>{footer}'
+        )
+    project.spider(SHOP)
+    project.commit()
+    project.crawl()
+    return project
