@@ -9,10 +9,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks import chart, site, space, speed
+from benchmarks import chart, races, site, space, speed
 from benchmarks.running import ROOT, Bench
 
-NAMES = [measure.__name__ for measure in (*speed.MEASURES, *space.MEASURES)]
+NAMES = [measure.__name__ for measure in (*races.MEASURES, *speed.MEASURES, *space.MEASURES)]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -37,7 +37,7 @@ def run(bench: Bench, only: list[str]) -> dict:
         took = time.monotonic() - start
         print(f"## {measure.__name__} ({took:.0f} s)\n\n{measure.__doc__}\n\n{text}\n", flush=True)
 
-    for measure in speed.MEASURES:
+    for measure in (*races.MEASURES, *speed.MEASURES):
         if measure.__name__ in only:
             report(measure)
     with ThreadPoolExecutor(2) as pool:

@@ -79,6 +79,7 @@ class Job:
     reader: str
     urls: list[str]
     digest: int | None = None
+    session: str = ""  # the URL of a page that sets a cookie and leads to the others
 
     @property
     def count(self) -> int:
@@ -88,7 +89,13 @@ class Job:
         with tempfile.TemporaryDirectory() as work:
             urls, report = Path(work, "urls"), Path(work, "report")
             urls.write_text("\n".join(self.urls))
-            given = {"reader": self.reader, "server": self.server, "urls": urls, "report": report}
+            given = {
+                "reader": self.reader,
+                "server": self.server,
+                "urls": urls,
+                "report": report,
+                "session": self.session,
+            }
             arguments = [part for name, value in given.items() for part in ("-a", f"{name}={value}")]
             done = scrapy("runspider", ROOT / "benchmarks/spiders.py", *arguments, settings={**COMMON, **settings})
             done.stats = json.loads(report.read_text())
@@ -103,7 +110,7 @@ class Job:
         return done
 
     def fill(self, settings: dict) -> Measured:
-        return self.crawl(settings, self.count)
+        return self.crawl(settings, self.count + bool(self.session))
 
     def replay(self, settings: dict) -> Measured:
         return self.crawl(settings, 0)

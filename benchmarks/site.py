@@ -9,11 +9,15 @@ import json
 import random
 import re
 import sys
+import uuid
+import zlib
 from email.utils import formatdate
 from pathlib import Path
 
 TABLE_ROWS, TABLE_COLUMNS = 500, 10
-PRODUCTS_PER_ANSWER = 25
+PRODUCTS_PER_ANSWER, PRODUCTS_PER_SMALL_ANSWER = 25, 6
+LINKS = 50_000
+MANUAL = Path("/usr/share/doc/postgresql-doc-15/html")  # from Debian's package of that name
 
 
 def load(folder: Path) -> list[bytes]:
@@ -43,6 +47,15 @@ def table_page(number: int, rows: int = TABLE_ROWS) -> bytes:
     return _page("Table", f"<table><tr>{'</tr><tr>'.join(cells)}</tr></table>")
 
 
+def links_page(number: int) -> bytes:
+    links = (f'<li><a href="/item/{number}/{link}">Item {link}</a></li>' for link in range(LINKS))
+    return _page("Links", f"<ul>{''.join(links)}</ul>")
+
+
+def manual_files() -> list[Path]:
+    return sorted(MANUAL.glob("*.html"))
+
+
 def small_page(number: int) -> bytes:
     unread = "".join(f"<li>{number * 7919 + line}</li>" for line in range(40))
     return _page(f"Page {number}", f"<h1>{number}</h1><ul>{unread}</ul>")
@@ -62,12 +75,12 @@ def _page(title: str, body: str) -> bytes:
     return f"<html><head><title>{title}</title></head><body>{body}</body></html>".encode()
 
 
-def api_answer(words: list[str], number: int) -> bytes:
+def api_answer(words: list[str], number: int, count: int = PRODUCTS_PER_ANSWER) -> bytes:
     """A page of a made-up shop's API. No product comes twice, and their texts are words drawn at random."""
     rng = random.Random(number)
     products = [
         {
-            "id": number * PRODUCTS_PER_ANSWER + place,
+            "id": number * count + place,
             "sku": rng.randbytes(6).hex(),
             "name": " ".join(rng.choices(words, k=4)),
             "description": " ".join(rng.choices(words, k=20)),
@@ -76,9 +89,32 @@ def api_answer(words: list[str], number: int) -> bytes:
             "rating": {"average": round(rng.uniform(1, 5), 1), "count": rng.randrange(900)},
             "image": f"https://images.shop.test/products/{rng.randbytes(8).hex()}.jpg",
         }
-        for place in range(PRODUCTS_PER_ANSWER)
+        for place in range(count)
     ]
     return json.dumps({"page": number, "next": f"/api/{number + 1}", "products": products}).encode()
+
+
+def many_headers(number: int) -> dict[str, str]:
+    """With the four that every answer has, these make the 20 headers of an API behind a CDN."""
+    rng = random.Random(number)
+    return {
+        "Server": "cloudflare",
+        "Connection": "keep-alive",
+        "Cache-Control": "public, max-age=60, s-maxage=300, stale-while-revalidate=30",
+        "Vary": "Accept, Accept-Encoding, Origin",
+        "Age": str(rng.randrange(300)),
+        "Access-Control-Allow-Origin": "*",
+        "Access-Control-Expose-Headers": "ETag, Link, X-RateLimit-Limit, X-RateLimit-Remaining",
+        "Strict-Transport-Security": "max-age=31536000; includeSubDomains; preload",
+        "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
+        "X-Content-Type-Options": "nosniff",
+        "Referrer-Policy": "strict-origin-when-cross-origin",
+        "X-RateLimit-Limit": "5000",
+        "X-RateLimit-Remaining": str(5000 - number % 5000),
+        "X-Request-Id": str(uuid.UUID(bytes=rng.randbytes(16))),
+        "CF-Cache-Status": rng.choice(["HIT", "MISS"]),
+        "CF-Ray": f"{rng.randbytes(8).hex()}-FRA",
+    }
 
 
 def vocabulary(pages: list[bytes]) -> list[str]:
@@ -88,10 +124,15 @@ def vocabulary(pages: list[bytes]) -> list[str]:
 
 
 async def serve(pages: list[bytes], sites: dict[str, list[Path]]) -> None:
-    words = vocabulary(pages)
+    words, manual = vocabulary(pages), manual_files()
     makers = {
         "real": lambda n: real_page(pages, n),
         "api": lambda n: api_answer(words, n),
+        "answer": lambda n: api_answer(words, n, PRODUCTS_PER_SMALL_ANSWER),
+        "manual": lambda n: manual[n % len(manual)].read_bytes() + b"<!--%d-->" % n,
+        "tagged": lambda n: manual[n % len(manual)].read_bytes(),
+        "session": small_page,
+        "links": links_page,
         "table": table_page,
         "small": small_page,
         "rows": lambda n: table_page(0, n),
@@ -103,12 +144,20 @@ async def serve(pages: list[bytes], sites: dict[str, list[Path]]) -> None:
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             while True:
-                target = (await reader.readuntil(b"\r\n\r\n")).split()[1].decode()
-                kind, _, number = re.sub("^(http://[^/]+)?/", "", target).rpartition("/")
-                body = makers[kind](int(number))
-                content_type = "application/json" if kind == "api" else "text/html; charset=utf-8"
-                head = f"Date: {formatdate(usegmt=True)}\r\nContent-Type: {content_type}\r\nContent-Length: {len(body)}"
-                writer.write(f"HTTP/1.1 200 OK\r\n{head}\r\n\r\n".encode() + body)
+                request = await reader.readuntil(b"\r\n\r\n")
+                kind, _, number = re.sub("^(http://[^/]+)?/", "", request.split()[1].decode()).rpartition("/")
+                status, body = "200 OK", makers[kind](int(number))
+                headers = {
+                    "Date": formatdate(usegmt=True),
+                    "Content-Type": "application/json" if kind in ("api", "answer") else "text/html; charset=utf-8",
+                    **({"ETag": f'"{zlib.crc32(body):08x}"'} if kind in ("answer", "tagged") else {}),
+                    **({"Set-Cookie": f"session={uuid.uuid4()}; Path=/"} if kind == "session" else {}),
+                    **(many_headers(int(number)) if kind == "answer" else {}),
+                }
+                if b"if-none-match" in request.lower():
+                    status, body = "304 Not Modified", b""
+                lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+                writer.write(f"HTTP/1.1 {status}\r\nContent-Length: {len(body)}\r\n{lines}\r\n".encode() + body)
                 await writer.drain()
         except (asyncio.IncompleteReadError, ConnectionError):
             writer.close()

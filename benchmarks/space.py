@@ -8,6 +8,7 @@ from benchmarks.running import HTTPCACHES, SMALL_PAGES, Bench, Job, bcache, comp
 
 FEW, MANY = 10_000, 100_000
 SCALE_HEADINGS = ["Crawl", "First crawl", "Compaction", "Replay"]
+THIN_HEADINGS = ["Spider", "Whole", "`fat`", "`thin`", "Files left", "Checks failed"]
 API_ANSWERS = 1000
 BUDGET_PAGES, BUDGET_BYTES = 3000, 1_000_000
 
@@ -52,25 +53,42 @@ def _later_row(bench: Bench, name: str, first: Job, later: Job, pages: list[byte
     return [name, later.count, *(size / later.count / 1000 for size in sizes), sizes[1] / sizes[3]]
 
 
+def small_answers(bench: Bench, figures: dict) -> str:
+    """An API's answers of about 1 kB gzipped, each with 20 headers, from an empty policy on, in bytes an answer."""
+    words, folder = site.vocabulary(bench.pages), _empty_policy(bench)
+    answers = (site.api_answer(words, number, site.PRODUCTS_PER_SMALL_ANSWER) for number in range(bench.count))
+    gzipped = sum(len(gzip.compress(answer)) for answer in answers)
+    ours = _growth(folder, bench.job("json", "answer"), bcache(folder))
+    row = [bench.count, gzipped // bench.count, ours // bench.count, ours / gzipped]
+    return table(["Answers", "Body, gzipped", "scrapy-bcache, everything counted", "Ratio"], [row])
+
+
+def thin_field(bench: Bench, figures: dict) -> str:
+    """The field spider's row of `thin_pages` alone."""
+    return table(THIN_HEADINGS, [_thin_row(bench, "field-css")])
+
+
+def _thin_row(bench: Bench, reader: str) -> list:
+    job, folder = bench.job(reader, count=len(bench.pages)), _empty_policy(bench)
+    job.fill({})
+    empty, sizes, failed = du(folder), [_growth(folder, job, bcache(folder))], 0
+    for strategy in ("fat", "thin"):
+        failed += compact(bcache(folder), "--strategy", strategy)[1]["checks_failed"]
+        sizes.append(du(folder) - empty)
+        job.replay(bcache(folder))
+    return [reader, *(size / job.count / 1000 for size in sizes), len(list((folder / "bench/data").iterdir())), failed]
+
+
 def thin_pages(bench: Bench, figures: dict) -> str:
     """Each of the pages once, in kB a page. Each spider's items equal its uncached ones after `fat` and `thin`."""
-    count, rows = len(bench.pages), []
-    for reader in (f"{kind}-{api}" for kind in ("field", "article", "link", "positional") for api in ("css", "find")):
-        job, folder = bench.job(reader, count=count), _empty_policy(bench)
-        job.fill({})
-        empty, sizes, failed = du(folder), [_growth(folder, job, bcache(folder))], 0
-        for strategy in ("fat", "thin"):
-            failed += compact(bcache(folder), "--strategy", strategy)[1]["checks_failed"]
-            sizes.append(du(folder) - empty)
-            job.replay(bcache(folder))
-        files = len(list((folder / "bench/data").iterdir()))
-        rows.append([reader, *(size / count / 1000 for size in sizes), files, failed])
+    count, kinds = len(bench.pages), ("field", "article", "link", "positional")
+    rows = [_thin_row(bench, f"{kind}-{api}") for kind in kinds for api in ("css", "find")]
     figures.update(whole_kb=rows[0][1], thin_kb=rows[0][3])
     for kind in HTTPCACHES:
         job, folder = bench.job("field-css", count=count), bench.folder()
         figures[f"{kind}_kb"] = _growth(folder, job, httpcache(kind, folder)) / count / 1000
     return (
-        table(["Spider", "Whole", "`fat`", "`thin`", "Files left", "Checks failed"], rows)
+        table(THIN_HEADINGS, rows)
         + f"\n\n`HTTPCACHE` takes {figures['plain_kb']:.0f} kB a page, and {figures['gzip_kb']:.0f} kB with gzip."
     )
 
@@ -128,4 +146,4 @@ def loops(bench: Bench, figures: dict) -> str:
     return table(["Page", "No cache", "First crawl", "Compaction", "Replay"], rows)
 
 
-MEASURES = [scale, thin_pages, hosts, later_pages, budget, loops]
+MEASURES = [scale, thin_pages, hosts, later_pages, small_answers, thin_field, budget, loops]

@@ -6,7 +6,7 @@ from statistics import median
 
 from benchmarks.running import FLOOR, HTTPCACHES, Bench, Job, bcache, compact, httpcache, scrapy, table
 
-TABLE_PAGES, BACKEND_PAGES, STARTS = 100, 300, 7
+BACKEND_PAGES, STARTS = 300, 7
 # The share of the pages that each spider gets, so that the whole benchmark stays short.
 SPIDERS = {"article-css": 1 / 3, "link-css": 1 / 2, "field-find": 2 / 3, "link-find": 1 / 6}
 
@@ -73,26 +73,6 @@ def spiders(bench: Bench, figures: dict) -> str:
     return table(["Spider", "Pages", *headings, "Compaction, in plain replays"], rows)
 
 
-def api(bench: Bench, figures: dict) -> str:
-    """A JSON API with two thirds as many answers, of 10 kB each, beside Scrapy's caches."""
-    job = bench.job("json", "api", bench.count * 2 // 3)
-    caches = {"gzip": httpcache("gzip", bench.folder()), "ours": bcache(bench.folder())}
-    first = {name: bench.seconds(job.fill(settings)) for name, settings in caches.items()}
-    replay = bench.race(job, caches)
-    names = {"gzip": "`HTTPCACHE`, gzip", "ours": "scrapy-bcache"}
-    return table(["Cache", "First crawl, s", "Replay, s"], ([names[n], first[n], replay[n]] for n in caches))
-
-
-def tables(bench: Bench, figures: dict) -> str:
-    """Pages on which 5,000 cells are read."""
-    job, plain = bench.job("table-css", "table", TABLE_PAGES), httpcache("plain", bench.folder())
-    their_first = bench.seconds(job.fill(plain))
-    ours, first, _ = _whole_and_thin(bench, job)
-    replay = bench.race(job, {"plain": plain, "whole": ours["whole"]}, 1)
-    rows = [["`HTTPCACHE`, plain", their_first, replay["plain"]], ["scrapy-bcache", first, replay["whole"]]]
-    return table(["Cache", "First crawl, s", "Replay, s"], rows)
-
-
 def startup(bench: Bench, figures: dict) -> str:
     """`scrapy version`, with this package's commands and without."""
     ways = [["-c", "import scrapy.cmdline as c; c.execute()"], ["-c", WITHOUT_US]]
@@ -122,4 +102,4 @@ def backends(bench: Bench, figures: dict) -> str:
     return table(["Storage", "First crawl", "Compaction", "Replay"], rows)
 
 
-MEASURES = [field, spiders, api, tables, startup, backends]
+MEASURES = [field, spiders, startup, backends]

@@ -58,6 +58,8 @@ READERS = {
     "field-css": field_css,
     "article-css": lambda response: ["".join(p.css("::text").getall()) for p in response.css("p")],
     "link-css": lambda response: response.css("a::attr(href)").getall(),
+    "link-loop-css": lambda response: [link.attrib["href"] for link in response.css("a")],
+    "manual-css": lambda response: [response.css("title::text").get(), response.css("a::attr(href)").getall()],
     "table-css": lambda response: [row.css("td::text").getall() for row in response.css("tr")],
     "nested-css": lambda response: [row.css("b::text").get() for row in response.css(".row")],
     "siblings-css": lambda response: [r.xpath("following-sibling::div/b/text()").get() for r in response.css(".row")],
@@ -73,14 +75,21 @@ READERS = {
 
 
 class Bench(scrapy.Spider):
-    """Fetches the URLs in the file `urls`, and writes a digest of its items and its stats to the file `report`."""
+    """Fetches the URLs in the file `urls`, and writes a digest of its items and its stats to the file `report`.
+
+    With `session`, it first opens that URL, which sets a cookie, and the others are that page's links.
+    """
 
     name = "bench"
     allowed_domains = ["127.0.0.1", "test"]
+    session = None
 
     async def start(self):
         self.digest = 0
         self.crawler.signals.connect(self.add, signals.item_scraped)
+        if self.session:
+            yield scrapy.Request(self.session, self.enter, dont_filter=True)
+            return
         with open(self.urls) as urls:
             for url in map(str.strip, urls):
                 # Otherwise Scrapy queues every start request at once, and that hides the cache's own memory.
@@ -88,6 +97,9 @@ class Bench(scrapy.Spider):
                     await self.crawler.signals.wait_for(signals.scheduler_empty)
                 meta = {} if url.startswith(self.server) else {"proxy": self.server}
                 yield scrapy.Request(url, meta=meta, dont_filter=True)
+
+    def enter(self, response):
+        yield from map(scrapy.Request, Path(self.urls).read_text().split())
 
     def parse(self, response):
         page = _soup(response) if self.reader.endswith("find") else response

@@ -1,22 +1,25 @@
-"""The stored pages of one policy, as crawls and scripts use them: look up, save, forget."""
+"""The stored pages of one policy, as crawls and scripts use them: look up, save, forget.
 
+A replay only looks up and touches. The methods that do more import their modules when they are called.
+"""
+
+import json
 from collections.abc import Callable, Collection, Container, Sequence
-from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from .compaction.compact import Compaction, compact, make_room
-from .compaction.settings import PolicySettings
-from .entry import Entry, load, without_userinfo
+from .entry import Entry, Save, load, stored_head, without_userinfo
 from .head import Head
-from .saving import Save, save_all
-from .store import edits, index
 from .store.database import open_database
 from .store.files import open_files
 from .store.location import Location
-from .store.migration import open_store
-from .store.models import decode_head
-from .store.packing import DAMAGE
-from .store.store import Store
+from .store.opening import open_store
+from .store.store import Store, Touch
+
+if TYPE_CHECKING:
+    from .compaction.compact import Compaction
+    from .compaction.settings import PolicySettings
+
+_LAST_SUFFIX = b"\xff" * 32
 
 C = TypeVar("C", bound="Cache")
 
@@ -70,30 +73,25 @@ class Cache:
         return self.store.key(identity)
 
     def look_up(self, *keys: bytes) -> Entry | None:
-        """Return the entry of the first of up to four keys that has a sound one."""
-        store = self.store
-        with store.failures():
-            for stored, blob in index.find(store, keys):
-                if entry := load(store, stored, blob):
-                    return entry
-        return None
+        """Return the entry of the first of these keys that has a sound one."""
+        return next(iter(self._entries([(key, key) for key in keys])), None)
 
     def find(self, prefixes: Sequence[bytes]) -> list[Entry]:
-        """Return the sound entries whose keys start with one of these prefixes, in the order of their keys."""
+        """Return the sound entries whose keys start with these prefixes, by prefix and then in the order of keys."""
+        return self._entries([(prefix, prefix + _LAST_SUFFIX) for prefix in prefixes])
+
+    def _entries(self, ranges: list[tuple[bytes, bytes]]) -> list[Entry]:
         store = self.store
         with store.failures():
-            found = (pair for prefix in prefixes for pair in index.find_by_prefix(store, prefix))
-            return [entry for stored, blob in found if (entry := load(store, stored, blob))]
+            return [entry for stored, blob in store.find(ranges) if (entry := load(store, stored, blob))]
 
     def keys(self, prefix: bytes) -> list[bytes]:
         """Return the keys that start with a prefix. It reads no page, and so is far quicker than `find`."""
-        with self.store.failures():
-            return index.keys_by_prefix(self.store, prefix)
+        return self.store.keys(prefix, prefix + _LAST_SUFFIX)
 
     def has_trimmed_pages(self) -> bool:
         """Return False if compaction has yet to trim any of the pages."""
-        with self.store.failures():
-            return index.has_trimmed_pages(self.store)
+        return self.store.has_trimmed_pages()
 
     def amend(self, key: bytes, change: Callable[[Head], Head]) -> None:
         """Give the entry with this key, if there is one, the head that `change` makes of its present one."""
@@ -103,39 +101,53 @@ class Cache:
 
     def heads_at(self, url: str, limit: int = 8) -> list[Head]:
         """Return the heads of the entries at a URL, newest first."""
-        heads = []
-        with self.store.failures():
-            for packed in index.heads_at(self.store, without_userinfo(url), limit):
-                with suppress(*DAMAGE):
-                    heads.append(decode_head(packed))
-        return heads
+        from .store import index
+
+        rows = index.at_url(self.store, without_userinfo(url))[::-1][:limit]
+        return [head for row in rows if (head := stored_head(row))]
 
     def save(self, saves: Sequence[Save]) -> int:
         """Store entries and their traces. Return the bytes that all pages then count against the budget."""
-        return save_all(self.store, saves)
+        found = [save.restamps() for save in saves]
+        touches = [touch for each in found for touch in each or ()]
+        # Touches are written first, which in a mixed batch would change the order of a script's records.
+        keeps_order = None in found and any(save.is_script for save in saves)
+        if touches and not keeps_order and self.store.touch(touches):
+            saves = [save for save, each in zip(saves, found, strict=True) if each is None]
+        if saves:
+            from .saving import save_all
 
-    def restamp(self, restamps: Sequence[edits.Restamp]) -> None:
+            save_all(self.store, saves)
+        return self.store.total()
+
+    def restamp(self, touches: Sequence[Touch]) -> None:
         """Note that stored traces have been made again. This is all that a replay writes."""
-        edits.restamp(self.store, restamps)
+        self.store.touch(touches)
 
     def forget(self, keys: Collection[bytes]) -> None:
         """Delete the entries with these keys. Their history stays."""
+        from .store import edits
+
         edits.delete(self.store, keys)
 
     def recall(self, name: str) -> Any:
         """Return what `remember` was last given under this name, or None."""
-        return index.recall(self.store, name)
+        return json.loads(self.store.recall(self.key(name.encode())) or "null")
 
     def remember(self, name: str, value: Any) -> None:
-        """Keep a small JSON value with the policy."""
-        index.remember(self.store, name, value)
+        """Keep a small JSON value with the policy. None forgets it."""
+        self.store.remember(self.key(name.encode()), None if value is None else json.dumps(value).encode())
 
-    def make_room(self, settings: PolicySettings, since: float, in_use: Container[bytes]) -> Compaction:
+    def make_room(self, settings: "PolicySettings", since: float, in_use: Container[bytes]) -> "Compaction":
         """Compact during a crawl that began at the time `since`, sparing the pages that it may yet reach."""
+        from .compaction.compact import make_room
+
         return make_room(self.store, settings, int(since * 1e6), in_use)
 
-    def fit_budget(self, settings: PolicySettings, in_use: Container[bytes]) -> Compaction:
+    def fit_budget(self, settings: "PolicySettings", in_use: Container[bytes]) -> "Compaction":
         """Compact at the end of a crawl, with settings that are already loaded."""
+        from .compaction.compact import compact
+
         return compact(self.store, settings, in_flight=in_use)
 
     def close(self) -> None:

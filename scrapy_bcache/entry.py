@@ -1,25 +1,26 @@
-"""An entry: one stored response, as crawls, scripts and commands see it."""
+"""An entry is one stored response, as crawls, scripts and commands see it. A save is what they did with one."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from urllib.parse import urlsplit
 
 from .head import Head as Head
-from .store import index, traces
-from .store.models import BlobRow, EntryRow, Kind, Stored, TraceRow, decode_head
+from .store import traces
+from .store.models import BlobRow, EntryRow, Kind, Stored, TraceRow
 from .store.packing import DAMAGE, checksum, decompress
-from .store.store import Store
+from .store.store import Store, Touch
 from .tracking import causes
 from .tracking.document import Content, Document
 from .tracking.html.layout import Layout
 from .tracking.page import Page
 from .tracking.trace import Callback as Callback
-from .tracking.trace import Trace
+from .tracking.trace import Trace, Transaction
 
 HTML = "html"
 GONE_CODES = (404, 410)
 UNSTEERED = "unsteered"  # the note on a page that has no <base> and no meta refresh
+MAX_COMPARED = 32  # with more traces than this on an entry, a digest finds an equal one sooner than comparing does
 
 
 @dataclass(eq=False, repr=False)
@@ -51,7 +52,7 @@ class Entry:
         """Make an entry from its rows and the contents of their blobs. Return None if the rows are damaged."""
         row = stored.row
         try:
-            head, layout = decode_head(row.head), Layout.decode(decompress(row.layout)) if row.layout else None
+            head, layout = row.decode_head(), Layout.decode(decompress(row.layout)) if row.layout else None
         except DAMAGE:
             return None
         must_refetch = bool(row.must_refetch) or (layout is not None and layout.is_outdated)
@@ -84,7 +85,8 @@ class Entry:
     def decoded(self) -> Sequence[tuple[TraceRow, Trace]]:
         """The rows of its sound traces, each with the trace."""
         rows = [row for row in self.stored.traces if row.kind != Kind.ROOT] if self.stored else []
-        pairs = ((row, traces.decode(row, self.terms, self.trimmed_body)) for row in rows)
+        document = partial(Document, self.url, self.content, self.head.encoding or "utf-8")
+        pairs = ((row, traces.decode(row, self.terms, self.trimmed_body, document)) for row in rows)
         return [(row, trace) for row, trace in pairs if trace is not None]
 
     @property
@@ -113,21 +115,57 @@ class Entry:
         return page
 
 
+@dataclass
+class Save:
+    """An entry as somebody had it, and what they did with it."""
+
+    entry: Entry
+    traces: list[tuple[Transaction, Trace]] = field(default_factory=list)
+    callback: Callback | None = None
+    downloaded: bool = False
+    renewed: bool = False  # the server said that it hasn't changed
+    must_refetch: bool = False
+    rejected: bool = False  # take this version out instead
+    is_script: bool = False  # a script's queries make no record until it reads something
+
+    @property
+    def has_only_traces(self) -> bool:
+        return not (self.downloaded or self.renewed or self.must_refetch or self.rejected)
+
+    def kind_of(self, trace: Trace) -> Kind:
+        """Return the kind of row that one of its traces is stored in."""
+        return Kind.QUERIES if self.is_script and not trace.has_reads else Kind.READS
+
+    def restamps(self) -> list[Touch] | None:
+        """If it only has traces that are stored already, as in a replay, return the timestamps to move."""
+        entry = self.entry
+        if not self.has_only_traces or entry.stored is None or len(entry.stored.traces) > MAX_COMPARED:
+            return None
+        found = []
+        for transaction, trace in self.traces:
+            same = self.kind_of(trace), self.callback, trace
+            row = next((row for row, old in entry.decoded if (row.kind, old.callback, old) == same), None)
+            if row is None:
+                return None
+            found.append(Touch(entry.stored.row.id, row.digest, transaction))
+        return found
+
+
 def load(store: Store, stored: Stored, blob: BlobRow | None = None) -> Entry | None:
     """Read the blobs of an entry's rows. Return None if any part of the response is missing or damaged."""
     row = stored.row
     with store.failures():
-        content = store.blobs.read(row.body) if blob is None else store.blobs.checked(blob)
+        content = store.blobs.body_of(row, blob)
         screenshot = store.blobs.read(row.screenshot) if row.screenshot else None
         if content is None or (row.screenshot and screenshot is None):
             return None
-        return Entry.unpack(stored, content, index.terms_of(store, stored.traces), screenshot)
+        return Entry.unpack(stored, content, store.terms_of(stored.traces), screenshot)
 
 
 def stored_head(row: EntryRow) -> Head | None:
     """Return a row's head, or None if it is damaged."""
     try:
-        return decode_head(row.head)
+        return row.decode_head()
     except DAMAGE:
         return None
 

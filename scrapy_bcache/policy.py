@@ -18,7 +18,7 @@ from .head import Head as Head
 from .saving import Save as Save
 from .store import index
 from .store.location import Location
-from .store.migration import open_store
+from .store.opening import open_store
 from .tracking.trace import Callback as Callback
 
 if TYPE_CHECKING:

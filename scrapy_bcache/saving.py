@@ -5,53 +5,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from .entry import HTML, Entry, load, reads_alike, stored_head
+from .entry import Save as Save
 from .store import edits, index, traces
-from .store.bases import Body, pack_bodies
-from .store.edits import Restamp, Update
-from .store.models import ROOT_RECORD, EntryRow, Kind, Stored, encode_head
+from .store.bases import Body, pack_bodies, with_head
+from .store.edits import Update
+from .store.models import ROOT_RECORD, EntryRow, Kind, Stored
 from .store.packing import DAMAGE, checksum, compress
 from .store.store import Store
 from .tracking.carry import Carrier
 from .tracking.moves import Contradiction, Moves
 from .tracking.trace import Callback, Trace, Transaction, merge
-
-MAX_COMPARED = 32  # with more traces than this on an entry, a digest finds an equal one sooner than comparing does
-
-
-@dataclass
-class Save:
-    """An entry as somebody had it, and what they did with it."""
-
-    entry: Entry
-    traces: list[tuple[Transaction, Trace]] = field(default_factory=list)
-    callback: Callback | None = None
-    downloaded: bool = False
-    renewed: bool = False  # the server said that it hasn't changed
-    must_refetch: bool = False
-    rejected: bool = False  # take this version out instead
-    is_script: bool = False  # a script's queries make no record until it reads something
-
-    @property
-    def has_only_traces(self) -> bool:
-        return not (self.downloaded or self.renewed or self.must_refetch or self.rejected)
-
-    def kind_of(self, trace: Trace) -> Kind:
-        """Return the kind of row that one of its traces is stored in."""
-        return Kind.QUERIES if self.is_script and not trace.has_reads else Kind.READS
-
-    def restamps(self) -> list[Restamp] | None:
-        """If it only has traces that are stored already, as in a replay, return the timestamps to move."""
-        entry = self.entry
-        if not self.has_only_traces or entry.stored is None or len(entry.stored.traces) > MAX_COMPARED:
-            return None
-        found = []
-        for transaction, trace in self.traces:
-            same = self.kind_of(trace), self.callback, trace
-            row = next((row for row, old in entry.decoded if (row.kind, old.callback, old) == same), None)
-            if row is None:
-                return None
-            found.append(Restamp(entry.stored.row.id, row.digest, transaction))
-        return found
 
 
 @dataclass
@@ -72,23 +35,20 @@ class _Job:
     save: Save
     uses: list[_Use]
     download: Transaction = field(default_factory=Transaction)  # for the root record
-    replaced: Stored | None = None  # what a download's key has now, if anything
+
+    def only_adds_to(self, row: EntryRow | None) -> bool:
+        """Tell whether it can be planned without the traces that a row has, of which a script makes thousands."""
+        entry = self.save.entry
+        return row is not None and row.body == _body_name(entry) and _is_same_page(row, entry)
 
 
-def save_all(store: Store, saves: Sequence[Save]) -> int:
-    """Write some saves, and return the policy's total afterwards."""
-    found, total = [save.restamps() for save in saves], None
-    restamps = [restamp for each in found for restamp in each or ()]
-    # Restamps are written first, which in a mixed batch would change the order of a script's records.
-    keeps_order = None in found and any(save.is_script for save in saves)
+def save_all(store: Store, saves: Sequence[Save]) -> None:
+    """Write some saves. One whose entry changes between planning and writing is planned again."""
     with store.failures():
-        if restamps and not keeps_order and edits.restamp(store, restamps):
-            saves = [save for save, each in zip(saves, found, strict=True) if each is None]
         for jobs in _rounds(saves):
             while jobs:
-                overtaken, total = _write(store, jobs)
+                overtaken = _write(store, jobs)
                 jobs = [job for job in jobs if job.save.entry.key in overtaken]
-    return store.total() if total is None else total
 
 
 def _rounds(saves: Sequence[Save]) -> Iterator[list[_Job]]:
@@ -112,39 +72,36 @@ def _is_same_copy(first: Entry, second: Entry) -> bool:
     return (first.checksum, first.fetched, _body_name(first)) == (second.checksum, second.fetched, _body_name(second))
 
 
-def _write(store: Store, jobs: list[_Job]) -> tuple[set[bytes], int]:
+def _write(store: Store, jobs: list[_Job]) -> set[bytes]:
     current = index.by_key(store, [job.save.entry.key for job in jobs])
     # Each query has to win the interpreter back from the crawl, so one for every page would hold the writer up.
-    downloads = {job.save.entry.key: job for job in jobs if job.save.downloaded}
-    for stored in index.with_traces(store, (row for key, row in current.items() if key in downloads)):
-        downloads[stored.row.key].replaced = stored
-    planned = [(job, update) for job in jobs if (update := _plan(store, job, current.get(job.save.entry.key)))]
-    bodies = []
-    for job, update in planned:
-        entry = job.save.entry
-        for name, content in update.contents.items():
-            is_whole_page = name == entry.checksum and not entry.is_trimmed
-            bodies.append(Body(name, content, entry.url, entry.head if is_whole_page else None))
+    adding = {job.save.entry.key for job in jobs if job.only_adds_to(current.get(job.save.entry.key))}
+    with_traces = index.with_traces(store, (row for key, row in current.items() if key not in adding))
+    pages = {page.row.key: page for page in with_traces} | {key: Stored(current[key], []) for key in adding}
+    planned = [(job, update) for job in jobs if (update := _plan(store, job, pages.get(job.save.entry.key)))]
+    bodies = [
+        Body.of(update.after, name, content, job.save.entry.head)
+        for job, update in planned
+        if update.after
+        for name, content in update.contents.items()
+    ]
     return edits.update(store, [update for _, update in planned], pack_bodies(store, bodies))
 
 
-def _plan(store: Store, job: _Job, row: EntryRow | None) -> Update | None:
-    """Decide what a job makes of the row that its key has now."""
+def _plan(store: Store, job: _Job, stored: Stored | None) -> Update | None:
+    """Decide what a job makes of the entry that its key has now."""
     save, entry = job.save, job.save.entry
-    if row is None:  # a download, or a page that was evicted while it was in use
+    if stored is None:  # a download, or a page that was evicted while it was in use
         has_records = save.downloaded or any(use.kind == Kind.READS for use in job.uses)
-        return _put(job, None, []) if has_records and not save.rejected else None
+        return _put(store, job, None, []) if has_records and not save.rejected else None
+    row = stored.row
     if save.rejected:
         return Update(row, None) if row.checksum == entry.checksum else None
     if not _is_same_page(row, entry):
-        return _meet_other_version(store, job, row)
-    if row.layout is not None and _has_more_of_the_page(store, job, row):
-        return _put_with_same_traces(store, job, _with_its_traces(store, job, row))
-    return _add_to(job, row)
-
-
-def _with_its_traces(store: Store, job: _Job, row: EntryRow) -> Stored:
-    return job.replaced or Stored(row, index.traces_of(store, row))
+        return _meet_other_version(store, job, stored)
+    if row.layout is not None and _has_more_of_the_page(job, stored):
+        return _put_with_same_traces(store, job, stored)
+    return _add_to(store, job, row)
 
 
 def _is_same_page(row: EntryRow, entry: Entry) -> bool:
@@ -154,32 +111,31 @@ def _is_same_page(row: EntryRow, entry: Entry) -> bool:
     return head is not None and reads_alike(head, entry.head)
 
 
-def _has_more_of_the_page(store: Store, job: _Job, row: EntryRow) -> bool:
+def _has_more_of_the_page(job: _Job, stored: Stored) -> bool:
     """Tell whether a job's copy should take the place of a trimmed one of the same page."""
-    entry = job.save.entry
-    if job.save.downloaded:
-        return True
+    entry, row = job.save.entry, stored.row
     if row.body == _body_name(entry) or (entry.is_trimmed and entry.fetched != row.fetched):
         return False
+    if job.save.downloaded:
+        return True
     # It has been trimmed while it was in use, perhaps with no knowledge of these reads.
-    known = {traces.anonymous(each.digest) for each in index.traces_of(store, row)}
+    known = {traces.anonymous(each.digest) for each in stored.traces}
     made = (traces.encode(use.trace, use.kind, None).row.digest for use in job.uses if use.kind == Kind.READS)
     return not known.issuperset(made)
 
 
-def _meet_other_version(store: Store, job: _Job, row: EntryRow) -> Update:
-    entry = job.save.entry
-    stored = _with_its_traces(store, job, row)
+def _meet_other_version(store: Store, job: _Job, stored: Stored) -> Update:
+    entry, row = job.save.entry, stored.row
     if job.save.downloaded or (job.save.renewed and row.checksum == entry.checksum and not entry.is_trimmed):
-        # A whole page's traces can be read without its body.
-        old = load(store, stored) if row.layout else Entry.unpack(stored, b"", index.terms_of(store, stored.traces))
-        return _put(job, stored, _carried(_uses(old), entry))
+        # Most of a whole page's traces can be read even if its body is damaged.
+        old = load(store, stored) or (None if row.layout else Entry.unpack(stored, b"", store.terms_of(stored.traces)))
+        return _put(store, job, stored, _carried(_uses(old), entry))
     # Somebody has fetched another version while this one was in use.
     newer = load(store, stored)
     if newer is not None and not newer.is_trimmed:
-        return _add_to(_Job(Save(newer), _carried(job.uses, newer)), row)
+        return _add_to(store, _Job(Save(newer), _carried(job.uses, newer)), row)
     if newer is not None and not entry.is_trimmed and _can_serve_both(entry, newer):
-        return _put(job, stored, _carried(_uses(newer), entry))
+        return _put(store, job, stored, _carried(_uses(newer), entry))
     # This changes nothing, but has the job planned again if the row has gone stale, and its body with it.
     return Update(row, row, seen=stored.traces)
 
@@ -193,10 +149,10 @@ def _can_serve_both(whole: Entry, trimmed: Entry) -> bool:
     return (whole.head.status, whole.head.kind) == (trimmed.head.status, trimmed.head.kind)
 
 
-def _put(job: _Job, before: Stored | None, inherited: list[_Use]) -> Update:
+def _put(store: Store, job: _Job, before: Stored | None, inherited: list[_Use]) -> Update:
     """Plan to store a job's copy as a new entry."""
     entry = job.save.entry
-    update = Update(before.row if before else None, _row(job.save), seen=before.traces if before else None)
+    update = Update(before.row if before else None, _row(store, job.save), seen=before.traces if before else None)
     update.contents = _contents(entry)
     if before and not job.save.downloaded:
         update.traces += [(None, row) for row in before.traces if row.kind == Kind.ROOT]
@@ -205,8 +161,8 @@ def _put(job: _Job, before: Stored | None, inherited: list[_Use]) -> Update:
 
 def _put_with_same_traces(store: Store, job: _Job, trimmed: Stored) -> Update:
     """Plan to put a job's copy in the place of a trimmed one of the same page, whose traces hold for it as they are."""
-    update, old_body = _put(job, trimmed, []), store.read(trimmed.row.body)
-    terms, inherited = index.terms_of(store, trimmed.traces), []
+    update, old_body = _put(store, job, trimmed, []), store.read(trimmed.row)
+    terms, inherited = store.terms_of(trimmed.traces), []
     for row in trimmed.traces:
         if row.kind != Kind.ROOT and old_body is not None and terms.keys() >= {row.queries, row.callback} - {b""}:
             with suppress(*DAMAGE):
@@ -216,15 +172,15 @@ def _put_with_same_traces(store: Store, job: _Job, trimmed: Stored) -> Update:
     return update
 
 
-def _add_to(job: _Job, row: EntryRow) -> Update:
+def _add_to(store: Store, job: _Job, row: EntryRow) -> Update:
     """Plan to add a job's traces to the entry that has the same page."""
     save, entry = job.save, job.save.entry
     update = Update(row, row._replace(must_refetch=row.must_refetch or save.must_refetch))
     if save.downloaded:
-        update.after, update.contents = _row(save)._replace(id=row.id), _contents(entry)
+        update.after, update.contents = _row(store, save)._replace(id=row.id), _contents(entry)
     elif save.renewed:
         must_refetch = row.must_refetch or save.must_refetch or entry.must_refetch
-        update.after = row._replace(head=encode_head(entry.head), fetched=entry.fetched, must_refetch=must_refetch)
+        update.after = with_head(store, row._replace(fetched=entry.fetched, must_refetch=must_refetch), entry.head)
     return _with_traces(update, job, job.uses, entry.trimmed_body if row.body == _body_name(entry) else b"")
 
 
@@ -238,12 +194,12 @@ def _with_traces(update: Update, job: _Job, uses: Iterable[_Use], trimmed_body: 
     return update
 
 
-def _row(save: Save) -> EntryRow:
+def _row(store: Store, save: Save) -> EntryRow:
     entry = save.entry
     picture = checksum(entry.screenshot) if entry.screenshot else None
     layout = compress(entry.layout.encode()) if entry.layout else None
-    facts = entry.key, entry.url, encode_head(entry.head), entry.fetched, entry.checksum, entry.size
-    return EntryRow(*facts, _body_name(entry), picture, layout, must_refetch=save.must_refetch)
+    facts = entry.key, entry.url, b"", entry.fetched, entry.checksum, entry.size, _body_name(entry), picture, layout
+    return with_head(store, EntryRow(*facts, must_refetch=save.must_refetch), entry.head)
 
 
 def _body_name(entry: Entry) -> bytes:
@@ -263,7 +219,7 @@ def _carried(uses: list[_Use], whole: Entry) -> list[_Use]:
     """Return uses of another version of a page as they would have been on this one."""
     if whole.head.kind != HTML:
         return [replace(use, trace=Trace(whole=use.trace.whole)) for use in uses]
-    document = whole.document()
+    document, uses = whole.document(), [replace(use, trace=use.trace.with_ids()) for use in uses]
     # Ids from different parsers can't be mixed.
     stamps = {use.trace.versions for use in uses}
     carriers = {each: Carrier(document, merge(u.trace for u in uses if u.trace.versions == each)) for each in stamps}

@@ -8,7 +8,7 @@ import scrapy
 from lxml import etree
 
 import scrapy_bcache as bc
-from scrapy_bcache.store.schema import FORMAT
+from scrapy_bcache.store.models import FORMAT
 from tests.support import peek
 from tests.support.crawling import ADDON, IS_SCRAPY_2_20, run_crawl
 from tests.support.pages import product

@@ -158,7 +158,7 @@ def test_threads_share_an_engine(site, policy, open_page):
 
 def test_a_page_gets_the_cookies_of_its_own_redirects_and_no_others(site, open_page, policy):
     site["/set"] = lambda seen: Reply("", 302, {"Set-Cookie": f"c={seen.path[5:]}", "Location": "/"})
-    site["/"] = lambda seen: product(0, extra=f"<b>{seen.cookies.get('c')}</b>")
+    site["/"] = lambda seen: product(0, extra=f"<b>{seen.cookies.get('c')}</b>{filler(str(seen.cookies))}")
     paths, shown = ["/set?EUR", "/", "/set?USD"], ["EUR", "None", "USD"]
     for requests in (5, 0):
         assert ([open_page(path).find("b").text for path in paths], len(site.take())) == (shown, requests)

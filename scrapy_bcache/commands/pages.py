@@ -22,8 +22,8 @@ from ..store import bases, disk, edits, history, index, schema, traces
 from ..store.database import BATCH, batched
 from ..store.edits import Rewrite
 from ..store.location import DATABASE_FILE, OWN_NAMES, Location
-from ..store.migration import open_store
 from ..store.models import EntryRow, Kind, Shape, Stored
+from ..store.opening import open_store
 from ..store.store import BLOB_FILE, Store
 
 MAX_SPELLINGS = 256
@@ -151,7 +151,7 @@ def describe_pages(store: Store, found: Iterable[EntryRow]) -> Iterator[PageInfo
                 type=head.kind,
                 trimmed=row.layout is not None,
                 original_bytes=row.size,
-                stored_bytes=sum(blobs[name].size for name in row.blobs if name in blobs),
+                stored_bytes=len(row.data or b"") + sum(blobs[name].size for name in row.blobs if name in blobs),
                 fetched=row.fetched,
                 method=head.notes.get("method", "GET"),
                 callbacks=sorted({callback.name for callback in callbacks}),
@@ -217,7 +217,7 @@ def _damaged(row: EntryRow) -> StoreError:
 def delete_pages(store: Store, pattern: str) -> int:
     """Delete the pages that match, with their history, and return their number."""
     matches = matcher(pattern, literal=bool(at_url(store, pattern)))
-    earlier_versions = {name for name, url in bases.sources(store) if matches(url)}
+    earlier_versions = {name for name, urls in bases.sources(store).items() if any(map(matches, urls))}
     count = _delete(store, matching(store, pattern), earlier_versions)
     if not count and not earlier_versions:
         raise no_such_page(store, pattern)
@@ -236,13 +236,14 @@ def _delete(store: Store, found: Iterable[EntryRow], doomed: set[bytes]) -> int:
 
     Otherwise the deleted text would live on.
     """
-    sources = dict(bases.sources(store))
+    sources = bases.sources(store)
     keys, urls = set(), set()
     for batch in batched(found, BATCH):
         for row in edits.delete(store, [row.key for row in batch]):
             keys.add(row.key)
             urls.add(row.url)
             doomed.update({row.checksum} & sources.keys())
+    doomed.update(name for name, held in sources.items() if not urls.isdisjoint(held))
     if keys or doomed:
         history.forget(store, keys, urls)
         if doomed:

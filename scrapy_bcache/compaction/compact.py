@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from ..store import disk, history, index
-from ..store.database import batched
+from ..store.database import batched, exclusively
 from ..store.edits import Rewrite
 from ..store.index import Record
 from ..store.models import Kind, Shape, Stored
@@ -65,7 +65,7 @@ def compact(
             return result
         result.disk_before = result.disk_after = disk.taken(store)
         if run.has_work() or _is_far_over(result):
-            with store.exclusively(f"compact {store.id}", pause=0.2):
+            with exclusively(store.database, f"compact {store.id}", pause=0.2):
                 run.to_the_end()
                 _release_disk(store, run)
     return result
@@ -250,17 +250,17 @@ class _Run:
 
     def _plan(self, pages: list[tuple[Stored, set[int]]]) -> list[Rewrite]:
         store = self._store
-        blobs = store.blob_rows({page.row.body for page, _ in pages})
+        blobs = store.blob_rows({page.row.body for page, _ in pages if page.row.data is None})
 
         def plan_one(page: Stored, dropped: set[int]) -> Rewrite:
             rewrite = plan.without_records(page, dropped, self._settings.strategy)
             terms, blob = index.terms_of(store, page.traces), blobs.get(page.row.body)
             if not plan.may_shrink(rewrite, terms):
                 return rewrite
-            body = store.blobs.content(blob) if blob else None
-            if blob is None or body is None:  # perhaps only for now, so the page mustn't count as done
+            body = store.blobs.body_of(page.row, blob)
+            if body is None:  # perhaps only for now, so the page mustn't count as done
                 return plan.without_records(page, dropped, "all") if self._budget else Rewrite(page, page)
-            return self._workers.shrink(rewrite, plan.Contents(body, terms, blob.cost))
+            return self._workers.shrink(rewrite, plan.Contents(bytes(body), terms, blob.cost if blob else 0))
 
         return self._workers.map(lambda pair: plan_one(*pair), pages)
 
@@ -311,8 +311,8 @@ class _Run:
         (rewrite,) = self._plan([(page, _roots(page))])
         if rewrite.after is None:
             return 0
-        blob = rewrite.body.row if rewrite.body else self._store.blob_rows([page.row.body]).get(page.row.body)
-        return rewrite.after.cost + (blob.cost if blob else 0)
+        blobs = [rewrite.body.row] if rewrite.body else self._store.blob_rows(page.row.blobs).values()
+        return rewrite.after.cost + sum(blob.cost for blob in blobs if blob.name in rewrite.after.row.blobs)
 
 
 def _roots(page: Stored) -> set[int]:

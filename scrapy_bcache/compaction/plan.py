@@ -21,7 +21,8 @@ from ..tracking.trace import Trace, merge
 logger = logging.getLogger("scrapy_bcache")
 
 SHAPES = {"all": Shape.LOOSE, "fat": Shape.FAT, "thin": Shape.THIN}
-TRIMMED_NAME_BYTES = 16  # a name is stored three times, which adds up for a body of a few hundred bytes
+TRIMMED_NAME_BYTES = 16
+TINY_BYTES = 256  # a smaller page costs about the same either way, so it is trimmed as its strategy says
 
 
 class Contents(NamedTuple):
@@ -29,7 +30,7 @@ class Contents(NamedTuple):
 
     body: bytes
     terms: Mapping[bytes, bytes]
-    body_cost: int
+    blob_cost: int  # of its body, unless that is in its row
 
 
 def transactions(records: Iterable[Record]) -> Iterator[list[Record]]:
@@ -90,12 +91,11 @@ def shrink(rewrite: Rewrite, contents: Contents) -> Rewrite:
         return _held_up(rewrite, after, causes.CHECK_FAILED, after.row.shape)
     if trimmed is None or trimmed.layout is None or len(trimmed.body) >= len(entry.body):
         return rewrite
-    body = Packed.of(checksum(trimmed.body)[:TRIMMED_NAME_BYTES], trimmed.body)
+    body = Packed.of(checksum(trimmed.body)[:TRIMMED_NAME_BYTES], trimmed.body).inlined()
     rows, terms = _rows_for(entry, uses, trimmed.body)
-    smaller = Stored(after.row._replace(body=body.row.name, layout=compress(trimmed.layout.encode())), rows)
-    if smaller.cost + body.row.cost >= before.cost + contents.body_cost:
-        return rewrite
-    return Rewrite(before, smaller, body, terms)
+    smaller = Stored(body.put_in(after.row)._replace(layout=compress(trimmed.layout.encode())), rows)
+    is_cheaper = smaller.cost + (0 if body.inline else body.row.cost) < before.cost + contents.blob_cost
+    return Rewrite(before, smaller, body, terms) if is_cheaper or entry.size < TINY_BYTES else rewrite
 
 
 def _held_up(rewrite: Rewrite, after: Stored, cause: str, shape: int) -> Rewrite:
@@ -107,7 +107,7 @@ def _held_up(rewrite: Rewrite, after: Stored, cause: str, shape: int) -> Rewrite
 def _in_terms_of(document: Document, uses: Iterable[tuple[TraceRow, Trace]]) -> list[tuple[TraceRow, Trace]]:
     """Ask the queries of other parsers' traces again, since their ids may name other nodes here."""
     return [
-        (row, trace if trace.fits(document.versions) else Carrier(document, trace).carry(trace))
+        (row, trace.with_ids() if trace.fits(document.versions) else Carrier(document, trace).carry(trace))
         for row, trace in uses
         if trace.fits(document.versions) or document.layout is None
     ]

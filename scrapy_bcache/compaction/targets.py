@@ -15,12 +15,13 @@ class _State(NamedTuple):
 
     cost: int  # of its rows
     bodies: list[bytes]
-    blobs: list[bytes]
+    references: list[bytes]
+    base: bytes | None
     dropped: frozenset[int] = frozenset()
 
     @classmethod
     def of(cls, page: Stored | None) -> "_State":
-        return cls(page.cost, page.row.blobs, page.blobs) if page else cls(0, [], [])
+        return cls(page.cost, page.row.blobs, page.references, page.row.base) if page else cls(0, [], [], None)
 
 
 class Target:
@@ -41,7 +42,10 @@ class Target:
         """Return the most that deleting each page frees, if its base is shared out among those that need it."""
         states, counts = {page.row.id: self._state(page) for page in pages}, self._books()
         counts.look_up(name for state in states.values() for name in state.bodies)
-        return {entry: state.cost + sum(map(counts.cost_with_bases, state.bodies)) for entry, state in states.items()}
+        return {
+            entry: state.cost + counts.share_of(state.base) + sum(map(counts.cost_with_bases, state.bodies))
+            for entry, state in states.items()
+        }
 
     def apply(self, rewrites: Sequence[Rewrite]) -> list[Rewrite]:
         """Return the rewrites that took effect."""
@@ -70,16 +74,16 @@ class DryTarget(Target):
         return self._states[entry].dropped if entry in self._states else frozenset()
 
     def apply(self, rewrites: Sequence[Rewrite]) -> list[Rewrite]:
-        done = [rewrite for rewrite in rewrites if self._state(rewrite.before).blobs]
+        done = [rewrite for rewrite in rewrites if self._state(rewrite.before).cost]
         self._counts.look_up(rewrite.body.row.name for rewrite in done if rewrite.body)
         for rewrite in done:
             before, after = rewrite.before, rewrite.after
             dropped = {row.ts for row in before.traces} - {row.ts for row in (after.traces if after else ())}
             old, new = self._state(before), _State.of(after)._replace(dropped=frozenset(dropped))
-            if rewrite.body:
+            if rewrite.body and not rewrite.body.inline:
                 self._counts.offer(_light(rewrite.body.row))
-            self._counts.refer(old.blobs, -1)
-            self._counts.refer(new.blobs, 1)
+            self._counts.refer(old.references, -1, old.base)
+            self._counts.refer(new.references, 1, new.base)
             self._total += new.cost - old.cost
             self._states[before.row.id] = new
         self._total += self._counts.settle()

@@ -1,8 +1,13 @@
-"""Compress whole pages against an earlier page of their site, which is called their base."""
+"""Compress each page against what its site has sent before.
+
+A whole page gets a *base*: an earlier page of its site or, once a section has had enough small pages, a dictionary
+that is trained on those. A head gets a *template*, which has the headers that its site's pages have in common.
+"""
 
 import hashlib
-from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import sqlalchemy as sa
@@ -10,30 +15,86 @@ import sqlalchemy as sa
 from ..head import Head
 from .blobs import Packed
 from .database import batched
-from .models import EntryRow, decode_head
-from .packing import DAMAGE, NO_BASE, PAGE_LEVEL, QUICK_LEVEL, Base
+from .models import BlobRow, EntryRow, term_name
+from .packing import DAMAGE, NO_BASE, PAGE_LEVEL, QUICK_LEVEL, Base, compress, pack, train
 from .schema import blobs
 from .store import Store
 
 MIN_BASE_BYTES, MAX_BASE_BYTES = 256, 4 * 2**20
+SMALL_BYTES = 32 * 2**10  # a dictionary is for pages up to this size, and is no larger itself
+MIN_SAMPLES, MAX_SAMPLES = 100, 128
+HEADS_BEFORE_TEMPLATE = 8  # a site with fewer pages wouldn't earn the template's own room back
+MAX_RECENT = 1000  # the sites and sections of which pages are remembered
 PAGES_AT_ONCE = 100
 
 
 class Body(NamedTuple):
-    """Bytes to be stored. Those of a whole page come with its URL and head."""
+    """Bytes to be stored. Those of an entry's body come with its key, and a whole page's with its URL and head too."""
 
     name: bytes
     content: bytes
+    key: bytes = b""
     url: str = ""
     head: Head | None = None
 
+    @classmethod
+    def of(cls, row: EntryRow, name: bytes, content: bytes, head: Head) -> "Body":
+        """Describe an entry's body or its screenshot, by its name."""
+        if name != row.body:
+            return cls(name, content)
+        return cls(name, content, row.key, row.url, None if row.layout else head)
+
+    @property
+    def may_be_base(self) -> bool:
+        head = self.head
+        return head is not None and head.status == 200 and not head.private and len(self.content) >= MIN_BASE_BYTES
+
+
+def with_head(store: Store, row: EntryRow, head: Head) -> EntryRow:
+    """Return an entry's row with this head, compressed against its site's template once there is one."""
+    url = row.url
+    seen = _recent(store, _group(store, urlsplit(url).netloc, "heads", head.kind))  # its first heads, then the template
+    heads = [each for each in seen if not isinstance(each, bytes)]
+    if len(heads) == len(seen) and head.status == 200 and not head.private and url not in dict(heads):
+        seen.append((url, head))
+        if len(seen) >= HEADS_BEFORE_TEMPLATE:
+            seen[:] = [_common_part(head, [other for _, other in heads]).to_json()]
+    template = next((each for each in seen if isinstance(each, bytes)), b"")
+    packed = compress(head.to_json(), template)
+    return row._replace(head=packed, template=term_name(template) or None, template_text=template)
+
+
+def _common_part(head: Head, others: list[Head]) -> Head:
+    """Return a head with only the values that the others have too.
+
+    That says nothing about any one page, so a template may outlast the pages that it was made from.
+    """
+    shared = set(map(tuple, head.headers)).intersection(*(map(tuple, other.headers) for other in others))
+    headers = [(n, v if (n, v) in shared and n.lower() != "set-cookie" else "") for n, v in head.headers]
+    alike = {name: value for name, value in vars(head).items() if all(vars(other)[name] == value for other in others)}
+    return Head(**{**alike, "headers": headers})
+
 
 def pack_bodies(store: Store, bodies: Sequence[Body], again: bool = False) -> list[Packed]:
-    """Pack bodies for `Store.writing`. Those that are stored and sound are left out, unless `again` is set."""
+    """Pack bodies for `Store.writing`. Those that are sound blobs already are left out, unless `again` is set."""
     stored = store.blob_rows([body.name for body in bodies])
     groups = {body.name: _groups(store, body) for body in bodies}
     serving = _serving(store, {group for each in groups.values() for group in each})
     done: dict[bytes, Packed] = {}
+
+    def base_for(group: bytes) -> Base | None:
+        name = serving.get(group, b"")
+        content = done[name].content if name in done else name and store.blobs.shared(name)
+        return Base(name, content) if content else None
+
+    small: dict[bytes, list[Body]] = {}
+    for body in bodies:
+        if body.may_be_base and len(groups[body.name]) == 3:
+            small.setdefault(groups[body.name][0], []).append(body)
+    for group, samples in small.items():
+        if not base_for(group) and (dictionary := _dictionary(store, group, samples)):
+            serving[group], done[dictionary.row.name] = dictionary.row.name, dictionary
+
     for body in bodies:
         old = stored.get(body.name)
         if body.name in done or (old and not again and store.blobs.checked(old) is not None):
@@ -42,36 +103,40 @@ def pack_bodies(store: Store, bodies: Sequence[Body], again: bool = False) -> li
         own_groups = [] if old and (old.dependents or old.serves) else groups[body.name]
         base, vacancy = NO_BASE, None
         for group in own_groups:
-            name = serving.get(group, b"")
-            content = done[name].content if name in done else name and store.blobs.shared(name)
-            if content:
-                base = Base(name, content)
+            if found := base_for(group):
+                base = found
                 break
-            vacancy = group
+            vacancy = group if group in own_groups[-2:] else None
         # What is left of a page beside its base is a few blocks, of which half a block would be a large share.
         in_blocks = bool(base.name) and not store.is_remote
         packed = Packed.of(body.name, body.content, base, PAGE_LEVEL if groups[body.name] else QUICK_LEVEL, in_blocks)
-        if vacancy and _may_be_base(body):
+        if vacancy and body.may_be_base:
             serving[vacancy] = body.name
             packed = packed._replace(row=packed.row._replace(serves=vacancy, source=body.url))
+        elif body.key and old is None:
+            packed = packed.inlined()
         done[body.name] = packed._replace(replaces=old is not None)
     return list(done.values())
 
 
 def _groups(store: Store, body: Body) -> list[bytes]:
-    """Name the pages that this one is likely to resemble: those in the same section of its site, then the site's."""
+    """Name the pages that this one is likely to resemble, best first.
+
+    They are the small pages of its section if it is small, the pages of its section, and those of its site.
+    """
     if body.head is None or body.head.kind == "binary" or not 0 < len(body.content) <= MAX_BASE_BYTES:
         return []
     parts = urlsplit(body.url)
     first, *others = parts.path.strip("/").split("/")
-    site = f"{store.id} {parts.netloc} {body.head.kind}"
-    section = f"{site} {bool(first) + len(others)} {first if others and first.isalpha() else ''}"
-    return [hashlib.blake2b(group.encode(errors="replace"), digest_size=8).digest() for group in (section, site)]
+    site = parts.netloc, body.head.kind
+    section = *site, bool(first) + len(others), first if others and first.isalpha() else ""
+    small = [_group(store, *section, "small")] if len(body.content) <= SMALL_BYTES else []
+    return [*small, _group(store, *section), _group(store, *site)]
 
 
-def _may_be_base(body: Body) -> bool:
-    head = body.head
-    return head is not None and head.status == 200 and not head.private and len(body.content) >= MIN_BASE_BYTES
+def _group(store: Store, *parts: object) -> bytes:
+    text = " ".join(map(str, (store.id, *parts)))
+    return hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest()
 
 
 def _serving(store: Store, groups: Collection[bytes]) -> dict[bytes, bytes]:
@@ -79,10 +144,46 @@ def _serving(store: Store, groups: Collection[bytes]) -> dict[bytes, bytes]:
     return {row.serves: row.name for row in store.select(select, blobs.c.serves, groups) if row.policy == store.id}
 
 
-def sources(store: Store) -> Iterable[tuple[bytes, str]]:
-    """Yield the name of each blob that is or was a base, with the URL of its page."""
+def _recent(store: Store, group: bytes) -> list[Any]:
+    """Return the list in which this process remembers a group's pages. The groups used longest ago are forgotten."""
+    recent = store.recent[group] = store.recent.pop(group, [])
+    if len(store.recent) > MAX_RECENT:
+        store.recent.pop(next(iter(store.recent)), None)
+    return recent
+
+
+def _dictionary(store: Store, group: bytes, new: list[Body]) -> Packed | None:
+    """Train a group's dictionary on these pages and its latest stored ones, once they are enough."""
+    keys = _recent(store, group)
+    if len(keys) + len(new) < MIN_SAMPLES:
+        keys += [body.key for body in new]
+        return None
+    found = store.find([(key, key) for key in keys])
+    keys.clear()
+    old = [body for page, _ in found if (body := _whole_body(store, page.row)) and body.may_be_base]
+    samples = [*old, *new][:MAX_SAMPLES]
+    contents = [body.content[:SMALL_BYTES] for body in samples]
+    base = train(contents, min(SMALL_BYTES, sum(map(len, contents)) // 8))
+    if base is None:
+        return None
+    packed, sources = pack(base.name, base.content), "\n".join(body.url for body in samples)
+    row = BlobRow(base.name, None, len(packed), 0, packed, serves=group, source=sources)
+    return Packed(row, b"", base.content, replaces=True, sampled={body.key for body in old})
+
+
+def _whole_body(store: Store, row: EntryRow) -> Body | None:
+    """Return an entry's body, or None if it is trimmed or damaged."""
+    with suppress(*DAMAGE):
+        if not row.layout and (content := store.read(row)) is not None:
+            return Body.of(row, row.body, content, row.decode_head())
+    return None
+
+
+def sources(store: Store) -> dict[bytes, list[str]]:
+    """Return the name of each blob that is or was a base, with the URLs of the pages whose text it holds."""
     columns = [blobs.c.id, blobs.c.name, blobs.c.source]
-    return (row[1:] for row in store.scan(blobs, columns[:1], blobs.c.source.is_not(None), columns=columns))
+    rows = store.scan(blobs, columns[:1], blobs.c.source.is_not(None), columns=columns)
+    return {row.name: row.source.split("\n") for row in rows}
 
 
 def dissolve(store: Store, names: Collection[bytes]) -> None:
@@ -92,23 +193,21 @@ def dissolve(store: Store, names: Collection[bytes]) -> None:
     columns = [blobs.c.id, blobs.c.name, blobs.c.base]
     every = store.scan(blobs, columns[:1], blobs.c.base.is_not(None), columns=columns)
     dependents = {row.name for row in every if row.base in names}
-    pages = (row for row in store.entry_rows() if row.body in dependents) if dependents else ()
+    pages = (row for row in store.entry_rows() if row.base in names or row.body in dependents)
     for batch in batched(pages, PAGES_AT_ONCE):
-        _pack_again(store, [(row.body, row) for row in batch if row.body in dependents])
-        dependents -= {row.body for row in batch}
+        bodies = [body for row in batch if (body := _whole_body(store, row))]
+        dependents -= {body.name for body in bodies}
+        with store.failures(), store.writing(pack_bodies(store, bodies, again=True)) as write:
+            contents = {body.name: body.content for body in bodies}
+            current = write.entries_by_key(body.key for body in bodies).values()
+            inline = [row for row in current if row.base in names and row.body in contents]
+            write.supply({row.body: contents[row.body] for row in inline})
+            write.update_entries([(row, row._replace(data=None, base=None)) for row in inline])
     for rest in batched(dependents, PAGES_AT_ONCE):  # bases whose own page has gone
-        _pack_again(store, [(name, None) for name in rest])
-    with store.writing() as write:
-        write.change(sa.update(blobs).values(source=None).where(blobs.c.policy == store.id), blobs.c.name, names)
-
-
-def _pack_again(store: Store, pages: list[tuple[bytes, EntryRow | None]]) -> None:
-    bodies = []
-    for name, row in pages:
-        if (content := store.read(name)) is not None:
-            try:
-                bodies.append(Body(name, content, row.url, decode_head(row.head)) if row else Body(name, content))
-            except DAMAGE:
-                bodies.append(Body(name, content))
-    with store.failures(), store.writing(pack_bodies(store, bodies, again=True)):
-        pass
+        with store.failures():
+            bodies = [Body(name, content) for name in rest if (content := store.blobs.read(name)) is not None]
+            with store.writing(pack_bodies(store, bodies, again=True)):
+                pass
+    with store.writing() as write:  # those that another entry has as its body stay
+        forget_url = sa.update(blobs).values(source=None).where(blobs.c.policy == store.id, blobs.c.refs > 0)
+        write.change(forget_url, blobs.c.name, names)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from .files import Files
-from .models import BLOCK_BYTES, BlobRow
-from .packing import NO_BASE, PAGE_LEVEL, Base, Sealed, pack, unpack
+from .models import BLOCK_BYTES, BlobRow, EntryRow
+from .packing import NO_BASE, PAGE_LEVEL, Base, Sealed, is_dictionary, pack, unpack
 
 CACHE_BYTES = 16 * 2**20
 MAX_CHAIN = 16  # bases of bases; a longer chain is a loop in a damaged database
@@ -16,12 +16,14 @@ Load = Callable[[Collection[bytes]], Mapping[bytes, BlobRow]]
 
 
 class Packed(NamedTuple):
-    """A blob that is ready to be stored."""
+    """Bytes that are ready to be stored: as a blob or, if they are `inline`, in the row of their entry."""
 
     row: BlobRow
     file_data: bytes
     content: bytes
     replaces: bool = False  # take the place of a stored blob of this name, instead of giving way to it
+    inline: bool = False
+    sampled: Collection[bytes] = ()  # of a dictionary, the keys of the stored entries that it was trained on
 
     @classmethod
     def of(
@@ -41,9 +43,18 @@ class Packed(NamedTuple):
         filed = size - size % BLOCK_BYTES if in_blocks or size < BLOCK_BYTES else size
         return cls(BlobRow(name, base.name or None, size, filed, packed[filed:]), packed[:filed], content)
 
+    def inlined(self) -> "Packed":
+        """Return this for the row of its entry if it needs no file, which saves a blob's row and its index."""
+        return self._replace(inline=not self.row.filed)
+
+    def put_in(self, entry: EntryRow) -> EntryRow:
+        """Return an entry's row with this as its body."""
+        data, base = (self.row.data, self.row.base) if self.inline else (None, None)
+        return entry._replace(body=self.row.name, data=data, base=base)
+
 
 class BlobReader:
-    """Unpacks blobs and checks them. It keeps those that many pages share: bases, queries and callbacks."""
+    """Unpacks blobs and checks them. It keeps those that many pages share: bases and terms."""
 
     def __init__(self, load: Load, files: Files) -> None:
         self._load, self._files = load, files
@@ -56,6 +67,13 @@ class BlobReader:
         row = self._load([name]).get(name)
         return None if row is None else self.content(row)
 
+    def body_of(self, entry: EntryRow, blob: BlobRow | None = None) -> bytes | Sealed | None:
+        """Like `checked`, for an entry's body, wherever that is. Give its blob if that is at hand."""
+        if entry.data is not None:
+            return self.checked(BlobRow(entry.body, entry.base, 0, 0, entry.data))
+        blob = blob or self._load([entry.body]).get(entry.body)
+        return None if blob is None else self.checked(blob)
+
     def content(self, row: BlobRow, depth: int = 0) -> bytes | None:
         """Like `read`, for a row that is at hand."""
         checked = self.checked(row, depth)
@@ -63,11 +81,11 @@ class BlobReader:
 
     def checked(self, row: BlobRow, depth: int = 0) -> bytes | Sealed | None:
         """Like `content`, but decompress nothing that has a seal."""
-        base = self.shared(row.base, depth + 1) if row.base else b""
-        start = self._files.read(row.file) if row.file else b""
-        return (
-            None if base is None or start is None else unpack(row.name, start + row.data, Base(row.base or b"", base))
-        )
+        content = self.shared(row.base, depth + 1) if row.base else b""
+        start = self._files.read(file) if (file := row.file) else b""
+        if content is None or start is None:
+            return None
+        return unpack(row.name, start + row.data, Base(row.base, content) if row.base else NO_BASE)
 
     def shared(self, name: bytes, depth: int = 0) -> bytes | None:
         """Like `read`, for a blob that is likely to be wanted again."""
@@ -123,16 +141,22 @@ class ReferenceCounts:
     def cost_with_bases(self, name: bytes, depth: int = 0) -> int:
         """Return a blob's cost, with its share of the cost of its base."""
         row = self.after.get(name)
-        if row is None or row.base is None or depth >= MAX_CHAIN:
-            return row.cost if row else 0
-        self.look_up([row.base])
-        sharers = self.after[row.base].dependents if row.base in self.after else 1
-        return row.cost - (-self.cost_with_bases(row.base, depth + 1) // max(sharers, 1))
+        return 0 if row is None else row.cost + self.share_of(row.base, depth + 1)
 
-    def refer(self, names: Iterable[bytes], change: int) -> None:
-        """Add `change` to the references of each of these blobs. It takes effect in `settle`."""
+    def share_of(self, base: bytes | None, depth: int = 0) -> int:
+        """Return what a base costs each of those that depend on it."""
+        if base is None or depth >= MAX_CHAIN:
+            return 0
+        self.look_up([base])
+        sharers = self.after[base].dependents if base in self.after else 1
+        return -(-self.cost_with_bases(base, depth) // max(sharers, 1))
+
+    def refer(self, names: Iterable[bytes], change: int, base: bytes | None = None) -> None:
+        """Add `change` to the references of some blobs, and to a base's dependents. It takes effect in `settle`."""
         for name in names:
             self._refs[name] += change
+        if base:
+            self._dependents[base] += change
 
     def settle(self) -> int:
         """Apply the references to `after`, and return by how much the cost has changed since the last call."""
@@ -143,7 +167,7 @@ class ReferenceCounts:
                 row = self.after[name]
                 row = row._replace(refs=row.refs + refs[name], dependents=row.dependents + dependents[name])
                 # A base whose own page has gone takes no new dependents, so that it can go too one day.
-                self._put(row if row.refs > 0 else row._replace(serves=None))
+                self._put(row if row.refs > 0 or is_dictionary(name) else row._replace(serves=None))
         change, self._change = self._change, 0
         return change
 

@@ -18,7 +18,7 @@ from . import index, traces
 from .blobs import BlobReader
 from .database import BATCH, SQLite, batched
 from .files import Folder
-from .models import BlobRow, Kind, Stored, decode_head
+from .models import BlobRow, Kind, Stored
 from .packing import DAMAGE, decompress
 from .schema import blobs, entries, policies
 from .schema import traces as trace_table
@@ -102,9 +102,10 @@ def _present_problems(store: Store, reader: BlobReader, entry_ids: list[int]) ->
 
 def _problem(store: Store, reader: BlobReader, page: Stored) -> Problem | None:
     row = page.row
+    blob_rows = store.blob_rows(row.blobs)
+    in_row = None if row.data is None else BlobRow(row.body, row.base, 0, 0, row.data)
     contents = []
-    for name in row.blobs:
-        blob = store.blob_rows([name]).get(name)
+    for blob in [in_row or blob_rows.get(row.body), *([blob_rows.get(row.screenshot)] if row.screenshot else [])]:
         content = None if blob is None else reader.content(blob)
         if content is None:
             return Problem(_fault(store, reader, blob), blob.file if blob else None, row.url, row.id)
@@ -123,12 +124,12 @@ def _fault(store: Store, reader: BlobReader, blob: BlobRow | None) -> str:
 
 def _decodes(reader: BlobReader, page: Stored, trimmed_body: bytes) -> bool:
     try:
-        decode_head(page.row.head)
+        page.row.decode_head()
         if page.row.layout:
             Layout.decode(decompress(page.row.layout))
     except DAMAGE:
         return False
-    names = {name for row in page.traces for name in row.blobs}
+    names = set(page.references) - set(page.row.blobs)
     terms = {name: term for name in names if (term := reader.shared(name)) is not None}
     made = (row for row in page.traces if row.kind != Kind.ROOT)
     return len(terms) == len(names) and all(traces.decode(row, terms, trimmed_body) is not None for row in made)
@@ -148,12 +149,12 @@ def _wrong_books(store: Store) -> Iterator[Problem]:
 def _miscounted(query: Query, policy: int) -> Sequence[Any]:
     """Find the blobs whose counts differ from the rows that name them. Those with no row are their pages' problem."""
     one, zero = sa.literal_column("1", sa.Integer), sa.literal_column("0", sa.Integer)
-    namers = entries.c.body, entries.c.screenshot, trace_table.c.callback, trace_table.c.queries, blobs.c.base
+    namers = entries.c.body, entries.c.screenshot, entries.c.template, trace_table.c.callback, trace_table.c.queries
     references = [
-        sa.select(column, *((zero, one) if column is blobs.c.base else (one, zero)), zero, zero, zero).where(
-            column.table.c.policy == policy, column.is_not(None)
+        sa.select(column, *((zero, one) if column.name == "base" else (one, zero)), zero, zero, zero).where(
+            column.table.c.policy == policy, entries.c.data.is_(None) if column.name == "body" else column.is_not(None)
         )
-        for column in namers
+        for column in (*namers, entries.c.base, blobs.c.base)
     ]
     counts = zero.label("used"), zero.label("based"), blobs.c.refs, blobs.c.dependents, one.label("listed")
     both = sa.union_all(sa.select(blobs.c.name, *counts).where(blobs.c.policy == policy), *references).subquery()

@@ -10,8 +10,8 @@ from .bases import Body, pack_bodies
 from .database import BATCH, batched
 from .files import open_files
 from .location import Location, make_private_folder
-from .migration import open_store
-from .models import Stored, decode_head
+from .models import Stored
+from .opening import open_store
 from .packing import DAMAGE
 from .schema import entries, memos, policies
 from .store import Store
@@ -58,11 +58,10 @@ def _copy_pages(source: Store, target: Store, pages: list[Stored]) -> int:
     bodies = [body for _, own in read for body in own]
     with target.failures(), target.writing(pack_bodies(target, bodies)) as write:
         there = write.entries_by_key([page.row.key for page in pages])
-        sound = {*terms, *(body.name for body in bodies)}
-        new = [page for page, own in read if own and page.row.key not in there and sound.issuperset(page.blobs)]
+        new = [page for page, own in read if own and page.row.key not in there and terms.keys() >= page.terms]
         write.supply({body.name: body.content for body in bodies})
         write.offer_terms(terms)
-        entry_ids = write.add_entries([page.row for page in new])
+        entry_ids = write.add_entries([page.row._replace(data=None, base=None) for page in new])
         write.add_traces([(entry_ids[page.row.key], row) for page in new for row in page.traces])
         write.clock = max([write.clock, *(page.traces[-1].ts for page in new)])
     return len(new)
@@ -72,16 +71,16 @@ def _bodies(source: Store, page: Stored) -> list[Body]:
     """Return a page's body and screenshot, or nothing if it is damaged. The target gives them bases of its own."""
     row = page.row
     try:
-        head = decode_head(row.head)
+        head = row.decode_head()
     except DAMAGE:
         return []
-    contents = {name: content for name in row.blobs if (content := source.read(name)) is not None}
-    if contents.keys() != set(row.blobs):
-        return []
+    contents = {row.body: source.read(row)}
+    if row.screenshot:
+        contents[row.screenshot] = source.blobs.read(row.screenshot)
     # Format 1 didn't note which pages are private, so only those that have had to do with bases may become one.
-    head.private |= not any(blob.base or blob.source for blob in source.blob_rows([row.body]).values())
-    whole = None if row.layout else row.body
-    return [Body(name, content, row.url, head if name == whole else None) for name, content in contents.items()]
+    head.private |= not (row.base or any(blob.base or blob.source for blob in source.blob_rows(row.blobs).values()))
+    bodies = [Body.of(row, name, content, head) for name, content in contents.items() if content is not None]
+    return bodies if len(bodies) == len(contents) else []
 
 
 def _copy_memos(source: Store, target: Store) -> None:

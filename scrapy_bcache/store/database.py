@@ -1,40 +1,55 @@
-"""Connections, and the little that differs between SQLite, MySQL and PostgreSQL."""
+"""The database of a policy, and SQLite's side of it. `server` has that of MySQL and PostgreSQL.
+
+Importing SQLAlchemy takes as long as replaying some hundred pages. So what a replay needs is written in plain SQL
+that all three understand, with parameters as `:name`, and SQLite gets its SQLAlchemy engine only on demand.
+"""
 
 import os
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
-
-import sqlalchemy as sa
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from urllib.parse import quote
 
 from ..errors import ConfigError
-from . import schema
 from .location import DATABASE_FILE, Location
-from .server import open_server
+
+if TYPE_CHECKING:
+    import sqlalchemy as sa
 
 T = TypeVar("T")
+# Runs plain SQL with a dict of parameters, or once for each in a list, and returns the cursor.
+Run = Callable[[str, Any], Any]
 
 BATCH = 500  # rows at a time
+MAX_PARAMETERS = 900
 LOCK_WAIT_SECONDS = 15
-# Rows of a kilobyte or two would leave SQLite's usual pages of 4 kB a third empty.
-PAGE_BYTES = 1024
+# A page that has no room for one more row stays part empty, and most rows here have some hundred bytes.
+PAGE_BYTES = 512
+MAX_LOG_BYTES = 4 * 2**20
 
 
 class Database(Protocol):
     """The database that holds a policy's rows, perhaps beside those of other policies."""
 
-    engine: sa.Engine
     label: str  # safe to show
     policy_name: bytes
+    errors: tuple[type[Exception], ...]  # what it raises when it fails
+
+    @property
+    def engine(self) -> "sa.Engine": ...
 
     def exists(self) -> bool:
         """Return False if there is surely nothing to connect to."""
 
-    def create(self, connection: sa.Connection) -> None:
+    def has_table(self, name: str) -> bool: ...
+
+    def create(self, connection: "sa.Connection") -> None:
         """Make the tables that aren't there yet."""
 
     def lock(self, name: str) -> AbstractContextManager[bool]:
@@ -44,7 +59,13 @@ class Database(Protocol):
         """Return what to add to this machine's time to get the database's."""
 
     def quick_rows(self, statement: Any, parameters: Mapping[str, Any]) -> Sequence[Any]:
-        """Run a statement that is needed for every page, and return plain tuples."""
+        """Run a query that is needed for every page, in plain SQL or SQLAlchemy's, and return plain tuples."""
+
+    def quick_transaction(self) -> AbstractContextManager[Run]:
+        """Begin a transaction for plain SQL."""
+
+    def after_commit(self) -> None:
+        """Do the upkeep that writing calls for."""
 
     def version(self) -> int | None:
         """Return a number that changes with every write, or None if there is no quick way to tell."""
@@ -63,23 +84,67 @@ class SQLite:
 
     def __init__(self, path: Path, label: str, policy_name: bytes = b"") -> None:
         self._path = path.absolute()
+        self._log = f"{self._path}-wal"
         self.label, self.policy_name = label, policy_name
-        self.engine = sa.create_engine(
+        self.errors: tuple[type[Exception], ...] = (sqlite3.Error,)
+        self._reader: sqlite3.Connection | None = None
+        self._reading = threading.Lock()
+        self._compiled: dict[Any, str] = {}
+
+    @cached_property
+    def engine(self) -> "sa.Engine":
+        import sqlalchemy as sa
+
+        self.errors = sqlite3.Error, sa.exc.SQLAlchemyError
+        return sa.create_engine(
             "sqlite://", creator=self._connect, poolclass=sa.QueuePool, max_overflow=-1, hide_parameters=True
         )
 
-        self._reader: sqlite3.Connection | None = None
-        self._reading = threading.Lock()
-        self._compiled: dict[Any, Any] = {}
+    def _connect(self) -> sqlite3.Connection:
+        # Even reading a write-ahead-log database makes files beside it, unless nothing can change it.
+        frozen = not os.access(self._path.parent, os.W_OK) and not os.path.exists(self._log)
+        path = self._path.as_posix()  # not `as_uri`, as SQLite refuses the host that it makes of a UNC path's server
+        uri = "file://" + "/" * (not path.startswith("/")) + quote(os.fsencode(path)) + "?immutable=1" * frozen
+        connection = sqlite3.connect(uri, uri=True, timeout=LOCK_WAIT_SECONDS, check_same_thread=False)
+        connection.execute("PRAGMA synchronous = NORMAL")
+        connection.execute("PRAGMA wal_autocheckpoint = 0")  # see `_checkpoint`
+        connection.execute("PRAGMA journal_size_limit = 0")
+        connection.execute("PRAGMA secure_delete = ON")  # small pages live in their rows
+        return connection
 
     def quick_rows(self, statement: Any, parameters: Mapping[str, Any]) -> Sequence[Any]:
         # SQLAlchemy's pool and result objects take several times as long as the query.
-        if statement not in self._compiled:
-            self._compiled[statement] = statement.compile(self.engine)
-        compiled = self._compiled[statement]
+        if type(statement) is not str:
+            if statement not in self._compiled:
+                dialect: Any = type(self.engine.dialect)
+                self._compiled[statement] = str(statement.compile(dialect=dialect(paramstyle="named")))
+            statement = self._compiled[statement]
         with self._reading:
             self._reader = self._reader or self._connect()
-            return self._reader.execute(compiled.string, [parameters[name] for name in compiled.positiontup]).fetchall()
+            return self._reader.execute(statement, parameters).fetchall()
+
+    @contextmanager
+    def quick_transaction(self) -> Iterator[Run]:
+        with closing(self._connect()) as connection, connection:
+            yield lambda sql, given: (connection.executemany if type(given) is list else connection.execute)(sql, given)
+
+    def after_commit(self) -> None:
+        with suppress(FileNotFoundError, sqlite3.OperationalError):  # if it is busy, the next writer will try
+            if os.stat(self._log).st_size > MAX_LOG_BYTES:
+                self._checkpoint()
+
+    def _checkpoint(self) -> None:
+        """Move the log into the database, and start a new one unless somebody is reading the old.
+
+        SQLite before 3.51.3 can corrupt a database if one connection starts a new log while another checkpoints, so
+        this holds the writers' lock meanwhile. No mode of `wal_checkpoint` does: each goes on without it if it is busy.
+        """
+        with closing(self._connect()) as holder, closing(self._connect()) as worker:
+            holder.execute("BEGIN IMMEDIATE")
+            worker.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+            holder.rollback()
+            (number,) = holder.execute("PRAGMA user_version").fetchone()
+            holder.execute(f"PRAGMA user_version = {number}")  # the first write after a checkpoint cuts the log short
 
     def version(self) -> int | None:
         with self._reading:
@@ -90,22 +155,18 @@ class SQLite:
             if self._reader is not None:
                 self._reader.close()
             self._reader = None
-        self.engine.dispose()
-
-    def _connect(self) -> sqlite3.Connection:
-        # Even reading a write-ahead-log database makes files beside it, unless nothing can change it.
-        frozen = not os.access(self._path.parent, os.W_OK) and not Path(f"{self._path}-wal").exists()
-        uri = self._path.as_uri() + "?immutable=1" * frozen
-        connection = sqlite3.connect(uri, uri=True, timeout=LOCK_WAIT_SECONDS, check_same_thread=False)
-        connection.execute("PRAGMA synchronous = NORMAL")
-        connection.execute(f"PRAGMA wal_autocheckpoint = {2**22 // PAGE_BYTES}")
-        connection.execute("PRAGMA secure_delete = ON")  # small pages live in their rows
-        return connection
+        if "engine" in vars(self):
+            self.engine.dispose()
 
     def exists(self) -> bool:
-        return self._path.exists()
+        return os.path.exists(self._path)
 
-    def create(self, connection: sa.Connection) -> None:
+    def has_table(self, name: str) -> bool:
+        return bool(self.quick_rows("SELECT 1 FROM sqlite_master WHERE name = :name", {"name": name}))
+
+    def create(self, connection: "sa.Connection") -> None:
+        from . import schema
+
         self._path.chmod(0o600)
         connection.exec_driver_sql(f"PRAGMA page_size = {PAGE_BYTES}")
         connection.exec_driver_sql("PRAGMA auto_vacuum = INCREMENTAL")
@@ -142,14 +203,14 @@ class SQLite:
 
     def _tidy(self, statement: str) -> None:
         with closing(self._connect()) as connection:
-            # Emptying the log waits for readers, which isn't worth more than a moment.
-            connection.executescript(f"{statement}; PRAGMA busy_timeout = 200; PRAGMA wal_checkpoint(TRUNCATE);")
+            connection.executescript(statement)
+        self._checkpoint()
 
     def size(self) -> int:
         size = 0
-        for suffix in ("", "-wal"):
+        for path in (self._path, self._log):
             with suppress(FileNotFoundError):
-                size += os.stat(f"{self._path}{suffix}").st_size
+                size += os.stat(path).st_size
         return size
 
 
@@ -157,6 +218,10 @@ def open_database(location: Location) -> Database:
     """Return the database of a location. Nothing connects yet."""
     if not location.database_url:
         return SQLite(location.folder / DATABASE_FILE, str(location.folder))
+    import sqlalchemy as sa
+
+    from .server import open_server
+
     try:
         url = sa.make_url(location.database_url)
     except (sa.exc.ArgumentError, ValueError):
@@ -170,7 +235,20 @@ def open_database(location: Location) -> Database:
 
 def sqlite_url(path: Path) -> str:
     """Return the database URL of an SQLite file."""
+    import sqlalchemy as sa
+
     return sa.URL.create("sqlite", database=str(path)).render_as_string()
+
+
+@contextmanager
+def exclusively(database: Database, name: str, pause: float = 0.02) -> Iterator[None]:
+    """Wait for a lock that frees itself if its holder dies."""
+    while True:
+        with database.lock(name) as held:
+            if held:
+                yield
+                return
+        time.sleep(pause)
 
 
 def batched(things: Iterable[T], size: int) -> Iterator[list[T]]:

@@ -6,26 +6,17 @@ off if its entry is no longer as the planner saw it.
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..tracking.trace import Transaction
 from .blobs import Packed
 from .database import BATCH, batched
-from .models import EntryRow, Kind, Shape, Stored, TraceRow
-from .schema import traces
+from .models import EntryRow, Kind, Shape, Stored, TraceRow, root_among
 from .store import Store
 from .traces import anonymous
 from .writing import WriteTransaction
 
 FEW_TRACES = 100
-
-
-class Restamp(NamedTuple):
-    """A stored trace that a transaction has made again."""
-
-    entry: int
-    digest: bytes
-    transaction: Transaction
 
 
 @dataclass
@@ -57,15 +48,8 @@ class Rewrite:
     terms: dict[bytes, bytes] = field(default_factory=dict)
 
 
-def restamp(store: Store, restamps: Sequence[Restamp]) -> bool:
-    """Give stored traces their transactions' time, which is all that a replay writes. Return False if any has gone."""
-    with store.writing() as write:
-        rows = [{"entry": entry, "digest": digest, "ts": _stamp(store, write, t)} for entry, digest, t in restamps]
-        return write.update(traces, rows, "entry", "digest") == len(rows)
-
-
-def update(store: Store, updates: Sequence[Update], bodies: Sequence[Packed]) -> tuple[set[bytes], int]:
-    """Apply updates of different keys. Return the keys that have to be planned again, and the policy's total."""
+def update(store: Store, updates: Sequence[Update], bodies: Sequence[Packed]) -> set[bytes]:
+    """Apply updates of different keys. Return the keys that have to be planned again."""
     with store.writing(bodies) as write:
         current = write.entries_by_key([each.key for each in updates])
         watched = {each.before.id: each.seen for each in updates if each.before and each.seen is not None}
@@ -74,7 +58,7 @@ def update(store: Store, updates: Sequence[Update], bodies: Sequence[Packed]) ->
         write.supply({name: content for each in due for name, content in each.contents.items()})
         write.offer_terms({name: term for each in due for name, term in each.terms.items()})
         _apply(write, [(each, _stamped(store, write, each.traces)) for each in due])
-    return {each.key for each in updates} - {each.key for each in due}, write.total
+    return {each.key for each in updates} - {each.key for each in due}
 
 
 def _apply(write: WriteTransaction, updates: list[tuple[Update, list[TraceRow]]]) -> None:
@@ -84,10 +68,12 @@ def _apply(write: WriteTransaction, updates: list[tuple[Update, list[TraceRow]]]
     pairs = []
     for before, after, rows in kept:
         news = [row for row in rows if row.kind == Kind.ROOT or (after.id, anonymous(row.digest)) not in repeated]
-        pairs.append((before, after._replace(shape=_shape(before.shape, news))))
+        pairs.append((before, after._replace(shape=_shape(before.shape, news), root=root_among(rows) or before.root)))
     write.update_entries(pairs)
     added = [(u.after, rows) for u, rows in updates if u.after and not u.after.id]
-    entry_ids = write.add_entries([after._replace(shape=_shape(None, rows)) for after, rows in added])
+    entry_ids = write.add_entries(
+        [after._replace(shape=_shape(None, rows), root=root_among(rows)) for after, rows in added]
+    )
     write.add_traces([(u.after.id or entry_ids[u.key], row) for u, rows in updates if u.after for row in rows])
 
 
@@ -126,7 +112,8 @@ def _shape(before: int | None, added: list[TraceRow]) -> int:
 def _overtaken(write: WriteTransaction, seen: Mapping[int, list[TraceRow]], stubs: list[Any] | None = None) -> set[int]:
     """Return the entries that have been used since their traces were looked at."""
     now = {(stub.entry, stub.digest, stub.ts) for stub in (write.trace_stubs(seen) if stubs is None else stubs)}
-    return {entry for entry, *_ in now ^ {(entry, row.digest, row.ts) for entry, rows in seen.items() for row in rows}}
+    then = {(entry, row.digest, row.ts) for entry, rows in seen.items() for row in rows if row.kind != Kind.ROOT}
+    return {entry for entry, *_ in now ^ then}
 
 
 def rewrite(store: Store, rewrites: Sequence[Rewrite]) -> list[Rewrite]:
@@ -145,7 +132,7 @@ def rewrite(store: Store, rewrites: Sequence[Rewrite]) -> list[Rewrite]:
         write.offer_terms({name: term for each in done for name, term in each.terms.items()})
         write.delete_traces([stub for stub in stubs if (stub.entry, stub.digest) in gone])
         write.add_traces([(new.row.id, row) for old, new in kept for row in _without(new.traces, set(old.traces))])
-        write.update_entries([(old.row, new.row) for old, new in kept])
+        write.update_entries([(old.row, new.row._replace(root=root_among(new.traces))) for old, new in kept])
         write.delete_entries([each.before.row for each in done if not each.after])
     return done
 

@@ -1,28 +1,33 @@
-"""Open a store, and move one of format 1 into today's tables.
+"""Make a policy, or move one of format 1 or 2 into today's tables.
 
-The policy is marked as format 2 first, so that older versions keep off. Then its pages are moved a batch at a time,
-each in one transaction that also deletes their old rows. If it is killed, the next to open it goes on from there.
+The policy is first marked with today's format, so that older versions keep off, and as migrating. Then its pages are
+moved a batch at a time, each in one transaction that also deletes their old rows. If the process is killed, the next
+to open the policy goes on from there.
 """
 
 import json
+import secrets
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from typing import Any
 
 import sqlalchemy as sa
+from tqdm import tqdm
 
+from ..head import Head
 from ..tracking import causes
 from ..tracking.html.layout import Layout
 from ..tracking.trace import Trace, WholeReason
 from . import disk, history, schema, traces
+from .bases import with_head
 from .blobs import Packed
-from .database import BATCH
-from .location import Location
-from .models import BLOCK_BYTES, ROOT_RECORD, BlobRow, EntryRow, Kind, TraceRow, decode_head, encode_head
+from .database import BATCH, SQLite, exclusively, open_database
+from .location import Location, make_private_folder
+from .models import BLOCK_BYTES, FORMAT, ROOT_RECORD, BlobRow, EntryRow, Kind, Stored, TraceRow, root_among
 from .packing import DAMAGE, compress, decompress, unpack
-from .schema import policies
-from .store import Store
+from .schema import memos, policies
+from .store import MIGRATING, Failures, Store, policy_row
 from .writing import WriteTransaction
 
 PAGES_AT_ONCE = 200
@@ -33,119 +38,147 @@ def _table(name: str, columns: str) -> sa.TableClause:
     return sa.table(name, *map(sa.column, ["policy", *columns.split()]))
 
 
-old_entries = _table(
-    "bcache_entries", "id key url head fetched origin size file layout screenshot shape wanted check_failed"
-)
-old_uses = _table("bcache_uses", "entry kind ts trace")
-old_files = _table("bcache_files", "name size")
-OLD_TABLES = [old_uses, old_files, old_entries]
+_BOTH = "id key url head fetched origin size layout screenshot shape"
+entries_1 = _table("bcache_entries", f"{_BOTH} file wanted check_failed")
+traces_1 = _table("bcache_uses", "entry kind ts trace")
+files_1 = _table("bcache_files", "name size")
+entries_2 = _table("bcache_responses", f"{_BOTH} body must_refetch obstacle cost")
+traces_2 = _table("bcache_traces", f"entry cost {' '.join(TraceRow._fields)}")
+OLD_TABLES = ["bcache_changes", *(table.name for table in (entries_1, traces_1, files_1, entries_2, traces_2))]
+
+Page = tuple[Any, list[Any]]  # an old row of an entry, and those of its traces
 
 
-def open_store(location: Location, create: bool = False) -> Store:
-    """Open the policy at a location, in today's format."""
-    store = Store(location, create)
-    try:
-        with store.failures():
-            if store.format < schema.FORMAT or _unfinished(store):
-                _migrate(store)
-    except BaseException:
-        store.close()
-        raise
-    return store
+def create_policy(location: Location) -> None:
+    """Make an empty policy, unless somebody else just has."""
+    with closing(open_database(location)) as database, Failures(database):
+        if isinstance(database, SQLite) or not location.data_url:
+            make_private_folder(location.folder)
+        if not location.data_url:
+            make_private_folder(location.folder / "data")
+        with exclusively(database, "create"):
+            if policy_row(database) is None:
+                new = {"name": database.policy_name, "salt": secrets.token_bytes(16), "format": FORMAT}
+                with database.engine.begin() as connection:
+                    database.create(connection)
+                    connection.execute(sa.insert(policies).values(**new, total=0, clock=0, sweeps=0))
 
 
-def _unfinished(store: Store) -> bool:
-    with store.database.engine.connect() as connection:
-        names = sa.inspect(connection).get_table_names()
-        there = [table for table in OLD_TABLES if table.name in names]
-        if not store.database.policy_name:  # its own file, from which the old tables go at the very end
-            return bool(there)
-        firsts = (sa.select(table.c.policy).where(table.c.policy == store.id).limit(1) for table in there)
-        return any(connection.execute(select).first() for select in firsts)
+def migrate(store: Store) -> None:
+    """Bring an open policy to today's format, or wait for another process that is doing so."""
+    with store.failures():
+        _begin(store)
+        with exclusively(store.database, f"migrate {store.id}", pause=0.2):
+            if store.needs_migration():
+                # A policy of format 2 may have been killed on its own way from format 1.
+                _move_pages(store, entries_2, traces_2, _move_from_2)
+                _move_pages(store, entries_1, traces_1, _move_from_1)
+                _delete_small_files(store)
+                _end(store)
+                disk.release(store)
 
 
-def _migrate(store: Store) -> None:
-    with store.exclusively("create"), store.database.engine.begin() as connection:
+def _begin(store: Store) -> None:
+    with exclusively(store.database, "create"), store.database.engine.begin() as connection:
         store.database.create(connection)
         for table in schema.metadata.sorted_tables:
             for index in table.indexes:  # MySQL makes them in steps of their own, between which a kill may come
                 index.create(connection, checkfirst=True)
-        is_old = (policies.c.id == store.id) & (policies.c.format < schema.FORMAT)
-        if connection.execute(sa.update(policies).where(is_old).values(format=schema.FORMAT, total=0)).rowcount:
-            history.migrate(connection, store.id, store.now())
-    with store.exclusively(f"migrate {store.id}", pause=0.2):
-        if not _unfinished(store):
-            return
-        _move_pages(store)
-        _delete_small_files(store)
-        if not store.database.policy_name:
-            with store.database.engine.begin() as connection:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-                for name in {"bcache_changes", *(old.name for old in OLD_TABLES)} - schema.metadata.tables.keys():
-                    connection.exec_driver_sql(f"DROP TABLE {name}")
-        disk.release(store)
+        mine = sa.update(policies).where(policies.c.id == store.id, policies.c.format < FORMAT)
+        # Format 1 counted costs in another way.
+        if connection.execute(mine.values(format=FORMAT, **({"total": 0} if store.format == 1 else {}))).rowcount:
+            connection.execute(sa.insert(memos).values(policy=store.id, name=MIGRATING, value=b""))
+            if store.format == 1:
+                history.migrate(connection, store.id, store.now())
+    store.format = FORMAT
 
 
-def _move_pages(store: Store) -> None:
-    ((count,),) = store.rows(sa.select(sa.func.count()).where(old_entries.c.policy == store.id))
-    select = sa.select(old_entries).where(old_entries.c.policy + 0 == store.id).order_by(old_entries.c.id)
-    last = 0
-    with _progress(store, count) as bar:
-        while rows := store.rows(select.where(old_entries.c.id > last).limit(PAGES_AT_ONCE)):
-            _move(store, rows)
+def _end(store: Store) -> None:
+    with store.writing() as write:
+        write.change(sa.delete(memos).where(memos.c.policy == store.id), memos.c.name, [MIGRATING])
+        if not store.database.policy_name:  # otherwise its neighbours may still need them
+            for name in OLD_TABLES:
+                write.connection.exec_driver_sql(f"DROP TABLE IF EXISTS {name}")
+
+
+def _move_pages(
+    store: Store, entries: sa.TableClause, traces: sa.TableClause, move: Callable[[Store, list[Page]], None]
+) -> None:
+    if not store.database.has_table(entries.name):
+        return
+    ((count,),) = store.rows(sa.select(sa.func.count()).where(entries.c.policy == store.id))
+    select = sa.select(entries).where(entries.c.policy + 0 == store.id).order_by(entries.c.id).limit(PAGES_AT_ONCE)
+    pace = 0.1 if sys.stderr.isatty() else 10  # each step is a line in a log
+    title, last = f"Moving {store.location.name!r} to storage format {FORMAT}", 0
+    with tqdm(desc=title, total=count, unit=" pages", delay=QUIET_SECONDS, mininterval=pace, disable=not count) as bar:
+        while rows := store.rows(select.where(entries.c.id > last)):
+            pages: dict[int, Page] = {row.id: (row, []) for row in rows}
+            for trace in store.select(sa.select(traces).order_by(traces.c.ts), traces.c.entry, pages):
+                pages[trace.entry][1].append(trace)
+            move(store, list(pages.values()))
             last = rows[-1].id
             bar.update(len(rows))
+
+
+def _entry(store: Store, row: Any, **others: Any) -> EntryRow:
+    """Make an entry's row from the columns that both old formats have, and these others."""
+    entry = EntryRow(row.key, row.url, b"", row.fetched, row.origin, row.size, screenshot=row.screenshot, **others)
+    return with_head(store, entry._replace(shape=row.shape), Head.from_json(decompress(row.head)))
+
+
+def _replace(write: WriteTransaction, old: list[Page], new: list[Stored], tables: Sequence[sa.TableClause]) -> None:
+    """Insert pages, and delete their rows from the old tables of entries and traces."""
+    # Only a worker of the old version that was left running can have stored a key again.
+    there = write.entries_by_key([page.row.key for page in new])
+    new = [page for page in new if page.row.key not in there]
+    entry_ids = write.add_entries([page.row._replace(root=root_among(page.traces)) for page in new])
+    write.add_traces([(entry_ids[page.row.key], row) for page in new for row in page.traces])
+    for table, column in zip(tables, ("id", "entry"), strict=True):
+        write.change(sa.delete(table), table.c[column], [row.id for row, _ in old])
+
+
+def _move_from_2(store: Store, pages: list[Page]) -> None:
+    """Its blobs and traces are good as they are. Small bodies that are nobody's base move into their entries' rows."""
+    blobs = store.blob_rows({row.body for row, _ in pages})
+    new = []
+    for row, old_traces in pages:
+        with suppress(*DAMAGE):  # it was a miss before, too
+            state = {"layout": row.layout, "must_refetch": bool(row.must_refetch), "obstacle": row.obstacle}
+            entry, blob = _entry(store, row, body=row.body, **state), blobs.get(row.body)
+            if blob and not (blob.filed or blob.source or blob.refs > 1):
+                entry = entry._replace(data=blob.data, base=blob.base)
+            new.append(Stored(entry, [TraceRow._make(trace[-len(TraceRow._fields) :]) for trace in old_traces]))
     with store.writing() as write:
-        write.connection.execute(sa.delete(old_uses).where(old_uses.c.policy == store.id))
+        for row, old_traces in pages:
+            write.total -= row.cost + sum(trace.cost for trace in old_traces)
+            terms = [name for trace in old_traces for name in (trace.callback, trace.queries)]
+            write.counts.refer(filter(None, [row.body, row.screenshot, *terms]), -1)
+        _replace(write, pages, new, [entries_2, traces_2])
 
 
-@contextmanager
-def _progress(store: Store, pages: int) -> Iterator[Any]:
-    from tqdm import tqdm
-
-    pace = 0.1 if sys.stderr.isatty() else 10  # each step is a line in a log
-    title = f"Moving {store.location.name!r} to storage format {schema.FORMAT}"
-    with tqdm(desc=title, total=pages, unit=" pages", delay=QUIET_SECONDS, mininterval=pace) as bar:
-        yield bar
-
-
-def _move(store: Store, rows: Sequence[Any]) -> None:
-    row_ids = [row.id for row in rows]
-    uses: dict[int, list[Any]] = {row_id: [] for row_id in row_ids}
-    for use in store.select(sa.select(old_uses).order_by(old_uses.c.ts), old_uses.c.entry, row_ids):
-        uses[use.entry].append(use)
-    blobs = _blobs(store, {bytes(name) for row in rows for name in (row.file, row.screenshot) if name})
+def _move_from_1(store: Store, pages: list[Page]) -> None:
+    blobs = _blobs(store, {name for row, _ in pages for name in (row.file, row.screenshot) if name})
     terms: dict[bytes, bytes] = {}
-    pages = []
-    for row in rows:
-        try:
-            entry = _entry(row)
-            trimmed_body = blobs[entry.body].content if entry.layout else b""
-            pages.append((entry, _traces(uses[row.id], trimmed_body, terms)))
-        except DAMAGE:
-            continue  # it was a miss before, too
+    new = []
+    for row, uses in pages:
+        with suppress(*DAMAGE):
+            # Decoding stamps a layout with the versions of the parsers that are installed.
+            layout = row.layout and compress(Layout.decode(decompress(row.layout)).encode())
+            obstacle = causes.code_of(causes.CHECK_FAILED) if row.check_failed else ""
+            entry = _entry(store, row, body=row.file, layout=layout, must_refetch=bool(row.wanted), obstacle=obstacle)
+            new.append(Stored(entry, _traces(uses, blobs[row.file].content if layout else b"", terms)))
     with store.writing() as write:
         write.counts.look_up(blobs)
         for blob in blobs.values():
             write.counts.offer(blob.row)
         write.offer_terms(terms)
-        _insert(write, pages)
-        write.change(sa.delete(old_uses), old_uses.c.entry, row_ids)
-        write.change(sa.delete(old_entries), old_entries.c.id, row_ids)
-
-
-def _insert(write: WriteTransaction, pages: list[tuple[EntryRow, list[TraceRow]]]) -> None:
-    # Only a worker of the old version that was left running can have stored a key again.
-    there = write.entries_by_key([entry.key for entry, _ in pages])
-    new = [(entry, made) for entry, made in pages if entry.key not in there]
-    entry_ids = write.add_entries([entry for entry, _ in new])
-    write.add_traces([(entry_ids[entry.key], row) for entry, made in new for row in made])
+        _replace(write, pages, new, [entries_1, traces_1])
 
 
 def _blobs(store: Store, names: set[bytes]) -> dict[bytes, Packed]:
-    """Make blobs of old files. Small ones move into rows; large or unreadable ones stay as they are."""
-    listed = store.select(sa.select(old_files).where(old_files.c.policy == store.id), old_files.c.name, names)
-    sizes = {bytes(row.name): row.size for row in listed}
+    """Make blobs of format 1's files. Small ones move into rows; large or unreadable ones stay as they are."""
+    listed = store.select(sa.select(files_1).where(files_1.c.policy == store.id), files_1.c.name, names)
+    sizes = {row.name: row.size for row in listed}
     blobs = {}
     for name in names:
         size = sizes.get(name) or 1  # an empty file is a file too
@@ -156,32 +189,13 @@ def _blobs(store: Store, names: set[bytes]) -> dict[bytes, Packed]:
     return blobs
 
 
-def _entry(row: Any) -> EntryRow:
-    head = decode_head(bytes(row.head))
-    return EntryRow(
-        key=bytes(row.key),
-        url=row.url,
-        head=encode_head(head),
-        fetched=row.fetched,
-        checksum=bytes(row.origin),
-        size=row.size,
-        body=bytes(row.file),
-        screenshot=row.screenshot and bytes(row.screenshot),
-        # Decoding stamps it with the versions of the parsers that are installed.
-        layout=row.layout and compress(Layout.decode(decompress(bytes(row.layout))).encode()),
-        shape=row.shape,
-        must_refetch=bool(row.wanted),
-        obstacle=causes.code_of(causes.CHECK_FAILED) if row.check_failed else "",
-    )
-
-
 def _traces(uses: list[Any], trimmed_body: bytes, terms: dict[bytes, bytes]) -> list[TraceRow]:
-    """Make the rows of an entry's old traces. Equal ones of different spiders become one, with the later time."""
+    """Make the rows of format 1's traces. Equal ones of different spiders become one, with the later time."""
     rows = {}
     for use in uses:
         row = ROOT_RECORD
         if use.kind != Kind.ROOT:
-            answers, reads, whole = json.loads(decompress(bytes(use.trace)))
+            answers, reads, whole = json.loads(decompress(use.trace))
             reads = {view: dict.fromkeys(nodes) for view, nodes in reads.items()}
             row, own = traces.encode(Trace(answers, reads, whole and WholeReason(*whole)), use.kind, None, trimmed_body)
             terms.update(own)
@@ -190,10 +204,10 @@ def _traces(uses: list[Any], trimmed_body: bytes, terms: dict[bytes, bytes]) -> 
 
 
 def _delete_small_files(store: Store) -> None:
-    """Delete the files whose bodies are in rows now. The old list of files says which are still to be looked at."""
-    mine = old_files.c.policy == store.id
-    while rows := store.rows(sa.select(old_files.c.name).where(mine).limit(BATCH)):
-        names = [bytes(row.name) for row in rows]
+    """Delete format 1's files whose bodies are in rows now. Its list of files says which are still to be looked at."""
+    mine = files_1.c.policy == store.id
+    select = sa.select(files_1.c.name).where(mine).limit(BATCH)
+    while store.database.has_table(files_1.name) and (names := [row.name for row in store.rows(select)]):
         store.sweep([name.hex() for name in names])
         with store.writing() as write:
-            write.change(sa.delete(old_files).where(mine), old_files.c.name, names)
+            write.change(sa.delete(files_1).where(mine), files_1.c.name, names)

@@ -6,7 +6,6 @@ will decompress to the right content, so the decompressing can wait until somebo
 
 import hashlib
 import sys
-import threading
 import zlib
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -24,6 +23,7 @@ MAGIC = b"\x28\xb5\x2f\xfd"  # how a zstd frame starts
 QUICK_LEVEL, PAGE_LEVEL = 3, 7
 MAX_WINDOW_LOG = 25
 SEAL_BYTES = 4
+DICTIONARY_NAME_BYTES = 12  # no other blob has a name of this length
 
 # Text that heads, layouts and traces have in common. It is part of the format, and must never change.
 COMMON = (
@@ -37,29 +37,27 @@ COMMON = (
     b'{"div:0":{"div:1":{"h1:0":{"#text:0":1},"p:0":{"span:0":{"a:0":{"@href":1}}}}}}}}}},["lxml","soup"],"",null,"2.'
     b'"html:0","head:0","title:0","#text:0","body:0","div:0","div:1","h1:0","ul:0","li:0","a:0","@href","@content"]'
 )
-_COMMON = zstd.ZstdDict(COMMON, is_raw=True)
+# Likewise, since format 3. Frames count back from the end of such text, so more at its start leaves old ones valid.
+MORE_COMMON = (
+    b'<html><head><meta content=""><title> | </title></head><body><div><div><div><main><section><article><header><h1>'
+    b'</h1></header><p><span></span></p><ul><li><a href="https://www."></a></li></ul></article></section></main></div>'
+    b'</div></div></body></html>{"#text:0":1}}}}}}}}},["lxml"],"",null,"2.14.6 1.12.1 4.15.0",""]'
+    b'[[[1,1,1,1,3,1,1,1,1,1,1,1,1],"html:0/head:0/meta:1/@content/title:0/#text:0/body:0/div:0",[[[1],[[4]]],[[1],[[]]]'
+    b',[[1],[[6]]]],{"lxml":[4,2,2]}],[["'
+)
 _Option = zstd.CompressionParameter
-
-
-class _Compressors(threading.local):
-    def __init__(self) -> None:
-        options: dict[int, int] = {_Option.checksum_flag: 1}
-        self.for_rows = zstd.ZstdCompressor(options=options, zstd_dict=_COMMON.as_digested_dict)
-
-
-_compressors = _Compressors()
 
 
 def compress(data: bytes, like: bytes = b"") -> bytes:
     """Compress a value for a row. `like` is text that it quotes from, which `decompress` then needs too."""
-    if like:
-        return _frame(data, like + COMMON, QUICK_LEVEL)
-    return _compressors.for_rows.compress(data, zstd.ZstdCompressor.FLUSH_FRAME)
+    return _frame(data, Base(b"", like + NO_BASE.content), QUICK_LEVEL, with_checksum=True)[len(MAGIC) :]
 
 
 def decompress(data: bytes, like: bytes = b"") -> bytes:
-    """Undo `compress`. It does no harm to give `like` for a value that was compressed without."""
-    return _unframe(data, zstd.ZstdDict(like + COMMON, is_raw=True).as_prefix if like else _COMMON)
+    """Undo `compress`. It does no harm to give a `like` that has more at its start than `compress` was given."""
+    if data.startswith(MAGIC):  # it is from before format 3
+        return _unframe(data, zstd.ZstdDict(like + COMMON, is_raw=True).as_prefix)
+    return _unframe(MAGIC + data, zstd.ZstdDict(like + NO_BASE.content, is_raw=True).as_prefix)
 
 
 def checksum(body: bytes) -> bytes:
@@ -68,13 +66,27 @@ def checksum(body: bytes) -> bytes:
 
 
 class Base(NamedTuple):
-    """The blob against which another is compressed."""
+    """The blob against which another is compressed: an earlier page, or a dictionary that was trained on many."""
 
     name: bytes
     content: bytes
 
 
-NO_BASE = Base(b"", b"")
+def is_dictionary(name: bytes) -> bool:
+    """Return whether the blob with this name is a trained dictionary."""
+    return len(name) == DICTIONARY_NAME_BYTES
+
+
+def train(samples: list[bytes], size: int) -> Base | None:
+    """Return a dictionary of at most this size for pages like these, or None if zstd can make nothing of them."""
+    try:
+        content = zstd.train_dict(samples, size).dict_content
+    except ZstdError:
+        return None
+    return Base(checksum(content)[:DICTIONARY_NAME_BYTES], content)
+
+
+NO_BASE = Base(b"", MORE_COMMON + COMMON)
 
 
 class Sealed:
@@ -82,7 +94,7 @@ class Sealed:
 
     __slots__ = ("_base", "_content", "_frame", "_length")
 
-    def __init__(self, frame: bytes, base: bytes) -> None:
+    def __init__(self, frame: bytes, base: Base) -> None:
         self._frame, self._base = frame, base
         self._length = zstd.get_frame_info(frame).decompressed_size or 0
         self._content: bytes | None = None
@@ -92,13 +104,13 @@ class Sealed:
 
     def __bytes__(self) -> bytes:
         if self._content is None:
-            self._content = _unframe(self._frame, _prefix(self._base))
+            self._content = _unframe(self._frame, _prepared(self._base))
         return self._content
 
 
 def pack(name: bytes, content: bytes, base: Base = NO_BASE, level: int = PAGE_LEVEL) -> bytes:
     """Compress and seal a blob's content. Content that wouldn't get smaller stays as it is."""
-    frame = _frame(content, base.content, level)
+    frame = _frame(content, base, level)
     is_worth_it = len(frame) + SEAL_BYTES < len(content) or content.startswith(MAGIC)
     return frame + _seal(name, frame, base) if is_worth_it else content
 
@@ -107,11 +119,11 @@ def unpack(name: bytes, data: bytes, base: Base = NO_BASE) -> bytes | Sealed | N
     """Undo `pack`. Return None if the data is damaged, or isn't that of the blob with this name."""
     frame = data[:-SEAL_BYTES]
     if frame.startswith(MAGIC) and data.endswith(_seal(name, frame, base)):
-        return Sealed(frame, base.content)
+        return Sealed(frame, base)
     # Format 1 sealed nothing, and left small bodies as they were, even those that look compressed.
     try:
         # Unlike `_unframe`, this refuses bytes after the frame, such as a broken seal.
-        content = zstd.decompress(data, _prefix(base.content)) if data.startswith(MAGIC) else data
+        content = zstd.decompress(data, _prepared(base)) if data.startswith(MAGIC) else data
     except DAMAGE:
         content = data
     return next((each for each in (content, data) if checksum(each).startswith(name)), None)
@@ -121,15 +133,17 @@ def _seal(name: bytes, frame: bytes, base: Base) -> bytes:
     return zlib.crc32(frame, zlib.crc32(name + base.name)).to_bytes(SEAL_BYTES, "big")
 
 
-def _frame(data: bytes, base: bytes, level: int) -> bytes:
+def _frame(data: bytes, base: Base, level: int, with_checksum: bool = False) -> bytes:
     # The window has to reach from the end of the data back to the start of the base.
-    window_log = min(max((len(data) + len(base)).bit_length(), 10), MAX_WINDOW_LOG)
+    window_log = min(max((len(data) + len(base.content)).bit_length(), 10), MAX_WINDOW_LOG)
     options: dict[int, int] = {
         _Option.compression_level: level,
         _Option.window_log: window_log,
-        _Option.checksum_flag: 1,
+        _Option.checksum_flag: with_checksum,
+        _Option.dict_id_flag: False,
     }
-    return zstd.compress(data, options=options, zstd_dict=_prefix(base))
+    dictionary = _prepared(base) if base.name or base is NO_BASE else _prepared.__wrapped__(base)
+    return zstd.compress(data, options=options, zstd_dict=dictionary)
 
 
 def _unframe(frame: bytes, dictionary: Any) -> bytes:
@@ -141,6 +155,8 @@ def _unframe(frame: bytes, dictionary: Any) -> bytes:
     return content
 
 
-@lru_cache(maxsize=2)  # making one copies the base, and pages in a row tend to share theirs
-def _prefix(base: bytes) -> "tuple[zstd.ZstdDict, int] | None":
-    return zstd.ZstdDict(base, is_raw=True).as_prefix if base else None
+@lru_cache(maxsize=8)  # preparing one copies it, and pages in a row tend to share theirs
+def _prepared(base: Base) -> "tuple[zstd.ZstdDict, int]":
+    if is_dictionary(base.name):
+        return zstd.ZstdDict(base.content).as_digested_dict
+    return zstd.ZstdDict(base.content, is_raw=True).as_prefix

@@ -5,9 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
 
-from .models import BlobRow, EntryRow, TraceRow
-
-FORMAT = 2
+from .models import ENTRY_COLUMNS, BlobRow, TraceRow
 
 
 class Digest(sa.LargeBinary):
@@ -64,18 +62,21 @@ policies = sa.Table(
     _column("sweeps", sa.BigInteger),  # how often files have been deleted
 )
 
-# A database may hold policies of format 1 too, whose tables have the names that these would.
+# A database may hold policies of earlier formats too, so a table that changes gets a new name.
 entries = sa.Table(
-    "bcache_responses",
+    "bcache_pages",
     metadata,
     _row_id(),  # never reused, and new for each new body, so that traces can't meet the wrong one
     _policy(),
     _column("key", Digest),
     _column("url_hash", sa.Integer),
     _column("fetched", sa.Double),
-    _column("origin", Digest, key="checksum"),
+    _column("checksum", Digest),
     _column("size", sa.BigInteger),
-    _column("body", Digest),
+    _column("body", Digest),  # empty for a whole page that is in `data`
+    _column("base", Digest, nullable=True),
+    _column("template", Digest, nullable=True),
+    _column("root", sa.BigInteger),
     _column("screenshot", Digest, nullable=True),
     _column("shape", sa.SmallInteger),
     _column("must_refetch", sa.Boolean),
@@ -84,14 +85,15 @@ entries = sa.Table(
     _column("url", LongText),
     _column("head", Blob),
     _column("layout", Blob, nullable=True),
-    sa.Index("bcache_responses_key", "policy", "key", unique=True),
-    sa.Index("bcache_responses_url", "policy", "url_hash", "id"),
-    sa.Index("bcache_responses_shape", "policy", "shape", "id"),
+    _column("data", Blob, nullable=True),
+    sa.Index("bcache_pages_key", "policy", "key", unique=True),
+    sa.Index("bcache_pages_url", "policy", "url_hash"),
+    sa.Index("bcache_pages_shape", "policy", "shape", "id"),
     sqlite_autoincrement=True,
 )
 
 traces = sa.Table(
-    "bcache_traces",
+    "bcache_page_traces",
     metadata,
     _row_id(),
     _policy(),
@@ -104,8 +106,7 @@ traces = sa.Table(
     _column("cost", sa.BigInteger),
     _column("records", LongText),
     _column("data", Blob),
-    sa.Index("bcache_traces_entry", "entry", "digest", unique=True),
-    sa.Index("bcache_traces_age", "policy", "kind", "ts", "id"),
+    sa.Index("bcache_page_traces_entry", "entry", "digest", unique=True),
 )
 
 blobs = sa.Table(
@@ -149,7 +150,7 @@ deliveries = sa.Table(
 )
 
 # The columns in the order of the fields of the rows in models.py.
-ENTRY = [entries.c[name] for name in EntryRow._fields]
+ENTRY = [entries.c[name] for name in ENTRY_COLUMNS]
 TRACE = [traces.c[name] for name in TraceRow._fields]
 BLOB = [blobs.c[name] for name in BlobRow._fields]
 
@@ -157,7 +158,9 @@ BLOB = [blobs.c[name] for name in BlobRow._fields]
 REQUESTS_VIEW = """
 CREATE VIEW requests AS
 WITH RECURSIVE walk(entry, ts, path, below) AS (
-    SELECT entry, ts, NULL, records FROM bcache_traces
+    SELECT id, root, '', 1 FROM bcache_pages WHERE root
+  UNION ALL
+    SELECT entry, ts, NULL, records FROM bcache_page_traces
   UNION ALL
     SELECT walk.entry, walk.ts,
         CASE
@@ -172,8 +175,8 @@ WITH RECURSIVE walk(entry, ts, path, below) AS (
     ) AS sibling
     WHERE walk.below IS NOT 1
 )
-SELECT bcache_responses.url AS url, walk.path AS id, max(walk.ts) / 1e6 AS ts
-FROM walk JOIN bcache_responses ON bcache_responses.id = walk.entry
+SELECT bcache_pages.url AS url, walk.path AS id, max(walk.ts) / 1e6 AS ts
+FROM walk JOIN bcache_pages ON bcache_pages.id = walk.entry
 WHERE walk.below IS 1
 GROUP BY walk.entry, walk.path
 ORDER BY 3

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import math
 import time
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -30,6 +30,7 @@ class Server:
     """A database that a fleet shares. No call waits for it longer than the URL's `read_timeout`, in seconds."""
 
     def __init__(self, url: sa.URL, policy: str) -> None:
+        self.errors: tuple[type[Exception], ...] = (sa.exc.SQLAlchemyError,)
         self._postgres = url.get_backend_name() == "postgresql"
         self.policy_name = policy.encode()
         self.label = f"{policy} at {url.set(query={}).render_as_string(hide_password=True)}"
@@ -70,7 +71,19 @@ class Server:
 
     def quick_rows(self, statement: Any, parameters: Mapping[str, Any]) -> Sequence[Any]:
         with self.engine.connect() as connection:
-            return connection.execute(statement, parameters).all()
+            return connection.execute(sa.text(statement) if type(statement) is str else statement, parameters).all()
+
+    @contextmanager
+    def quick_transaction(self) -> Iterator[Callable[[str, Any], Any]]:
+        with self.engine.begin() as connection:
+            yield lambda sql, given: connection.execute(sa.text(sql), given)
+
+    def after_commit(self) -> None:
+        """Do nothing, as servers look after their own logs."""
+
+    def has_table(self, name: str) -> bool:
+        with self.engine.connect() as connection:
+            return sa.inspect(connection).has_table(name)
 
     def version(self) -> int | None:
         return None

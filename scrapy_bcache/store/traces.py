@@ -6,19 +6,22 @@ own, which are called terms. In the row, nodes are numbers, and lists of numbers
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
-from functools import lru_cache
-from itertools import accumulate, pairwise
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import lru_cache, partial
+from itertools import accumulate
+from operator import sub
 from typing import Any, NamedTuple
 
 from ..tracking import causes, ids
+from ..tracking.document import Document
+from ..tracking.numbered import Numbered, NumberedTrace
 from ..tracking.trace import Callback, Trace, WholeReason
-from .models import Kind, TraceRow
-from .packing import DAMAGE, checksum, compress, decompress
+from .models import Kind, TraceRow, term_name
+from .packing import DAMAGE, MAGIC, compress, decompress
 
-TERM_NAME_BYTES = 10
 SHAPE_DIGEST_BYTES, CALLBACK_DIGEST_BYTES = 10, 4
 
+_NO_PAGE = partial(Document, "about:blank", b"", "utf-8")
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -31,51 +34,89 @@ class Encoded(NamedTuple):
 
 def encode(trace: Trace, kind: int, callback: Callback | None, trimmed_body: bytes = b"") -> Encoded:
     """Make a trace's row. Its values take next to no room if it is given the trimmed body that has them too."""
-    numbers = _Numbers()
+    records = trace.record_tree() if kind == Kind.READS else "{}"
+    rest = (
+        "," + _to_json(_flatten(trace.numbered, list(trace.named.answers))) if isinstance(trace, NumberedTrace) else ""
+    )
+    trace, numbers = trace.named, _Numbers()
     answers = [
         [numbers.of(answers), [found if isinstance(found, dict) else numbers.of(found) for found in answers.values()]]
         for answers in trace.answers.values()
     ]
     reads = {view: numbers.of(nodes) for view, nodes in trace.reads.items()}
-    shape = _to_json([numbers.parents, numbers.steps, answers, reads])
+    parents, links = _to_json(numbers.parents), _to_json([answers, reads])[1:]
     values = _to_json([list(values.values()) for values in trace.reads.values()])
     whole = trace.whole and [causes.code_of(trace.whole.cause), trace.whole.file, trace.whole.line]
     asked = [[query, *trace.asked_at.get(query, ())] for query in trace.answers]
     queries = _to_json([trace.versions, asked, whole]).encode()
     made_by = _callback_term(callback) if callback else b""
     # A repeat may have other lines, versions and strings, and it may keep more values.
+    shape = f"[{parents},{_to_json(numbers.steps)},{links}{rest}"
     digest = _hash(_to_json([kind, list(trace.answers), whole and whole[0]]) + shape, SHAPE_DIGEST_BYTES)
     if callback:
         digest += _hash(_to_json([callback.spider, callback.name]), CALLBACK_DIGEST_BYTES)
-    records = trace.record_tree() if kind == Kind.READS else "{}"
-    data = compress(f"[{shape},{values}]".encode(), trimmed_body)
-    row = TraceRow(kind, digest, _name(made_by), _name(queries), records, data)
-    return Encoded(row, {_name(term): term for term in (made_by, queries) if term})
+    # Joined, the steps are what the records have too, and take next to no room.
+    text = f"[[{parents},{_to_json('/'.join(numbers.steps))},{links},{values}{rest}]"
+    data = compress(text.encode(), trimmed_body + records.encode()) if numbers.steps or answers else b""
+    row = TraceRow(kind, digest, term_name(made_by), term_name(queries), records, data)
+    return Encoded(row, {term_name(term): term for term in (made_by, queries) if term})
 
 
-def decode(row: TraceRow, terms: Mapping[bytes, bytes], trimmed_body: bytes = b"") -> Trace | None:
-    """Return the trace in a row, or None if the row is a root record or is damaged."""
+def decode(
+    row: TraceRow, terms: Mapping[bytes, bytes], trimmed_body: bytes = b"", document: Callable[[], Document] = _NO_PAGE
+) -> Trace | None:
+    """Return the trace in a row, or None if it is damaged. A numbered one gets its ids from `document`."""
     try:
-        (parents, steps, answers, reads), values = json.loads(decompress(row.data, trimmed_body).decode())
         versions, queries, asked_at, whole = _queries(terms[row.queries])
+        trace = Trace({}, {}, whole, asked_at, versions, callback_of(row, terms))
+        if not row.data and not queries:  # such as that of a JSON answer
+            return trace
+        (parents, steps, answers, reads), values, *rest = json.loads(_data(row, trimmed_body).decode())
         nodes = [ids.DOCUMENT]
-        for parent, step in zip(parents, steps, strict=True):
+        for parent, step in zip(parents, steps.split("/") if isinstance(steps, str) else steps, strict=False):
             nodes.append(f"{nodes[-parent]}/{step}")
         node = nodes.__getitem__
-        trace = Trace({}, {}, whole, asked_at, versions, callback_of(row, terms))
         for query, (contexts, found) in zip(queries, answers, strict=True):
             matches = [each if isinstance(each, dict) else list(map(node, accumulate(each))) for each in found]
             trace.answers[query] = dict(zip(map(node, accumulate(contexts)), matches, strict=True))
         for (view, read), kept in zip(reads.items(), values, strict=True):
             trace.reads[view] = dict(zip(map(node, accumulate(read)), kept, strict=True))
+        return NumberedTrace(trace, _unflatten(queries, *rest[0]), document) if rest else trace
     except DAMAGE:
         return None
-    return trace
+
+
+def _flatten(numbered: Numbered, queries: list[str]) -> list[Any]:
+    places = {query: place for place, query in enumerate(queries)}
+    askings = [
+        [context, places[query], result if isinstance(result, dict) else len(result)]
+        for (context, query), result in numbered.askings.items()
+    ]
+    return [askings, [[*way, _differences(read)] for way, read in numbered.reads.items()]]
+
+
+def _unflatten(queries: list[str], askings: list[Any], reads: list[Any]) -> Numbered:
+    numbered, count = Numbered(), 0
+    for context, place, result in askings:
+        numbered.askings[context, queries[place]] = (
+            result if isinstance(result, dict) else range(count, count := count + result)
+        )
+    numbered.reads = {(view, step): dict.fromkeys(accumulate(read)) for view, step, read in reads}
+    return numbered
+
+
+def _differences(numbers: Collection[int]) -> list[int]:
+    return list(map(sub, numbers, [0, *numbers]))
 
 
 def repacked(row: TraceRow, old_body: bytes, new_body: bytes) -> TraceRow:
     """Return a row for an entry whose trimmed body changes. Either body is empty for a whole page."""
-    return row._replace(data=compress(decompress(row.data, old_body), new_body))
+    return row._replace(data=row.data and compress(_data(row, old_body), new_body + row.records.encode()))
+
+
+def _data(row: TraceRow, trimmed_body: bytes) -> bytes:
+    records = b"" if row.data.startswith(MAGIC) else row.records.encode()  # format 2 didn't quote from them
+    return decompress(row.data, trimmed_body + records)
 
 
 def callback_of(row: TraceRow, terms: Mapping[bytes, bytes]) -> Callback | None:
@@ -104,8 +145,7 @@ class _Numbers:
     def of(self, nodes: Iterable[str]) -> list[int]:
         """Return the numbers of some nodes, each as its difference from the one before."""
         known = self._known
-        numbers = [known[node] if node in known else self._add(node) for node in nodes]
-        return [number - last for last, number in pairwise([0, *numbers])]
+        return _differences([known[node] if node in known else self._add(node) for node in nodes])
 
     def _add(self, node: str) -> int:
         known = self._known
@@ -138,10 +178,6 @@ def _callback(term: bytes) -> Callback:
 @lru_cache(maxsize=256)
 def _callback_term(callback: Callback) -> bytes:
     return _to_json([callback.spider, callback.name, sorted(callback.strings)]).encode()
-
-
-def _name(term: bytes) -> bytes:
-    return term and checksum(term)[:TERM_NAME_BYTES]
 
 
 def _hash(text: str, size: int) -> bytes:

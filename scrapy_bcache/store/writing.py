@@ -1,18 +1,16 @@
 """One write transaction, which keeps the policy's clock, the references to blobs and the total cost."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
 from .blobs import Packed, ReferenceCounts
-from .database import batched
+from .database import MAX_PARAMETERS, batched
 from .files import Files
-from .models import BlobRow, EntryRow, TraceRow
+from .models import BlobRow, EntryRow, Kind, TraceRow
 from .packing import pack
 from .schema import BLOB, ENTRY, blobs, entries, policies, traces
-
-MAX_PARAMETERS = 900
 
 # As much of a trace's row as deleting it takes.
 TRACE_STUB = sa.select(*(traces.c[name] for name in ("id", "entry", "digest", "ts", "cost", "callback", "queries")))
@@ -25,9 +23,12 @@ class WriteTransaction:
     all, and how many rows name each blob.
     """
 
-    def __init__(self, connection: sa.Connection, policy: int, files: Files, now: float) -> None:
+    def __init__(
+        self, connection: sa.Connection, policy: int, files: Files, now: float, entry_row: Callable[[Any], EntryRow]
+    ) -> None:
         self.connection, self.policy = connection, policy
-        self._files = files
+        self._files, self._entry_row = files, entry_row
+        self._inline: dict[bytes, Packed] = {}
         mine = policies.c.id == policy
         # A write, even one that changes nothing, takes the lock in every database.
         connection.execute(sa.update(policies).where(mine).values(clock=policies.c.clock))
@@ -73,10 +74,11 @@ class WriteTransaction:
     def entries_by_key(self, keys: Iterable[bytes]) -> dict[bytes, EntryRow]:
         """Return those of these keys' entries that exist, by key."""
         rows = self.select(sa.select(*ENTRY).where(entries.c.policy == self.policy), entries.c.key, keys)
-        return {row.key: EntryRow._make(row) for row in rows}
+        return {row.key: self._entry_row(row) for row in rows}
 
     def add_entries(self, new: Sequence[EntryRow]) -> dict[bytes, int]:
         """Insert entries, and return their ids by key."""
+        new = self._completed(new)
         self.insert(entries, [row.values() for row in new])
         self._count(new, 1)
         select = sa.select(entries.c.key, entries.c.id).where(entries.c.policy == self.policy)
@@ -84,10 +86,16 @@ class WriteTransaction:
 
     def update_entries(self, pairs: Sequence[tuple[EntryRow, EntryRow]]) -> None:
         """Replace the first row of each pair with the second."""
-        changed = [(old, new) for old, new in pairs if old != new]
+        news = self._completed([new for _, new in pairs])
+        changed = [(old, new) for (old, _), new in zip(pairs, news, strict=True) if old != new]
         self.update(entries, [{**new.values(), "id": old.id} for old, new in changed], "id")
         self._count([old for old, _ in changed], -1)
         self._count([new for _, new in changed], 1)
+
+    def _completed(self, rows: Sequence[EntryRow]) -> list[EntryRow]:
+        """Put the bodies that were offered inline into the rows that name them, and offer the rows' templates."""
+        self.offer_terms({row.template: row.template_text for row in rows if row.template and row.template_text})
+        return [self._inline[row.body].put_in(row) if row.body in self._inline else row for row in rows]
 
     def delete_entries(self, old: Sequence[EntryRow]) -> None:
         """Delete entries with their traces."""
@@ -103,8 +111,11 @@ class WriteTransaction:
 
     def add_traces(self, new: Sequence[tuple[int, TraceRow]]) -> None:
         """Insert traces, each with the id of its entry."""
+        new = [(entry_id, row) for entry_id, row in new if row.kind != Kind.ROOT]  # that is in the entry's own row
         self.insert(traces, [row.values(entry_id) for entry_id, row in new])
-        self._count([row for _, row in new], 1)
+        for _, row in new:
+            self.total += row.cost
+            self.counts.refer(row.blobs, 1)
 
     def delete_traces(self, stubs: Sequence[Any]) -> None:
         """Delete the traces that `trace_stubs` has found."""
@@ -113,10 +124,10 @@ class WriteTransaction:
             self.total -= stub.cost
             self.counts.refer(filter(None, (stub.callback, stub.queries)), -1)
 
-    def _count(self, rows: Iterable[EntryRow | TraceRow], sign: int) -> None:
+    def _count(self, rows: Iterable[EntryRow], sign: int) -> None:
         for row in rows:
             self.total += sign * row.cost
-            self.counts.refer(row.blobs, sign)
+            self.counts.refer(row.references, sign, row.base)
 
     def blob_rows(self, names: Collection[bytes]) -> dict[bytes, BlobRow]:
         """Return those of these blobs that exist, by name."""
@@ -129,8 +140,12 @@ class WriteTransaction:
         counts.look_up(name for offer in offers for name in (offer.row.name, offer.row.base) if name)
         for offer in offers:
             self.unused_files.update(filter(None, [offer.row.file]))
+            if len(self.entries_by_key(offer.sampled)) < len(offer.sampled):
+                continue  # a page in this dictionary has been deleted since it was trained
             if self._has_lost_base(offer.row):
                 self.supply({offer.row.name: offer.content}, offer.replaces)
+            elif offer.inline:
+                self._inline[offer.row.name] = offer
             else:
                 counts.offer(offer.row, offer.replaces)
 
@@ -145,7 +160,7 @@ class WriteTransaction:
         """Pack and offer those of these blobs that aren't there. It is slow for work under the lock, but rare."""
         self.counts.look_up(contents)
         for name, content in contents.items():
-            if replaces or name not in self.counts.after:
+            if replaces or not (name in self.counts.after or name in self._inline):
                 offer = Packed.of(name, content)
                 if file := offer.row.file:
                     self._files.write({file: offer.file_data})
@@ -153,7 +168,7 @@ class WriteTransaction:
                 self.counts.offer(offer.row, replaces)
 
     def offer_terms(self, terms: Mapping[bytes, bytes]) -> None:
-        """Offer the queries and callbacks of traces. They always live in their rows, and mend damaged ones."""
+        """Offer terms. They always live in their rows, and mend damaged ones."""
         self.counts.look_up(terms)
         for name, term in terms.items():
             packed = pack(name, term)

@@ -1,5 +1,6 @@
 """Record what is asked of a page, and answer from that record. Nothing here knows of crawls or of storage.
 
 Start at `page`, to which selectors and tags put their questions. It answers from a `trace` or from the `document`,
-whose nodes have `ids`. `moves` and `carry` follow a trace to another version of its page.
+whose nodes have `ids` or, where thousands are read, are only `numbered`.
+`moves` and `carry` follow a trace to another version of its page.
 """

@@ -21,6 +21,7 @@ ALL_ATTRIBUTES = "@*"
 
 WHOLE_RECORD = "/"
 EMPTY_RECORD = "-"
+MORE_RECORDS = "*"  # stands in the `requests` view for the reads whose ids have yet to be derived
 
 MAX_DEPTH = 400
 

@@ -1,15 +1,17 @@
 """One use of a page: it answers questions exactly or not at all, and records them."""
 
-from collections.abc import Callable, Iterable
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 from ..errors import PageChanged, TrimmedPageMiss
-from . import causes, ids
+from . import causes, ids, numbered
 from .callers import asking_line, blame
 from .document import Document, describe
+from .html import lxml_tree, xpath
 from .html.tree import LayoutMismatch, Untrackable
 from .moves import Contradiction, Moves
+from .numbered import Handle, Numbered, NumberedTrace
 from .trace import Answer, Trace, Transaction, Value, WholeReason, merge
 from .views import LXML, parser_of
 
@@ -28,12 +30,15 @@ class Page:
 
     A question that an earlier trace holds is answered from there, with no parsing. Any other goes to the
     document, and if that is trimmed and can't be shown to give the whole page's answer, it is a miss.
+
+    Selectors and tags know their nodes by *handles*. A handle is the id that the node had when it was found or, on a
+    page with very many matches, its number and the node itself (see `numbered`).
     """
 
     def __init__(self, document: Document, traces: Iterable[Trace] = ()) -> None:
         """`traces` are those stored with this very document."""
         self.document = document
-        self._known = merge(trace for trace in traces if trace.fits(document.versions))
+        self._known = merge(trace.named for trace in traces if trace.fits(document.versions))
         self.trace = Trace()
         self.tracking = True
         self.read_whole = False
@@ -43,13 +48,50 @@ class Page:
         self._transactions: dict[Transaction, Trace] = {}
         self._drained: list[Trace] = []
         self._moves: Moves | None = None
-        self._matches = self._characters = 0
+        self._matches = self._named = self._characters = 0
+        self._rest = Numbered()  # the numbered part of `trace`
+        self._gives_numbers = document.layout is None  # until its first trace is taken, or tracking ends
         if document.layout is None and len(document.content) > MAX_TRACKED_BYTES:
             self.hand_over(causes.TOO_LARGE)
 
     @property
     def is_trimmed(self) -> bool:
         return self.document.layout is not None
+
+    def select(self, context: Handle, query: str) -> Sequence[Handle] | dict[str, Any]:
+        """Like `ask`, for a CSS or XPath query, whose matches may get numbers instead of ids."""
+        if not self._gives_numbers or self.on_activity or context in self._known.answers.get(query, _NOTHING):
+            return self.ask(self.id_of(context), query)
+        tree: Any = self.document.tree(LXML)
+        asked, node = (context, tree.node(context)) if isinstance(context, str) else context
+        result = xpath.run(query, node)
+        count = len(result) if isinstance(result, list) else 0
+        if isinstance(asked, str) and self._named + count < numbered.MAX_NAMED:
+            try:
+                answer: Answer = tree.named(result)
+            except Untrackable:
+                return self.ask(asked, query)
+            self._record_answer(asked, query, answer)
+            return answer
+        numbers = self._rest.add_asking(asked, query, result if isinstance(result, list) else tree.named(result))
+        self._answers_to(query)
+        self._count_matches(count)
+        return numbers if isinstance(numbers, dict) else list(zip(numbers, result, strict=True))
+
+    def id_of(self, handle: Handle) -> str:
+        """Return a handle as an id."""
+        if isinstance(handle, str):
+            return handle
+        tree: Any = self.document.tree(LXML)
+        try:
+            return str(tree.id_of_match(handle[1]))
+        except Untrackable as error:
+            self.hand_over(str(error))
+            return self.id_of(handle)
+
+    def kind_of(self, handle: Handle) -> str:
+        """Return a node's tag, or `#text`, `#comment` or `@NAME`."""
+        return ids.kind_of(handle) if isinstance(handle, str) else lxml_tree.kind_of(handle[1])
 
     def ask(self, context: str, query: str) -> Answer:
         """Run a query from a node, and record its answer."""
@@ -69,20 +111,28 @@ class Page:
         return answer if self._moves is None else self._moves.handles(answer)
 
     def _record_answer(self, context: str, query: str, answer: Answer) -> None:
+        self._answers_to(query)[context] = answer
+        self._named += len(answer) + 1
+        self._count_matches(len(answer))
+        if self.on_activity:
+            self.on_activity(self)
+
+    def _answers_to(self, query: str) -> dict[str, Answer]:
         answers = self.trace.answers.get(query)
         if answers is None:
             answers = self.trace.answers[query] = {}
             self.trace.asked_at[query] = asking_line()
-        answers[context] = answer
-        self._matches += len(answer) + 1
-        if self._matches > BASE_MATCHES and self._has_too_many_matches():
-            self.hand_over(causes.TOO_MANY_MATCHES)
-            self.trace = Trace(whole=self.trace.whole)
-        if self.on_activity:
-            self.on_activity(self)
+        return answers
 
-    def _has_too_many_matches(self) -> bool:
-        return not self.is_trimmed and self._matches > BASE_MATCHES + len(self.document.content) // 2
+    def _count_matches(self, count: int) -> None:
+        self._matches += count + 1
+        if (
+            self._matches > BASE_MATCHES
+            and not self.is_trimmed
+            and self._matches > BASE_MATCHES + len(self.document.content) // 2
+        ):
+            self.hand_over(causes.TOO_MANY_MATCHES)
+            self.trace, self._rest = Trace(whole=self.trace.whole), Numbered()
 
     def _can_answer(self, context: str, query: str) -> bool:
         if self.document.can_answer(context, query):
@@ -97,8 +147,20 @@ class Page:
             return False
         return True
 
-    def value(self, handle: str, view: str, query: str = "", t: Transaction | None = None) -> Any:
-        """Read a node as plain data (see `Document.value`), which the caller must not change."""
+    def value(self, handle: Handle, view: str, query: str = "", t: Transaction | None = None, step: str = "") -> Any:
+        """Read a node, or its attribute at a step such as `/@href`, as plain data that the caller must not change.
+
+        `Document.value` describes that data.
+        """
+        if not isinstance(handle, str):
+            if self._gives_numbers:
+                found = handle[1]
+                if step:
+                    found = dict(found.items()) if step[1:] == ids.ALL_ATTRIBUTES else found.get(step[2:])
+                self._rest.add_read(handle[0], view, step, value := lxml_tree.value_of(found))
+                return value
+            handle = self.id_of(handle)
+        handle += step
         node = handle if self._moves is None else self._moves.node(handle)
         value = self._known.reads.get(view, _NOTHING).get(node)
         if value is None:
@@ -111,8 +173,12 @@ class Page:
             self._record_read(node, view, value if self._characters <= MAX_KEPT_CHARACTERS else None, t)
         return value
 
-    def read(self, handle: str, view: str, query: str = "", t: Transaction | None = None) -> Any:
+    def read(self, handle: Handle, view: str, query: str = "", t: Transaction | None = None) -> Any:
         """Read the real node, for the caller to look into but not to change, leave or give away."""
+        if not isinstance(handle, str) and self._gives_numbers:
+            self.value(handle, view)
+            return handle[1]
+        handle = self.id_of(handle)
         node = self._reach(handle, view, query, t)
         if self.tracking and not ids.needs_whole_page(node):
             self._record_read(node, view, None, t)
@@ -149,7 +215,7 @@ class Page:
         if self.on_activity:
             self.on_activity(self)
 
-    def hand_over(self, cause: str, handle: str | None = None, parser: str = LXML) -> Any:
+    def hand_over(self, cause: str, handle: Handle | None = None, parser: str = LXML) -> Any:
         """Give out a real node. Its holder may go anywhere and change the tree, so tracking ends."""
         self.use_whole(cause)
         if self.tracking:
@@ -157,8 +223,10 @@ class Page:
             self.document.pin(self._given() if self._known else Trace())
             self.document.stop_tracking()
             self.tracking, self._known, self._drained = False, Trace(), []
+            self._gives_numbers = False
         if handle is None:
             return None
+        handle = self.id_of(handle)
         return self.document.node(handle if self._moves is None else self._moves.node(handle), parser)
 
     def drain(self) -> list[tuple[Transaction | None, Trace]]:
@@ -169,6 +237,10 @@ class Page:
             trace.versions = self.document.versions
             if trace and (self._known or self.is_trimmed):
                 self._drained.append(trace)
+        rest, self._gives_numbers = self._rest, False
+        if rest.askings:
+            as_downloaded = partial(Document, self.document.url, self.document.content, self.document.encoding)
+            traces[-1], self._rest = (None, NumberedTrace(traces[-1][1], rest, as_downloaded)), Numbered()
         return traces
 
     def switch_to(self, whole: "Page") -> None:
@@ -185,9 +257,10 @@ class Page:
     def first_miss(self, traces: Iterable[Trace]) -> TrimmedPageMiss | None:
         """Return the first thing in these traces that this trimmed page couldn't have answered. Record nothing.
 
-        The traces may be from another version of the page, so matches are paired by position.
+        The traces may be from another version of the page, so matches are paired by position. Their numbered parts
+        are left out.
         """
-        trace, url = merge(traces), self.document.url
+        trace, url = merge(trace.named for trace in traces), self.document.url
         if not self.is_trimmed:
             return None
         if trace.whole:

@@ -70,11 +70,20 @@ class Trace:
     def has_reads(self) -> bool:
         return bool(self.reads or self.whole)
 
+    @property
+    def named(self) -> "Trace":
+        """The part that was recorded with ids, which is all of it unless this is a `numbered.NumberedTrace`."""
+        return self
+
+    def with_ids(self) -> "Trace":
+        """Return it with an id for every node."""
+        return self
+
     def fits(self, versions: str) -> bool:
         """Tell whether its ids are right for the trees that these versions of the parsers build."""
-        if versions == self.versions or not (self.answers or self.reads):
+        if versions == self.versions or not ((named := self.named).answers or named.reads):
             return True
-        with_soup = views.SOUP in map(views.parser_of, [*self.answers, *self.reads])
+        with_soup = views.SOUP in map(views.parser_of, [*named.answers, *named.reads])
         return ids.versions_agree(versions, self.versions, with_soup)
 
     def value(self, view: str, node: str) -> str | None:
@@ -91,16 +100,7 @@ class Trace:
 
     def chains(self) -> dict[Chain, list[Answer]]:
         """Return every answer that each chain of queries gave, outer queries first."""
-        chains: dict[Chain, list[Answer]] = {}
-        waiting = self.by_context()
-        todo: list[tuple[str, Chain]] = [(top, ()) for top in ids.TOPS]
-        for context, outer in todo:
-            for query, answer in waiting.pop(context, ()):
-                chain = (*outer, query)
-                chains.setdefault(chain, []).append(answer)
-                if waiting and isinstance(answer, list) and len(chain) < MAX_CHAIN:
-                    todo += [(node, chain) for node in answer if node in waiting]
-        return chains
+        return chains_in(self.by_context())
 
     def found(self) -> Mapping[Chain, float]:
         """Return for each chain of queries the share of its askings in which it found something.
@@ -144,10 +144,11 @@ class Trace:
         whole = [ids.WHOLE_RECORD] if self.whole else []
         return [*whole, *map(ids.record_id, self.nodes_read())] or [ids.EMPTY_RECORD]
 
-    def record_tree(self) -> str:
+    def record_tree(self, has_more: bool = False) -> str:
         """Return the record ids as nested JSON objects of steps, which is small and which SQL can unfold.
 
-        An id ends at a value 1 or a key "". Siblings with the same ids below them share a key: `td/[0,2]`.
+        An id ends at a value 1 or a key "". Siblings with the same ids below them share a key, `td/[0,2]`,
+        and so do steps that lead only to one another: `div:0/p:1`.
         """
         outside = ids.nest(self.nodes_read(), END)
         tree = outside.pop(ids.ROOT[1:], {})
@@ -155,20 +156,47 @@ class Trace:
             tree[".."] = outside
         if self.whole:
             tree[ids.WHOLE_RECORD] = _LEAF
-        return _fold(tree or {ids.EMPTY_RECORD: _LEAF})
+        if has_more:
+            tree[ids.MORE_RECORDS] = _LEAF
+        return _as_object(_members(tree or {ids.EMPTY_RECORD: _LEAF}))
 
 
-def _fold(tree: dict[str, Any]) -> str:
-    groups: dict[tuple[str, str], list[str]] = {}
+def chains_in(waiting: dict[Any, list[tuple[str, Any]]]) -> dict[Chain, list[Any]]:
+    """Sort answers by their chains of queries, given what `Trace.by_context` gives, which this uses up."""
+    chains: dict[Chain, list[Any]] = {}
+    todo: list[tuple[Any, Chain]] = [(top, ()) for top in ids.TOPS]
+    for context, outer in todo:
+        for query, answer in waiting.pop(context, ()):
+            chain = (*outer, query)
+            chains.setdefault(chain, []).append(answer)
+            if waiting and not isinstance(answer, dict) and len(chain) < MAX_CHAIN:
+                todo += [(node, chain) for node in answer if node in waiting]
+    return chains
+
+
+_Members = tuple[tuple[str, str], ...]  # the keys of a JSON object, each with its value as JSON
+
+
+def _members(tree: dict[str, Any]) -> _Members:
+    groups: dict[tuple[str, _Members], list[str]] = {}
     for step, below in tree.items():
-        folded = "1" if step == END or below == _LEAF else _fold(below)
         name = step if step.startswith("@") else step.rpartition(":")[0] or step
-        groups.setdefault((name, folded), []).append(step)
+        groups.setdefault((name, () if step == END or below == _LEAF else _members(below)), []).append(step)
     members = []
-    for (name, folded), steps in groups.items():
-        key = f"{name}/[{','.join([step[len(name) + 1 :] for step in steps])}]" if steps[1:] else steps[0]
-        members.append(f"{encode_basestring_ascii(key)}:{folded}")
-    return "{" + ",".join(members) + "}"
+    for (name, below), steps in groups.items():
+        if steps[1:]:
+            members.append((f"{name}/[{','.join([step[len(name) + 1 :] for step in steps])}]", _as_object(below)))
+        elif len(below) == 1:
+            members.append((f"{steps[0]}/{below[0][0]}", below[0][1]))
+        else:
+            members.append((steps[0], _as_object(below)))
+    return tuple(members)
+
+
+def _as_object(members: _Members) -> str:
+    return (
+        "{" + ",".join([f"{encode_basestring_ascii(key)}:{value}" for key, value in members]) + "}" if members else "1"
+    )
 
 
 def merge(traces: Iterable[Trace]) -> Trace:

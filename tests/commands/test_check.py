@@ -75,8 +75,8 @@ def test_damaged_files_are_found_and_become_misses(site, urls, crawl, bcache, po
 
 
 BOOKS = ["wrong byte total", "wrong reference count"]
-ONE_BLOB = "name = (SELECT body FROM bcache_responses WHERE url LIKE '%/0')"
-ONE_ENTRY = "(SELECT id FROM bcache_responses WHERE url LIKE '%/0')"
+ONE_BLOB = "name = (SELECT body FROM bcache_pages WHERE url LIKE '%/0')"
+ONE_ENTRY = "(SELECT id FROM bcache_pages WHERE url LIKE '%/0')"
 
 
 @pytest.mark.parametrize(
@@ -86,9 +86,9 @@ ONE_ENTRY = "(SELECT id FROM bcache_responses WHERE url LIKE '%/0')"
         (f"UPDATE bcache_blobs SET refs = 3 WHERE {ONE_BLOB}", ["wrong reference count"], 5),
         ("UPDATE bcache_blobs SET dependents = 0", ["wrong reference count"] * 2, 5),
         (f"DELETE FROM bcache_blobs WHERE {ONE_BLOB}", ["bad row", "orphan file", *BOOKS], 4),
-        (f"DELETE FROM bcache_responses WHERE id = {ONE_ENTRY}", BOOKS, 4),
-        (f"UPDATE bcache_responses SET head = x'00' WHERE id = {ONE_ENTRY}", ["bad row"], 4),
-        (f"UPDATE bcache_traces SET data = x'00' WHERE entry = {ONE_ENTRY}", ["bad row"], 4),
+        (f"DELETE FROM bcache_pages WHERE id = {ONE_ENTRY}", BOOKS, 4),
+        (f"UPDATE bcache_pages SET head = x'00' WHERE id = {ONE_ENTRY}", ["bad row"], 4),
+        (f"UPDATE bcache_page_traces SET data = x'00' WHERE entry = {ONE_ENTRY}", ["bad row"], 4),
     ],
 )
 def test_wrong_books_are_corrected(urls, bcache, policy, damage, expected, pages_left):

@@ -87,7 +87,7 @@ def test_reasons_follow_compaction(site, crawl, compact, bcache, policy):
     assert reasons(bcache) == {"strategy fat": 3}
     compact(strategy="thin")
     assert reasons(bcache) == {"a trimmed copy would be no smaller": 1}
-    peek.query(policy, "UPDATE bcache_responses SET obstacle = 'check_failed'")
+    peek.query(policy, "UPDATE bcache_pages SET obstacle = 'check_failed'")
     assert reasons(bcache) == {"the trimmed copy read back differently": 1}
 
 

@@ -86,4 +86,4 @@ def test_the_view_lists_the_records_of_any_trace(policy):
             expected[entry.url] = sorted(trace.record_ids())
         opened.save(saves)
     assert {url: peek.record_ids(policy, url) for url in expected} == expected
-    assert any("/[" in records for (records,) in peek.query(policy, "SELECT records FROM bcache_traces"))
+    assert any("/[" in records for (records,) in peek.query(policy, "SELECT records FROM bcache_page_traces"))

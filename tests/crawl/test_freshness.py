@@ -25,7 +25,7 @@ def serve_conditionally(site, header="ETag"):
 
 
 def age(policy, seconds):
-    peek.query(policy, "UPDATE bcache_responses SET fetched = fetched - ?", seconds)
+    peek.query(policy, "UPDATE bcache_pages SET fetched = fetched - ?", seconds)
 
 
 @pytest.mark.parametrize("header", VALIDATORS)

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 import scrapy_bcache as bc
-from tests.store import format_1
+from tests.store import old_formats
 from tests.store.test_migration import facts
 from tests.support import peek
 from tests.support.crawling import ADDON, QUIET, run_scrapy, scrapy_command
@@ -52,11 +52,12 @@ def test_kill_9_at_every_write_step(site, policy, exists, monkeypatch):
             assert opened.compact({"max_bytes": 1}).bytes_after == 0
 
 
-def test_kill_9_at_every_step_of_a_migration(policy):
-    shutil.copytree(format_1.FIXTURE, policy)
+@pytest.mark.parametrize("fixture", old_formats.FIXTURES, ids=lambda path: path.name)
+def test_kill_9_at_every_step_of_a_migration(policy, fixture):
+    shutil.copytree(fixture, policy)
     subprocess.run([sys.executable, Path(__file__).with_name("dying.py"), policy], check=True)
     wrecks = list(policy.parent.glob("killed-*"))
-    assert len(wrecks) > 30
+    assert len(wrecks) > 20
     with bc.Policy(policy) as opened:
         expected = facts(opened)
     for wreck in wrecks:
@@ -86,11 +87,11 @@ def test_a_damaged_file_is_a_miss_and_is_mended(site, crawl, policy, damage):
 @pytest.mark.parametrize(
     "damage",
     [
-        "UPDATE bcache_blobs SET data = CAST(replace(data, 'Name', 'Nome') AS BLOB) WHERE length(name) = 16",
+        "UPDATE bcache_pages SET data = CAST(replace(data, 'Name', 'Nome') AS BLOB)",
         "UPDATE bcache_blobs SET data = x'00' WHERE length(name) = 10",
-        "UPDATE bcache_responses SET head = x'00'",
-        "UPDATE bcache_responses SET layout = x'00'",
-        "UPDATE bcache_traces SET data = x'00'",
+        "UPDATE bcache_pages SET head = x'00'",
+        "UPDATE bcache_pages SET layout = x'00'",
+        "UPDATE bcache_page_traces SET data = x'00'",
     ],
 )
 def test_a_damaged_row_is_a_miss_and_is_mended(site, crawl, compact, policy, damage):

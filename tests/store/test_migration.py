@@ -1,4 +1,4 @@
-"""A policy of format 1 opens whole, wherever it lives and whenever its migration is cut short."""
+"""A policy of an earlier format opens whole, wherever it lives and whenever its migration is cut short."""
 
 import itertools
 import shutil
@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from scrapy_bcache import Policy
 from scrapy_bcache.store import migration
-from tests.store import format_1
+from tests.store import old_formats
 from tests.support import peek
 from tests.support.door import assert_sound, open_at
 from tests.test_formats import ITEMS, Shop
@@ -25,15 +25,20 @@ def facts(opened):
     )
 
 
+@pytest.fixture(scope="module", params=old_formats.FIXTURES, ids=lambda path: path.name)
+def fixture(request):
+    return request.param
+
+
 @pytest.fixture
-def old(policy):
-    shutil.copytree(format_1.FIXTURE, policy)
+def old(policy, fixture):
+    shutil.copytree(fixture, policy)
     return policy
 
 
 @pytest.fixture(scope="module")
-def expected(tmp_path_factory):
-    with Policy(shutil.copytree(format_1.FIXTURE, tmp_path_factory.mktemp("migrated") / "test")) as opened:
+def expected(tmp_path_factory, fixture):
+    with Policy(shutil.copytree(fixture, tmp_path_factory.mktemp("migrated") / "test")) as opened:
         return facts(opened)
 
 
@@ -43,16 +48,15 @@ def test_records_keep_their_ids_and_times(old):
     with Policy(old) as opened:
         assert [page.trimmed for page in opened.pages()].count(True) == 2
     assert peek.query(old, records) == before
-    assert peek.data_bytes(old) == 0
-    assert not {("bcache_entries",), ("bcache_uses",)} & set(peek.query(old, "SELECT name FROM sqlite_master"))
+    assert not set(migration.OLD_TABLES) & {name for (name,) in peek.query(old, "SELECT name FROM sqlite_master")}
 
 
-def test_a_shared_policy_replays_and_its_neighbour_waits_for_its_turn(location, shared, crawl, expected):
+def test_a_shared_policy_replays_and_its_neighbour_waits_for_its_turn(location, shared, crawl, fixture, expected):
     if not location.database_url:
         location = replace(location, database_url=f"sqlite:///{location.folder.parent.parent / 'shared.db'}")
     neighbour = replace(location, folder=location.folder.with_name("neighbour"))
-    format_1.install(location)
-    format_1.install(neighbour, 2)
+    old_formats.install(fixture, location)
+    old_formats.install(fixture, neighbour, 2)
     settings = {**shared, "BCACHE_DATABASE_URL": location.database_url, "BCACHE_OFFLINE": True}
     with open_at(location) as opened:
         assert facts(opened) == expected
@@ -67,13 +71,13 @@ class Killed(BaseException):
     pass
 
 
-def test_a_migration_that_stops_at_any_commit_loses_nothing(location, expected, monkeypatch):
+def test_a_migration_that_stops_at_any_commit_loses_nothing(location, fixture, expected, monkeypatch):
     """Each attempt gets one commit further. `test_faults.py` has real kills, at every statement."""
     monkeypatch.setattr(migration, "PAGES_AT_ONCE", 2)
     if location.database_url:
-        format_1.install(location)
+        old_formats.install(fixture, location)
     else:
-        shutil.copytree(format_1.FIXTURE, location.folder)
+        shutil.copytree(fixture, location.folder)
     for allowed in itertools.count():
         commits = iter(range(allowed))
 

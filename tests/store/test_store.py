@@ -13,7 +13,7 @@ from scrapy_bcache import ConfigError, NewerFormat
 from scrapy_bcache.compaction.settings import PolicySettings
 from scrapy_bcache.store import edits, index, schema
 from scrapy_bcache.store.location import Location
-from scrapy_bcache.store.models import Kind
+from scrapy_bcache.store.models import FORMAT, Kind
 from tests.support.door import assert_sound, download, entry_at, look_up, open_at
 from tests.support.pages import Names, Prices, product, shop
 
@@ -201,7 +201,7 @@ def test_one_compaction_runs_at_a_time_and_a_dead_ones_lock_frees_itself(opened,
 
 def test_a_newer_format_is_refused(opened, location):
     with opened.store.database.engine.begin() as connection:
-        connection.execute(sa.update(schema.policies).values(format=schema.FORMAT + 1))
+        connection.execute(sa.update(schema.policies).values(format=FORMAT + 1))
     with pytest.raises(NewerFormat, match="upgrade"):
         open_at(location, create=True)
 
@@ -232,7 +232,10 @@ def test_a_policy_is_copied_there_and_back_with_its_reads(site, crawl, compact, 
             assert copy(remote, back) == 3
             assert_sound(remote)
         with open_at(back) as returned:
-            pages = [[(page.row._replace(id=0), page.traces) for page in stored(each)] for each in (local, returned)]
+            pages = [
+                [(page.row._replace(id=0, data=each.store.read(page.row)), page.traces) for page in stored(each)]
+                for each in (local, returned)
+            ]
             assert returned.recall("note") == [1]
             assert pages[0] == pages[1]
     assert (back.folder / "settings.yaml").read_text() == "strategy: fat\n"

@@ -1,4 +1,4 @@
-"""Look into a policy's folder as a user would, with no help from the package."""
+"""Look into a policy's folder with SQL and zstd, as a user would."""
 
 import sqlite3
 import sys
@@ -8,6 +8,8 @@ if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
+
+from scrapy_bcache.store.packing import NO_BASE, decompress
 
 MAGIC = b"\x28\xb5\x2f\xfd"
 
@@ -31,29 +33,42 @@ def file_of(policy, name):
     return policy / "data" / (name.hex() + (f"-{base[:8].hex()}" if base else ""))
 
 
+def _unpacked(policy, packed, base):
+    if not packed.startswith(MAGIC):
+        return packed
+    if base and len(base) == 12:
+        return zstd.ZstdDecompressor(zstd.ZstdDict(blob(policy, base))).decompress(packed)
+    prefix = zstd.ZstdDict(blob(policy, base) if base else NO_BASE.content, is_raw=True).as_prefix
+    return zstd.ZstdDecompressor(prefix).decompress(packed)
+
+
 def blob(policy, name):
     ((base, filed, data),) = query(policy, "SELECT base, filed, data FROM bcache_blobs WHERE name = ?", name)
-    packed = file_of(policy, name).read_bytes() + data if filed else data
-    prefix = base and zstd.ZstdDict(blob(policy, base), is_raw=True).as_prefix
-    return zstd.ZstdDecompressor(prefix).decompress(packed) if packed.startswith(MAGIC) else packed
+    return _unpacked(policy, file_of(policy, name).read_bytes() + data if filed else data, base)
+
+
+def _body(policy, name, base, data):
+    return blob(policy, name) if data is None else _unpacked(policy, data, base)
 
 
 def bodies(policy):
     """The distinct bodies and screenshots of the entries."""
-    names = {name for row in query(policy, "SELECT body, screenshot FROM bcache_responses") for name in row if name}
-    return sorted(blob(policy, name) for name in names)
+    found = {_body(policy, *row) for row in query(policy, "SELECT body, base, data FROM bcache_pages")}
+    pictures = query(policy, "SELECT screenshot FROM bcache_pages WHERE screenshot NOT NULL")
+    return sorted(found | {blob(policy, name) for (name,) in pictures})
 
 
 def everything(policy):
     """Every file of the policy as it is, and every blob and compressed value unpacked, in one string of bytes."""
-    from scrapy_bcache.store.packing import decompress
-
-    parts = [*contents(policy).values()]
+    parts = [*contents(policy).values(), *bodies(policy)]
     parts += [blob(policy, name) for (name,) in query(policy, "SELECT name FROM bcache_blobs")]
     parts += [decompress(value) for (value,) in query(policy, "SELECT value FROM bcache_memos")]
-    for entry, head, layout, body in query(policy, "SELECT id, head, layout, body FROM bcache_responses"):
-        traces = query(policy, "SELECT data FROM bcache_traces WHERE entry = ? AND length(data)", entry)
-        parts += [decompress(head), *(decompress(data, blob(policy, body) if layout else b"") for (data,) in traces)]
+    columns = "id, head, template, layout, body, base, data"
+    for entry, head, template, layout, *body in query(policy, f"SELECT {columns} FROM bcache_pages"):
+        traces = query(policy, "SELECT records, data FROM bcache_page_traces WHERE entry = ? AND length(data)", entry)
+        trimmed = _body(policy, *body) if layout else b""
+        parts.append(decompress(head, blob(policy, template) if template else b""))
+        parts += [decompress(data, trimmed + records.encode()) for records, data in traces]
     return b"\n".join(parts)
 
 

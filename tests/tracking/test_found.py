@@ -1,5 +1,7 @@
 """A trace says which of its queries found something."""
 
+import pytest
+
 from scrapy_bcache.tracking.document import Document
 from scrapy_bcache.tracking.page import Page
 from tests.support.door import root
@@ -14,8 +16,9 @@ def trace_of_rows(rows):
     return page.drain()[-1][1]
 
 
-def test_each_chain_has_the_share_of_its_askings_that_found_more_than_white_space():
-    assert trace_of_rows(4).found() == {
+@pytest.mark.parametrize("rows", [4, 600, 3000])
+def test_each_chain_has_the_share_of_its_askings_that_found_more_than_white_space(rows):
+    assert trace_of_rows(rows).found() == {
         ("css li",): 1,
         ("css li", "css b::text"): 0.5,
         ("css li", "css i::text"): 0,

@@ -8,8 +8,9 @@ import pytest
 
 from scrapy_bcache import Policy, TrimmedPageMiss
 from scrapy_bcache.tracking import ids
+from tests.support import peek
 from tests.support.door import download, entry_at, look_up, new_entry, root, saving
-from tests.support.pages import filler
+from tests.support.pages import filler, spider
 
 URL = "http://h/"
 PAGE = f"<html><body><div>advert</div><div class=price>9</div><p>more</p>{filler(0)}</body></html>"
@@ -99,3 +100,38 @@ def test_loops_that_match_quadratically_take_little_memory(opened, html, query):
         tracemalloc.stop()
     assert peak < 25 * 2**20
     assert found[:2] == [row.xpath(query).get() for row in parsel.Selector(html).css(".row")[:2]]
+
+
+def test_a_page_with_thousands_of_reads_replays_lists_them_and_is_trimmed_to_them(site, crawl, compact, policy):
+    rows = "".join(f"<tr><td>{n}</td><td><a href='/{n}'>link</a></td></tr>" for n in range(1500))
+    site["/"] = f"<html><body><table>{rows}</table><h1>Title</h1>{filler(0, 100_000)}</body></html>"
+
+    def parse(self, response):
+        rows = [[row.css("td::text").get(), response.follow(row.css("a")[0]).url] for row in response.css("tr")]
+        return {"rows": rows, "title": response.css("h1::text").get()}
+
+    Rows = spider(parse, start_urls=[site.url()])
+    expected = crawl(Rows, cache=False).items
+    for _ in range(2):
+        assert crawl(Rows).items == expected
+    assert peek.query(policy, "SELECT count(*) FROM bcache_page_traces") == [(1,)]
+    assert peek.record_ids(policy) == ["", "*", "body:0/h1:0/#text:0"]
+    cells = [f"body:0/table:0/tr:{n}/{cell}" for n in range(1500) for cell in ("td:0/#text:0", "td:1/a:0/@href")]
+    with Policy(policy) as opened:
+        assert {read.id for read in opened.reads(site.url())} == {"", "body:0/h1:0/#text:0", *cells}
+    assert (compact().pages_trimmed, peek.record_ids(policy)) == (1, sorted(["body:0/h1:0/#text:0", *cells]))
+    assert (crawl(Rows).items, len(site.take())) == (expected, 2)
+
+
+@pytest.mark.parametrize("meanwhile", ["its trace is taken", "the tree is changed"])
+def test_numbered_selectors_stay_themselves(opened, meanwhile):
+    entry = new_entry(opened, URL, "".join(f"<p>{n}</p>" for n in range(2000)) + filler(0, 50_000))
+    page = entry.page(URL)
+    paragraphs = root(page).css("p")
+    if meanwhile == "the tree is changed":
+        paragraphs[0].drop()
+    opened.save([saving(entry, page, downloaded=True)])
+    assert (paragraphs[0].get(), paragraphs[1500].css("::text").get()) == ("<p>0</p>", "1500")
+    opened.save([saving(entry, page)])
+    assert opened.compact().pages_trimmed == (meanwhile == "its trace is taken")
+    assert root(entry_at(opened, URL).page(URL)).css("p")[1500].css("::text").get() == "1500"

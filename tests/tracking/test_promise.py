@@ -4,13 +4,14 @@ import os
 import random
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
 from scrapy_bcache.errors import PageChanged, TrimmedPageMiss
 from scrapy_bcache.store import traces as rows
 from scrapy_bcache.store.models import Kind
-from scrapy_bcache.tracking import ids
+from scrapy_bcache.tracking import ids, numbered
 from scrapy_bcache.tracking.carry import Carrier
 from scrapy_bcache.tracking.document import Document
 from scrapy_bcache.tracking.html import xpath
@@ -29,11 +30,13 @@ URL = "http://example.test/"
 def run(program, document, traces, whole=None):
     """The program's log and its trace, after both the page and the traces have been through storage."""
     layout = document.layout and Layout.decode(document.layout.encode())
-    known = [rows.decode(*rows.encode(trace, Kind.READS, None)) for trace in traces]
+    whole_page = partial(Document, URL, document.body, "utf-8")
+    known = [rows.decode(*rows.encode(trace, Kind.READS, None), b"", whole_page) for trace in traces]
     tracked = Page(Document(URL, document.body, "utf-8", layout), known)
     tracked.on_miss = whole and (lambda miss: tracked.switch_to(Page(whole)))
     selector = TrackedSelector.on(tracked, ids.ROOT, "", xpath.NAMESPACES)
-    return program.run(selector, TrackedTag(tracked, ids.DOCUMENT)), tracked.trace
+    log = program.run(selector, TrackedTag(tracked, ids.DOCUMENT))
+    return log, tracked.drain()[-1][1]
 
 
 def check_one_page(seed, tally):
@@ -45,6 +48,10 @@ def check_one_page(seed, tally):
     for program in [Program(rng) for _ in range(rng.randint(1, 4))]:
         log, recorded[program] = run(program, document, [])
         assert log == program.run(*real) == run(program, document, recorded.values())[0], seed
+        tally["numbered"] += isinstance(recorded[program], numbered.NumberedTrace)
+    for program, trace in recorded.items():  # as compaction finds them
+        stored = rows.decode(*rows.encode(trace, Kind.READS, None), b"", partial(Document, URL, html.encode(), "utf-8"))
+        recorded[program] = stored.with_ids()
     for _ in range(3):
         try:
             document = trim(document, merge(recorded.values()), fat=rng.random() < 0.5) or document
@@ -71,13 +78,28 @@ def check_one_page(seed, tally):
 
 
 @pytest.mark.parametrize("batch", range(4))
-def test_every_answer_is_the_whole_pages_or_a_miss_and_recorded_queries_never_miss(batch):
+def test_every_answer_is_the_whole_pages_or_a_miss_and_recorded_queries_never_miss(batch, monkeypatch):
+    monkeypatch.setattr(numbered, "MAX_NAMED", [numbered.MAX_NAMED, 0, 2, 5][batch])
     tally = Counter()
     for seed in range(batch * PAGES, (batch + 1) * PAGES):
         check_one_page(seed, tally)
     assert tally["trimmed"] > PAGES
+    assert tally["numbered"] > PAGES / 20 or batch == 0
     assert min(tally["answered"], tally["missed"]) > PAGES
     assert tally["check failed"] <= tally["trimmed"] / 50
+
+
+def test_a_numbered_trace_gets_the_very_ids_that_it_would_have_been_recorded_with(monkeypatch):
+    def trace_of(seed, max_named):
+        monkeypatch.setattr(numbered, "MAX_NAMED", max_named)
+        rng = random.Random(seed)
+        document = Document(URL, page(rng).encode(), "utf-8")
+        trace = run(Program(rng), document, [])[1].with_ids()
+        answers = {query: repr(sorted(found.items())) for query, found in trace.answers.items()}
+        return trace.whole is not None or (answers, {view: set(nodes) for view, nodes in trace.reads.items()})
+
+    for seed in range(2 * PAGES):
+        assert trace_of(seed, seed % 8) == trace_of(seed, 10**6), seed
 
 
 def test_traces_carried_to_a_page_with_a_new_token_answer_as_if_made_on_it():

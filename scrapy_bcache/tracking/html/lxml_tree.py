@@ -78,10 +78,7 @@ class LxmlTree(Tree):
         return dict(node.items())
 
     def value(self, node_id: str, view: str) -> Value:
-        node = self.node(node_id)
-        if isinstance(node, str | tuple):
-            return str(node)
-        return ABSENT if node is None else node if isinstance(node, dict) else markup(node)
+        return value_of(self.node(node_id))
 
     def likeness(self, node: Any) -> object:
         if not isinstance(node, etree._Element):
@@ -90,12 +87,16 @@ class LxmlTree(Tree):
         return parts, markup(node)
 
     def evaluate(self, context: str, query: str) -> Answer:
-        result = xpath.run(query, self.node(context))
+        return self.named(xpath.run(query, self.node(context)))
+
+    def named(self, result: Any) -> Answer:
+        """Turn what `xpath.run` gave into an answer."""
         if isinstance(result, list):
-            return [self._result_id(found) for found in result]
+            return list(map(self.id_of_match, result))
         return {"value": str(result) if isinstance(result, str) else result}
 
-    def _result_id(self, found: Any) -> str:
+    def id_of_match(self, found: Any) -> str:
+        """Like `id_of`, but for texts and attributes too."""
         if isinstance(found, etree._Element):
             return self.id_of(found)
         if not self.tracking:
@@ -120,6 +121,20 @@ class LxmlTree(Tree):
             siblings = self.children(ids.parent_of(owner))
             self._tails.update(pairwise(siblings))
         return self._tails[owner]
+
+
+def value_of(node: Any) -> Value:
+    """Return an element, a text, or one or all of an element's attributes, as `Document.value` describes it."""
+    if isinstance(node, (str, tuple)):
+        return str(node)
+    return ABSENT if node is None else node if isinstance(node, dict) else markup(node)
+
+
+def kind_of(match: Any) -> str:
+    """Return what `ids.kind_of` would for the id of something that a query has matched."""
+    if isinstance(match, str):
+        return "@" + match.attrname if match.is_attribute else ids.TEXT  # type: ignore[attr-defined]
+    return match.tag if type(match.tag) is str else ids.COMMENT
 
 
 def markup(element: Any) -> str:

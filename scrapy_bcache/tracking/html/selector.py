@@ -8,18 +8,19 @@ from parsel import css2xpath
 from scrapy.selector import Selector, SelectorList
 
 from .. import causes, ids
+from ..numbered import Handle
 from ..page import Page
 from ..views import ABSENT, MARKUP
 from . import xpath
 
 
 class TrackedSelector(Selector):
-    """A handle on a node. It holds the node's id, so it works even where the node itself was trimmed away."""
+    """Scrapy's selector on a tracked page. It asks the page, so it works even where its node was trimmed away."""
 
-    __slots__ = ("_namespaces", "node_id", "page", "query")
+    __slots__ = ("_handle", "_namespaces", "page", "query")
 
     page: Page
-    node_id: str
+    _handle: Handle
     query: str
     _namespaces: dict[str, str]  # xpath.NAMESPACES itself, until somebody might change them
     type, response = "html", None
@@ -29,12 +30,21 @@ class TrackedSelector(Selector):
         return Selector(*args, **kwargs)
 
     @classmethod
-    def on(cls, page: Page, node_id: str, query: str, namespaces: dict[str, str]) -> "TrackedSelector":
+    def on(cls, page: Page, handle: Handle, query: str, namespaces: dict[str, str]) -> "TrackedSelector":
         """Make a selector for a node that a query has found. A page of links makes hundreds, so it does little."""
         self = object.__new__(cls)
-        self.page, self.node_id, self.query = page, node_id, query
+        self.page, self._handle, self.query = page, handle, query
         self._namespaces = namespaces if namespaces is xpath.NAMESPACES else dict(namespaces)
         return self
+
+    @property
+    def node_id(self) -> str:
+        return self.page.id_of(self._handle)
+
+    @property
+    def is_value(self) -> bool:
+        """Whether this is text or an attribute. Unlike `node_id`, this is quick on any page."""
+        return self.page.kind_of(self._handle).startswith(("@", ids.TEXT))
 
     @property
     def namespaces(self) -> dict[str, str]:
@@ -55,7 +65,7 @@ class TrackedSelector(Selector):
         return self._real("selector.root").root
 
     def css(self, query: str) -> SelectorList:  # type: ignore[override]
-        if self._namespaces != xpath.NAMESPACES or ids.is_value(self.node_id):
+        if self._namespaces != xpath.NAMESPACES or self.is_value:
             return self.xpath(css2xpath(query))
         return self._select("css " + query)
 
@@ -63,14 +73,14 @@ class TrackedSelector(Selector):
         self, query: str, namespaces: Mapping[str, str] | None = None, **kwargs: Any
     ) -> SelectorList:
         signature = xpath.signature(query, {**self._namespaces, **(namespaces or {})}, kwargs)
-        if signature is not None and not ids.is_value(self.node_id):
+        if signature is not None and not self.is_value:
             return self._select(signature)
         found: Any = self._real(causes.CUSTOM_XPATH).xpath(query, namespaces, **kwargs)
         return SelectorList(found)
 
     def _select(self, query: str) -> SelectorList:
         page, namespaces = self.page, self._namespaces
-        answer = page.ask(self.node_id, query)
+        answer = page.select(self._handle, query)
         if isinstance(answer, dict):
             expression = xpath.parts(query)[0]
             return SelectorList([Selector(root=answer["value"], type="html", _expr=expression)])
@@ -78,15 +88,15 @@ class TrackedSelector(Selector):
         return SelectorList([on(page, node, query, namespaces) for node in answer])
 
     def get(self) -> Any:
-        return self.page.value(self.node_id, MARKUP, self.query)
+        return self.page.value(self._handle, MARKUP, self.query)
 
     extract = get
 
     @property
     def attrib(self) -> dict[str, str]:
-        if ids.element_of(self.node_id) != self.node_id:
+        if self.page.kind_of(self._handle).startswith(("@", "#")):
             return self.read().attrib
-        return dict(self.page.value(f"{self.node_id}/{ids.ALL_ATTRIBUTES}", MARKUP, self.query))
+        return dict(self.page.value(self._handle, MARKUP, self.query, None, "/" + ids.ALL_ATTRIBUTES))
 
     def jmespath(self, query: str, **kwargs: Any) -> Any:
         return self.read().jmespath(query, **kwargs)
@@ -102,7 +112,7 @@ class TrackedSelector(Selector):
 
     def __bool__(self) -> bool:
         # Only an attribute can be empty.
-        return bool(self.get()) if "/@" in self.node_id or not self.page.tracking else True
+        return bool(self.get()) if self.page.kind_of(self._handle).startswith("@") or not self.page.tracking else True
 
     def __copy__(self) -> "TrackedSelector":
         return self
@@ -112,21 +122,21 @@ class TrackedSelector(Selector):
 
     def read(self, view: str = MARKUP) -> Selector:
         """Read this node, and give a plain selector on it for use inside this package."""
-        read = self.page.value if ids.is_value(self.node_id) else self.page.read
-        return self._plain(read(self.node_id, view, self.query))
+        read = self.page.value if self.is_value else self.page.read
+        return self._plain(read(self._handle, view, self.query))
 
     def as_link(self) -> Selector:
         """Return a plain selector with as much of this one as `response.follow` looks at."""
-        if ids.element_of(self.node_id) != self.node_id or not self.page.tracking:
+        name = self.page.kind_of(self._handle)
+        if name.startswith(("@", "#")) or not self.page.tracking:
             return self.read()
-        name = ids.name_of(self.node_id)
-        href = self.page.value(self.node_id + "/@href", MARKUP, self.query) if name in ("a", "link") else ABSENT
+        href = self.page.value(self._handle, MARKUP, self.query, None, "/@href") if name in ("a", "link") else ABSENT
         return self._plain(html.Element(name if name.isalnum() else "other") if href is ABSENT else href)
 
     def _real(self, cause: str) -> Selector:
-        if ids.is_value(self.node_id):
+        if self.is_value:
             return self.read()
-        return self._plain(self.page.hand_over(cause, self.node_id))
+        return self._plain(self.page.hand_over(cause, self._handle))
 
     def _plain(self, root: Any) -> Selector:
         return Selector(root=root, type="html", namespaces=self._namespaces, _expr=self._expr)

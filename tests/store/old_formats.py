@@ -1,4 +1,4 @@
-"""Put the fixture of format 1 on any back end, in the tables that the first release made."""
+"""Put the fixture of an earlier format on any back end, in the tables that its release made."""
 
 from pathlib import Path
 
@@ -7,12 +7,13 @@ import sqlalchemy as sa
 from scrapy_bcache.store import schema
 from scrapy_bcache.store.database import open_database
 from scrapy_bcache.store.files import open_files
+from scrapy_bcache.store.models import FORMAT
 
-FIXTURE = Path(__file__).parent.parent / "fixtures" / "format-1"
+FIXTURES = [Path(__file__).parent.parent / "fixtures" / f"format-{number}" for number in range(1, FORMAT)]
 
 
-def install(location, policy_id=1):
-    source = sa.create_engine(f"sqlite:///file:{FIXTURE / 'requests.db'}?immutable=1&uri=true")
+def install(fixture, location, policy_id=1):
+    source = sa.create_engine(f"sqlite:///file:{fixture / 'requests.db'}?immutable=1&uri=true")
     target = open_database(location)
     found, made = sa.MetaData(), sa.MetaData()
     found.reflect(source, only=lambda name, _: name.startswith("bcache_"))
@@ -24,19 +25,27 @@ def install(location, policy_id=1):
             rows = [_moved(row._asdict(), policy_id) for row in reading.execute(sa.select(table))]
             if name == "bcache_policies":
                 rows = [{**row, "id": policy_id, "name": target.policy_name} for row in rows]
-            writing.execute(sa.insert(made.tables[name]), rows)
+            if rows:
+                writing.execute(sa.insert(made.tables[name]), rows)
     source.dispose()
     target.close()
-    open_files(location).write({file.name: file.read_bytes() for file in (FIXTURE / "data").iterdir()})
+    open_files(location).write({file.name: file.read_bytes() for file in (fixture / "data").iterdir()})
 
 
 def _column(column):
     kind = column.type.as_generic()
     if isinstance(kind, sa.LargeBinary):
-        kind = schema.Digest() if column.primary_key or column.name in ("name", "key") else schema.Blob()
+        kind = schema.Digest() if column.primary_key or column.name in ("name", "key", "serves") else schema.Blob()
     elif column.name == "fetched":
         kind = sa.Double()
-    return sa.Column(column.name, kind, primary_key=column.primary_key, autoincrement=False)
+    elif column.name == "id":
+        kind = sa.Integer()
+    return sa.Column(
+        column.name,
+        kind,
+        primary_key=column.primary_key,
+        autoincrement=column.table.name == "bcache_blobs" and column.primary_key,
+    )
 
 
 def _moved(row, policy_id):

@@ -1,0 +1,27 @@
+"""Open a store. Making or migrating one takes modules that a replay doesn't need, so they are imported late."""
+
+from ..errors import NoSuchPolicy
+from .location import Location
+from .store import Store
+
+
+def open_store(location: Location, create: bool = False) -> Store:
+    """Open the policy at a location, in today's format. With `create`, make it first if there is none."""
+    try:
+        store = Store(location)
+    except NoSuchPolicy:
+        if not create:
+            raise
+        from .migration import create_policy
+
+        create_policy(location)
+        store = Store(location)
+    try:
+        if store.needs_migration():
+            from .migration import migrate
+
+            migrate(store)
+    except BaseException:
+        store.close()
+        raise
+    return store
