@@ -1,9 +1,9 @@
 """The script API."""
 
 import itertools
-import sqlite3
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import bs4
@@ -23,7 +23,7 @@ LINKS = [f"body:0/table:0/tr:{n}/td:0/a:0" for n in range(3)]
 
 @pytest.fixture
 def open_page(site, policy):
-    with bc.bc_engine_factory(render=False) as engine:
+    with bc.bc_engine_factory(render=False, lazy=False) as engine:
         yield lambda path="/": bc.BeautifulCache(site.url(path), policy, engine)
 
 
@@ -77,12 +77,38 @@ def test_each_read_is_a_transaction_unless_it_is_given_one(site, policy, open_pa
     assert len(set(peek.query(policy, "SELECT ts FROM requests"))) == 2
 
 
-def test_a_lazy_engine_writes_reads_later(site, policy, open_page):
-    site["/"] = TABLE
-    open_page()
-    with bc.bc_engine_factory(sqlite3.connect(policy / "requests.db"), lazy=True, render=False) as engine:
+def test_an_engine_batches_by_default_and_its_own_process_misses_nothing(site, policy, monkeypatch):
+    monkeypatch.setattr("scrapy_bcache.script.engine.BATCH_SECONDS", 5)
+    site["/"] = site["/other"] = TABLE
+    with bc.bc_engine_factory(render=False) as engine:
         assert bc.BeautifulCache(site.url(), policy, engine).find("a").text == "School 0"
-        assert peek.record_ids(policy) == [""]
+        assert peek.record_ids(policy) == []
+        assert (bc.BeautifulCache(site.url(), policy, engine).find("a").text, site.take()) == ("School 0", ["/"])
+        bc.BeautifulCache(site.url("/other"), policy, engine)
+        with bc.Policy(policy) as opened:
+            assert opened.stats().pages == 2
+    assert peek.record_ids(policy) == ["", "", "-", LINKS[0]]
+
+
+@pytest.mark.parametrize("end", ["time.sleep(60)", "pass"], ids=["a pause", "the end of a child process"])
+def test_a_batch_is_written_without_waiting_for_the_exit(site, policy, end):
+    site["/"] = TABLE
+    program = f"""
+import multiprocessing, sys, time, scrapy_bcache as bc
+def read():
+    print(bc.BeautifulCache(*sys.argv[1:], render=False).find("a").text, flush=True)
+if {end == "pass"}:
+    multiprocessing.get_context("fork").Process(target=read).start()
+else:
+    read()
+{end}
+"""
+    with subprocess.Popen([sys.executable, "-c", program, site.url(), policy], stdout=subprocess.PIPE) as script:
+        script.stdout.readline()
+        deadline = time.monotonic() + 20
+        while not peek.urls(policy) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        script.kill()
     assert peek.record_ids(policy) == ["", LINKS[0]]
 
 

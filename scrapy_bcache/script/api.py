@@ -4,14 +4,15 @@ from collections.abc import Mapping
 from functools import cache
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..compaction.compact import Compaction
-from ..policy import Policy
 from ..tracking import ids
 from ..tracking.html.tag import TrackedTag
 from .engine import ENGINES, Engine, bc_engine_factory
 from .opened import open_page
+
+if TYPE_CHECKING:
+    from ..compaction.compact import Compaction
 
 _default_engine = cache(bc_engine_factory)
 
@@ -45,14 +46,14 @@ def Compact(
     engine: Engine | None = None,
     *,
     dry_run: bool = False,
-) -> Compaction:
+) -> "Compaction":
     """Compact the policy in this folder. `settings` beat those in its settings.yaml."""
+    from ..policy import Policy
+
     folder = Path(policy).expanduser().resolve()
     for other in list(ENGINES):
         other.flush()
-    engine = engine or next(
-        (other for other in ENGINES if other.uses(folder) and (other.database_url or other.data_url)), None
-    )
+    engine = engine or next((other for other in ENGINES if other.shares(folder)), None)
     urls = {"database_url": engine.database_url, "data_url": engine.data_url} if engine else {}
     with Policy(folder, **urls) as opened:
         return opened.compact(settings, dry_run=dry_run)

@@ -7,11 +7,11 @@ from scrapy.utils.httpobj import urlparse_cached
 
 from .. import lookup
 from ..browser import rendering_key
-from ..entry import HTML, without_userinfo
+from ..cache import Cache
+from ..entry import HTML, Entry, Save, without_userinfo
 from ..errors import BCacheError, FetchFailed, PageChanged, TrimmedPageMiss
 from ..heads import REDIRECTS, head_of, is_lasting, is_still_lasting
 from ..keys.request import Identity, short_hash
-from ..policy import Entry, Policy, Save
 from ..tracking import causes
 from ..tracking.page import Page
 from ..tracking.trace import Trace, Transaction, WholeReason
@@ -21,7 +21,7 @@ from .fetching import Redirects
 MAX_REDIRECTS = 20
 
 
-def open_page(engine: Engine, policy: Policy, url: str, render: bool) -> "OpenedPage":
+def open_page(engine: Engine, policy: Cache, url: str, render: bool) -> "OpenedPage":
     """Open the page at a URL, following its redirects."""
     if not url.lower().startswith(("http://", "https://")):
         raise FetchFailed(f"{url!r} is not a full URL; it must start with http:// or https://")
@@ -41,7 +41,7 @@ def open_page(engine: Engine, policy: Policy, url: str, render: bool) -> "Opened
 class OpenedPage:
     """A page in a script's hands. Each read is saved at once, as a transaction of its own unless it is given one."""
 
-    def __init__(self, engine: Engine, policy: Policy, request: Request, render: bool, chain: Redirects) -> None:
+    def __init__(self, engine: Engine, policy: Cache, request: Request, render: bool, chain: Redirects) -> None:
         self._engine, self._policy, self._request, self._render = engine, policy, request, render
         self._identity = Identity(request, variant=rendering_key(request.url) if render else "")
         self._chain, self._steps = chain, short_hash(*map(str.encode, chain.steps)) if chain.steps else ""
@@ -57,6 +57,9 @@ class OpenedPage:
     def _look_up(self) -> Entry | None:
         slot = lookup.find(self._policy, self._identity, urlparse_cached(self._request), self._steps)
         self._key, entry = slot.key, slot.entry
+        if self._engine.has_yet_to_write(self._key):
+            self._engine.write()
+            return self._look_up()
         return entry if entry and is_still_lasting(entry, "GET") else None
 
     def _download(self, status: int | None = None) -> Entry:

@@ -20,7 +20,7 @@ def work(policy, origin):
     if origin is None:
         bc.Policy(policy).close()
         return
-    with bc.bc_engine_factory(render=False) as engine:
+    with bc.bc_engine_factory(render=False, lazy=False) as engine:
         print(bc.BeautifulCache(origin + "/new", policy, engine).find("h1").text)
         print(bc.BeautifulCache(origin + "/0", policy, engine).find("footer").text)
         bc.Compact(policy)
@@ -39,7 +39,9 @@ def die_at(last):
             step()
 
     def on_audit(event, arguments):
-        if event in ("os.rename", "os.remove") or (event == "open" and str(arguments[0]).endswith(".tmp")):
+        if event in ("os.rename", "os.remove", "sqlite3.connect") or (
+            event == "open" and str(arguments[0]).endswith(".tmp")
+        ):
             step()
 
     sa.event.listen(sa.Engine, "before_cursor_execute", on_statement)
