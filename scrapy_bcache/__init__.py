@@ -5,16 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .browser import WebDriver as WebDriver
-    from .crawl.adapters.extractors import LinkExtractor as LinkExtractor
     from .crawl.addon import Addon as Addon
     from .crawl.downloader import CacheMiddleware as CacheMiddleware
     from .crawl.downloader import EntranceMiddleware as EntranceMiddleware
+    from .crawl.exchange import discard as discard
     from .crawl.guard import Guard as Guard
     from .crawl.guard import OuterGuard as OuterGuard
     from .crawl.pipeline import ItemPipeline as ItemPipeline
     from .crawl.pipeline import ItemProcessor as ItemProcessor
     from .crawl.response import BCacheResponse as BCacheResponse
-    from .crawl.visit import discard as discard
     from .errors import BCacheError as BCacheError
     from .errors import ConfigError as ConfigError
     from .errors import FetchFailed as FetchFailed
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
     from .errors import SessionExpired as SessionExpired
     from .errors import StoreError as StoreError
     from .errors import TrimmedPageMiss as TrimmedPageMiss
+    from .integrations.extractors import LinkExtractor as LinkExtractor
     from .policy import Policy as Policy
     from .script.api import BeautifulCache as BeautifulCache
     from .script.api import Compact as Compact
@@ -37,10 +37,10 @@ _MODULES = {
     "crawl.addon": ["Addon"],
     "crawl.downloader": ["CacheMiddleware", "EntranceMiddleware"],
     "crawl.guard": ["Guard", "OuterGuard"],
-    "crawl.adapters.extractors": ["LinkExtractor"],
+    "integrations.extractors": ["LinkExtractor"],
     "crawl.pipeline": ["ItemPipeline", "ItemProcessor"],
     "crawl.response": ["BCacheResponse"],
-    "crawl.visit": ["discard"],
+    "crawl.exchange": ["discard"],
     "errors": [
         "BCacheError",
         "ConfigError",

@@ -12,6 +12,7 @@ from .head import Head
 from .store.database import open_database
 from .store.files import open_files
 from .store.location import Location
+from .store.models import EntryRow
 from .store.opening import open_store
 from .store.store import Store, Touch
 
@@ -101,10 +102,16 @@ class Cache:
 
     def heads_at(self, url: str, limit: int = 8) -> list[Head]:
         """Return the heads of the entries at a URL, newest first."""
+        return [head for row in self._rows_at(url, limit) if (head := stored_head(row))]
+
+    def newest_at(self, url: str, limit: int = 16) -> list[Entry]:
+        """Return the sound entries at a URL, newest first."""
+        return [entry for row in self._rows_at(url, limit) if (entry := self.look_up(row.key))]
+
+    def _rows_at(self, url: str, limit: int) -> list[EntryRow]:
         from .store import index
 
-        rows = index.at_url(self.store, without_userinfo(url))[::-1][:limit]
-        return [head for row in rows if (head := stored_head(row))]
+        return index.at_url(self.store, without_userinfo(url))[::-1][:limit]
 
     def save(self, saves: Sequence[Save]) -> int:
         """Store entries and their traces. Return the bytes that all pages then count against the budget."""

@@ -19,7 +19,6 @@ from .tracking.trace import Trace, Transaction
 
 HTML = "html"
 GONE_CODES = (404, 410)
-UNSTEERED = "unsteered"  # the note on a page that has no <base> and no meta refresh
 MAX_COMPARED = 32  # with more traces than this on an entry, a digest finds an equal one sooner than comparing does
 
 
@@ -103,7 +102,7 @@ class Entry:
     def document(self, url: str | None = None) -> Document:
         """Return the body as a document served at this URL, which is by default its own."""
         head, url = self.head, self.head.final_url or url or self.url
-        return Document(url, self.content, head.encoding or "utf-8", self.layout, UNSTEERED in head.notes)
+        return Document(url, self.content, head.encoding or "utf-8", self.layout, head.is_unsteered)
 
     def page(self, url: str) -> Page | None:
         """Open the body for tracked reading, as served at this URL. Return None unless it is HTML."""

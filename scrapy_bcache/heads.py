@@ -1,19 +1,18 @@
-"""The rules of HTTP that the cache goes by: which responses last, what is stored of them, and how they are renewed."""
+"""The rules of HTTP: which responses may be stored, what is stored of them, and how they are revalidated."""
 
-import inspect
 from codecs import BOM_UTF8
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
+import scrapy
+import w3lib
 from scrapy import Request, http
-from scrapy.crawler import Crawler
-from scrapy.downloadermiddlewares.httpcompression import HttpCompressionMiddleware
 from scrapy.http import HtmlResponse, Response, TextResponse
-from scrapy.utils.defer import ensure_awaitable
+from w3lib.encoding import html_body_declared_encoding, http_content_type_encoding, read_bom
 
-from .entry import GONE_CODES, HTML, UNSTEERED, Entry, without_userinfo
+from .entry import GONE_CODES, HTML, without_userinfo
 from .head import Head
+from .keys import swap_pairs
 from .tracking import causes
 from .tracking.document import Document
 from .tracking.steering import is_unsteered
@@ -25,6 +24,7 @@ KINDS: dict[str, type[Response]] = {
     "text": TextResponse,
     "binary": Response,
 }
+GUESSER = f"{scrapy.__version__} {w3lib.__version__}"
 REDIRECTS = (301, 302, 303, 307, 308)
 INCOMPLETE_FLAGS = {"dataloss", "download_stopped"}
 VALIDATORS = {"etag": "If-None-Match", "last-modified": "If-Modified-Since"}
@@ -35,7 +35,7 @@ NOT_UPDATED = frozenset(
 )
 
 
-def is_lasting(head: Head, method: str, body: bytes) -> bool:
+def is_cacheable(head: Head, method: str, body: bytes) -> bool:
     """Return whether a response is about the page, and not about the moment, such as an outage or a challenge."""
     if INCOMPLETE_FLAGS.intersection(head.flags):
         return False
@@ -46,41 +46,17 @@ def is_lasting(head: Head, method: str, body: bytes) -> bool:
     return (200 <= head.status < 300 and head.status != 202) or head.status in REDIRECTS or head.status in GONE_CODES
 
 
-def is_still_lasting(entry: Entry, method: str) -> bool:
-    """Like `is_lasting`, for a stored response. Only storage format 1, which made no notes, kept any that aren't."""
-    return bool(entry.head.notes) or is_lasting(entry.head, method, entry.body)
-
-
 def is_for_robots(request: Request) -> bool:
     """Return whether a request asks for a site's robots.txt, which Scrapy reads for itself."""
     return request.url.endswith("/robots.txt")
 
 
-def is_outage(status: int) -> bool:
-    """Return whether a status says that the server can't answer just now, so that a stale page is better than none."""
+def is_server_error(status: int) -> bool:
+    """Return whether a status says that the server can't answer just now."""
     return status >= 500 or status in (408, 429)
 
 
-async def decoded(crawler: Crawler, request: Request, response: Response) -> Response:
-    """Decompress a response before the turn of Scrapy's middleware, since pages are tracked and stored that way."""
-    if b"Content-Encoding" not in response.headers or 300 <= response.status < 400:
-        return response
-    decoder = crawler.get_downloader_middleware(HttpCompressionMiddleware)
-    if decoder is None:
-        return response
-    spider = inspect.signature(decoder.process_response).parameters.get("spider")
-    older = {"spider": crawler.spider} if spider and spider.default is spider.empty else {}
-    return await decoded_by(decoder, request, response, **older)
-
-
-async def decoded_by(decoder: HttpCompressionMiddleware, request: Request, response: Response, **more: Any) -> Response:
-    """Have Scrapy's middleware decompress a response. Only since Scrapy 2.20 does it do that in a coroutine."""
-    result = await ensure_awaitable(decoder.process_response(request, response, **more))
-    assert isinstance(result, Response)
-    return result
-
-
-def head_of(request: Request, response: Response, behind_login: bool = False) -> Head:
+def head_of(request: Request, response: Response) -> Head:
     """Return the head of a response. A page that can't be safely fetched again gets a reason never to be trimmed."""
     kind = next(kind for kind, cls in KINDS.items() if isinstance(response, cls))
     reasons = {
@@ -88,14 +64,8 @@ def head_of(request: Request, response: Response, behind_login: bool = False) ->
         causes.ODD_SPACE: isinstance(response, HtmlResponse) and _has_odd_space(response),
         causes.CUSTOM_CLASS: type(response) not in KINDS.values(),
         causes.NOT_GET: request.method != "GET",
-        causes.BEHIND_LOGIN: behind_login,
     }
-    notes: dict[str, Any] = {} if request.method == "GET" else {"method": request.method}
-    if isinstance(response, HtmlResponse):
-        document = Document(response.url, response.body, response.encoding)
-        if is_unsteered(document.prelude, document.body, document.encoding):
-            notes[UNSTEERED] = 1
-    return Head(
+    head = Head(
         status=response.status,
         headers=header_pairs(response),
         kind=kind,
@@ -105,8 +75,32 @@ def head_of(request: Request, response: Response, behind_login: bool = False) ->
         flags=list(response.flags),
         protocol=response.protocol,
         ip_address=str(response.ip_address) if response.ip_address else None,
-        notes=notes,
+        method=request.method,
     )
+    if isinstance(response, HtmlResponse):
+        document = Document(response.url, response.body, response.encoding)
+        head.is_unsteered = is_unsteered(document.prelude, document.body, document.encoding)
+    if is_encoding_guessed(head, response.body):
+        head.guessed_by = GUESSER
+    return head
+
+
+def is_encoding_guessed(head: Head, body: bytes) -> bool:
+    """Return whether Scrapy had to guess a page's encoding. All its versions agree on ASCII and on UTF-8."""
+    if head.encoding in (None, "utf-8") or http_content_type_encoding(head.header("content-type")):
+        return False
+    return not (body.isascii() or read_bom(body)[0] or html_body_declared_encoding(body))
+
+
+def is_guess_outdated(head: Head) -> bool:
+    """Return whether a page's encoding was guessed by another version of Scrapy, which may guess otherwise."""
+    return head.guessed_by not in ("", GUESSER)
+
+
+def listed(head: Head, name: str) -> list[str]:
+    """Return in lower case the members of a header that is a list, such as Vary."""
+    values = ",".join([value for key, value in head.headers if key.lower() == name])
+    return [member.strip() for member in values.lower().split(",") if member.strip()]
 
 
 def _has_odd_space(response: HtmlResponse) -> bool:
@@ -121,9 +115,10 @@ def _has_odd_space(response: HtmlResponse) -> bool:
     return any(end.isspace() or end == "\0" for end in ends)
 
 
-def is_answer_to_get(head: Head) -> bool:
-    """Return False if a stored response is known to have answered a POST or the like."""
-    return "method" not in head.notes and head.never_trim != causes.NOT_GET  # the last is all that format 1 says
+def with_pairs(head: Head, pairs: Sequence[str], hide: bool) -> Head:
+    """Return a head with the values of some parameters hidden, wherever it repeats them, or put back."""
+    headers = [(name, swap_pairs(value, pairs, hide)) for name, value in head.headers]
+    return replace(head, headers=headers, final_url=head.final_url and swap_pairs(head.final_url, pairs, hide))
 
 
 def headers_of(pairs: Iterable[tuple[str, str]]) -> dict[bytes, list[bytes]]:
@@ -144,14 +139,17 @@ def header_pairs(response: Response) -> list[tuple[str, str]]:
     ]
 
 
-def add_validators(request: Request, head: Head) -> list[str]:
-    """Make a GET conditional on a head's ETag and date, unless it has conditions already. Return the new headers."""
-    if request.method != "GET" or any(name in request.headers for name in VALIDATORS.values()):
-        return []
-    values = {name: value for validator, name in VALIDATORS.items() if (value := head.header(validator))}
-    for name, value in values.items():
-        request.headers[name] = value.encode("latin-1")
-    return list(values)
+def validators(request: Request, head: Head) -> dict[str, bytes]:
+    """Return the headers that make a GET conditional on a head's ETag and date.
+
+    There are none if it has conditions of its own, or says `no-cache`, as for a server whose dates never move.
+    """
+    headers = request.headers
+    if request.method != "GET" or any(name in headers for name in VALIDATORS.values()):
+        return {}
+    if b"no-cache" in b",".join(headers.getlist("Cache-Control")).lower():
+        return {}
+    return {name: value.encode("latin-1") for old, name in VALIDATORS.items() if (value := head.header(old))}
 
 
 def updated(head: Head, not_modified: Response) -> Head:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
     from .commands.pages import PageInfo, Read, StoredPage
     from .commands.stats import Stats
-    from .importing import Import
+    from .importer import Import
     from .monitoring.health import BrokenSelector
     from .monitoring.history import ItemChange, PageChange, PastCrawl
     from .store.checking import Check
@@ -160,7 +160,7 @@ class Policy(Cache):
         progress: Progress | None = None,
     ) -> "Import":
         """Take in a Scrapy filesystem cache, given the project's BCACHE_IGNORE_HEADERS and BCACHE_IGNORE_PARAMS."""
-        from .importing import import_httpcache, spider_folder
+        from .importer import import_httpcache, spider_folder
 
         return import_httpcache(self, spider_folder(folder, self.name), ignore_headers, ignore_params, progress)
 
@@ -187,7 +187,7 @@ def response_of(entry: Entry) -> "Response":
 
     from .crawl.response import replay
 
-    return replay(Request(entry.url, method=entry.head.notes.get("method", "GET")), entry, entry.page(entry.url))
+    return replay(Request(entry.url, method=entry.head.method), entry, entry.page(entry.url))
 
 
 def _location(folder: str | PathLike[str], database_url: str | None, data_url: str | None) -> Location:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from scrapy.utils.asyncio import call_later, is_asyncio_available
+from scrapy.utils.asyncio import CallLaterResult, call_later, is_asyncio_available
 from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 from twisted.internet.task import deferLater
@@ -13,33 +13,72 @@ from twisted.internet.task import deferLater
 T = TypeVar("T")
 
 POLL_SECONDS = 0.005
+PROBE_PATIENCE_SECONDS = 5.0
 
 
-class Bell:
+class Event:
     """Lets coroutines wait until some state may have changed. Each then looks at that state again."""
 
     def __init__(self) -> None:
         self._waiting: list[Deferred[None]] = []
 
-    def listen(self) -> "Deferred[None]":
-        """Return a Deferred that fires after the next ring."""
+    def next(self) -> "Deferred[None]":
+        """Return a Deferred that fires the next time that this does."""
         self._waiting.append(Deferred())
         return self._waiting[-1]
 
     async def wait(self) -> None:
-        """Wait for the next ring."""
-        await maybe_deferred_to_future(self.listen())
+        """Wait until it fires."""
+        await maybe_deferred_to_future(self.next())
 
-    def ring(self) -> None:
+    def fire(self) -> None:
         """Wake those who are waiting, in their order, once the code that is running now has let go."""
         waiting, self._waiting = self._waiting, []
         if waiting:
-            call_later(0, _fire, waiting)
+            call_later(0, _call_back, waiting)
 
 
-def _fire(waiting: "list[Deferred[None]]") -> None:
+def _call_back(waiting: "list[Deferred[None]]") -> None:
     for deferred in waiting:
         deferred.callback(None)
+
+
+class Probe:
+    """Lets one of many requests go to the server first, while the others wait to see what comes of it."""
+
+    def __init__(self, on_impatience: Callable[[Any], None]) -> None:
+        """`on_impatience` is given the probe, and is to `release` it, if its callback takes long."""
+        self._on_impatience = on_impatience
+        self._asker: object = None
+        self._timer: CallLaterResult | None = None
+        self._released = Event()
+
+    async def take_or_wait(self, asker: object) -> bool:
+        """Return True at once if the asker is to be the probe. If another is, return False when that one has ended."""
+        if self._asker is None:
+            self._asker = asker
+            return True
+        await self._released.wait()
+        return False
+
+    def start_clock(self, asker: object) -> None:
+        """Note that a download has come back. The probe's callback may wait for the very pages that wait for it."""
+        if asker is self._asker and self._timer is None:
+            self._timer = call_later(PROBE_PATIENCE_SECONDS, self._lose_patience)
+
+    def _lose_patience(self) -> None:
+        self._timer = None
+        self._on_impatience(self._asker)
+
+    def release(self, asker: object) -> bool:
+        """Let the others go on if this is the probe, and return whether it is."""
+        if asker is not self._asker:
+            return False
+        if self._timer is not None:
+            self._timer.cancel()
+        self._asker = self._timer = None
+        self._released.fire()
+        return True
 
 
 async def result_of(future: "Future[T]") -> T:

@@ -6,7 +6,7 @@ import grimp
 
 
 def test_no_module_is_part_of_an_import_cycle():
-    graph = grimp.build_graph("scrapy_bcache", exclude_type_checking_imports=True, cache_dir=None)
+    graph = grimp.build_graph("scrapy_bcache", cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     order = list(TopologicalSorter(imports).static_order())  # raises CycleError, which names the cycle
-    assert order.index("scrapy_bcache.policy") < order.index("scrapy_bcache.crawl.visit")
+    assert order.index("scrapy_bcache.cache") < order.index("scrapy_bcache.crawl.exchange")

@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 from pickle import PicklingError
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..errors import BCacheError
 
 if TYPE_CHECKING:
     from scrapy.http import HtmlResponse
-
-    from .job import Rendered
 
 
 class BrowserError(BCacheError):
@@ -26,7 +24,7 @@ class RenderFailed(BrowserError):
     If `wait_until` ran out, `response` is the page as it stood. Otherwise it is None.
     """
 
-    def __init__(self, message: str, page: "Rendered | None" = None) -> None:
+    def __init__(self, message: str, page: Any = None) -> None:
         super().__init__(message)
         self.page = page
         self.response: HtmlResponse | None = None

@@ -153,7 +153,7 @@ def describe_pages(store: Store, found: Iterable[EntryRow]) -> Iterator[PageInfo
                 original_bytes=row.size,
                 stored_bytes=len(row.data or b"") + sum(blobs[name].size for name in row.blobs if name in blobs),
                 fetched=row.fetched,
-                method=head.notes.get("method", "GET"),
+                method=head.method,
                 callbacks=sorted({callback.name for callback in callbacks}),
             )
 

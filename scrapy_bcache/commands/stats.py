@@ -59,6 +59,7 @@ OTHERS = {
     causes.OTHER_PARSERS: "crawl and compact with the same versions of lxml, parsel and bs4",
     causes.NOT_HTML: "none, as only HTML is trimmed; max_bytes still evicts it",
     causes.NOT_GET: "none, as it can't be safely sent again; max_bytes still evicts it",
+    causes.SUSPECT: "run the crawl again, which asks the server about it",
     causes.BEHIND_LOGIN: "log in live on each run, with `dont_cache` in the meta of the login requests",
     causes.CUSTOM_CLASS: "let the download handler or middleware return a plain HtmlResponse",
     causes.NO_CALLBACK: "none for robots.txt or media; yield other requests from a callback",

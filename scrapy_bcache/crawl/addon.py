@@ -9,7 +9,8 @@ from scrapy.utils.conf import build_component_list
 from scrapy.utils.misc import load_object
 
 from ..errors import ConfigError
-from .options import is_enabled, is_offline, unused_settings
+from ..rendering import handler
+from .options import follows_httpcache_off, is_enabled, is_offline, unused_settings
 
 logger = logging.getLogger("scrapy_bcache")
 
@@ -31,8 +32,6 @@ class Addon:
         if is_enabled(settings) and is_offline(settings):
             # Scrapy's cookie middleware downloads a list of domains, unless told this before it is imported.
             os.environ.setdefault("TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS", "")
-        from ..rendering import handler
-
         for setting, path, priority in COMPONENTS:
             settings.setdefault_in_component_priority_dict(setting, load_object(path), priority)
         if settings.getpriority("ITEM_PROCESSOR") == SETTINGS_PRIORITIES["default"]:
@@ -41,6 +40,11 @@ class Addon:
         if settings.getbool("HTTPCACHE_ENABLED") and is_enabled(settings):
             settings.set_in_component_priority_dict("DOWNLOADER_MIDDLEWARES", HttpCacheMiddleware, None)
             logger.info("scrapy-bcache is in charge of caching, so Scrapy's own cache is switched off")
+        if follows_httpcache_off(settings):
+            logger.warning(
+                "scrapy-bcache is switched off, since HTTPCACHE_ENABLED is set to False. To keep it on, set "
+                "BCACHE_ENABLED = True; to keep it off without this warning, set BCACHE_ENABLED = False."
+            )
         if is_enabled(settings) and (unused := unused_settings(settings)):
             logger.warning("scrapy-bcache takes the place of Scrapy's cache, and doesn't use %s", ", ".join(unused))
 

@@ -1,4 +1,4 @@
-"""The two spider middlewares. They run callbacks in turns, so that a miss can wait, and give requests their trail."""
+"""The two spider middlewares. They tell the cache what a callback does, and give its requests their routes."""
 
 import inspect
 from collections.abc import AsyncIterator, Iterable
@@ -12,22 +12,24 @@ from scrapy.utils.asyncgen import as_async_generator
 from scrapy.utils.misc import arg_to_iter
 from twisted.python.failure import Failure
 
+from .. import signals, upstream
 from ..errors import BCacheError, RefetchFailed
-from ..rendering.renderer import Rendering
 from . import leftovers
-from .misses import refetch
-from .users import lineage
-from .users.ticket import TICKET, Sender
-from .visit import Visit, visit_of
-from .visits import Visits
+from .coordinator import Coordinator
+from .exchange import Exchange, Phase, exchange_of
+from .route import SENDER, Role, Sender
 
 _END = object()
 
 
+class _SentAgain(Exception):
+    """A response is kept from the spider, since its page has missed and its request will be sent again."""
+
+
 class _Middleware:
     def __init__(self, crawler: Crawler) -> None:
-        self._visits = Visits.of(crawler)
-        self._crawl = self._visits.crawl
+        self._coordinator = Coordinator.of(crawler)
+        self._crawl = self._coordinator.crawl
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Any:
@@ -35,177 +37,182 @@ class _Middleware:
 
 
 class Guard(_Middleware):
-    """Stands next to the callback. After a miss that couldn't be mended, it lets nothing more out."""
+    """Stands next to the callback. After a miss on a trimmed page that couldn't be mended, it lets nothing more out."""
 
     def process_spider_input(self, response: Response) -> None:
-        """Arrange for the callback to run in a turn, in which a miss can wait for a download."""
-        visit = visit_of(response)
-        if visit is None or visit.is_over:
+        """Note that the callback is about to run, and see to it that it can wait for a download if it has to."""
+        exchange = exchange_of(response)
+        if exchange is None or exchange.is_over:
             return
-        if visit.miss:  # a middleware has swallowed it
-            raise visit.miss
-        request = visit.request
-        if isinstance(request.errback, _InTurn):
-            request.errback = request.errback.original
-        visit.enter_spider()
-        # A generator runs only when its output is asked for, and the outer guard does that in turns.
-        if not (inspect.isgeneratorfunction(request.callback) or inspect.isasyncgenfunction(request.callback)):
-            request.callback = _InTurn(visit, "callback")
+        if exchange.resend:  # a middleware has swallowed the miss
+            raise _SentAgain
+        exchange.enter_callback()
+        if self._crawl.runner is not None:
+            request = exchange.request
+            if isinstance(request.errback, _InRunner):
+                request.errback = request.errback.original
+            # A generator runs only when its output is asked for, and the outer guard does that in the runner.
+            if not (inspect.isgeneratorfunction(request.callback) or inspect.isasyncgenfunction(request.callback)):
+                request.callback = _InRunner(exchange, "callback")
 
     async def process_spider_output(self, response: Response, result: AsyncIterator[Any]) -> AsyncIterator[Any]:
         """Pass on the callback's output, until one of its misses can't be mended."""
-        visit = visit_of(response)
+        exchange = exchange_of(response)
         async for output in result:
-            if visit is not None and visit.failure:
+            if exchange is not None and exchange.failure:
                 return
             yield output
 
     def process_spider_exception(self, response: Response, exception: Exception) -> Iterable[Any] | None:
-        """Keep the error of such a miss from the other middlewares and from being logged twice."""
-        visit = visit_of(response)
-        return () if visit is not None and exception is visit.failure else None  # it has been logged
+        """Note that the callback has raised. Our own errors have been logged, so no other middleware gets them."""
+        exchange = exchange_of(response)
+        if exchange is None or exchange.is_over:
+            return None
+        if exchange.resend or exception is exchange.failure:
+            return ()
+        if exchange.phase is Phase.CALLED:
+            exchange.note_error(exception)
+        return None
 
 
 class OuterGuard(_Middleware):
-    """Stands outside all the other spider middlewares, so that their code runs in turns too."""
+    """Stands outside all the other spider middlewares, so that what they do counts as the callback's work."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        super().__init__(crawler)
+        self._coordinator.wrap_errback = partial(_FailedDownload, self._coordinator)
 
     async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
-        """Run the spider's `start()` in turns, and give each of its requests a ticket."""
-        crawl = self._crawl
-        if not crawl.options.enabled:
-            async for output in start:
-                yield output
-            return
-        sender = Sender(crawl.new_trail())
-        # One at a time, each start request is sent after whatever the ones before it have done.
-        is_sequential = crawl.crawler.settings.getint("CONCURRENT_REQUESTS") == 1
+        """Give each of the spider's start requests a route."""
+        coordinator, sender = self._coordinator, Sender(Role.START)
         while True:
-            begun = crawl.turns.begun
-            if (output := await crawl.turns.drive(sender, _next(start))) is _END:
+            SENDER.set(sender)
+            arrivals, runner = coordinator.arrivals, self._crawl.runner
+            if (output := await (runner.drive(_next(start)) if runner else _next(start))) is _END:
                 break
-            if crawl.turns.begun > begun + 1:  # it has waited, perhaps for a login
-                sender.next_trail = sender.next_trail._replace(is_orphan=True)
-            if isinstance(output, Request):
-                output.meta[TICKET] = {**self._visits.ticket_of(sender, output), "is_orphan": is_sequential}
+            sender.has_waited |= coordinator.arrivals > arrivals  # perhaps for a login
+            if isinstance(output, Request) and self._crawl.options.enabled:
+                await coordinator.linker.pass_on(sender, output)
             yield output
         sender.is_over = True
 
     def process_spider_input(self, response: Response) -> None:
-        """Arrange for the errback to run in a turn, in case another middleware sends it the response."""
-        visit = visit_of(response)
-        if visit is not None and not visit.is_over:
-            if visit.miss:
-                raise visit.miss
-            if visit.request.errback:  # it gets the response if another middleware raises
-                visit.request.errback = _InTurn(visit, "errback")
+        """Note whose code is running, and be ready in case another middleware sends the response to the errback."""
+        exchange = exchange_of(response)
+        if exchange is None or exchange.is_over:
+            SENDER.set(None)
+            return
+        SENDER.set(exchange.sender)
+        if exchange.resend:
+            raise _SentAgain
+        if self._crawl.runner is not None and exchange.request.errback:
+            exchange.request.errback = _InRunner(exchange, "errback")
 
     async def process_spider_output(self, response: Response, result: AsyncIterator[Any]) -> AsyncIterator[Any]:
-        """Draw out the callback's output in turns, give its requests tickets, and end the visit."""
-        visit = visit_of(response)
-        if visit is None:
-            async for output in result:
-                yield output
-            self._end(response, None)
-            return
-        visit.passes += 1
+        """Draw out the callback's output, give its requests routes, and end the exchange."""
+        exchange = exchange_of(response)
         try:
-            async for output in _pass_on(self._visits, visit, result):
+            if exchange is None or exchange.is_over:
+                async for output in result:
+                    yield output
+                return
+            exchange.sender.is_yielding = True
+            async for output in _pass_on(self._coordinator, exchange, exchange.sender, result):
                 yield output
-            if isinstance(visit.failure, RefetchFailed) and not visit.is_over and visit.request.errback:
-                async for output in _errback_output(self._visits, visit, visit.failure):
+            if isinstance(exchange.failure, RefetchFailed) and exchange.request.errback:
+                async for output in _errback_output(self._coordinator, exchange, exchange.failure):
                     yield output
         finally:
-            visit.passes -= 1
-            self._end(response, visit)
+            self._end(response, exchange)
 
     def process_spider_exception(self, response: Response, exception: Exception) -> Iterable[Any] | None:
-        """End the visit of a callback that has raised. Our own errors go no further."""
-        visit = visit_of(response)
-        is_ours = visit is not None and (visit.miss is not None or exception is visit.failure)
-        if visit is None or not visit.passes:
-            self._end(response, visit)
+        """End the exchange of a callback that has raised. Our own errors go no further."""
+        exchange = exchange_of(response)
+        is_ours = exchange is not None and (exchange.resend is not None or exception is exchange.failure)
+        if exchange is None or not exchange.sender.is_yielding:
+            self._end(response, exchange)
         return () if is_ours else None
 
-    def _end(self, response: Response | None, visit: Visit | None) -> None:
-        if visit is not None:
-            refetch.resend(visit)
-            self._visits.end(visit)
-        request = response.request if response else None  # an errback's output comes with no response
-        if request is not None and (rendering := Rendering.in_use(self._crawl.crawler)):
-            rendering.release(request)
+    def _end(self, response: Response | None, exchange: Exchange | None) -> None:
+        if exchange is not None and not exchange.is_over:
+            self._coordinator.end(exchange)
+        if response is not None:  # the output of a failed download's errback comes with none
+            self._crawl.crawler.signals.send_catch_log(signals.callback_ended, request=response.request)
 
 
-class _InTurn:
-    """Stands in for a callback or errback until Scrapy calls it, and then runs it in a turn."""
+class _InRunner:
+    """Stands in for a callback or errback until Scrapy calls it, and then calls it so that it can wait."""
 
-    def __init__(self, visit: Visit, attribute: str) -> None:
-        self._visit, self._request, self._attribute = visit, visit.request, attribute
-        self.original = getattr(visit.request, attribute)
+    def __init__(self, exchange: Exchange, attribute: str) -> None:
+        self._exchange, self._request, self._attribute = exchange, exchange.request, attribute
+        self.original = getattr(exchange.request, attribute)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        visit = self._visit
+        crawl = self._exchange.crawl
         setattr(self._request, self._attribute, self.original)
-        visit.enter_spider()
-        return visit.crawl.turns.call(visit, partial(self.original or visit.crawl.spider._parse, *args, **kwargs))
+        call = partial(self.original or upstream.default_callback(crawl.spider), *args, **kwargs)
+        return crawl.runner.call(call) if crawl.runner else call()
 
 
-class _FailureInTurn(_InTurn):
-    """Stands in for the errback of a failed download. Spider middlewares aren't told whose output that is."""
+class _FailedDownload(_InRunner):
+    """Stands in for the errback of a failed download, since spider middlewares aren't told whose output that is."""
 
-    def __init__(self, visits: Visits, visit: Visit) -> None:
-        super().__init__(visit, "errback")
-        self._visits = visits
+    def __init__(self, coordinator: Coordinator, exchange: Exchange) -> None:
+        super().__init__(exchange, "errback")
+        self._coordinator = coordinator
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        result = super().__call__(*args, **kwargs)
-        return result if result is None or isinstance(result, Failure) else self._output(result)
+        SENDER.set(self._exchange.sender)
+        result = None
+        try:
+            result = super().__call__(*args, **kwargs)
+            return result if result is None or isinstance(result, Failure) else self._output(result)
+        finally:
+            if result is None or isinstance(result, Failure):
+                self._coordinator.end(self._exchange)
 
     async def _output(self, result: Any) -> AsyncIterator[Any]:
-        async for output in _pass_on(self._visits, self._visit, await _outputs(result)):
+        exchange = self._exchange
+        try:
+            async for output in _pass_on(self._coordinator, exchange, exchange.sender, await _outputs(result)):
+                yield output
+        finally:
+            self._coordinator.end(exchange)
+
+
+async def _pass_on(
+    coordinator: Coordinator, exchange: Exchange, sender: Sender, result: AsyncIterator[Any]
+) -> AsyncIterator[Any]:
+    """Yield what some code has made of a response, until one of its misses can't be mended."""
+    crawl = coordinator.crawl
+    while True:
+        SENDER.set(sender)
+        try:
+            output = await (crawl.runner.drive(_next(result)) if crawl.runner else _next(result))
+        except Exception as error:
+            if error is not sender.failure:
+                raise
+            return
+        if output is _END or sender.failure or exchange.resend:
+            return
+        if output is not None:
+            exchange.count(output)
+            if isinstance(output, Request):
+                await coordinator.linker.pass_on(sender, output)
+            else:
+                coordinator.items.setdefault(id(output), []).append(exchange)
             yield output
 
 
-def guard_errback(visits: Visits, visit: Visit) -> None:
-    """Have the errback of a failed download run in turns, and its requests inherit the trail."""
-    if visit.is_guarded and not visit.aside and visit.request.errback:
-        visit.request.errback = _FailureInTurn(visits, visit)
-
-
-async def _pass_on(visits: Visits, visit: Visit, result: AsyncIterator[Any]) -> AsyncIterator[Any]:
-    """Yield a callback's output, each request with its ticket."""
-    drive = visit.crawl.turns.drive
-    is_first, repeat = True, None
-    try:
-        while (output := await drive(visit, _next(result))) is not _END and not (visit.failure or visit.miss):
-            if output is None:
-                continue
-            if repeat is not None:
-                yield _released(visits, visit, repeat)
-            # Asking for the same page again is a retry only if nothing else follows.
-            is_repeat = is_first and isinstance(output, Request) and lineage.may_be_rejection(visit, output)
-            is_first, repeat = False, output if is_repeat else None
-            if repeat is None:
-                yield _released(visits, visit, output)
-    except Exception as error:
-        if repeat is not None:
-            yield _released(visits, visit, repeat)
-        if error is not visit.failure:
-            raise
-    else:
-        if repeat is not None:
-            repeat.meta[TICKET] = lineage.ticket_for_rejection(visit, repeat)
-            yield repeat
-
-
-async def _errback_output(visits: Visits, visit: Visit, error: BCacheError) -> AsyncIterator[Any]:
+async def _errback_output(coordinator: Coordinator, exchange: Exchange, error: BCacheError) -> AsyncIterator[Any]:
     failure: Any = Failure(error)  # type: ignore[no-untyped-call]
-    failure.request, errback = visit.request, visit.request.errback
-    assert errback is not None
-    sender = Sender(visit.trail)
-    result = visit.crawl.turns.call(sender, partial(errback, failure))
+    failure.request, sender = exchange.request, Sender(Role.CALLBACK, exchange)
+    SENDER.set(sender)
+    result = _InRunner(exchange, "errback")(failure)
     outputs = await _outputs(None if isinstance(result, Failure) else result)
-    while (output := await visit.crawl.turns.drive(sender, _next(outputs))) is not _END:
-        yield _released(visits, visit, output)
+    async for output in _pass_on(coordinator, exchange, sender, outputs):
+        yield output
+    sender.is_over, sender.exchange = True, None
 
 
 async def _outputs(result: Any) -> AsyncIterator[Any]:
@@ -225,12 +232,4 @@ async def _next(result: AsyncIterator[Any]) -> Any:
         return _END
     if not isinstance(output, Request):
         leftovers.read(output)
-    return output
-
-
-def _released(visits: Visits, visit: Visit, output: Any) -> Any:
-    if isinstance(output, Request):
-        output.meta[TICKET] = lineage.ticket_for_child(visit, output)
-    elif output is not None:
-        visits.items.setdefault(id(output), []).append(visit)
     return output

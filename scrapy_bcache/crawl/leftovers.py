@@ -18,17 +18,18 @@ Convert = Callable[[Any], Any]
 
 def read(item: Any) -> None:
     """Record a read of each, which keeps it on a trimmed page with all that is inside it. The item stays as it is."""
-    _convert(item, _read, {})
+    if not _is_plain(item):
+        _convert(item, _read, {})
 
 
 def tags_to_strings(item: Any) -> Any:
     """Put strings in the place of Beautiful Soup's tracked tags and strings."""
-    return _convert(item, _string_if_tag, {})
+    return item if _is_plain(item) else _convert(item, _string_if_tag, {})
 
 
 def to_strings(item: Any) -> Any:
     """Put strings in the place of them all."""
-    return _convert(item, _string, {})
+    return item if _is_plain(item) else _convert(item, _string, {})
 
 
 def _string(value: Any) -> Any:

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from scrapy.exceptions import NotConfigured
-from scrapy.settings import BaseSettings, default_settings
+from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings, default_settings
 from scrapy.utils.project import data_path
 
 from ..compaction.settings import KEYS, check_value
 from ..errors import ConfigError
-from ..store.location import DATABASE_FILE, Location, folder_name
+from ..store.location import DATABASE_FILE, Location, folder_name, policy_folder
 
 T = TypeVar("T")
 
@@ -43,14 +43,19 @@ class Options:
     offline: bool
     read_only: bool
     expiration: float
+    has_chosen_expiry: bool  # even if that is 0, for never
     refresh: bool
+    stale_if_error: bool
     only_changed: bool
     ignored_fields: frozenset[str]
     ignored_headers: frozenset[bytes]
     ignored_params: frozenset[str]
+    ignores_proxy: bool
     key_meta: tuple[str, ...]
+    renders: bool  # BCACHE_RENDER is on, in one way or another
     database_url: str | None
     data_url: str | None
+    s3_options: dict[str, str]
     job_folder: str | None  # Scrapy's JOBDIR
 
     @classmethod
@@ -68,24 +73,33 @@ class Options:
             offline=is_offline(settings),
             read_only=_flag(settings, "BCACHE_READ_ONLY"),
             expiration=_parsed(settings, expiry, settings.getfloat, 0.0, "a number of seconds"),
+            has_chosen_expiry=is_set(settings, expiry),
             refresh=_flag(settings, "BCACHE_REFRESH"),
+            stale_if_error=_flag(settings, "BCACHE_STALE_IF_ERROR"),
             only_changed=_flag(settings, "BCACHE_ONLY_CHANGED"),
             ignored_fields=frozenset(name.strip() for name in settings.getlist("BCACHE_IGNORE_FIELDS")),
             ignored_headers=frozenset(
                 name.strip().lower().encode() for name in settings.getlist("BCACHE_IGNORE_HEADERS")
             ),
             ignored_params=frozenset(name.strip() for name in settings.getlist("BCACHE_IGNORE_PARAMS")),
+            ignores_proxy=_flag(settings, "BCACHE_IGNORE_PROXY"),
+            renders=may_render(settings),
             key_meta=(*KEY_META, *(name.strip() for name in settings.getlist("BCACHE_KEY_META"))),
             database_url=settings.get("BCACHE_DATABASE_URL") or None,
             data_url=str(settings.get("BCACHE_DATA_URL") or "") or None,
+            s3_options={n: str(settings[n]) for n in settings if str(n).startswith("AWS_") and settings[n] is not None},
             job_folder=str(settings.get("JOBDIR") or "") or None,
         )
 
     def location(self, policy: str) -> Location:
         """Return where a crawl's policy lives. Only the setting may be a path, as other names could come from pages."""
         is_path = policy == self.policy and Path(policy).is_absolute()
-        folder = Path(policy) if is_path else self.folder / folder_name(policy)
-        return Location(folder, self.database_url, self.data_url)
+        folder = Path(policy) if is_path else self._folder_of(policy)
+        return Location(folder, self.database_url, self.data_url, self.s3_options)
+
+    def _folder_of(self, policy: str) -> Path:
+        # On a server the folder's name is the policy's, and must be the same on every machine.
+        return self.folder / folder_name(policy) if self.database_url else policy_folder(self.folder, policy)
 
     def locate(self, policy: str) -> Location:
         """Find a policy that a command line names: by its name under BCACHE_DIR or, failing that, by its path."""
@@ -98,7 +112,23 @@ class Options:
 
 def is_enabled(settings: BaseSettings) -> bool:
     """Return whether the cache is switched on."""
-    return _flag(settings, "BCACHE_ENABLED", True)
+    return _flag(settings, "BCACHE_ENABLED", True) and not follows_httpcache_off(settings)
+
+
+def follows_httpcache_off(settings: BaseSettings) -> bool:
+    """Return whether the project has switched Scrapy's cache off, as for production, and says nothing about ours."""
+    is_off = is_set(settings, "HTTPCACHE_ENABLED") and not _flag(settings, "HTTPCACHE_ENABLED")
+    return is_off and not (is_set(settings, "BCACHE_ENABLED") or _flag(settings, "BCACHE_OFFLINE"))
+
+
+def may_render(settings: BaseSettings) -> bool:
+    """Return whether BCACHE_RENDER is anything but off. `rendering/` finds out what."""
+    return settings.get("BCACHE_RENDER") not in (None, False, "", "0", "False", "false")
+
+
+def is_set(settings: BaseSettings, name: str) -> bool:
+    """Return whether the user has given a setting a value, even if that is its default."""
+    return settings.get(name) is not None and (settings.getpriority(name) or 0) > SETTINGS_PRIORITIES["default"]
 
 
 def is_offline(settings: BaseSettings) -> bool:

@@ -6,57 +6,73 @@ from scrapy.crawler import Crawler
 from scrapy.pipelines import ItemPipelineManager
 from scrapy.utils.misc import load_object
 
+from .. import signals
 from . import leftovers
-from .users.ticket import Sender
-from .visits import Visits
+from .coordinator import Coordinator
+from .plugin import MONITOR
+from .route import SENDER, Role, Sender
 
 
 class ItemPipeline:
-    """Runs before the user's pipelines. It turns tracked tags into strings, and drops items that aren't news."""
+    """Runs before the user's pipelines. It turns tracked tags into strings, and lets the monitor drop old items.
+
+    It is also the first of our components to hear that the spider opens, and the last to hear that it closes while the
+    scheduler is still open.
+    """
 
     def __init__(self, crawler: Crawler) -> None:
-        self._visits = Visits.of(crawler)
+        self._coordinator = Coordinator.of(crawler)
         # With an item processor of the project's own, nothing of ours runs after the last pipeline.
-        has_last_word = issubclass(load_object(crawler.settings["ITEM_PROCESSOR"]), ItemProcessor)
-        self._convert = leftovers.tags_to_strings if has_last_word else leftovers.to_strings
+        self._has_last_word = issubclass(load_object(crawler.settings["ITEM_PROCESSOR"]), ItemProcessor)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> "ItemPipeline":
         return cls(crawler)
 
+    def open_spider(self) -> None:
+        self._coordinator.open()
+
+    def close_spider(self) -> None:
+        for one in list(self._coordinator.crawl.plugins.values()):
+            one.stop()
+
     async def process_item(self, item: Any) -> Any:
-        """Tell the monitor which visit the item is from. That raises DropItem if it is to be held back."""
-        items = self._visits.items
+        """Return the item without its tags. The monitor may raise DropItem."""
+        items, crawl = self._coordinator.items, self._coordinator.crawl
         sources = items.get(id(item))
-        visit = sources.pop(0) if sources else None
+        exchange = sources.pop(0) if sources else None
         if not sources:
             items.pop(id(item), None)
-        item = self._convert(item)
-        await self._visits.monitor.item_entered(item, visit)
+        if self._has_last_word:
+            item = leftovers.tags_to_strings(item)
+        else:
+            SENDER.set(None)  # what the pipelines download isn't the callback's doing
+            item = leftovers.to_strings(item)
+        if exchange is not None and MONITOR in crawl.plugins:
+            await crawl.announce(signals.item_entering, item=item, exchange=exchange)
         return item
 
 
 class ItemProcessor(ItemPipelineManager):
-    """Runs the pipelines in turns, so that a selector in an item can mend a miss, and makes it a string afterwards."""
+    """Runs the pipelines so that a selector in an item can wait for its page, and makes it a string afterwards."""
 
-    _visits: Visits
+    _coordinator: Coordinator
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> "ItemProcessor":
         processor = super().from_crawler(crawler)
-        processor._visits = Visits.of(crawler)
+        processor._coordinator = Coordinator.of(crawler)
         return processor
 
     async def process_item_async(self, item: Any) -> Any:
         """Take an item through all the pipelines, and return it with no selector left in it."""
-        crawl, sources = self._visits.crawl, self._visits.items.get(id(item))
-        if not sources:
-            return await self._process(item)
-        sender = Sender(sources[0].next_trail)
+        runner, sources = self._coordinator.crawl.runner, self._coordinator.items.get(id(item))
+        sender = Sender(Role.PIPELINE, sources[0] if sources else None)
+        SENDER.set(sender)
         try:
-            item = await crawl.turns.drive(sender, self._process(item))
+            item = await (runner.drive(self._process(item)) if runner else self._process(item))
         finally:
-            sender.is_over = True
+            sender.is_over, sender.exchange = True, None
         if sender.failure:  # a pipeline has swallowed it
             raise sender.failure
         return item

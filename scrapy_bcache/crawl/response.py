@@ -1,7 +1,6 @@
 """The response that spiders get for HTML."""
 
-import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from html import escape
 from ipaddress import ip_address
@@ -10,10 +9,11 @@ from weakref import ref
 
 from scrapy import Request
 from scrapy.http import HtmlResponse, Response
-from scrapy.selector import SelectorList
+from scrapy.selector import Selector, SelectorList
 
-from ..entry import Entry
-from ..heads import KINDS, headers_of
+from .. import upstream
+from ..entry import HTML, Entry
+from ..heads import KINDS, headers_of, with_pairs
 from ..tracking import ids
 from ..tracking.document import Document
 from ..tracking.html import xpath
@@ -28,21 +28,6 @@ if TYPE_CHECKING:
     from ..tracking.html.tag import TrackedTag
 
 STATUS_META = "bcache_status"
-
-# Scrapy looks at every response for its own ends, which is not the spider reading it.
-# A measurer is a module, or one function of a module.
-BODY_MEASURERS = {
-    "scrapy.core.downloader.middleware",
-    "scrapy.core.scraper",
-    "scrapy.downloadermiddlewares.stats",
-    "scrapy.extensions.throttle",
-    ("scrapy.utils.response", "_body_size"),
-}
-STEERING_READERS = {
-    ("scrapy.http.response.text", "_read_html_metadata"),
-    ("scrapy.utils.response", "_get_meta_refresh"),
-}
-PRELUDE_READERS = {("scrapy.utils.response", "get_base_url"), ("scrapy.utils.response", "get_meta_refresh")}
 
 _address = lru_cache(maxsize=256)(ip_address)
 
@@ -67,33 +52,44 @@ class _RootSelector(TrackedSelector):
 
 
 class BCacheResponse(HtmlResponse, Reader):
-    """An HtmlResponse that records what is read from it, and that also has Beautiful Soup's searches."""
+    """An HtmlResponse that records what is read from it, and that also has Beautiful Soup's searches.
 
-    __slots__ = ("_page", "_root_selector")
+    Spiders get one for every HTML page. If the page isn't cached, or the response is a copy, nothing is recorded and
+    all that it inherits works as in Scrapy.
+    """
+
+    __slots__ = ("_page", "_root_selector", "_untracked_page")
 
     def __init__(self, *args: Any, page: Page | None = None, **kwargs: Any) -> None:
         self._page = page
+        self._untracked_page: Page | None = None
         self._root_selector: TrackedSelector | None = None
         super().__init__(*args, **kwargs)
         if page is not None:
             # Only those who measure the body are given this, so a page that nobody reads whole stays compressed.
-            self._body = cast(bytes, page.document.content)
+            upstream.set_body(self, page.document.content)
 
     @property
     def page(self) -> Page:
-        if self._page is None:  # a copy, or a response that isn't cached
-            self._page = Page(Document(self.url, self._body, self.encoding))
-            self._page.hand_over("not cached")
-        return self._page
+        """The page that answers its queries, and keeps their trace."""
+        if self._page is None and self._untracked_page is None:
+            self._untracked_page = Page(Document(self.url, self.body, self.encoding))
+            self._untracked_page.hand_over("not cached")
+        return cast(Page, self._page or self._untracked_page)
+
+    @property
+    def is_tracked(self) -> bool:
+        """Whether what is read from it is recorded."""
+        return self._page is not None and self._page.tracking
 
     @property
     def body(self) -> bytes:
         if self._page is None:
-            return self._body
-        caller = _caller()
-        if caller[0] in BODY_MEASURERS or caller in BODY_MEASURERS:
-            return self._body
-        if caller in STEERING_READERS:
+            return super().body
+        caller = upstream.caller()
+        if caller[0] in upstream.BODY_MEASURERS or caller in upstream.BODY_MEASURERS:
+            return super().body
+        if caller in upstream.STEERING_READERS:
             return self._page.document.steering
         self._page.use_whole("response.body")
         return self._page.document.body  # which is no longer the trimmed one, if there has been a refetch
@@ -102,7 +98,7 @@ class BCacheResponse(HtmlResponse, Reader):
     def text(self) -> str:
         if self._page is None:
             return super().text
-        if _caller() in PRELUDE_READERS:
+        if upstream.caller() in upstream.PRELUDE_READERS:
             return self._page.document.prelude
         self._page.use_whole("response.text")
         return self._page.document.text
@@ -114,7 +110,9 @@ class BCacheResponse(HtmlResponse, Reader):
         return super().replace(*args, **kwargs)
 
     @property
-    def selector(self) -> TrackedSelector:
+    def selector(self) -> Selector:
+        if self._page is None:
+            return super().selector
         if self._root_selector is None:
             self._root_selector = _RootSelector.of(self)
         return self._root_selector
@@ -165,7 +163,8 @@ class BCacheResponse(HtmlResponse, Reader):
 
     def _visible_parts(self) -> Iterator[str]:
         # What follows </body> or </html> is shown by browsers too.
-        for part in self.xpath("/html/*[not(self::head)] | /html/text()[normalize-space()]"):
+        top = self._root_selector or _RootSelector.of(self)
+        for part in top.xpath("/html/*[not(self::head)] | /html/text()[normalize-space()]"):
             assert isinstance(part, TrackedSelector)
             source = part.read(LAID_OUT).get()
             yield escape(source) if ids.is_value(part.node_id) else source
@@ -178,13 +177,42 @@ class BCacheResponse(HtmlResponse, Reader):
         return [("".join(tag.xpath(".//text()").getall()), tag.xpath("@title").get("")) for tag in found]
 
 
-def replay(request: Request, entry: Entry, page: Page | None) -> Response:
-    """Make the response for a stored entry."""
-    head = entry.head
+class CompressedResponse(Response):
+    """A download on its way up to the middleware that will decompress it.
+
+    Pages are tracked and stored decompressed, but the middlewares in between must see what the server sent. So this
+    waits for the decompressed copy to be made of it, and then lets `decompressed` say what goes on instead.
+    """
+
+    decompressed: Callable[[Response], Response] | None = None
+
+    @classmethod
+    def of(cls, response: Response, decompressed: Callable[[Response], Response]) -> "CompressedResponse":
+        """Return a copy of a response that will call `decompressed`."""
+        self = response.replace(cls=cls)
+        self.decompressed = decompressed
+        return self
+
+    def replace(self, *args: Any, **kwargs: Any) -> Any:
+        copy = super().replace(*args, **kwargs)
+        if self.decompressed and upstream.caller()[0] == upstream.DECOMPRESSOR:
+            # That middleware drops the header only afterwards, from the copy, if it has undone every coding.
+            if not copy.headers.getlist("Content-Encoding"):
+                del copy.headers["Content-Encoding"]
+                copy = self.decompressed(copy)
+                copy.headers["Content-Encoding"] = []
+        elif isinstance(copy, CompressedResponse) and copy.body is self.body:
+            copy.decompressed = self.decompressed
+        return copy
+
+
+def replay(request: Request, entry: Entry, page: Page | None, hidden: Sequence[str] = ()) -> Response:
+    """Make the response for a stored entry. `hidden` are the request's parameters whose values weren't stored."""
+    head = with_pairs(entry.head, hidden, hide=False) if hidden else entry.head
     extras: dict[str, Any] = {"encoding": head.encoding} if head.encoding else {}
     if page is not None:
         extras["page"] = page
-    return (KINDS[head.kind] if page is None else BCacheResponse)(
+    return (BCacheResponse if head.kind == HTML else KINDS[head.kind])(
         head.final_url or request.url,
         status=head.status,
         headers=headers_of(head.headers),
@@ -202,12 +230,6 @@ def with_searches(response: Response, page: Page | None = None) -> Response:
     if type(response) is not HtmlResponse:
         return response
     return response.replace(cls=BCacheResponse, page=page)
-
-
-def _caller() -> tuple[str | None, str]:
-    """Return the module and the function that have asked for the calling property."""
-    frame = sys._getframe(2)
-    return frame.f_globals.get("__name__"), frame.f_code.co_name
 
 
 def _as_link(target: Any) -> Any:

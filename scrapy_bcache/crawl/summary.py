@@ -6,17 +6,23 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from os.path import relpath
+from typing import TYPE_CHECKING
 
+from humanfriendly import format_timespan
 from humanfriendly.text import pluralize
 from scrapy.statscollectors import StatsCollector
 
-from ..compaction.compact import Compaction
+from .. import upstream
 from ..errors import TrimmedPageMiss
+
+if TYPE_CHECKING:  # a replay starts sooner without it
+    from ..compaction.compact import Compaction
 
 logger = logging.getLogger("scrapy_bcache")
 
 MAX_LINES = 10
 OFFLINE_EXAMPLES = 5
+SECONDS_A_DAY = 86_400
 
 
 class Summary:
@@ -24,6 +30,7 @@ class Summary:
 
     def __init__(self, stats: StatsCollector) -> None:
         self._stats = stats
+        self.oldest_served = 0.0  # the age of the oldest hit, in seconds
         self._refetches: Counter[str] = Counter()
         self._misses: Counter[str] = Counter()
         self._changed_refetches = 0
@@ -52,7 +59,11 @@ class Summary:
         if len(self._offline_misses) < OFFLINE_EXAMPLES:
             self._offline_misses.append(url)
 
-    def compacted(self, policy: str, runs: Sequence[Compaction]) -> None:
+    def say_now(self, error: str) -> None:
+        """Log an error at once, where the crawl will have no end at which to sum it up."""
+        logger.error("%s", error)
+
+    def compacted(self, policy: str, runs: Sequence["Compaction"]) -> None:
         """Log what this crawl's compactions of a policy have done in all."""
         trimmed, deleted = sum(run.pages_trimmed for run in runs), sum(run.pages_deleted for run in runs)
         self.count("pages_trimmed", trimmed)
@@ -61,9 +72,15 @@ class Summary:
         message = "Compacted policy %r: %d pages trimmed, %d deleted, %d bytes left%s"
         logger.info(message, policy, trimmed, deleted, runs[-1].bytes_after, hint)
 
-    def log(self, more_lines: Iterable[str]) -> None:
-        """Log the lines that end the crawl, and warn of changed pages and of offline misses."""
+    def log(self, more_lines: Iterable[str], expects_old_pages: bool) -> None:
+        """Log the lines that end the crawl, and warn of old pages, of changed ones and of offline misses."""
         logger.info("%s", "\n  ".join([*self._lines(), *more_lines]))
+        if self.oldest_served > SECONDS_A_DAY and not expects_old_pages:
+            logger.warning(
+                "The oldest page that the cache served was fetched %s ago, and pages never expire. Set "
+                "BCACHE_EXPIRATION_SECS to the age that you allow, or to 0 for any; or run with BCACHE_REFRESH=True.",
+                _age(self.oldest_served),
+            )
         if self._changed_refetches:
             logger.warning(
                 "%s had changed when fetched again, so this crawl may have mixed old and new pages. "
@@ -73,10 +90,15 @@ class Summary:
         if self._offline_misses:
             examples = " ".join(self._offline_misses)
             logger.error("Offline, %d requests missed the cache. The first: %s", self._get("offline_miss"), examples)
+            self._stats.set_value(upstream.FAILED_STAT, True)
 
     def _lines(self) -> Iterator[str]:
         hits, downloads = pluralize(self._get("hit"), "hit"), pluralize(self._get("miss", "revalidate"), "download")
         yield f"The cache gave {hits}, with {downloads} and {pluralize(self._get('refetch'), 'refetch', 'refetches')}."
+        if self.oldest_served:
+            yield f"The oldest page served was fetched {_age(self.oldest_served)} ago"
+        if sent := self._get("session_request"):
+            yield f"{pluralize(sent, 'request was', 'requests were')} sent again to reopen a session"
         for cause, count in self._refetches.most_common(MAX_LINES):
             yield f"{count} refetched for {cause}"
         for parts, count in self._misses.most_common(MAX_LINES):
@@ -84,6 +106,10 @@ class Summary:
 
     def _get(self, *outcomes: str) -> int:
         return sum(self._stats.get_value("bcache/" + outcome, 0) for outcome in outcomes)
+
+
+def _age(seconds: float) -> str:
+    return format_timespan(round(seconds), max_units=2)
 
 
 @lru_cache(maxsize=256)

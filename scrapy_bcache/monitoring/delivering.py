@@ -2,14 +2,12 @@
 
 import secrets
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from ..cache import Cache
 from ..store.history import deliveries
 from ..store.history.deliveries import Delivered
 from ..store.writing import WriteTransaction
-
-if TYPE_CHECKING:
-    from ..policy import Policy
 
 MAX_RUNS = 2**32
 
@@ -39,9 +37,9 @@ class Deliveries:
         self._runs = range(self.first_run, self.first_run + MAX_RUNS)
         self.is_pending = False
 
-    def earlier(self, policy: "Policy", key: bytes, run: int) -> set[bytes] | None:
+    def earlier(self, cache: Cache, key: bytes, run: int) -> set[bytes] | None:
         """Return the digests that were delivered under a key before this run, or None if there were none."""
-        found = deliveries.delivered_under(policy.store, self._spider, key) or _NOTHING
+        found = deliveries.delivered_under(cache.store, self._spider, key) or _NOTHING
         return (found.pending if found.run != run and found.run in self._runs else found.confirmed) or None
 
     def file(self, write: WriteTransaction, made: Sequence[Delivery]) -> None:
@@ -58,9 +56,9 @@ class Deliveries:
         """Forget that these items were delivered, so that one that has gone comes out if it returns."""
         deliveries.put_deliveries(write, self._spider, dict.fromkeys(keys, _WITHDRAWN))
 
-    def confirm(self, policy: "Policy") -> None:
+    def confirm(self, cache: Cache) -> None:
         """Count everything that is pending as delivered."""
         if self.is_pending:
-            with policy.store.writing() as write:
+            with cache.store.writing() as write:
                 deliveries.confirm(write, self._runs)
             self.is_pending = False

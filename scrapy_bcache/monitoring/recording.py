@@ -4,8 +4,9 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ..cache import Cache
 from ..store.database import BATCH, batched
 from ..store.history import crawls, deliveries, sightings
 from ..store.history.crawls import FINISHED, ITEM, PAGE, CrawlRecord
@@ -18,9 +19,6 @@ from .delivering import Deliveries, Delivery
 from .items import ItemSeen
 from .judging import Judge
 from .survey import Gap, Survey
-
-if TYPE_CHECKING:
-    from ..policy import Policy
 
 MAX_FAILURES_KEPT = 100
 SHRUNK = 0.2
@@ -151,16 +149,16 @@ class Recorder:
         deliveries.put_items(write, spider, self.who.arguments, records)
         _add_to_lists(write, number, ITEM, lists)
 
-    def end(self, policy: "Policy", ending: Ending) -> None:
+    def end(self, cache: Cache, ending: Ending) -> None:
         """Judge the selectors, complete the crawl's record, and list the items that have gone."""
-        store, counts = policy.store, ending.counts
+        store, counts = cache.store, ending.counts
         is_whole = ending.reason == FINISHED and not counts["failed"] and not self.who.job.startswith(SHARED_QUEUE)
         self.judge.judge(store, ending.survey, is_whole, ending.has_callback)
         if ending.is_kept:
             with store.writing() as write:
                 crawl = self._complete(write, ending, store.now())
             if crawl.reason == FINISHED and counts["keyed"]:
-                self._look_for_gone_items(policy, crawl)
+                self._look_for_gone_items(cache, crawl)
             self.since = crawls.next_numbers(crawls.all_crawls(store))[1]
         self._crawl = self._started = None
 
@@ -180,12 +178,12 @@ class Recorder:
         crawls.put_crawl(write, crawl)
         return crawl
 
-    def _look_for_gone_items(self, policy: "Policy", crawl: CrawlRecord) -> None:
-        store, spider = policy.store, self.who.spider_id
+    def _look_for_gone_items(self, cache: Cache, crawl: CrawlRecord) -> None:
+        store, spider = cache.store, self.who.spider_id
         missed = () if crawl.note else deliveries.items_missed_by(store, spider, crawl.number)
         for batch in batched(missed, BATCH):
             mine = {key: record for key, arguments, record in batch if arguments == self.who.arguments}
-            gone = {key: record for key, record in mine.items() if not _was_skipped(policy, record, crawl)}
+            gone = {key: record for key, record in mine.items() if not _was_skipped(cache, record, crawl)}
             with store.writing() as write:
                 deliveries.delete_items(write, spider, gone)
                 self.deliveries.withdraw(write, list(gone))
@@ -195,10 +193,10 @@ class Recorder:
                     crawls.put_crawl(write, crawl)
 
 
-def _was_skipped(policy: "Policy", item: ItemRecord, crawl: CrawlRecord) -> bool:
+def _was_skipped(cache: Cache, item: ItemRecord, crawl: CrawlRecord) -> bool:
     """Return whether an item's page was checked and is as it was, as when a spider passes over unchanged pages."""
-    page = sightings.sighting_of(policy.store, bytes.fromhex(item.page))
-    entry = policy.look_up(page.key) if page and page.crawl <= item.crawl else None
+    page = sightings.sighting_of(cache.store, bytes.fromhex(item.page))
+    entry = cache.look_up(page.key) if page and page.crawl <= item.crawl else None
     return entry is not None and entry.fetched >= crawl.started
 
 

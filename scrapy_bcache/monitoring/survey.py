@@ -54,6 +54,10 @@ class Survey:
         self._records = {(record.callback, record.chain): record for record in records.values()}
         self._watched = watched
 
+    @property
+    def is_watching_any(self) -> bool:
+        return bool(self._watched)
+
     def is_watching(self, callback: str) -> bool:
         """Return whether this callback's hits are of any interest."""
         return callback in self._watched

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ..cache import Cache
 from ..entry import Entry
 from ..store.history.sightings import GONE, NEW, UNCHANGED, Sighting, sighting_of
 from ..tracking.document import Document
@@ -15,9 +16,6 @@ from .readings import Readings
 from .recording import MAX_FAILURES_KEPT, Ending, PageSeen, Recorder, WhoCrawls
 from .statuses import Checkup
 from .survey import Survey
-
-if TYPE_CHECKING:
-    from ..policy import Policy
 
 # A page that has failed may yet answer a later request. Past this many, failures are only counted.
 MAX_OPEN_FAILURES = 10_000
@@ -42,24 +40,24 @@ class Watch:
         self.is_kept = False  # the crawl belongs in the history
         self._failures: dict[bytes, list[str]] = {}
 
-    def load(self, policy: "Policy") -> None:
+    def load(self, cache: Cache) -> None:
         """Read what the policy remembers of earlier crawls."""
-        self.recorder.load(policy.store)
+        self.recorder.load(cache.store)
         self.survey.know(self.recorder.judge.records)
 
-    def write(self, policy: "Policy", jobs: Sequence[object]) -> None:
+    def write(self, cache: Cache, jobs: Sequence[object]) -> None:
         """Write a batch of findings. This runs on the writer's thread."""
-        self.recorder.write(policy.store, jobs)
+        self.recorder.write(cache.store, jobs)
 
-    def end(self, policy: "Policy", ending: Ending) -> None:
+    def end(self, cache: Cache, ending: Ending) -> None:
         """Complete the crawl's record. This runs on the writer's thread."""
-        self.recorder.end(policy, ending)
+        self.recorder.end(cache, ending)
         self.survey.know(self.recorder.judge.records)
 
-    def first_known(self, policy: "Policy", names: Sequence[bytes]) -> bytes:
+    def first_known(self, cache: Cache, names: Sequence[bytes]) -> bytes:
         """Return the first of a page's possible names under which anything is remembered, or else the first."""
         deliveries = self.recorder.deliveries
-        known = (name for name in names if sighting_of(policy.store, name) or deliveries.earlier(policy, name, 0))
+        known = (name for name in names if sighting_of(cache.store, name) or deliveries.earlier(cache, name, 0))
         return next(known, names[0])
 
     def status_of(self, found: Checkup) -> str:
@@ -110,10 +108,10 @@ class Watch:
         return ending
 
 
-def last_seen(policy: "Policy", name: bytes, old: Entry | None) -> tuple[Sighting | None, Entry | None]:
+def last_seen(cache: Cache, name: bytes, old: Entry | None) -> tuple[Sighting | None, Entry | None]:
     """Return a page's sighting, and the copy to compare it with: its own, or one that was reached another way."""
-    sighting = sighting_of(policy.store, name)
+    sighting = sighting_of(cache.store, name)
     if old is not None and not statuses.is_self_redirect(old):
         return sighting, old
-    other = policy.look_up(sighting.key) if sighting else None
+    other = cache.look_up(sighting.key) if sighting else None
     return sighting, other if other and sighting and statuses.is_copy_of(other, sighting) else None

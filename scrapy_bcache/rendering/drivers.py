@@ -14,6 +14,7 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.utils.asyncio import call_later
 
+from .. import upstream
 from ..browser.errors import NoDriver
 from ..browser.loan import DETACHED, DriverHandle, Loan
 
@@ -107,9 +108,9 @@ class Drivers:
     def _watch(self, request: Request, handle: DriverHandle, loan: Loan, rounds: int = 0, idle: int = 0) -> None:
         """End a loan that no callback will end, as after IgnoreRequest, once others need the browser."""
         engine = self._crawler.engine
-        if loan.ended.is_set() or not engine or not engine.scraper.slot:
+        if loan.ended.is_set() or not engine or not engine.spider:
             return
-        in_hand = request in engine.downloader.active or request in engine.scraper.slot.active
+        in_hand = upstream.is_in_progress(engine, request)
         idle = 0 if in_hand or time.monotonic() - loan.last_use < WATCH_SECONDS else idle + 1
         if (idle > 1 or (rounds >= PATIENCE and not handle.bcache_used)) and self._is_needed():
             loan.end()

@@ -5,23 +5,19 @@ from typing import Any, ClassVar
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
-from scrapy.exceptions import DownloadCancelledError, NotConfigured
-from scrapy.http import HtmlResponse, Response
+from scrapy.exceptions import NotConfigured
+from scrapy.http import Response
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 from scrapy.utils.defer import ensure_awaitable
 from scrapy.utils.misc import build_from_crawler, load_object
 
-from ..browser.errors import NotAPage, RenderFailed
-from ..browser.job import Rendered, same_document
+from ..crawl.options import may_render
+from ..crawl.plugin import is_selenium_request
 from ..errors import ConfigError
-from ..heads import decoded, headers_of
-from ..waiting import sleep
-from .drivers import drop_driver
-from .renderer import Rendering
-from .selenium_requests import is_selenium_request, prepare_for_queue
-from .settings import RenderSettings
 
 HANDLERS = {"http": f"{__name__}.HttpHandler", "https": f"{__name__}.HttpsHandler"}
+BROWSER_SETTINGS = ("SELENIUM_", "BCACHE_BROWSERS", "BCACHE_BLOCK_RESOURCES", "BCACHE_DRIVER_FACTORY")
+RENDERING_ATTRIBUTE = "_bcache_rendering"  # of a crawler that has needed browsers
 WRAPPED = "BCACHE_WRAPPED_HANDLERS"
 OLD_MIDDLEWARE = ("scrapy_selenium.SeleniumMiddleware", "scrapy_selenium.middlewares.SeleniumMiddleware")
 
@@ -60,9 +56,9 @@ def check_installed(settings: BaseSettings, scheme: str) -> None:
 def on_scheduled(request: Request) -> None:
     """Make a request fit for a queue, which can hold neither a driver nor a SeleniumRequest's own options."""
     if "driver" in request.meta:
-        drop_driver(request)
+        load_object(f"{__package__}.drivers.drop_driver")(request)
     if is_selenium_request(request):
-        prepare_for_queue(request)
+        load_object(f"{__package__}.selenium_requests.prepare_for_queue")(request)
 
 
 def _path(component: Any) -> str:
@@ -78,8 +74,11 @@ class RenderingHandler:
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
         settings = crawler.settings
-        self._settings = RenderSettings.parse(settings)
         crawler.signals.connect(on_scheduled, signals.request_scheduled)  # once, however many handlers do it
+        self._downloads: Any = None
+        self._may_render = may_render(settings)
+        if self._may_render or any(str(name).startswith(BROWSER_SETTINGS) for name in settings):
+            self._load_browsers()  # so that a wrong setting stops the crawl at its start
         path = settings.getdict(WRAPPED).get(self.scheme) or settings["DOWNLOAD_HANDLERS_BASE"][self.scheme]
         if not path:
             raise NotConfigured(f"{self.scheme} is turned off in DOWNLOAD_HANDLERS_BASE")
@@ -95,38 +94,18 @@ class RenderingHandler:
 
     async def download_request(self, request: Request) -> Response:
         """Fetch a request with a browser, under "auto", or with the handler that this replaced."""
-        if not self._settings.renders(request):
-            return await self._download(request)
-        if self._settings.is_auto(request):
-            return await self._rendering.auto.download(request, self._download_unrendered, self._render)
-        return await self._render(request)
-
-    @property
-    def _rendering(self) -> Rendering:
-        return Rendering.of(self._crawler)
-
-    async def _render(self, request: Request) -> Response:
-        try:
-            return self._response(request, await self._rendering.render(request))
-        except RenderFailed as error:
-            error.response = _html_response(request, error.page) if error.page else None
-            raise
-        except NotAPage as other:
-            if not same_document(other.url, request.url):
-                return Response(request.url, 302, headers_of([*other.headers, ("Location", other.url)]))
-        await sleep(self._rendering.take_turn(request))
+        if self._may_render or request.meta.get("bcache_render") or is_selenium_request(request):
+            return await self._load_browsers().download(request)  # type: ignore[no-any-return]
         return await self._download(request)
 
-    async def _download_unrendered(self, request: Request) -> Response:
-        """Download a page that "auto" will look into, which it must do before Scrapy would decompress it."""
-        self._rendering.fill_meta(request)
-        if pause := self._rendering.take_turn(request):
-            await sleep(pause)
-        response = await self._download(request)
-        return await decoded(self._crawler, request, response)
+    def _load_browsers(self) -> Any:
+        if self._downloads is None:
+            self._downloads = load_object(f"{__package__}.downloads.Downloads")(self._crawler, self._download)
+        return self._downloads
 
     async def close(self) -> None:
-        if rendering := Rendering.in_use(self._crawler):
+        # A hit's driver may have opened a browser although nothing was downloaded.
+        if rendering := vars(self._crawler).get(RENDERING_ATTRIBUTE):
             await rendering.close()
         if hasattr(self._plain, "close"):
             await ensure_awaitable(self._plain.close())
@@ -145,14 +124,6 @@ class RenderingHandler:
         response: Response = await pending
         return response
 
-    def _response(self, request: Request, page: Rendered) -> Response:
-        request.meta["download_latency"] = page.seconds
-        limit = request.meta.get("download_maxsize", self._crawler.settings.getint("DOWNLOAD_MAXSIZE"))
-        if limit and len(page.body) > limit:
-            self._rendering.release(request)
-            raise DownloadCancelledError(f"{request.url} is larger than DOWNLOAD_MAXSIZE ({limit} bytes)")
-        return _html_response(request, page)
-
 
 class HttpHandler(RenderingHandler):
     """The handler for http:// URLs."""
@@ -164,7 +135,3 @@ class HttpsHandler(RenderingHandler):
     """The handler for https:// URLs."""
 
     scheme = "https"
-
-
-def _html_response(request: Request, page: Rendered) -> HtmlResponse:
-    return HtmlResponse(page.url, page.status, headers_of(page.headers), page.body, encoding="utf-8", request=request)

@@ -7,11 +7,11 @@ from urllib.request import getproxies
 
 from scrapy import Request
 from scrapy.crawler import Crawler
-from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
 from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.settings import default_settings
 from scrapy.utils.httpobj import urlparse_cached
 
+from .. import upstream
 from ..browser.config import BrowserConfig
 from ..browser.cookies import BrowserCookie
 from ..browser.errors import RenderRefused
@@ -136,10 +136,7 @@ def _cookies(request: Request, crawler: Crawler) -> tuple[BrowserCookie, ...]:
 
 
 def _jar(request: Request, crawler: Crawler) -> list[cookiejar.Cookie]:
-    middleware = crawler.get_downloader_middleware(CookiesMiddleware)
-    if middleware is None or request.meta.get("dont_merge_cookies"):
-        return []
-    return list(middleware.jars.get(request.meta.get("cookiejar"), ()))
+    return list(upstream.jar_of(crawler, request) or ())
 
 
 def _convert(cookie: cookiejar.Cookie, host: str) -> BrowserCookie:

@@ -12,6 +12,7 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.utils.asyncio import run_in_thread
 
+from .. import signals
 from ..browser.browser import Browser
 from ..browser.errors import NoDriver, RenderFailed
 from ..browser.job import Rendered, RenderJob, rendering_key
@@ -23,11 +24,11 @@ from ..tracking.trace import Callback, Trace, merge
 from ..waiting import result_of
 from .auto import Auto, stamp_of
 from .drivers import Drivers, Memory, drop_driver
+from .handler import RENDERING_ATTRIBUTE
 from .jobs import job_for, redirect_rule
 from .selenium_requests import actions_of
 from .settings import AUTO, RenderSettings
 
-ATTRIBUTE = "_bcache_rendering"
 PNG = b"\x89PNG"
 
 
@@ -35,18 +36,18 @@ class Rendering:
     """A crawl's browsers, as the cache and the download handlers use them. It is made for the first rendered request.
 
     The cache calls `key`, then `looked_up`, and `fill_meta` if it serves a stored page. When the callback has ended
-    it calls `finished` and `release`.
+    it calls `finished`.
     """
 
     @classmethod
     def of(cls, crawler: Crawler) -> "Rendering":
         """Return the crawler's own, which is made at the first call."""
-        return cls.in_use(crawler) or vars(crawler).setdefault(ATTRIBUTE, cls(crawler))
+        return cls.in_use(crawler) or vars(crawler).setdefault(RENDERING_ATTRIBUTE, cls(crawler))
 
     @staticmethod
     def in_use(crawler: Crawler) -> "Rendering | None":
         """Return the crawler's own, or None if it hasn't needed one."""
-        return vars(crawler).get(ATTRIBUTE)
+        return vars(crawler).get(RENDERING_ATTRIBUTE)
 
     def __init__(self, crawler: Crawler) -> None:
         # The cache sets this. It is called before a driver loads a page that was a hit, and may raise NoDriver.
@@ -61,6 +62,7 @@ class Rendering:
         self._keys: weakref.WeakKeyDictionary[Request, str] = weakref.WeakKeyDictionary()
         self._drivers = Drivers(crawler, self._open_page, lambda: self._pool.has_queue)
         self.auto = Auto(crawler, self._settings.pool_size, self._render_aside)
+        crawler.signals.connect(self.release, signals.callback_ended)
 
     def key(self, request: Request) -> str:
         """Return how a request is rendered, for the cache key."""

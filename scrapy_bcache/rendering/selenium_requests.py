@@ -4,7 +4,6 @@ They travel in meta only while the request is queued. Left there, they would pas
 spider makes with `meta=response.meta`.
 """
 
-import sys
 from functools import partial
 from typing import Any
 
@@ -12,17 +11,10 @@ from scrapy import Request
 
 from ..browser.job import Actions
 from ..browser.waits import from_queued, to_queued
+from ..crawl.plugin import is_selenium_request
 
 QUEUED = "_bcache_selenium"
 OPTIONS = ("wait_time", "wait_until", "screenshot", "script")
-
-
-def is_selenium_request(request: Request) -> bool:
-    """Return whether this is one of scrapy-selenium's requests, without importing that package."""
-    if type(request) is Request:
-        return False
-    module = sys.modules.get("scrapy_selenium.http")
-    return module is not None and isinstance(request, module.SeleniumRequest)
 
 
 def actions_of(request: Request) -> Actions:

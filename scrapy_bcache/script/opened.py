@@ -3,15 +3,13 @@
 from urllib.parse import urljoin
 
 from scrapy import Request
-from scrapy.utils.httpobj import urlparse_cached
 
-from .. import lookup
 from ..browser import rendering_key
 from ..cache import Cache
 from ..entry import HTML, Entry, Save, without_userinfo
 from ..errors import BCacheError, FetchFailed, PageChanged, TrimmedPageMiss
-from ..heads import REDIRECTS, head_of, is_lasting, is_still_lasting
-from ..keys.request import Identity, short_hash
+from ..heads import REDIRECTS, head_of, is_cacheable
+from ..keys import digest_of, find_for_script
 from ..tracking import causes
 from ..tracking.page import Page
 from ..tracking.trace import Trace, Transaction, WholeReason
@@ -43,8 +41,7 @@ class OpenedPage:
 
     def __init__(self, engine: Engine, policy: Cache, request: Request, render: bool, chain: Redirects) -> None:
         self._engine, self._policy, self._request, self._render = engine, policy, request, render
-        self._identity = Identity(request, variant=rendering_key(request.url) if render else "")
-        self._chain, self._steps = chain, short_hash(*map(str.encode, chain.steps)) if chain.steps else ""
+        self._chain, self._steps = chain, digest_of(*map(str.encode, chain.steps))[:12].hex() if chain.steps else ""
         self._token = object()
         entry = self._look_up()
         self.entry = entry if entry and not entry.must_refetch else self._download()
@@ -55,19 +52,20 @@ class OpenedPage:
             self.page.use_whole(WholeReason(causes.NOT_HTML))
 
     def _look_up(self) -> Entry | None:
-        slot = lookup.find(self._policy, self._identity, urlparse_cached(self._request), self._steps)
-        self._key, entry = slot.key, slot.entry
+        variant = rendering_key(self._request.url) if self._render else ""
+        self._key, entry = find_for_script(self._policy, self._request, variant, self._steps.encode())
         if self._engine.has_yet_to_write(self._key):
             self._engine.write()
             return self._look_up()
-        return entry if entry and is_still_lasting(entry, "GET") else None
+        is_sound = entry and (entry.is_trimmed or is_cacheable(entry.head, "GET", entry.body))  # format 1 kept errors
+        return entry if is_sound else None
 
     def _download(self, status: int | None = None) -> Entry:
         """Fetch and save the page. `status` is that of a trimmed copy, which a redirect or an error can't stand for."""
         response = self._engine.fetcher.fetch(self._request.url, self._render, self._chain)
         head = head_of(self._request, response)
-        head.private = bool(self._steps or self._identity.credentials)
-        if not is_lasting(head, "GET", response.body) or (status is not None and 300 <= head.status != status):
+        head.private = bool(self._steps or without_userinfo(self._request.url) != self._request.url)
+        if not is_cacheable(head, "GET", response.body) or (status is not None and 300 <= head.status != status):
             empty = " and an empty page" * (head.status == 200)
             raise FetchFailed(f"{without_userinfo(self._request.url)} answered with status {head.status}{empty}")
         entry = Entry.new(self._key, self._request.url, head, response.body, self._policy.now())

@@ -58,8 +58,8 @@ class RecordedPage:
 
     def response_to(self, request: Request) -> Response:
         """Make the response that the spider got for this page."""
-        from ..crawl.adapters import extractors
         from ..crawl.response import BCacheResponse
+        from ..integrations import extractors
 
         stored = self.response
         url, encoding = stored.get("url", request.url), stored.get("encoding")

@@ -18,6 +18,7 @@ CUSTOM_CLASS = _cause("custom_class", "a custom response class")
 BEHIND_LOGIN = _cause("behind_login", "behind a cached login")
 TOO_LARGE = _cause("too_large", "a page too large to track")
 TOO_DEEP = _cause("too_deep", "a page too deep to track")
+SUSPECT = _cause("suspect", "a download that may show a bad moment")
 ODD_SPACE = _cause("odd_space", "an unusual space at the start or end")
 
 # Of one use of it.

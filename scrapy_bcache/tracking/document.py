@@ -9,13 +9,14 @@ from scrapy.selector import Selector
 from w3lib.encoding import html_to_unicode
 from w3lib.html import get_base_url
 
+from ..upstream import SCRAPY_READS_BODY
 from . import ids
 from .html import soup_query, xpath
 from .html.layout import Layout
 from .html.locality import is_local
 from .html.lxml_tree import LxmlTree
 from .html.tree import Tree
-from .steering import PRELUDE_LENGTH, SCRAPY_READS_BODY
+from .steering import PRELUDE_LENGTH
 from .trace import Answer, Trace, Value
 from .views import LXML, SOUP, as_text, parser_of
 

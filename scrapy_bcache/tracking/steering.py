@@ -9,10 +9,8 @@ from html import unescape
 from itertools import islice, product
 
 import frostwork
-from scrapy.http import TextResponse
 from w3lib.html import get_base_url, get_meta_refresh
 
-SCRAPY_READS_BODY = hasattr(TextResponse, "base_url")
 PRELUDE_LENGTH = 4096
 TAGS_TRIED = 4  # of each kind; a page that needs a later one stays whole
 

@@ -15,14 +15,16 @@ from scrapy.crawler import Crawler
 from scrapy.http import TextResponse
 from scrapy.http.request import NO_CALLBACK
 from scrapy.settings import Settings
+from scrapy.statscollectors import StatsCollector
 from scrapy.utils.request import request_from_dict
 from scrapy_selenium import SeleniumMiddleware, SeleniumRequest
 from selenium.webdriver.support import expected_conditions as conditions
 
 from scrapy_bcache.browser import NoDriver, UnstorableWait, rendering_key
-from scrapy_bcache.crawl.adapters import Adapters, variant_of
+from scrapy_bcache.crawl.addon import COMPONENTS
 from scrapy_bcache.errors import ConfigError
 from scrapy_bcache.rendering.handler import HANDLERS, install, on_scheduled
+from scrapy_bcache.rendering.plugin import Browsers
 from scrapy_bcache.rendering.renderer import Rendering
 
 URL = "http://site.test/page"
@@ -32,8 +34,17 @@ def crawler_with(**settings):
     return Crawler(scrapy.Spider, {"DOWNLOAD_HANDLERS": HANDLERS, **settings})
 
 
+def browsers_with(**settings):
+    crawler = crawler_with(**settings)
+    for setting, path, priority in COMPONENTS:
+        crawler.settings[setting][path] = priority
+    crawler.stats = StatsCollector(crawler)
+    return Browsers(crawler)
+
+
 def key(request, **settings):
-    return variant_of(request, Adapters(crawler_with(**settings), False).of(request))
+    browsers = browsers_with(**settings)
+    return browsers.variant(request) if browsers.renders(request) else ""
 
 
 def queued(request):
@@ -180,9 +191,9 @@ def test_lambda_fails_clearly_only_when_it_is_stored():
 
 
 def test_hit_has_its_screenshot_and_can_be_queued_and_its_driver_stays_offline():
-    selenium = Adapters(crawler_with(), is_offline=True).selenium
+    selenium = browsers_with(BCACHE_OFFLINE=True)
     request = SeleniumRequest(url=URL, screenshot=True, wait_until=conditions.title_is("a"))
-    selenium.restore(request, SimpleNamespace(screenshot=b"\x89PNG"), None)
+    selenium.restore(SimpleNamespace(request=request), SimpleNamespace(screenshot=b"\x89PNG"), None)
     assert request.meta["screenshot"] == b"\x89PNG"
     for meta, message in [(request.meta, "offline"), (pickle.loads(pickle.dumps(request.meta)), "outlived")]:
         with pytest.raises(NoDriver, match=message):
@@ -197,7 +208,7 @@ def test_spider_keeps_its_own_meta_named_driver():
 
 
 def test_page_with_a_live_driver_is_not_cacheable():
-    selenium = Adapters(crawler_with(), is_offline=False).selenium
+    selenium = browsers_with()
     assert selenium.may_cache(SeleniumRequest(url=URL))
     assert not selenium.may_cache(SeleniumRequest(url=URL, meta={"bcache_driver": True}))
 

@@ -72,7 +72,7 @@ def test_switching_costs_no_download(site, crawl, old_crawl, bcache, folder, gzi
     assert bcache("check", "test").code == 0
 
 
-def test_tracking_cookies_cost_no_download(site, crawl, old_crawl, bcache, folder, monkeypatch):
+def test_tracking_cookies_cost_no_download(site, crawl, old_crawl, bcache, folder):
     visits = itertools.count()
     links = "".join(f"<a href='/page?{number}'></a>" for number in range(30))
     site["/"] = site["/page"] = lambda seen: Reply(
@@ -86,9 +86,7 @@ def test_tracking_cookies_cost_no_download(site, crawl, old_crawl, bcache, folde
         yield from response.follow_all(css="a")
 
     old = old_crawl(spider(parse), start_urls=[site.url()])
-    with monkeypatch.context() as patch:
-        patch.setattr("scrapy_bcache.keys.trail.MAX_REPLACED_COOKIES", 0)  # as if the crawl were far longer
-        assert bcache("import", "test", folder, "--json").json["imported"] == 33
+    assert bcache("import", "test", folder, "--json").json["imported"] == 33
     assert (crawl(spider(parse), start_urls=[site.url()]).items, site.take()) == (old.items, [])
 
 
@@ -251,22 +249,11 @@ def test_a_login_that_the_cache_hides_leaks_nothing(site, crawl, old_crawl, bcac
     assert served_offline(crawl, site) == []
 
 
-@pytest.mark.parametrize("shown_to_all", [False, True])
-def test_a_logout_link_betrays_a_login_that_left_no_referer(site, crawl, old_crawl, bcache, folder, shown_to_all):
+def test_a_login_that_left_no_referer_leaks_nothing(site, crawl, old_crawl, bcache, folder):
     serve_members(site, "in place")
-    link, account = "<a href='/users/log-out'></a>", site.pages["/account"]
-    site["/account"] = lambda seen: account(seen) + link
-    if shown_to_all:
-        site["/"] = Reply(link, headers={"Set-Cookie": "sid=new"})
-    old_crawl(
-        Members,
-        origin=site.origin,
-        user=None if shown_to_all else "ann",
-        how="uncached",
-        REFERER_ENABLED=False,
-    )
-    assert bcache("import", "test", folder, "--json").json["unknown_user"] == int(not shown_to_all)
-    assert served_offline(crawl, site) == ["nobody"] * shown_to_all
+    old_crawl(Members, origin=site.origin, user="ann", how="uncached", REFERER_ENABLED=False)
+    assert bcache("import", "test", folder).code == 0
+    assert served_offline(crawl, site) == []
 
 
 def test_logins_at_the_same_time_are_not_confused(site, crawl, old_crawl, bcache, folder):

@@ -87,13 +87,14 @@ def test_a_request_can_ask_for_a_fresh_page(site, crawl, policy, meta):
 
 
 @pytest.mark.parametrize("reply", [lambda seen: None, Reply("busy", 503)], ids=["hangs up", "503"])
-def test_a_stale_page_is_served_once_the_retries_have_failed(site, crawl, compact, reply):
+def test_a_stale_page_is_served_only_if_that_is_asked_for(site, crawl, compact, reply):
     serve_conditionally(site)
     crawl(Names, start_urls=[site.url()])
     compact()
     site["/"] = reply
     site.take()
-    done = crawl(Names, start_urls=[site.url()], BCACHE_REFRESH=True)
+    assert (crawl(Names, start_urls=[site.url()], BCACHE_REFRESH=True).items, len(site.take())) == ([], 3)
+    done = crawl(Names, start_urls=[site.url()], BCACHE_REFRESH=True, BCACHE_STALE_IF_ERROR=True)
     assert (done.items, done.stats["bcache/stale"], len(site.take())) == (GOOD, 1, 3)
 
 

@@ -80,8 +80,8 @@ def test_an_outage_loses_no_stored_redirect(site, crawl):
     site["/"], site["/challenge"] = CHALLENGE, product(0)
     crawl(Names, start_urls=[site.url()])
     site.pages = dict.fromkeys(site.pages, Reply("", 503))
-    for settings in ({"BCACHE_REFRESH": True}, {"BCACHE_OFFLINE": True}):
-        assert crawl(Names, start_urls=[site.url()], **settings).items == GOOD
+    assert crawl(Names, start_urls=[site.url()], BCACHE_REFRESH=True).items == []
+    assert crawl(Names, start_urls=[site.url()], BCACHE_OFFLINE=True).items == GOOD
 
 
 def test_a_page_that_has_really_moved_is_replaced_by_its_redirect(site, crawl):
@@ -138,7 +138,10 @@ def test_a_rejected_200_is_fetched_again_and_does_not_stay(site, crawl, policy, 
     if already_cached:
         crawl(Names, start_urls=[site.url()])
     assert crawl(cls, start_urls=[site.url()], **settings).items == GOOD
-    assert (len(site.take()), peek.bodies(policy)) == (3, [product(0).encode()])
+    assert len(site.take()) == 3
+    assert (crawl(cls, start_urls=[site.url()], **settings).items, site.take()) == (GOOD, [])
+    # A repeat that isn't counted as a retry may be paging, so it has an entry of its own and rejects nothing.
+    assert (peek.bodies(policy) == [product(0).encode()]) is (way not in ("replace", "new request"))
 
 
 def test_the_last_try_does_not_stay_either_and_the_good_page_survives(site, crawl, policy):

@@ -94,7 +94,7 @@ def test_a_guessed_encoding_is_not_trusted_after_an_upgrade(site, crawl, compact
     expected = crawl(Names, start_urls=urls).items
     compact()
     site.take()
-    monkeypatch.setattr("scrapy_bcache.crawl.adapters.encodings.GUESSER", "another")
+    monkeypatch.setattr("scrapy_bcache.heads.GUESSER", "another")
     for offline, requests in (True, []), (False, ["/guessed"]), (False, []):
         assert (crawl(Names, start_urls=urls, BCACHE_OFFLINE=offline).items, site.take()) == (expected, requests)
 
@@ -107,7 +107,7 @@ def test_a_guess_that_has_no_note_is_made_again(site, crawl, policy):
     for encoding, requests in (None, []), ("cp866", ["/"]):
         with Policy(policy) as opened:
             (entry,) = opened.entries()
-            head = replace(entry.head, encoding=encoding or entry.head.encoding, notes={})
+            head = replace(entry.head, encoding=encoding or entry.head.encoding, guessed_by="", older={})
             opened.save([Save(Entry.new(entry.key, entry.url, head, entry.body, opened.now()), downloaded=True)])
         assert (crawl(Names, start_urls=[site.url()]).items, site.take()) == (expected, requests)
 

@@ -148,7 +148,7 @@ def test_a_repeat_from_a_callback_that_has_not_looked_is_no_retry(site, crawl):
 
 @pytest.mark.parametrize("notes_in_memory", [1, 3, 1000])
 def test_the_same_post_pages_through_results_with_no_cookie(site, walk, monkeypatch, notes_in_memory):
-    monkeypatch.setattr("scrapy_bcache.crawl.users.scratch.NOTES_IN_MEMORY", notes_in_memory)
+    monkeypatch.setattr("scrapy_bcache.crawl.scratch.NOTES_IN_MEMORY", notes_in_memory)
     site["/more"] = in_turn(*(f"<h1>{number}</h1>" for number in range(9)))
     for requests in (4, 0):
         assert (shown(walk(*["/more action=next"] * 4)), len(site.take())) == (list("0123"), requests)
@@ -203,6 +203,7 @@ def test_a_session_that_the_server_has_dropped_is_opened_again_for_a_new_page(si
         "/",
         "/entrar",
         "/moneda?c=USD",
+        "/ver?old",  # each page of a single chain may have set the session up
         "/ver?new",
         "/ver?newer",
     ]
@@ -342,7 +343,7 @@ def test_a_miss_on_a_known_url_is_explained_by_name_and_never_by_value(site, cra
     Shop(site)
     walk("/", "/moneda?c=EUR", "/ver")
     by_cookie = summary(walk("/", "/moneda?c=USD", "/ver"))
-    assert "1 missed although the policy has the URL; the key differed in the cookie moneda" in by_cookie
+    assert "1 missed although the policy has the URL; the key differed in the requests that came before it" in by_cookie
     for secret in ("sesame", "other"):
         request = scrapy.Request(site.url("/"), headers={"X-Nonce": secret})
         by_header = summary(crawl(spider(Names.parse, start=starting_with(request))))

@@ -11,8 +11,7 @@ from scrapy.linkextractors.lxmlhtml import LxmlParserLinkExtractor
 from scrapy.pipelines import ItemPipelineManager
 from scrapy.utils.defer import maybe_deferred_to_future
 
-from scrapy_bcache.crawl.response import BODY_MEASURERS, PRELUDE_READERS, STEERING_READERS
-from scrapy_bcache.tracking.steering import SCRAPY_READS_BODY
+from scrapy_bcache.upstream import BODY_MEASURERS, PRELUDE_READERS, SCRAPY_READS_BODY, STEERING_READERS
 from tests.support.crawling import ADDON, run_scrapy
 from tests.support.pages import Names, product, spider
 from tests.support.site import Reply

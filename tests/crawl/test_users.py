@@ -150,7 +150,7 @@ def test_a_live_login_gets_hits_and_old_cookies_do_not_end_its_session(site, cra
     sessions.users.clear()
     site.take()
     assert names(crawl(LoggingIn, **options)) == ["ann", "ann"]
-    assert site.take() == ["/form", "/login", "/more", "/welcome"]
+    assert site.take() == ["/form", "/login", "/me", "/more", "/welcome"]  # /me may have set up the session for /more
 
 
 def test_a_tracking_cookie_on_every_response_costs_no_request(site, crawl, compact):

@@ -120,7 +120,7 @@ def test_a_stale_page_in_an_outage_is_warned_of(site, crawl, bcache):
     site["/"] = product(0)
     crawl(Prices, start_urls=[site.url()])
     site.down = True
-    done = crawl(Prices, start_urls=[site.url()], BCACHE_EXPIRATION_SECS=1e-6)
+    done = crawl(Prices, start_urls=[site.url()], BCACHE_EXPIRATION_SECS=1e-6, BCACHE_STALE_IF_ERROR=True)
     assert len(done.items) == 1 and any("stale" in line for line in done.warnings)
     assert bcache("changes", "test").code == 1
 

@@ -7,7 +7,7 @@ import pytest
 import scrapy
 from scrapy.exceptions import CloseSpider
 
-from scrapy_bcache.crawl.watching import monitor
+from scrapy_bcache.monitoring import monitor
 from tests.monitoring.shop import REFRESH, WATCH, Books, skus
 from tests.support.crawling import since_scrapy_2_20
 from tests.support.pages import Prices, product

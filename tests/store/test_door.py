@@ -27,7 +27,7 @@ def traces_of(entry, *queries):
 @pytest.fixture
 def door(tmp_path):
     with Policy.create(tmp_path / "shop") as policy:
-        entry = entry_of(policy, private=True, notes={"step": [1]})
+        entry = entry_of(policy, private=True, extras={"step": [1]})
         policy.save([Save(entry, traces_of(entry, "h1::text"), PARSE, downloaded=True)])
         yield policy
 
@@ -42,8 +42,8 @@ def trimmed(door):
 
 def test_first_key_with_an_entry_is_found(door):
     entry = door.look_up(door.key(b"a"), door.key(b"b"), door.key(b"1"))
-    assert (entry.body, entry.head.private, entry.head.notes) == (entry_of(door).body, True, {"step": [1]})
-    assert [head.notes for head in door.heads_at(URL)] == [{"step": [1]}]
+    assert (entry.body, entry.head.private, entry.head.extras) == (entry_of(door).body, True, {"step": [1]})
+    assert [head.extras for head in door.heads_at(URL)] == [{"step": [1]}]
     door.forget([entry.key])
     assert door.look_up(entry.key) is None
 

@@ -49,9 +49,9 @@ def test_urls_of_any_length_script_and_case_are_kept_apart(opened):
 
 def test_heads_are_found_by_their_url_newest_first(opened):
     for number in range(3):
-        made = download(opened, "http://h/", product(number), notes={"n": number})
+        made = download(opened, "http://h/", product(number), extras={"n": number})
         save(opened, replace(made, entry=replace(made.entry, key=bytes([number]))))
-    assert [head.notes["n"] for head in opened.heads_at("http://h/", limit=2)] == [2, 1]
+    assert [head.extras["n"] for head in opened.heads_at("http://h/", limit=2)] == [2, 1]
     assert opened.heads_at("http://h/other") == []
 
 

@@ -19,10 +19,8 @@ from humanfriendly.text import pluralize
 
 from ...crawl.options import Options
 from ...errors import ConfigError
-from ...heads import is_answer_to_get
 from ...masking import redact, redact_bytes
 from ...policy import Entry, Policy
-from ...tracking.causes import BEHIND_LOGIN
 from ..printing import add_json_option, print_json, printable
 from . import opened
 
@@ -127,9 +125,9 @@ def _fate(entry: Entry, private: bool) -> str:
         return "trimmed"
     if entry.head.status == 206:
         return "partial"
-    if not is_answer_to_get(entry.head):
+    if entry.head.method != "GET":
         return "not_get"
-    is_private = entry.head.private or entry.head.never_trim == BEHIND_LOGIN  # the last is all that format 1 says
+    is_private = entry.head.private
     return "private" if is_private and not private else EXPORTED
 
 

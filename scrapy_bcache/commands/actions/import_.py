@@ -12,7 +12,6 @@ SKIPS = {
     "already_there": "the policy's copy is as new, or newer",
     "error_status": "an error, or another answer that isn't stored",
     "broken": "broken or incomplete",
-    "unknown_user": "perhaps from after a login or search that the cache doesn't show",
 }
 
 
@@ -22,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: Options, args: argparse.Namespace) -> int:
-    from ...importing import import_httpcache, spider_folder
+    from ...importer import import_httpcache, spider_folder
 
     name = options.locate(args.policy).name
     folder = spider_folder(args.folder, name)  # first, so that a wrong folder makes no policy

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from ...upstream import SCRAPY_READS_BODY
 from .. import ids
-from ..steering import SCRAPY_READS_BODY
 from ..views import SOUP
 
 KEPT = 1

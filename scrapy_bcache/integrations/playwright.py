@@ -1,0 +1,141 @@
+"""Cache what scrapy-playwright renders. Requests are told by their meta, so this imports nothing of Playwright's."""
+
+import hashlib
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+
+from ..browser.waits import description_of
+from ..crawl.exchange import Exchange
+from ..crawl.plugin import Plugin
+from ..entry import Entry
+from .values import Unstorable, from_json, to_json
+
+# These hand the live page to the spider's own code, which a hit could not run.
+LIVE_META = (
+    "playwright_include_page",
+    "playwright_page",
+    "playwright_page_event_handlers",
+    "playwright_page_init_callback",
+)
+LEFT_BY_DOWNLOAD = ("playwright_security_details", "playwright_suggested_filename")
+REDIRECT_META = ("redirect_times", "redirect_urls", "redirect_reasons")
+KEYED_SETTINGS = ("PLAYWRIGHT_BROWSER_TYPE", "PLAYWRIGHT_ABORT_REQUEST", "PLAYWRIGHT_PROCESS_REQUEST_HEADERS")
+# Page methods that only look. Any other may log in or choose something, for all later pages of its context.
+LOOKING = (
+    "wait_for_",
+    "query_selector",
+    "get_",
+    "is_",
+    "inner_",
+    "text_content",
+    "content",
+    "title",
+    "screenshot",
+    "pdf",
+)
+HANDLES = ("ElementHandle", "JSHandle", "Locator")
+
+
+class ClosedHandle:
+    """Stands in a hit for a result such as `wait_for_selector`'s element, which is useless once its page has closed."""
+
+
+class Playwright(Plugin[Exchange]):
+    """Keys a page by how it is rendered, and gives a hit the results of its page methods."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        super().__init__(crawler)
+        settings = crawler.settings
+        self._ignores_proxy = settings.getbool("BCACHE_IGNORE_PROXY")
+        self._settings = description_of([settings.get(name) for name in KEYED_SETTINGS])
+        # By name: the options that each context has, or would have had if no request had been a hit.
+        self._options: dict[str, Any] = settings.getdict("PLAYWRIGHT_CONTEXTS")
+        self._opened = set(self._options)
+        self._handed_out: set[str] = set()
+
+    def prepare(self, exchange: Exchange) -> None:
+        request = exchange.request
+        meta = request.meta
+        context = meta.setdefault("playwright_context", "default")
+        # Only a context's first request gives it options. If that was a hit, the first download must bring them.
+        options = self._options.setdefault(context, meta.get("playwright_context_kwargs") or {})
+        if context not in self._opened and options != meta.get("playwright_context_kwargs", {}):
+            meta["playwright_context_kwargs"] = options
+        if any(map(meta.get, LIVE_META)) or any(callable(method.method) for method in _methods(request)):
+            self._opened.add(context)
+            self._handed_out.add(context)
+
+    def may_cache(self, request: Request) -> bool:
+        meta = request.meta
+        if any(map(meta.get, LIVE_META)) or any(callable(m.method) or m.kwargs.get("path") for m in _methods(request)):
+            return False
+        # Code that had a live page may have logged its context in as anybody.
+        return _context(request) not in self._handed_out or "bcache_user" in meta
+
+    def variant(self, request: Request) -> str:
+        options = dict(self._options.get(_context(request)) or {})
+        if (proxy := options.pop("proxy", None)) and not self._ignores_proxy:
+            options["proxy"] = proxy.get("server"), proxy.get("username")
+        if isinstance(state := options.get("storage_state"), str | Path):
+            with suppress(OSError):  # Playwright will report it
+                options["storage_state"] = Path(state).read_bytes()
+        going = {
+            key: value for key, value in (request.meta.get("playwright_page_goto_kwargs") or {}).items() if key != "url"
+        }
+        methods = [(method.method, method.args, sorted(method.kwargs.items())) for method in _methods(request)]
+        facts = (
+            request.url.partition("#")[2],
+            _context(request),
+            sorted(options.items()),
+            sorted(going.items()),
+            methods,
+        )
+        described = json.dumps([self._settings, *map(description_of, facts)])
+        return "playwright:" + hashlib.sha256(described.encode()).hexdigest()[:32]
+
+    def is_step(self, request: Request) -> bool:
+        return any(not str(method.method).startswith(LOOKING) for method in _methods(request))
+
+    def may_store(self, request: Request, response: Response) -> bool:
+        self._opened.add(_context(request))
+        try:
+            _left_by_download(request, response)
+        except Unstorable:
+            return False
+        return "playwright" in response.flags  # if not, the project lacks the download handler
+
+    def keep(self, exchange: Exchange, response: Response, entry: Entry) -> None:
+        entry.head.extras["playwright"] = _left_by_download(exchange.request, response)
+
+    def restore(self, exchange: Exchange, entry: Entry, response: Response) -> Response:
+        request = exchange.request
+        if "playwright" in entry.head.extras:
+            meta, results = from_json(entry.head.extras["playwright"], {"handle": ClosedHandle})
+            request.meta.update(meta)
+            for method, result in zip(_methods(request), results, strict=True):
+                method.result = result
+        return response
+
+
+def _context(request: Request) -> str:
+    return str(request.meta.get("playwright_context", "default"))
+
+
+def _methods(request: Request) -> list[Any]:
+    """Return a request's PageMethods. The handler ignores anything else in their list."""
+    given = request.meta.get("playwright_page_methods") or ()
+    return [method for method in (given.values() if isinstance(given, dict) else given) if hasattr(method, "result")]
+
+
+def _left_by_download(request: Request, response: Response) -> Any:
+    """Return as JSON data what the download has left in the request."""
+    names = LEFT_BY_DOWNLOAD + REDIRECT_META * (response.url != request.url)
+    meta = {name: request.meta[name] for name in names if name in request.meta}
+    results = [method.result for method in _methods(request)]
+    return to_json([meta, results], lambda part: "handle" if type(part).__name__ in HANDLES else None)

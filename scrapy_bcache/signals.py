@@ -1,0 +1,26 @@
+"""The signals that the cache sends. Connect to them as to Scrapy's own, with `crawler.signals.connect`.
+
+An `exchange` is one request with its response. Its `request`, its `entry` (None unless it was served from the cache or
+is to be stored) and, once it has finished, its `traces` are for anybody to read.
+"""
+
+#: A trimmed page couldn't answer a query. Arguments: `request`, `question`.
+page_missed = object()
+#: A response has been through the spider, or a request has ended without one. Argument: `exchange`.
+exchange_finished = object()
+#: No more of the spider's code will run for a request, cached or not. Argument: `request`.
+callback_ended = object()
+
+# A handler of one of the following may return a coroutine, which the crawl awaits. They are sent only in a crawl that
+# has asked a server about a page, or has to watch its hits too.
+
+#: It is decided whether a request is served from the cache. Argument: `exchange`.
+request_looked_up = object()
+#: The server has given a page or confirmed it, and the callback has yet to run. Argument: `exchange`.
+page_checked = object()
+#: An item is about to enter the project's pipelines. The coroutine may raise DropItem. Arguments: `item`, `exchange`.
+item_entering = object()
+#: The crawl is about to write for the last time. Argument: `reason`, which is None if no spider has been closed.
+cache_closing = object()
+#: It has written everything.
+cache_closed = object()

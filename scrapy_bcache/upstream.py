@@ -1,0 +1,227 @@
+"""What we know of Scrapy's insides: its private names, what we patch, and how its versions differ.
+
+Each fact has a test in `tests/crawl/test_upstream.py`. To support a new minor version of Scrapy, run the tests under
+it, and then raise `NEWEST_TESTED` here and the bound in `setup.cfg`. Under a Scrapy that is newer than that, no class
+is patched and no page is tracked or trimmed, since any of these facts may have stopped being true.
+"""
+
+import functools
+import inspect
+import logging
+import operator
+import os
+import sys
+from collections.abc import Callable, Iterable
+from types import SimpleNamespace
+from typing import Any
+
+import scrapy
+from scrapy import Request, Spider
+from scrapy.core.engine import ExecutionEngine
+from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.httpcompression import HttpCompressionMiddleware
+from scrapy.http import Response, TextResponse
+from scrapy.utils.defer import ensure_awaitable
+from twisted.internet.defer import Deferred
+
+logger = logging.getLogger("scrapy_bcache")
+
+NEWEST_TESTED = (2, 20)
+
+# Before 2.20, Scrapy looks for <base> and a meta refresh at the start of `response.text`, and since then in the body.
+SCRAPY_READS_BODY = hasattr(TextResponse, "base_url")
+# Since 2.20, this meta key lets a request past the dupe filter. The scheduler takes it away.
+SKIP_FILTER_META = "skip_dupefilter_once"
+# Since 2.20, `scrapy crawl` and `scrapy runspider` exit with 1 if this stat is true.
+FAILED_STAT = "finish_reason_error"
+
+# Scrapy looks at every response for its own ends, which is not the spider reading it. These are the places at which it
+# does so. Each is a module, or a module with one of its functions.
+BODY_MEASURERS = {
+    "scrapy.core.downloader.middleware",
+    "scrapy.core.scraper",
+    "scrapy.downloadermiddlewares.stats",
+    "scrapy.extensions.throttle",
+    ("scrapy.utils.response", "_body_size"),
+}
+STEERING_READERS = {
+    ("scrapy.http.response.text", "_read_html_metadata"),
+    ("scrapy.utils.response", "_get_meta_refresh"),
+}
+PRELUDE_READERS = {("scrapy.utils.response", "get_base_url"), ("scrapy.utils.response", "get_meta_refresh")}
+# It hands on the decompressed body by calling `response.replace()`.
+DECOMPRESSOR = HttpCompressionMiddleware.__module__
+
+Fetch = Callable[[Request], "Deferred[Any]"]
+
+
+def is_tested() -> bool:
+    """Return whether the installed Scrapy is one that the facts in this module are known to hold for."""
+    return tuple(scrapy.version_info[:2]) <= NEWEST_TESTED
+
+
+@functools.cache
+def warn_of_untested(version: str) -> None:
+    """Say, once in a process, what it means that this version of Scrapy is newer than we know."""
+    logger.warning(
+        "Scrapy %s is newer than scrapy-bcache knows (%d.%d), so pages are stored and served whole, and selectors "
+        "aren't watched. Upgrade scrapy-bcache to get that back.",
+        version,
+        *NEWEST_TESTED,
+    )
+
+
+# Responses and requests
+
+
+def caller() -> tuple[str | None, str]:
+    """Return the module and the function that have called the calling function."""
+    frame = sys._getframe(2)
+    return frame.f_globals.get("__name__"), frame.f_code.co_name
+
+
+def set_body(message: Request | Response, body: Any) -> None:
+    """Change the body of a request or a response, which Scrapy allows only by making a copy."""
+    message._body = body
+
+
+def default_callback(spider: Spider) -> Any:
+    """Return what Scrapy calls for a request that has no callback."""
+    return spider._parse
+
+
+async def decompress(decompressor: HttpCompressionMiddleware, request: Request, response: Response) -> Response:
+    """Have Scrapy's middleware decompress a response. Its signature differs from version to version."""
+    spider = inspect.signature(decompressor.process_response).parameters.get("spider")
+    arguments: dict[str, Any] = {"spider": None} if spider and spider.default is spider.empty else {}
+    result = await ensure_awaitable(decompressor.process_response(request, response, **arguments))
+    assert isinstance(result, Response)
+    return result
+
+
+def is_in_signal_handler() -> bool:
+    """Return whether the calling code is run by Scrapy's dispatcher of signals."""
+    frame: Any = sys._getframe(1)
+    while frame is not None and not frame.f_globals.get("__name__", "").startswith("pydispatch"):
+        frame = frame.f_back
+    return frame is not None
+
+
+# The engine
+
+
+def wrap_fetch(engine: ExecutionEngine, wrapper: Fetch) -> Fetch | None:
+    """Have one crawl's engine call `wrapper` in the place of its downloader's `fetch`, and return the latter.
+
+    That method runs a request through all the downloader middlewares. Only from outside it can one see every outcome,
+    since a middleware that raises or returns a request keeps the rest from hearing of it. The downloader is changed,
+    and not its class, so this works with a `DOWNLOADER` of the project's own too.
+    """
+    downloader: Any = engine.downloader
+    fetch = getattr(downloader, "fetch", None)
+    if fetch is None:
+        return None
+    downloader.fetch = lambda request, spider=None: wrapper(request)
+    needs_spider = getattr(engine, "_downloader_fetch_needs_spider", False)
+    return functools.partial(fetch, spider=engine.spider) if needs_spider else fetch
+
+
+def is_downloading(engine: ExecutionEngine) -> bool:
+    """Return whether any request is in the downloader middlewares or at a server."""
+    return bool(engine.downloader.active)
+
+
+def is_in_progress(engine: ExecutionEngine, request: Request) -> bool:
+    """Return whether a request is being downloaded, or its response is waiting for a callback or in one."""
+    slot = engine.scraper.slot
+    return request in engine.downloader.active or (slot is not None and request in slot.active)
+
+
+def enqueue_while_closing(engine: ExecutionEngine, request: Request) -> None:
+    """Give a request to the scheduler of a spider that is closing, so that a JOBDIR or a shared queue keeps it."""
+    if engine._slot is not None:
+        engine._slot.scheduler.enqueue_request(request)
+
+
+def pipelines_of(engine: ExecutionEngine) -> Iterable[Any]:
+    """Return a crawl's item pipelines."""
+    return engine.scraper.itemproc.middlewares
+
+
+def command_behind(engine: ExecutionEngine, request: Request) -> str:
+    """Return "shell", "fetch", "parse" or "check" if that command of Scrapy's has made a request, or else ""."""
+    if "SCRAPY_CHECK" in os.environ:
+        return "check"
+    module = str(getattr(request.callback, "__globals__", {}).get("__name__"))
+    if module.startswith("scrapy.commands."):
+        return module.rpartition(".")[2]
+    # Before 2.20 the shell's callback fires a Deferred. Since then, it downloads with an engine that it never starts.
+    is_unstarted = getattr(getattr(engine, "state", None), "name", "") == "SPIDER_OPEN"
+    return "shell" if is_unstarted or isinstance(getattr(request.callback, "__self__", None), Deferred) else ""
+
+
+# Cookies
+
+
+def _cookies_middleware(crawler: Crawler) -> Any:
+    from scrapy.downloadermiddlewares.cookies import CookiesMiddleware  # see `Addon` for why this is imported late
+
+    return crawler.get_downloader_middleware(CookiesMiddleware)
+
+
+def jar_of(crawler: Crawler, request: Request) -> Any:
+    """Return the cookie jar that a request uses, or None if it uses none."""
+    middleware = _cookies_middleware(crawler)
+    if middleware is None or request.meta.get("dont_merge_cookies"):
+        return None
+    return middleware.jars[request.meta.get("cookiejar")]
+
+
+def fill_in_cookies(crawler: Crawler, request: Request) -> None:
+    """Give a request that has passed the cookies middleware the cookies that its jar has now."""
+    if middleware := _cookies_middleware(crawler):
+        middleware.process_request(request)
+
+
+# Item loaders and link extractors, which have no hook
+
+
+def patch_item_loader(selector_for: Callable[[Any], Any]) -> None:
+    """Have `ItemLoader(response=...)` start from `selector_for(response)`, unless that is None."""
+    from scrapy.loader import ItemLoader
+
+    start = ItemLoader.__init__
+
+    @functools.wraps(start)
+    def patched(self: Any, item: Any = None, selector: Any = None, response: Any = None, *args: Any, **kw: Any) -> None:
+        if selector is None and self.default_selector_class is scrapy.Selector:
+            selector = selector_for(response)
+        start(self, item, selector, response, *args, **kw)
+
+    ItemLoader.__init__ = patched  # type: ignore[method-assign]
+
+
+def patch_link_extractor(elements_of: Callable[[Any, frozenset[Any], frozenset[Any]], list[Any] | None]) -> None:
+    """Have link extractors look only at `elements_of(selector, tags, attributes)`, unless that is None."""
+    from scrapy.linkextractors import lxmlhtml
+
+    parser_class: Any = lxmlhtml.LxmlParserLinkExtractor
+    extract, walk = (getattr(parser_class, name, None) for name in ("_extract_links", "_iter_links"))
+    # How an extractor tests a name against its set of tags or attributes: before Scrapy 2.17, and since.
+    set_tests = operator.contains, getattr(lxmlhtml, "_name_matches", None)
+    if extract is None or walk is None:
+        return
+
+    @functools.wraps(extract)
+    def patched(self: Any, selector: Any, *args: Any, **kwargs: Any) -> Any:
+        tests = self.scan_tag, self.scan_attr
+        is_stock = getattr(self._iter_links, "__func__", None) is walk and all(
+            isinstance(test, functools.partial) and test.func in set_tests for test in tests
+        )
+        elements = elements_of(selector, *(frozenset(test.args[0]) for test in tests)) if is_stock else None
+        if elements is not None:
+            # All that Scrapy does with the selector is to walk over its root's elements.
+            selector = SimpleNamespace(root=SimpleNamespace(iter=lambda *_: elements))
+        return extract(self, selector, *args, **kwargs)
+
+    parser_class._extract_links = patched
