@@ -5,6 +5,7 @@ A replay only looks up and touches. The methods that do more import their module
 
 import json
 from collections.abc import Callable, Collection, Container, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .entry import Entry, Save, load, stored_head, without_userinfo
@@ -115,12 +116,13 @@ class Cache:
 
     def save(self, saves: Sequence[Save]) -> int:
         """Store entries and their traces. Return the bytes that all pages then count against the budget."""
-        found = [save.restamps() for save in saves]
+        found = [save.repeats() for save in saves]
         touches = [touch for each in found for touch in each or ()]
         # Touches are written first, which in a mixed batch would change the order of a script's records.
         keeps_order = None in found and any(save.is_script for save in saves)
         if touches and not keeps_order and self.store.touch(touches):
-            saves = [save for save, each in zip(saves, found, strict=True) if each is None]
+            pairs = zip(saves, found, strict=True)
+            saves = [replace(s, traces=[]) if done else s for s, done in pairs if not (done and s.has_only_traces)]
         if saves:
             from .saving import save_all
 

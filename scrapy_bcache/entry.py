@@ -137,8 +137,12 @@ class Save:
 
     def restamps(self) -> list[Touch] | None:
         """If it only has traces that are stored already, as in a replay, return the timestamps to move."""
+        return self.repeats() if self.has_only_traces else None
+
+    def repeats(self) -> list[Touch] | None:
+        """Like `restamps`, whatever else it has."""
         entry = self.entry
-        if not self.has_only_traces or entry.stored is None or len(entry.stored.traces) > MAX_COMPARED:
+        if self.downloaded or self.rejected or entry.stored is None or len(entry.stored.traces) > MAX_COMPARED:
             return None
         found = []
         for transaction, trace in self.traces:

@@ -205,3 +205,15 @@ def test_compact_finds_the_files_of_an_engine_that_has_only_a_data_url(site, pol
     with bc.bc_engine_factory(render=False, data_url=str(tmp_path / "shared")) as engine:
         assert bc.BeautifulCache(site.url(), policy, engine).find("h1").text == "Name 0"
         assert bc.Compact(policy).pages_trimmed == 1
+
+
+def test_a_replay_imports_neither_sqlalchemy_nor_compaction(site, policy):
+    site["/"] = TABLE
+    program = """
+import sys, scrapy_bcache as bc
+with bc.bc_engine_factory(render=False) as engine:
+    bc.BeautifulCache(*sys.argv[1:], engine).find("a").text
+print("sqlalchemy" in sys.modules, "scrapy_bcache.compaction.compact" in sys.modules)
+"""
+    command = [sys.executable, "-c", program, site.url(), policy]
+    assert [subprocess.check_output(command, text=True) for _ in range(2)] == ["True False\n", "False False\n"]

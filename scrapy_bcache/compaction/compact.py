@@ -19,7 +19,7 @@ from .targets import DryTarget, Target
 from .workers import Workers
 
 PAGES_AT_ONCE = 200
-# The real disk may be this much over the budget before more is given up than the books call for.
+# The real disk may be this much over the budget before more is given up than the counted costs call for.
 DISK_SHARE, DISK_BYTES = 1.1, 192 * 2**10
 MAX_CORRECTIONS = 3
 # While a crawl runs, pages are evicted only from above the first share of the budget down to the second.
@@ -90,7 +90,7 @@ def _is_far_over(result: Compaction) -> bool:
 
 
 def _release_disk(store: Store, run: "_Run") -> None:
-    """Give freed room back and measure the disk. The books only estimate it, so more may have to be given up."""
+    """Give freed room back and measure the disk. The costs only estimate it, so more may have to be given up."""
     result = run.result
     for corrections in range(MAX_CORRECTIONS + 1):
         disk.release(store, result.disk_before)
@@ -251,6 +251,8 @@ class _Run:
     def _plan(self, pages: list[tuple[Stored, set[int]]]) -> list[Rewrite]:
         store = self._store
         blobs = store.blob_rows({page.row.body for page, _ in pages if page.row.data is None})
+        bases = [*(blob.base for blob in blobs.values()), *(page.row.base for page, _ in pages)]
+        shares = self._target.shares(set(filter(None, bases)))
 
         def plan_one(page: Stored, dropped: set[int]) -> Rewrite:
             rewrite = plan.without_records(page, dropped, self._settings.strategy)
@@ -260,7 +262,8 @@ class _Run:
             body = store.blobs.body_of(page.row, blob)
             if body is None:  # perhaps only for now, so the page mustn't count as done
                 return plan.without_records(page, dropped, "all") if self._budget else Rewrite(page, page)
-            return self._workers.shrink(rewrite, plan.Contents(bytes(body), terms, blob.cost if blob else 0))
+            cost = (blob.cost if blob else 0) + shares.get((blob or page.row).base, 0)
+            return self._workers.shrink(rewrite, plan.Contents(bytes(body), terms, cost))
 
         return self._workers.map(lambda pair: plan_one(*pair), pages)
 

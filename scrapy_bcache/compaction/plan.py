@@ -30,7 +30,7 @@ class Contents(NamedTuple):
 
     body: bytes
     terms: Mapping[bytes, bytes]
-    blob_cost: int  # of its body, unless that is in its row
+    body_cost: int  # beyond its rows: its body's blob, and its share of a base that goes with the last whole page
 
 
 def transactions(records: Iterable[Record]) -> Iterator[list[Record]]:
@@ -94,7 +94,7 @@ def shrink(rewrite: Rewrite, contents: Contents) -> Rewrite:
     body = Packed.of(checksum(trimmed.body)[:TRIMMED_NAME_BYTES], trimmed.body).inlined()
     rows, terms = _rows_for(entry, uses, trimmed.body)
     smaller = Stored(body.put_in(after.row)._replace(layout=compress(trimmed.layout.encode())), rows)
-    is_cheaper = smaller.cost + (0 if body.inline else body.row.cost) < before.cost + contents.blob_cost
+    is_cheaper = smaller.cost + (0 if body.inline else body.row.cost) < before.cost + contents.body_cost
     return Rewrite(before, smaller, body, terms) if is_cheaper or entry.size < TINY_BYTES else rewrite
 
 

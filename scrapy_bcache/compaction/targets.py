@@ -1,6 +1,6 @@
 """Where compaction's plans take effect: in the store or, for a dry run, in memory."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from ..store import edits
@@ -11,7 +11,7 @@ from ..store.store import Store
 
 
 class _State(NamedTuple):
-    """What the books need to know of an entry."""
+    """What counting costs needs to know of an entry."""
 
     cost: int  # of its rows
     bodies: list[bytes]
@@ -40,12 +40,18 @@ class Target:
 
     def costs(self, pages: Iterable[Stored]) -> dict[int, int]:
         """Return the most that deleting each page frees, if its base is shared out among those that need it."""
-        states, counts = {page.row.id: self._state(page) for page in pages}, self._books()
+        states, counts = {page.row.id: self._state(page) for page in pages}, self._reference_counts()
         counts.look_up(name for state in states.values() for name in state.bodies)
         return {
             entry: state.cost + counts.share_of(state.base) + sum(map(counts.cost_with_bases, state.bodies))
             for entry, state in states.items()
         }
+
+    def shares(self, bases: Collection[bytes]) -> dict[bytes | None, int]:
+        """Return what each of these bases costs every page that depends on it."""
+        counts = self._reference_counts()
+        counts.look_up(bases)
+        return {base: counts.share_of(base) for base in bases}
 
     def apply(self, rewrites: Sequence[Rewrite]) -> list[Rewrite]:
         """Return the rewrites that took effect."""
@@ -54,17 +60,17 @@ class Target:
     def _state(self, page: Stored) -> _State:
         return _State.of(page)
 
-    def _books(self) -> ReferenceCounts:
+    def _reference_counts(self) -> ReferenceCounts:
         return ReferenceCounts(lambda names: {name: _light(row) for name, row in self.store.blob_rows(names).items()})
 
 
 class DryTarget(Target):
-    """Keeps the books as the store would. A page that comes up again is planned anew from its stored rows."""
+    """Counts costs as the store would. A page that comes up again is planned anew from its stored rows."""
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         self._total = store.total()
-        self._counts = super()._books()
+        self._counts = super()._reference_counts()
         self._states: dict[int, _State] = {}
 
     def total(self) -> int:
@@ -92,7 +98,7 @@ class DryTarget(Target):
     def _state(self, page: Stored) -> _State:
         return self._states.get(page.row.id) or _State.of(page)
 
-    def _books(self) -> ReferenceCounts:
+    def _reference_counts(self) -> ReferenceCounts:
         return self._counts
 
 

@@ -119,7 +119,7 @@ def _parse(url: str) -> tuple[str, str, dict[str, Any]]:
     """Return the bucket, the path and obstore's options. No error quotes the URL, as any part may be a secret."""
     parts = URL.fullmatch(url)
     if parts is None:
-        raise ConfigError("the data URL must be a folder, file://FOLDER or s3://[KEY:SECRET@]BUCKET/PREFIX")
+        raise ConfigError("the data URL must be a folder, file:///FOLDER or s3://[KEY:SECRET@]BUCKET/PREFIX")
     options = dict(parse_qsl((parts["query"] or "").replace("+", "%2B")))  # tokens have plus signs, and no spaces
     if parts["key"]:
         if "@" in url[parts.end("bucket") :]:

@@ -67,7 +67,7 @@ def check(store: Store, fix: bool = False) -> Check:
             pages += 1
             if _problem(store, reader, page):
                 problems += _present_problems(store, reader, [page.row.id])
-        problems += [*_wrong_books(store), *_unused_files(store)]
+        problems += [*_wrong_counts(store), *_unused_files(store)]
         if fix and problems:
             _refuse_wrong_place(store, problems)
             _repair(store, problems)
@@ -135,7 +135,7 @@ def _decodes(reader: BlobReader, page: Stored, trimmed_body: bytes) -> bool:
     return len(terms) == len(names) and all(traces.decode(row, terms, trimmed_body) is not None for row in made)
 
 
-def _wrong_books(store: Store) -> Iterator[Problem]:
+def _wrong_counts(store: Store) -> Iterator[Problem]:
     """Yield the wrong counts and totals. Each question is one statement, and so sees one moment."""
     for row in _miscounted(store.rows, store.id):
         detail = f"{row.refs + row.dependents} on record, {row.used + row.based} in fact"
@@ -208,7 +208,7 @@ def _refuse_wrong_place(store: Store, problems: list[Problem]) -> None:
 
 
 def _repair(store: Store, problems: list[Problem]) -> None:
-    # The books come first, since deleting entries and sweeping both rely on them.
+    # The counts come first, since deleting entries and sweeping both rely on them.
     with store.writing() as write:
         has_entry = sa.exists().where(entries.c.id == trace_table.c.entry)
         write.connection.execute(sa.delete(trace_table).where(trace_table.c.policy == store.id, ~has_entry))
@@ -225,7 +225,7 @@ def _repair(store: Store, problems: list[Problem]) -> None:
 
 
 def _correct_counts(write: WriteTransaction) -> None:
-    """Write the true counts, with one more reference that the write then takes away, deleting what nothing needs."""
+    """Write the true counts, plus a reference that the transaction takes away again, deleting what nothing needs."""
     wrong = _miscounted(lambda select: write.connection.execute(select).all(), write.policy)
     true = [{"name": row.name, "refs": int(row.used) + 1, "dependents": int(row.based)} for row in wrong]
     write.update(blobs, true, "name")

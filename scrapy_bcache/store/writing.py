@@ -19,8 +19,8 @@ TRACE_STUB = sa.select(*(traces.c[name] for name in ("id", "entry", "digest", "t
 class WriteTransaction:
     """The changes made under the policy's lock, in one transaction.
 
-    `Store.writing` gives one out. Rows go in and out through it, so that the books stay right: what the policy costs in
-    all, and how many rows name each blob.
+    `Store.writing` gives one out. Rows go in and out through it, so that two counts stay right: what the policy costs
+    in all, and how many rows name each blob.
     """
 
     def __init__(
@@ -58,7 +58,7 @@ class WriteTransaction:
             self.connection.execute(statement.where(column.in_(part)))
 
     def insert(self, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
-        """Insert rows for this policy. Entries and traces have methods of their own, which keep the books."""
+        """Insert rows for this policy. Entries and traces have methods of their own, which keep the counts."""
         if rows:
             self.connection.execute(sa.insert(table), [{"policy": self.policy, **row} for row in rows])
 

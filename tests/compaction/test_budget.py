@@ -232,3 +232,9 @@ def test_a_page_that_would_not_read_back_the_same_stays_whole(site, crawl, compa
     done = compact()
     assert (done.pages_trimmed, done.checks_failed) == (0, 1)
     assert crawl(Plain, BCACHE_OFFLINE=True).items == first
+
+
+def test_pages_that_are_cheap_only_by_their_base_are_trimmed_so_that_it_can_go(policy):
+    with bc.Policy.create(policy) as opened:
+        opened.save([download(opened, f"http://h/{n}", product(0, token=n, size=20_000)) for n in range(6)])
+        assert (opened.compact().pages_trimmed, peek.data_bytes(policy)) == (6, 0)

@@ -52,7 +52,8 @@ def test_reads_on_a_trimmed_page_get_the_original_ids(site, policy, compact):
     soup = bc.BeautifulCache(site.url(), policy, render=False)
     with_find(None, soup)
     compact()
-    assert bc.BeautifulCache(site.url(), policy, render=False).find_all("p")[2].find("span").text == "my_span"
+    with bc.bc_engine_factory(render=False) as engine:
+        assert bc.BeautifulCache(site.url(), policy, engine).find_all("p")[2].find("span").text == "my_span"
     assert peek.record_ids(policy) == [*RECORDS, "body:0/div:0/p:2/span:0"]
     compact(max_bytes=compact().bytes_after - 1)
     assert peek.record_ids(policy) == ["body:0/div:0/p:2", "body:0/div:0/p:2/span:0"]

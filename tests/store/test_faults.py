@@ -19,6 +19,7 @@ from tests.store import old_formats
 from tests.store.test_migration import facts
 from tests.support import peek
 from tests.support.crawling import ADDON, QUIET, run_scrapy, scrapy_command
+from tests.support.door import download
 from tests.support.pages import Names, Prices, product, shop
 
 NAMES = [{"name": f"Name {number}"} for number in range(3)]
@@ -257,3 +258,30 @@ def test_a_newer_format_is_refused_untouched(site, crawl, policy, tmp_path):
     done = run_scrapy("bcache-compact", policy, cwd=tmp_path)
     assert (done.returncode, len(done.stderr.splitlines()), "upgrade" in done.stderr) == (1, 1, True)
     assert peek.contents(policy) == before
+
+
+def test_the_log_stays_short_and_is_checkpointed_only_under_the_writers_lock(policy, monkeypatch):
+    could_write, connect = [], sqlite3.connect
+
+    def on_statement(statement):
+        if "wal_checkpoint" in statement:
+            with closing(connect(policy / "requests.db", timeout=0)) as other:
+                could_write.append(True)
+                with pytest.raises(sqlite3.OperationalError, match="locked"):
+                    other.execute("BEGIN IMMEDIATE")
+                could_write[-1] = False
+
+    def watched(*arguments, **keywords):
+        connection = connect(*arguments, **keywords)
+        connection.set_trace_callback(on_statement)
+        return connection
+
+    monkeypatch.setattr(sqlite3, "connect", watched)
+    monkeypatch.setattr("scrapy_bcache.store.database.MAX_LOG_BYTES", 100_000)
+    with bc.Policy.create(policy) as opened:
+        for number in range(40):
+            opened.save([download(opened, f"http://h/{number}", product(number))])
+            assert (policy / "requests.db-wal").stat().st_size <= 100_000
+        opened.compact()
+        assert opened.store.quick_rows("PRAGMA wal_autocheckpoint") == [(0,)]
+    assert (len(could_write) > 3, any(could_write)) == (True, False)
