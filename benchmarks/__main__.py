@@ -1,6 +1,7 @@
 """Measure scrapy-bcache beside Scrapy's own caches, on pages served on loopback, and print Markdown."""
 
 import argparse
+import compileall
 import subprocess
 import sys
 import tempfile
@@ -49,6 +50,7 @@ def main() -> None:
     options = parse_arguments()
     if options.chart and not {"field", "thin_pages"} <= set(options.only):
         sys.exit("the chart needs the measures field and thin_pages")
+    compileall.compile_dir(ROOT / "scrapy_bcache", quiet=1)  # as an installed package is, and as the peers are
     pages, sites = site.load(options.pages), site.site_files(options.sites)
     command = [sys.executable, "-m", "benchmarks.site", options.pages.absolute(), options.sites.absolute()]
     with tempfile.TemporaryDirectory() as work, subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as server:

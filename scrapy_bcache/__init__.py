@@ -26,9 +26,9 @@ if TYPE_CHECKING:
     from .errors import TrimmedPageMiss as TrimmedPageMiss
     from .integrations.extractors import LinkExtractor as LinkExtractor
     from .policy import Policy as Policy
-    from .script.api import BeautifulCache as BeautifulCache
-    from .script.api import Compact as Compact
-    from .script.engine import bc_engine_factory as bc_engine_factory
+    from .script import BeautifulCache as BeautifulCache
+    from .script import Compact as Compact
+    from .script import bc_engine_factory as bc_engine_factory
     from .tracking.trace import Transaction as Transaction
 
 # Every `scrapy` command imports this package for its entry points, so nothing loads until it is asked for.
@@ -54,8 +54,7 @@ _MODULES = {
         "TrimmedPageMiss",
     ],
     "policy": ["Policy"],
-    "script.api": ["BeautifulCache", "Compact"],
-    "script.engine": ["bc_engine_factory"],
+    "script": ["BeautifulCache", "Compact", "bc_engine_factory"],
     "tracking.trace": ["Transaction"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

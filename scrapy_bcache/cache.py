@@ -13,7 +13,6 @@ from .head import Head
 from .store.database import open_database
 from .store.files import open_files
 from .store.location import Location
-from .store.models import EntryRow
 from .store.opening import open_store
 from .store.store import Store, Touch
 
@@ -103,16 +102,11 @@ class Cache:
 
     def heads_at(self, url: str, limit: int = 8) -> list[Head]:
         """Return the heads of the entries at a URL, newest first."""
-        return [head for row in self._rows_at(url, limit) if (head := stored_head(row))]
+        return [head for row in self.store.newest_at(without_userinfo(url), limit) if (head := stored_head(row))]
 
     def newest_at(self, url: str, limit: int = 16) -> list[Entry]:
         """Return the sound entries at a URL, newest first."""
-        return [entry for row in self._rows_at(url, limit) if (entry := self.look_up(row.key))]
-
-    def _rows_at(self, url: str, limit: int) -> list[EntryRow]:
-        from .store import index
-
-        return index.at_url(self.store, without_userinfo(url))[::-1][:limit]
+        return [entry for row in self.store.newest_at(without_userinfo(url), limit) if (entry := self.look_up(row.key))]
 
     def save(self, saves: Sequence[Save]) -> int:
         """Store entries and their traces. Return the bytes that all pages then count against the budget."""
@@ -129,7 +123,7 @@ class Cache:
             save_all(self.store, saves)
         return self.store.total()
 
-    def restamp(self, touches: Sequence[Touch]) -> None:
+    def touch(self, touches: Sequence[Touch]) -> None:
         """Note that stored traces have been made again. This is all that a replay writes."""
         self.store.touch(touches)
 

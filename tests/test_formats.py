@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import scrapy
 from lxml import etree
+from scrapy.core.downloader.handlers.http11 import HTTP11DownloadHandler
 
 import scrapy_bcache as bc
 from scrapy_bcache.store.models import FORMAT
@@ -26,15 +27,24 @@ ITEMS = [
 ]
 
 
+class Loopback(HTTP11DownloadHandler):
+    """Sends the shop's requests to a loopback proxy, which the cache doesn't see and so doesn't put in its keys."""
+
+    async def download_request(self, request):
+        assert self.crawler.spider.proxy
+        return await super().download_request(request.replace(meta={"proxy": self.crawler.spider.proxy}))
+
+
 class Shop(scrapy.Spider):
     name = "shop"
     paths = ("/moved", "/fat", "/whole", "/json", "/private")
     proxy = None
+    custom_settings = {"DOWNLOAD_HANDLERS": {"http": Loopback}}
 
     async def start(self):
         for path in self.paths:
             who = {"headers": {"X-Api-Key": "key"}, "cookies": {"user": "one"}} if path == "/private" else {}
-            yield scrapy.Request(ORIGIN + path, meta={"proxy": self.proxy, "cookiejar": path}, **who)
+            yield scrapy.Request(ORIGIN + path, meta={"cookiejar": path}, **who)
 
     def parse(self, response):
         at = response.url.removeprefix(ORIGIN)

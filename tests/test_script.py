@@ -78,7 +78,7 @@ def test_each_read_is_a_transaction_unless_it_is_given_one(site, policy, open_pa
 
 
 def test_an_engine_batches_by_default_and_its_own_process_misses_nothing(site, policy, monkeypatch):
-    monkeypatch.setattr("scrapy_bcache.script.engine.BATCH_SECONDS", 5)
+    monkeypatch.setattr("scrapy_bcache.script.BATCH_SECONDS", 5)
     site["/"] = site["/other"] = TABLE
     with bc.bc_engine_factory(render=False) as engine:
         assert bc.BeautifulCache(site.url(), policy, engine).find("a").text == "School 0"

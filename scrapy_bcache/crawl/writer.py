@@ -211,9 +211,9 @@ class CrawlCache:
             self._forgotten.discard(key)
         # Pages that waited for the writer would keep the garbage collector busy for a tenth of a replay. But if the
         # policy has been written to, a compaction may have taken this one, and then the writer must put it back.
-        if (touches := save.restamps()) and self._is_still_at(found_at):
+        if (touches := save.touches()) and self._is_still_at(found_at):
             for touch in touches:
-                self.submit_early(Cache.restamp, touch)
+                self.submit_early(Cache.touch, touch)
         elif key not in self._forgotten:  # saving its reads would put it back
             self.hold(key)
             self.submit(save, len(save.entry.content))

@@ -12,7 +12,7 @@ FORMAT = 3
 BLOCK_BYTES = 4096  # a file takes a whole number of these
 TERM_NAME_BYTES = 10
 # What a row or a file takes beyond its long values: fixed columns, indexes and its name in the folder.
-ENTRY_BYTES, TRACE_BYTES, BLOB_BYTES, FILE_NAME_BYTES = 150, 60, 50, 130
+ENTRY_BYTES, TRACE_BYTES, BLOB_BYTES, FILE_NAME_BYTES = 180, 100, 50, 130
 SLACK = 1.1  # a database's pages are never quite full
 
 

@@ -87,7 +87,7 @@ entries = sa.Table(
     _column("layout", Blob, nullable=True),
     _column("data", Blob, nullable=True),
     sa.Index("bcache_pages_key", "policy", "key", unique=True),
-    sa.Index("bcache_pages_url", "policy", "url_hash"),
+    sa.Index("bcache_pages_url", "policy", "url_hash", "id"),
     sa.Index("bcache_pages_shape", "policy", "shape", "id"),
     sqlite_autoincrement=True,
 )

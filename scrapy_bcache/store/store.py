@@ -14,7 +14,7 @@ from .blobs import BlobReader, Packed
 from .database import BATCH, MAX_PARAMETERS, Database, Run, SQLite, batched, open_database
 from .files import open_files
 from .location import Location
-from .models import ENTRY_COLUMNS, FORMAT, BlobRow, EntryRow, Stored, TraceRow
+from .models import ENTRY_COLUMNS, FORMAT, BlobRow, EntryRow, Stored, TraceRow, url_hash
 from .packing import ZstdError, compress, decompress
 
 if TYPE_CHECKING:
@@ -34,6 +34,10 @@ _POLICY = "SELECT id, format, salt, sweeps FROM bcache_policies WHERE name = :na
 _MEMO = "SELECT value FROM bcache_memos WHERE policy = :policy AND name = :name"
 _BLOB = f"SELECT {_columns('b', BlobRow._fields)} FROM bcache_blobs b WHERE b.policy = :policy AND b.name = :name"
 _KEYS = "SELECT e.key FROM bcache_pages e WHERE e.policy = :policy AND e.key BETWEEN :low AND :high"
+_AT_URL = f"""
+SELECT {_columns("e", ENTRY_COLUMNS)} FROM bcache_pages e
+WHERE e.policy = :policy AND e.url_hash = :hash AND e.url = :url ORDER BY e.id DESC LIMIT :most
+"""
 _ANY_TRIMMED = "SELECT id FROM bcache_pages WHERE policy = :policy AND shape IN (1, 2, 3) LIMIT 1"
 # An entry comes once for each of its traces. Its blob has the columns that reading it takes.
 _PAGES = f"""
@@ -147,6 +151,11 @@ class Store:
         values = [*columns, (template and self.blobs.shared(template)) or b""]
         values[_BODY] = values[_BODY] or values[_CHECKSUM]
         return EntryRow._make(values)
+
+    def newest_at(self, url: str, limit: int) -> list[EntryRow]:
+        """Return the entries at exactly this URL, newest first."""
+        with self._failures:
+            return list(map(self.entry_row, self.quick_rows(_AT_URL, hash=url_hash(url), url=url, most=limit)))
 
     def keys(self, low: bytes, high: bytes) -> list[bytes]:
         """Return the keys in a range."""

@@ -1,1 +1,0 @@
-"""The cache for plain scripts."""
