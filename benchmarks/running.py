@@ -1,6 +1,7 @@
 """Run whole `scrapy` processes and measure them."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -8,6 +9,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
+
+os.environ["TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS"] = ""  # or the first cookie has that list downloaded
 
 ROOT = Path(__file__).parent.parent
 COMMON = {

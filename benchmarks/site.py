@@ -124,13 +124,13 @@ def vocabulary(pages: list[bytes]) -> list[str]:
 
 
 async def serve(pages: list[bytes], sites: dict[str, list[Path]]) -> None:
-    words, manual = vocabulary(pages), manual_files()
+    words, manual = vocabulary(pages), [file.read_bytes() for file in manual_files()]
     makers = {
         "real": lambda n: real_page(pages, n),
         "api": lambda n: api_answer(words, n),
         "answer": lambda n: api_answer(words, n, PRODUCTS_PER_SMALL_ANSWER),
-        "manual": lambda n: manual[n % len(manual)].read_bytes() + b"<!--%d-->" % n,
-        "tagged": lambda n: manual[n % len(manual)].read_bytes(),
+        "manual": lambda n: real_page(manual, n),
+        "tagged": lambda n: real_page(manual, n),
         "session": small_page,
         "links": links_page,
         "table": table_page,
