@@ -1,4 +1,4 @@
-"""Crawl the bundled site, compact the cache, crawl again with the site stopped, and catch a redesign."""
+"""Crawl the bundled site, check an edit, record tests, compact the cache, crawl offline, and catch a redesign."""
 
 import argparse
 import json
@@ -19,33 +19,38 @@ from scrapy_bcache.browser import installed_browsers
 PROJECT = Path(__file__).resolve().parent
 SPIDERS = {
     "schools": "CSS selectors",
+    "races": "a JSON API",
     "standings": "find() and materialize()",
     "scores": "a JavaScript page",
 }
+# What the edit does to the spider of the schools.
+OLD_CODE, NEW_CODE = '".founded::text"', '".foundde::text"'
 # What the redesign does to each school's page.
 OLD_MARKUP, NEW_MARKUP = '<dd class="town">', '<dd class="css-1k9x2f" itemprop="addressLocality">'
 
 
 @dataclass(frozen=True)
 class Project:
-    """Runs this project's commands, with the cache and the items in a scratch folder."""
+    """Runs commands in a copy of this project."""
 
     scratch: Path
     settings: dict[str, str]
 
-    def scrapy(self, *arguments: str, exit_code: int = 0) -> str:
-        settings = {"BCACHE_DIR": str(self.scratch / "cache"), **self.settings}
-        options = [f"--set={name}={value}" for name, value in settings.items()]
-        command = [sys.executable, "-B", "-m", "scrapy", *arguments, *options]
+    def run(self, *arguments: str, exit_code: int = 0) -> str:
         env = {**os.environ, "SCRAPY_SETTINGS_MODULE": "league.settings"}
-        done = subprocess.run(command, cwd=PROJECT, env=env, stdout=subprocess.PIPE, text=True)
+        command = [sys.executable, "-B", "-m", *arguments]
+        done = subprocess.run(command, cwd=self.scratch, env=env, stdout=subprocess.PIPE, text=True)
         if done.returncode != exit_code:
-            sys.exit(f"The demo failed: `scrapy {arguments[0]}` ended with exit code {done.returncode}.")
+            sys.exit(f"The demo failed: `{' '.join(arguments[:2])}` ended with exit code {done.returncode}.")
         return done.stdout
+
+    def scrapy(self, *arguments: str, exit_code: int = 0) -> str:
+        options = [f"--set={name}={value}" for name, value in self.settings.items()]
+        return self.run("scrapy", *arguments, *options, exit_code=exit_code)
 
     def crawl(self, spider: str) -> list[str]:
         """The spider's items as lines of JSON, sorted, since pages arrive in any order."""
-        feed = self.scratch / "items.jsonl"
+        feed = self.scratch / f"{spider}.jsonl"
         feed.unlink(missing_ok=True)
         self.scrapy("crawl", spider, "-o", str(feed))
         return sorted(feed.read_text(encoding="utf-8").splitlines())
@@ -88,7 +93,8 @@ def crawl_live(project: Project, spider: str) -> list[str]:
 def compact(project: Project, spiders: list[str]) -> None:
     for done in json.loads(project.scrapy("bcache-compact", *spiders, "--json")):
         before, after = done["bytes_before"], done["bytes_after"]
-        say(f"   {done['policy']}: {before:,} bytes before, {after:,} after ({1 - after / before:.0%} saved)")
+        saved = f"{1 - after / before:.0%} saved" if done["pages_trimmed"] else "no page trimmed"
+        say(f"   {done['policy']}: {before:,} bytes before, {after:,} after ({saved})")
 
 
 def crawl_cached(project: Project, spider: str, expected: list[str]) -> bool:
@@ -97,13 +103,26 @@ def crawl_cached(project: Project, spider: str, expected: list[str]) -> bool:
     return items == expected
 
 
+def catch_an_edit(project: Project) -> None:
+    say("\n3. Record the spider's tests: `scrapy bcache record schools tests/schools`")
+    say(indent(project.scrapy("bcache", "record", "schools", "tests/schools").strip(), "     "))
+    say("   `pytest`: " + project.run("pytest", "-q").splitlines()[-1])
+
+    say(f"\n4. Mistype {OLD_CODE} as {NEW_CODE}")
+    spider = project.scratch / "league/spiders/schools.py"
+    source = spider.read_text(encoding="utf-8")
+    spider.write_text(source.replace(OLD_CODE, NEW_CODE), encoding="utf-8")
+    say("   `scrapy bcache diff schools`, here against the last feed, says what that does to the items:")
+    say(indent(project.scrapy("bcache", "diff", "schools", "--against=schools.jsonl", exit_code=1).strip(), "     "))
+    say("   `pytest`: " + project.run("pytest", "-q", exit_code=1).splitlines()[-1])
+    spider.write_text(source, encoding="utf-8")
+
+
 def catch_a_redesign(project: Project, pages: Path) -> None:
-    say(f"\n4. Redesign the site: {OLD_MARKUP} becomes {NEW_MARKUP}")
+    say(f"\n6. Redesign the site: {OLD_MARKUP} becomes {NEW_MARKUP}")
     for page in (pages / "schools").iterdir():
         markup = page.read_text(encoding="utf-8")
-        modified = page.stat().st_mtime + 60  # This server tells a change by the time alone.
         page.write_text(markup.replace(OLD_MARKUP, NEW_MARKUP), encoding="utf-8")
-        os.utime(page, (modified, modified))
     with serving(pages, urlsplit(project.settings["LEAGUE_URL"]).port or 0):
         log = project.scratch / "refresh.log"
         project.scrapy("crawl", "schools", "--set=BCACHE_REFRESH=True", f"--logfile={log}")
@@ -114,20 +133,28 @@ def catch_a_redesign(project: Project, pages: Path) -> None:
 
 
 def run(spiders: list[str], settings: dict[str, str], scratch: Path) -> None:
-    pages = shutil.copytree(PROJECT / "www", scratch / "www")
+    shutil.copytree(PROJECT, scratch, ignore=shutil.ignore_patterns(".scrapy", "tests"), dirs_exist_ok=True)
+    pages = scratch / "www"
     with serving(pages) as url:
         project = Project(scratch, {**settings, "LEAGUE_URL": url})
         say(f"\n1. Crawl {url}")
         first = {spider: crawl_live(project, spider) for spider in spiders}
-    say("\n2. Compact the cache down to what was read")
+    say("\n2. Crawl again, with the site stopped")
+    check_replays(project, first)
+    if "schools" in spiders:
+        catch_an_edit(project)
+    say("\n5. Compact the cache down to what was read, and crawl once more")
     compact(project, spiders)
-    say("\n3. Crawl again, with the site stopped")
+    check_replays(project, first)
+    if "schools" in spiders:
+        catch_a_redesign(project, pages)
+
+
+def check_replays(project: Project, first: dict[str, list[str]]) -> None:
     verdicts = [crawl_cached(project, spider, items) for spider, items in first.items()]
     if not all(verdicts):
         sys.exit("\nThe demo failed: the items differ.")
     say("   The items are equal.")
-    if "schools" in spiders:
-        catch_a_redesign(project, pages)
 
 
 def say(text: str) -> None:

@@ -70,9 +70,8 @@ class Diff:
         return bool(self.changed or self.new or self.gone or self.errors or any(self.requests.values()))
 
 
-def text_of(value: Any) -> str:
-    """Return text that is equal for equal values. Unlike `==`, it tells 1 from 1.0 and True, and takes NaN for NaN."""
-    return json.dumps(value, sort_keys=True, ensure_ascii=False)
+# Gives text that is equal for equal values. Unlike `==`, it tells 1 from 1.0 and True, and takes NaN for NaN.
+text_of = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
 
 
 def is_filled(value: Any) -> bool:
@@ -85,8 +84,9 @@ def without(item: Item, ignored: Collection[str]) -> Item:
 
 def differing_fields(old: Item, new: Item) -> list[str]:
     """Return the fields that have different values in two items, or that one of them lacks."""
-    both = old.keys() & new.keys()
-    return [name for name in {**old, **new} if name not in both or text_of(old[name]) != text_of(new[name])]
+    # Equal reprs settle nearly every field, far sooner than JSON would.
+    suspects = (name for name in {**old, **new} if repr(old.get(name, ...)) != repr(new.get(name, ...)))
+    return [name for name in suspects if name not in old or name not in new or text_of(old[name]) != text_of(new[name])]
 
 
 def pair(old: Sequence[Item], new: Sequence[Item], by_place: bool = True) -> Iterator[tuple[int | None, int | None]]:
@@ -121,11 +121,13 @@ def _by_best_field(old: Sequence[Item], new: Sequence[Item]) -> dict[int, int]:
     for name in dict.fromkeys(name for item in old for name in item):
         before, after = _unique_values(old, name), _unique_values(new, name)
         best = max(best, {index: after[value] for value, index in before.items() if value in after}, key=len)
+        if len(best) == min(len(old), len(new)):
+            break
     return best
 
 
 def _unique_values(items: Sequence[Item], name: str) -> dict[str, int]:
-    values = [(text_of(item[name]), index) for index, item in enumerate(items) if is_filled(item.get(name))]
+    values = [(repr(item[name]), index) for index, item in enumerate(items) if is_filled(item.get(name))]
     counts = Counter(value for value, _ in values)
     return {value: index for value, index in values if counts[value] == 1}
 

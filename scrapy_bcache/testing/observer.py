@@ -75,6 +75,7 @@ class Observer:
         self.job = Job(**json.loads(file.read_text()))
         self.route = Route(Recording.read(Path(self.job.recording)), self.job.by_place) if self.job.recording else None
         self.tokens: dict[int, dict[str, bool]] = {}  # of the pages in hand, as `secrets.tokens_in` gives them
+        self._added_meta: dict[int, dict[str, Any]] = {}  # likewise
         self._database = sqlite3.connect(file.with_suffix(".db"))
         self._database.executescript(SCHEMA)
         self._add("pages", START, None, 0, "", "", "start")
@@ -218,6 +219,10 @@ class Observer:
                         self._note_error(tag.number, miss)
 
             page.on_miss = on_miss
+        if self.job.capture:
+            self._added_meta[tag.number] = {
+                name: value for name, value in request.meta.items() if name not in tag.own_meta
+            }
         if tag.parent is None:  # if it was awaited, then no spider middleware will see it
             self._capture(response, request)
         return response
@@ -249,9 +254,12 @@ class Observer:
         request = unread_request or response.request
         if self._branches is None or request is None or (tag := request.meta.get(TAG_META)) is None:
             return
-        added = {name: value for name, value in request.meta.items() if name not in tag.own_meta}
+        added = self._added_meta.get(tag.number, {})
         found = capture(response, request, added, thin=unread_request is None)
-        found["tokens"] = self.tokens.get(tag.number, {}) if unread_request else self.tokens.pop(tag.number, {})
+        found["tokens"] = self.tokens.get(tag.number, {})
+        if unread_request is None:
+            self.tokens.pop(tag.number, None)
+            self._added_meta.pop(tag.number, None)
         features = sorted({*self._branches.take(tag.number), *features_of(response)})
         data = zlib.compress(json.dumps(found).encode(), 1)
         size = len((found["thin"] or found["whole"] or {}).get("text", ""))

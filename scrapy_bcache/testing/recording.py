@@ -35,9 +35,7 @@ CLASSES: dict[str, type[Response]] = {
 # Headers that are long, or that differ on every download, and that are for browsers alone.
 BULKY_HEADERS = re.compile(r"(?i)content-security-policy|(permissions|feature)-policy|report|nel$|server-timing")
 # Meta that downloader middlewares add, and that is about one download or one machine.
-PASSING_META = re.compile(
-    r"_|bcache_|cache_timestamp|download_(slot|timeout)|.*proxy|playwright_page|driver|screenshot"
-)
+PASSING_META = re.compile(r"_|bcache_|cache_timestamp|download_|.*proxy|playwright_page|driver|screenshot")
 VISIBLE_RETURN = "\u240d"
 
 
@@ -63,7 +61,7 @@ class RecordedPage:
 
         stored = self.response
         url, encoding = stored.get("url", request.url), stored.get("encoding")
-        request.meta.update(stored.get("meta", {}))
+        request.meta.update(stored.get("meta", {}), download_latency=0.0)
         if "redirect_urls" in stored.get("meta", {}):
             request.meta["redirect_urls"] = [request.url, *stored["meta"]["redirect_urls"]]
         headers = {name: [value.encode("latin-1") for value in values] for name, values in stored["headers"].items()}

@@ -39,14 +39,15 @@ def edit(file, old, new):
     file.write_text(text.replace(old, new), encoding="utf-8")
 
 
-def test_demo_replays_all_three_spiders(project):
+def test_demo_replays_all_the_spiders(project):
     need(installed_browsers(), "needs a browser and its driver")
     done = demo(project)
     assert done.returncode == 0, done.stderr
     assert shrunk(done.stdout) == ["schools", "standings", "scores"]
-    assert replayed(done.stdout) == {"schools": 6, "standings": 6, "scores": 3}
+    assert replayed(done.stdout) == {"schools": 6, "races": 9, "standings": 6, "scores": 3}
     assert '"score": "44-21"' in done.stdout  # only the page's script can have put it there
     assert "The items are equal." in done.stdout
+    assert "founded  filled 6 -> 0" in done.stdout and re.search(r"`pytest`: \d+ failed", done.stdout)
     assert 'css(".town::text")\n       matched on 6 of 6 pages until' in done.stdout
     assert done.stdout.endswith('Try: dd[itemprop="addressLocality"]::text  (gives the old value on 6 of the 6)\n')
 
@@ -59,9 +60,17 @@ def test_demo_without_a_browser_runs_its_http_part_and_leaves_nothing(project, t
     assert (done.returncode, done.stderr) == (0, "")
     assert "No browser with its driver was found" in done.stdout
     assert shrunk(done.stdout) == ["schools", "standings"]
-    assert replayed(done.stdout) == {"schools": 6, "standings": 6}
+    assert replayed(done.stdout) == {"schools": 6, "races": 9, "standings": 6}
     assert contents(project) == before
     assert list(empty.iterdir()) == []
+
+
+def test_every_spider_passes_its_recording_with_no_browser(project, tmp_path):
+    command = [sys.executable, "-m", "pytest", "-v"]
+    done = subprocess.run(command, cwd=project, env=environment(PATH=str(tmp_path)), capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+    spiders = {file.stem for file in (project / "league/spiders").glob("[a-z]*.py")}
+    assert set(re.findall(r"tests/(\w+)/\S+::parse.* PASSED", done.stdout)) == spiders
 
 
 def test_demo_fails_if_the_second_crawl_needs_the_site(project):
