@@ -13,7 +13,7 @@ from pathlib import Path
 from random import Random
 
 PAGES = Path(__file__).resolve().parent / "www"
-WORDS = "oars river regatta club kit boat coach trophy lessons spring summer crew tickets sale hire indoor".split()
+WORDS = ["oars", "river", "regatta", "club", "kit", "boat", "coach", "trophy", "lessons", "crew", "tickets", "hire"]
 
 
 def surroundings(path: str) -> dict[str, str]:
@@ -23,7 +23,7 @@ def surroundings(path: str) -> dict[str, str]:
     def words(count: int) -> str:
         return " ".join(rng.choices(WORDS, k=count)).capitalize()
 
-    menu = (f'<li class="menu-item"><a href="/#{a}-{b}">{a} {b}</a></li>' for a in WORDS[:8] for b in WORDS)
+    menu = (f'<li class="menu-item"><a href="/#{a}-{b}">{a} {b}</a></li>' for a in WORDS for b in WORDS)
     stories = [{"id": rng.randbytes(16).hex(), "title": words(5), "teaser": words(20)} for _ in range(40)]
     adverts = (
         f'<div class="advert" data-campaign="{rng.randbytes(48).hex()}"><b>{words(3)}</b><p>{words(25)}</p></div>'

@@ -11,6 +11,7 @@ import logging
 import operator
 import os
 import sys
+import time
 from collections.abc import Callable, Iterable
 from types import SimpleNamespace
 from typing import Any
@@ -225,3 +226,10 @@ def patch_link_extractor(elements_of: Callable[[Any, frozenset[Any], frozenset[A
         return extract(self, selector, *args, **kwargs)
 
     parser_class._extract_links = patched
+
+
+def time_reactor_by_monotonic_clock() -> None:
+    """Let Twisted's delayed calls fall due while a replay has stopped the clock, by which they are usually timed."""
+    if "twisted.internet.reactor" in sys.modules:
+        reactor: Any = sys.modules["twisted.internet.reactor"]
+        reactor.seconds = time.monotonic

@@ -6,7 +6,6 @@ import json
 import os
 import re
 import sqlite3
-import time
 import traceback
 import zlib
 from collections.abc import AsyncIterator, Collection
@@ -22,10 +21,11 @@ from scrapy.exceptions import CloseSpider, IgnoreRequest
 from scrapy.http import Response
 from scrapy.settings import BaseSettings, default_settings
 from scrapy.spiders import CrawlSpider
-from scrapy.utils.reactor import is_reactor_installed
 
-from ..errors import BCacheError, TrimmedPageMiss
-from ..tracking.callers import is_library_file
+from .. import upstream
+from ..errors import BCacheError
+from ..signals import page_missed
+from ..tracking.callers import asking_line, is_library_file
 from . import secrets
 from .coverage import Branches, features_of
 from .recording import Recording, Route, capture
@@ -86,6 +86,7 @@ class Observer:
         crawler.signals.connect(self._item_scraped, signals.item_scraped)
         crawler.signals.connect(self._failed, signals.spider_error)
         crawler.signals.connect(self._failed, signals.item_error)
+        crawler.signals.connect(self.page_missed, page_missed)
         crawler.signals.connect(self._opened, signals.spider_opened)
 
     @classmethod
@@ -98,9 +99,6 @@ class Observer:
         changes: dict[Any, Any] = {
             **FIXED_SETTINGS,
             "FEEDS": {Path(job.feed).as_uri(): {"format": Path(job.feed).suffix[1:]}} if job.feed else {},
-            "BCACHE_ENABLED": job.source != "recording",
-            "BCACHE_OFFLINE": job.source == "cache",
-            "BCACHE_READ_ONLY": job.source != "fill",
             "SPIDER_MIDDLEWARES": {**settings.getdict("SPIDER_MIDDLEWARES"), Observer: 0},
             "DOWNLOADER_MIDDLEWARES": {**settings.getdict("DOWNLOADER_MIDDLEWARES"), Observer: -10},
         }
@@ -130,11 +128,7 @@ class Observer:
         self.ignored = [name.strip() for name in settings.getlist("BCACHE_IGNORE_PARAMS")]
 
     def _opened(self) -> None:
-        if is_reactor_installed():
-            from twisted.internet import reactor
-
-            # Twisted times its calls by the clock that stands still, so none would ever be due.
-            reactor.seconds = time.monotonic  # type: ignore[attr-defined, method-assign, misc, unused-ignore]
+        upstream.time_reactor_by_monotonic_clock()
         if self._branches:
             self._branches.start()
 
@@ -170,8 +164,11 @@ class Observer:
     async def process_spider_output(self, response: Response | None, result: AsyncIterator[Any]) -> AsyncIterator[Any]:
         async for output in self._watch(_number_of(response), result):
             yield output
-        if response is not None:
-            self._capture(response)
+        if response is None:
+            return
+        if self.job.source == "online" and hasattr(response, "page") and not response.page.is_trimmed:
+            self._database.execute("DELETE FROM unanswered WHERE page = ?", (_number_of(response),))  # it was refetched
+        self._capture(response)
 
     async def _watch(self, page: int | None, outputs: AsyncIterator[Any]) -> AsyncIterator[Any]:
         """Pass on a page's output, with a tag on each request, but for those that lead out of the recording."""
@@ -207,18 +204,6 @@ class Observer:
 
     def process_response(self, request: Request, response: Response) -> Response:
         tag = request.meta[TAG_META]
-        page = getattr(response, "page", None)
-        if page is not None and page.is_trimmed:
-            refetch = page.on_miss
-
-            def on_miss(miss: TrimmedPageMiss) -> None:  # the spider may swallow the error
-                try:
-                    refetch and refetch(miss)
-                finally:
-                    if page.is_trimmed:
-                        self._note_error(tag.number, miss)
-
-            page.on_miss = on_miss
         if self.job.capture:
             self._added_meta[tag.number] = {
                 name: value for name, value in request.meta.items() if name not in tag.own_meta
@@ -241,10 +226,15 @@ class Observer:
     def _failed(self, failure: Any, response: Any) -> None:
         self._note_error(_number_of(response) or START, failure.value)
 
+    def page_missed(self, request: Request, question: str) -> None:
+        """Note that a trimmed page can't answer. It is told at once, as the spider may swallow the error."""
+        file, line = asking_line()
+        self._add(
+            "unanswered", _number_of(request), question + f" at {_line(file, line)}" * (not is_library_file(file))
+        )
+
     def _note_error(self, page: int | None, error: BaseException) -> None:
-        if isinstance(error, TrimmedPageMiss):
-            self._add("unanswered", page, error.question + f" at {_line(error.file, error.line)}" * bool(error.file))
-        elif isinstance(error, BCacheError):
+        if isinstance(error, BCacheError):
             self._add("unanswered", page, "")
         elif not isinstance(error, IgnoreRequest | CloseSpider):
             self._add("errors", page, *describe_error(error))
@@ -299,7 +289,7 @@ class Player(_Helper):
         page = self._observer.route.pages.get(request.meta[TAG_META].number)
         if page is None:
             raise IgnoreRequest("it is not in the recording")
-        return page.response_to(request)
+        return page.response_to(request, lambda miss: self._observer.page_missed(request, miss.question))
 
 
 def is_ours(component: Any) -> bool:

@@ -4,7 +4,7 @@ Every pytest run loads this module, so it imports Scrapy only once it has found 
 """
 
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,11 +26,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--bcache-update", action="store_true", help="take what recorded spiders yield now as right")
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
+@pytest.hookimpl(hookwrapper=True)
+def pytest_cmdline_main(config: pytest.Config) -> Iterator[None]:
     if config.getoption("bcache_update") and hasattr(config.option, "numprocesses"):
         config.option.numprocesses = 0  # several of xdist's workers would write one recording at once
-    return (yield)
+    yield
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:

@@ -10,6 +10,7 @@ Everything but a binary body is UTF-8, and reads the same whichever line ends a 
 import json
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -18,7 +19,7 @@ from typing import Any
 from scrapy import Request, http
 from scrapy.http import Response, TextResponse
 
-from ..errors import ConfigError, NewerFormat
+from ..errors import ConfigError, NewerFormat, TrimmedPageMiss
 from . import MANIFEST
 from .runner import START, Job
 from .secrets import SECRET_NAME
@@ -54,8 +55,8 @@ class RecordedPage:
     response: dict[str, Any] = field(default_factory=dict)
     text: str = ""  # the body; each character of a binary one stands for a byte
 
-    def response_to(self, request: Request) -> Response:
-        """Make the response that the spider got for this page."""
+    def response_to(self, request: Request, on_miss: Callable[[TrimmedPageMiss], None]) -> Response:
+        """Make the response that the spider got for this page. A thin one tells `on_miss` what it can't answer."""
         from ..crawl.response import BCacheResponse
         from ..integrations import extractors
 
@@ -69,6 +70,7 @@ class RecordedPage:
         if "thin" in stored:
             extractors.install()
             more["page"] = open_thin_page(url, self.text, stored["encoding"], stored["thin"])
+            more["page"].on_miss = on_miss
         else:
             more["body"] = self.text.encode("latin-1" if stored.get("binary") else encoding or "", "xmlcharrefreplace")
         cls = BCacheResponse if stored["type"] == "html" else CLASSES[stored["type"]]

@@ -82,7 +82,12 @@ def _enter_project(job: Job) -> None:
 def _crawl(job: Job, file: Path) -> str:
     settings = get_project_settings()
     settings.setdict(job.defaults, SETTINGS_PRIORITIES["project"] + 1)
-    settings.setdict({**job.settings, JOB_SETTING: str(file)}, "cmdline")
+    source = {
+        "BCACHE_ENABLED": job.source != "recording",
+        "BCACHE_OFFLINE": job.source == "cache",
+        "BCACHE_READ_ONLY": job.source != "fill",
+    }
+    settings.setdict({**job.settings, **source, JOB_SETTING: str(file)}, "cmdline")
     _narrow_spider_modules(settings, job)
     is_asyncio = "Asyncio" in str(settings["TWISTED_REACTOR"]) or not settings.getbool("TWISTED_REACTOR_ENABLED")
     process = (AsyncCrawlerProcess if is_asyncio else CrawlerProcess)(settings, install_root_handler=False)

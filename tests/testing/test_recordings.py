@@ -200,7 +200,9 @@ def test_a_sitemap_redirects_and_bodies_of_any_encoding_and_line_end(project, si
 
 
 STATE = """
-import scrapy
+import scrapy, sys
+from scrapy.utils.defer import maybe_deferred_to_future
+from twisted.internet.task import deferLater
 
 class Shop(scrapy.Spider):
     name = "shop"
@@ -214,6 +216,7 @@ class Shop(scrapy.Spider):
 
     async def parse_book(self, response):
         other = await self.crawler.engine.download_async(scrapy.Request(response.urljoin("1")))
+        await maybe_deferred_to_future(deferLater(sys.modules["twisted.internet.reactor"], 0.01))
         yield {"shelves": sorted(self.shelves), "other": other.css("h1::text").get()}
         yield response.follow("/book/2", self.parse_unsteady)
 
