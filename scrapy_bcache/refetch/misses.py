@@ -1,5 +1,6 @@
 """Mend a miss on a trimmed page: fetch it in place if the code that missed can wait, or send the request again."""
 
+import asyncio
 import logging
 
 from scrapy.exceptions import StopDownload
@@ -63,7 +64,7 @@ class Misses:
             result = self._runner.wait(
                 self._coordinator.send(request.replace(), route, exchange), self._crawl.patience(request)
             )
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:  # a second Ctrl-C cancels every download
             if isinstance(error, Stalled):  # a downloader middleware may be waiting for the code that waits here
                 self._prefetch.has_stalled = True
                 self._note_loss()

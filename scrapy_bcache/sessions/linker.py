@@ -205,7 +205,7 @@ class SessionLinker:
             branch.held_behind = fingerprint if branch.is_in_session else b""
         elif is_known or not self._queue.hold_behind(request, branch.held_behind):
             crawl.scratch.put(SEEN + fingerprint[:12], 1)
-            self._queue.wake(fingerprint)
+            self._queue.wake_after(request, fingerprint)
         return self._with_link(route, link)
 
     async def _is_anothers(self, store: CrawlCache, keys: list[bytes], link: Link, route: Route) -> bool:

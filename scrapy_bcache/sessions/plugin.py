@@ -1,5 +1,6 @@
 """Apply the rules of sessions to a crawl's requests and responses."""
 
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,6 +23,8 @@ from ..head import Head, InSession
 from ..heads import REDIRECTS, is_for_robots, listed
 from ..keys import Identity, may_hold_token
 from ..tracking import causes
+from ..tracking.trace import merge
+from ..waiting import wait_while
 from .cookies import Cookies
 from .linker import SessionLinker
 from .links import FINGERPRINT_BYTES, SCOPE_BYTES, Branch, Link, session_key, short_hash
@@ -30,6 +33,8 @@ from .reopening import Ancestor, Reopener
 from .steps import SAFE_METHODS, Session, StepLists, may_change_state, site_of
 
 MAX_USES = 8
+MAX_EARLY_DOWNLOADS = 16
+CALLBACK_PATIENCE_SECONDS = 1.0
 NO_LINK = Link("")
 
 
@@ -46,6 +51,7 @@ class Member:
     steps_before: int = 0  # how many of the session's steps came before it, unless all of those are its ancestors
     got_cookies: bool = False
     is_step: bool = False
+    may_be_step: bool = False  # which only its callback will show
     id: str = ""
     era: str = ""
     since: float = 0
@@ -101,7 +107,12 @@ class Sessions(Plugin[Exchange]):
     async def find(self, exchange: Exchange) -> Request | None:
         lookup, member, request = exchange.lookup, self.member(exchange), exchange.request
         assert lookup is not None
-        link = member.link
+        link, session = member.link, member.session
+        if session.undecided and exchange.route.is_scheduled:
+            # The server has answered a request that may turn out to be a step, and its callback is about to show that.
+            deadline = time.monotonic() + CALLBACK_PATIENCE_SECONDS
+            await wait_while(lambda: bool(session.undecided) and time.monotonic() < deadline)
+            session.undecided.clear()
         own = (
             self._cookies.own(member.session, request, request.headers.getlist("Cookie")) if member.sent_cookies else ()
         )
@@ -261,6 +272,10 @@ class Sessions(Plugin[Exchange]):
         is_own = not exchange.route.is_internal
         if is_own and not member.is_step and self._is_step(exchange, member, response.status):
             self._add_step(member)
+        if is_own and exchange.has_callback and member.ancestor.is_early and not (member.is_step or exchange.old):
+            member.session.early_downloads += 1
+            member.may_be_step = member.session.early_downloads <= MAX_EARLY_DOWNLOADS
+            member.session.undecided.update([member.ancestor.number] * member.may_be_step)
         self._cookies.note_live(member.session, headers, member.is_step or not member.sent_cookies)
         return response
 
@@ -340,6 +355,7 @@ class Sessions(Plugin[Exchange]):
         if member is None or exchange.route.is_internal:
             return
         ancestor, branch = member.ancestor, self._linker.branch_in_use(exchange)
+        member.session.undecided.discard(ancestor.number)
         ancestor.items, ancestor.is_over = exchange.item_count, True
         if ancestor.request is not None:  # no callback will get it, and its own arguments may hold a response
             is_kept = bool(branch is not None or ancestor.is_step or ancestor.cookie_names or exchange.caller)
@@ -363,15 +379,16 @@ class Sessions(Plugin[Exchange]):
     def _is_for_effect(exchange: Exchange, member: Member) -> bool:
         """Return whether a GET was made only to change the session, as one that chooses a currency is.
 
-        Its callback has yielded nothing. Either it hasn't even looked at the page, or the page is one that the crawl
-        starts with and has set a cookie.
+        Its callback has yielded nothing. Either it hasn't even looked at the page, or the page is one of those with
+        which the crawl begins, and has set a cookie or had nothing that the callback looked for.
         """
         if exchange.old is not None:
             return bool(exchange.old.head.session and exchange.old.head.session.is_step)
         if exchange.phase is not Phase.CALLED or exchange.item_count or exchange.request_count or exchange.error:
             return False
-        is_unread = exchange.page is not None and not any(exchange.traces)
-        return is_unread or (member.got_cookies and not exchange.route.parent)
+        if exchange.page is not None and not any(exchange.traces):
+            return True
+        return member.may_be_step and (member.got_cookies or not any(merge(exchange.traces).found().values()))
 
     # The end of the crawl
 

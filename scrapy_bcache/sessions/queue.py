@@ -37,6 +37,7 @@ class Queue:
         self._crawl = self._coordinator.crawl
         self.expects_links = False  # the crawl is finding known pages, which may have the links that are waited for
         self._to_hold: WeakKeyDictionary[Request, tuple[Hashable, Wait]] = WeakKeyDictionary()
+        self._wakers: WeakKeyDictionary[Request, Hashable] = WeakKeyDictionary()
         self._waiting: dict[Hashable, list[tuple[Request, Wait]]] = {}
         self._woken: list[Request] = []
         self._arrivals = -1
@@ -56,12 +57,19 @@ class Queue:
         return awaited in self._waiting
 
     def wake(self, awaited: Hashable) -> None:
-        """Let the requests go that wait for something, after any that is on its way to the scheduler now."""
+        """Let the requests go that wait for something, once the code that is running now has let go."""
         if awaited in self._waiting:
             self._woken += [request for request, _ in self._waiting.pop(awaited)]
             call_later(0, self._schedule_woken)
 
+    def wake_after(self, request: Request, awaited: Hashable) -> None:
+        """Like `wake`, but only when a request has reached the scheduler, and so is first at the dupe filter."""
+        if awaited in self._waiting:
+            self._wakers[request] = awaited
+
     def _scheduled(self, request: Request) -> None:
+        if self._wakers and request in self._wakers:
+            self.wake(self._wakers.pop(request))
         awaited, why = self._to_hold.pop(request, (None, None)) if self._to_hold else (None, None)
         if why is not None and awaited in self._waiting:
             self._waiting[awaited].append((request, why))

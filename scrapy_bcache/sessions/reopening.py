@@ -46,6 +46,7 @@ class Ancestor:
     is_set_up: bool  # no ancestor of it has made several requests
     is_repeat: bool  # it passed no dupe filter, so it may be one of several that each turn a page
     depth: int = 0
+    is_early: bool = False  # it is part of the set-up, or that has led to it
     is_step: bool = False
     is_wanted: bool = False  # it has handed out a token or a form, or has led to a repeat
     requests: int = 0
@@ -102,6 +103,7 @@ class Reopener:
         is_set_up = is_first or (above is not None and above.is_set_up and above.requests <= 1)
         depth = 0 if is_first or above is None else above.depth + 1
         ancestor = Ancestor(next(self._numbers), session, above, is_set_up and depth < MAX_SET_UP, skips_filter, depth)
+        ancestor.is_early = is_first or (above is not None and above.is_set_up)
         if above is not None:
             above.is_wanted |= skips_filter
             if above.is_over and not (above.is_needed and above.request):  # so that a long chain doesn't stay in memory

@@ -10,6 +10,7 @@ from ..tracking.trace import Trace, merge
 from . import pages
 
 NEARLY_ALWAYS = 0.9
+OUTPUT = "output "  # starts the name of a finding that is about what the callback yielded, and is no query
 MIN_TRIES = 3  # before which nothing is usual on a page that has no good copy to show it
 MEMORY = 200  # older tries count for less
 MAX_FINDINGS = 300  # a spider may build a query of its own for each page
@@ -91,14 +92,15 @@ def judge(download: Download, usual: Usual) -> Suspicion | None:
 
 
 def wall_candidate(download: Download, usual: Usual) -> str | None:
-    """Return the group of a new page that would be part of a wall if others showed the same text, or else None."""
+    """Return the group of a page that would be part of a wall if others showed the same text, or else None."""
     entry, findings = download.entry, download.findings
     missing = frozenset(name for name, is_found in findings.items() if not is_found)
-    if download.good is not None or entry.head.kind != HTML or entry.head.status >= 300 or not missing:
+    if entry.head.kind != HTML or entry.head.status >= 300 or not missing:
         return None
     # The first such page is learnt from, after which what it lacked may not count as usual any more.
     if missing not in usual.failures:
-        if len(missing) < len(findings) and all(usual.expected(findings, None).values()):
+        queries = [is_found for name, is_found in findings.items() if not name.startswith(OUTPUT)]
+        if 2 * sum(queries) > len(queries) and all(usual.expected(findings, None).values()):
             return None
         usual.failures[missing] = MAX_UNREPEATED
     if usual.failures[missing] <= 0 or pages.shares_template(entry.body, usual.sample):

@@ -28,17 +28,18 @@ from ..keys import free_copy
 from ..tracking.causes import SUSPECT
 from ..waiting import Probe
 from . import pages
-from .judging import Download, Usual, judge, query_findings, wall_candidate
+from .judging import OUTPUT, Download, Usual, judge, query_findings, wall_candidate
 
 logger = logging.getLogger("scrapy_bcache")
 
 WALL_URLS = 3
 MAX_GROUPS = 10_000
 MAX_ITEMS_SAMPLED = 20
+MAX_UNMARKED = 20
 MAX_DEAD_LINKS = 200
 PERMANENT_REDIRECTS = (301, 308)
 BUSY_CODES = (408, 429, 502, 503, 504)  # these say nothing about the request
-ANY_OUTPUT = "any output"
+ANY_OUTPUT = OUTPUT + "of any kind"
 
 
 class Outcome(Enum):
@@ -55,10 +56,16 @@ class Group:
     def __init__(self) -> None:
         self.outcome: Outcome | None = None
         self.probe = Probe(on_impatience=partial(self.conclude, outcome=Outcome.RECOVERED))
-        self.urls: list[str] = []  # the first few that it has downloaded or replayed
-        self.count = 0
+        self.urls: list[str] = []  # the first few that have shown its text
+        self.count = 0  # of the pages in its wall
         self.is_wall = False
-        self.unmarked: list[tuple[CrawlCache, bytes]] = []  # the entries stored before it was known to be a wall
+        self.unmarked: list[tuple[CrawlCache, bytes, Suspicion | None]] = []  # stored before it was known to be one
+
+    def add(self, url: str) -> bool:
+        """Note that a URL has shown the group's text, and return whether that is a wall."""
+        if url not in self.urls and len(self.urls) < WALL_URLS:
+            self.urls.append(url)
+        return self.is_wall or len(self.urls) == WALL_URLS
 
     def conclude(self, asker: object, outcome: Outcome | None) -> None:
         """Take in what a download has shown, if that was the probe."""
@@ -108,7 +115,7 @@ class Suspects(Plugin[Exchange]):
         group, store, place = self._group(suspicion.group), exchange.store, exchange.place
         assert store is not None and place is not None
         if group.outcome is not Outcome.CONFIRMED:
-            self._count(group, entry.url, suspicion)
+            self._count(entry.url, suspicion)
         elif exchange.error:  # what the probe has shown doesn't hold for this one
             group.outcome = Outcome.RECOVERED
             store.amend(entry.key, partial(replace, ask_again=True))
@@ -134,7 +141,7 @@ class Suspects(Plugin[Exchange]):
             fields = self._fields.setdefault(exchange, {})
             for name, value in (item if type(item) is dict else ItemAdapter(item)).items():
                 is_empty = value is None or (isinstance(value, str | list | dict) and len(value) == 0)
-                fields[f"field {name}"] = fields.get(f"field {name}", False) or not is_empty
+                fields[f"{OUTPUT}{name}"] = fields.get(f"{OUTPUT}{name}", False) or not is_empty
 
     def finish(self, exchange: Exchange) -> None:
         entry, place, store = exchange.entry, exchange.place, exchange.store
@@ -176,18 +183,19 @@ class Suspects(Plugin[Exchange]):
             suspicion = earlier
         elif suspicion and is_same and self._may_be_confirmed(exchange, suspicion):
             suspicion = None
-        elif not suspicion and not is_same and (candidate := wall_candidate(download, usual)):
-            group = self._group(candidate)
-            suspicion = Suspicion(candidate, "", is_unchecked=True)
-            if not self._count(group, entry.url, suspicion, store, entry.key):
-                usual.failures[frozenset(name for name, is_found in findings.items() if not is_found)] -= 1
-                usual.learn(findings if group.count == 1 else {})
-                return self._keep(exchange, entry, None, is_same)
-            return self._keep(exchange, entry, _as_wall(suspicion), is_same, is_counted=True)
-        if suspicion is None and findings:
+
+        is_new = download.good is None and not is_same
+        may_be_wall = not suspicion.is_unchecked if suspicion else is_new
+        candidate = wall_candidate(download, usual) if may_be_wall else None
+        if candidate and self._group(candidate).add(entry.url):
+            suspicion = _as_wall(Suspicion(candidate, ""))
+        elif candidate:
+            usual.failures[frozenset(name for name, is_found in findings.items() if not is_found)] -= 1
+        is_repeat = candidate is not None and len(self._group(candidate).urls) > 1
+        if suspicion is None and findings and not is_repeat:
             usual.learn(findings)
-            usual.sample = entry.body if all(findings.values()) or not usual.sample else usual.sample
-        return self._keep(exchange, entry, suspicion, is_same)
+            usual.sample = entry.body if all(findings.values()) or not (usual.sample or candidate) else usual.sample
+        return self._keep(exchange, entry, suspicion, is_same, candidate)
 
     def _findings(self, exchange: Exchange) -> dict[str, bool]:
         findings = query_findings(exchange.traces) | self._fields.pop(exchange, {})
@@ -204,48 +212,50 @@ class Suspects(Plugin[Exchange]):
         return not (exchange.error or is_dead_end or suspicion.group == "retry" or self._group(suspicion.group).is_wall)
 
     def _keep(
-        self, exchange: Exchange, entry: Entry, suspicion: Suspicion | None, is_same: bool, is_counted: bool = False
+        self, exchange: Exchange, entry: Entry, suspicion: Suspicion | None, is_same: bool, candidate: str | None = None
     ) -> Outcome:
-        """Have a download stored as the good copy or beside it, and return what it shows of the page's last suspect."""
-        place, store = exchange.place, exchange.store
-        assert place is not None and store is not None
-        if suspicion is None:
-            key = place.suspect.key if place.suspect and is_same else entry.key
-            exchange.store_as(replace(entry, key=key) if key != entry.key else entry)
-            store.forget([old.key for old in (place.good, place.suspect) if old and old.key != key])
-            return Outcome.CONFIRMED if is_same else Outcome.RECOVERED
-        taken = [copy.key for copy in place.copies]
-        is_beside = place.good is not None and place.good.key == entry.key
-        key = (
-            place.suspect.key
-            if place.suspect
-            else free_copy(entry.key, [*taken, entry.key])
-            if is_beside
-            else entry.key
-        )
-        group = self._group(suspicion.group)
-        if is_counted or self._count(group, entry.url, suspicion, store, key):
-            suspicion = _as_wall(suspicion)
-        exchange.store_as(replace(entry, key=key, head=_with_suspicion(entry.head, suspicion)))
-        return Outcome.STILL_SUSPECT
+        """Have a download stored as the good copy or beside it, and return what it shows of the page's last suspect.
 
-    def _count(
-        self, group: Group, url: str, suspicion: Suspicion, store: CrawlCache | None = None, key: bytes = b""
-    ) -> bool:
-        """Count a page of a group, and return whether that is a wall. The pages before it are then marked as such."""
-        group.count += 1
-        if url not in group.urls and len(group.urls) < WALL_URLS:
-            group.urls.append(url)
-        group.is_wall |= suspicion.is_wall or (suspicion.group.startswith("same ") and len(group.urls) == WALL_URLS)
-        if group.is_wall:
-            for other, other_key in group.unmarked:
-                other.amend(other_key, partial(_with_suspicion, suspicion=_as_wall(suspicion)))
-            group.unmarked = []
-        elif store is not None and suspicion.group.startswith("same ") and len(group.unmarked) < MAX_ITEMS_SAMPLED:
-            group.unmarked.append((store, key))
-        if suspicion.cause and not group.is_wall:
+        `candidate` names the wall that the page will be part of, if that turns out to be one.
+        """
+        place, store, key = exchange.place, exchange.store, entry.key
+        assert place is not None and store is not None
+        if place.suspect and (suspicion or is_same):
+            key = place.suspect.key
+        elif suspicion and place.good and place.good.key == key:
+            key = free_copy(key, [key, *(copy.key for copy in place.copies)])
+        if suspicion is None:
+            store.forget([old.key for old in (place.good, place.suspect) if old and old.key != key])
+        elif suspicion.group.startswith("same ") and (self._group(suspicion.group).add(entry.url) or suspicion.is_wall):
+            suspicion = _as_wall(suspicion)
+        if wall := candidate or (suspicion and suspicion.group.startswith("same ") and suspicion.group):
+            self._note_brick(wall, store, key, suspicion)
+        if suspicion is not None:
+            self._count(entry.url, suspicion)
+        if suspicion is not None or key != entry.key:
+            exchange.store_as(replace(entry, key=key, head=_with_suspicion(entry.head, suspicion)))
+        return Outcome.STILL_SUSPECT if suspicion else Outcome.CONFIRMED if is_same else Outcome.RECOVERED
+
+    def _note_brick(self, wall: str, store: CrawlCache, key: bytes, suspicion: Suspicion | None) -> None:
+        """Remember a page that may be part of a wall. Once that is known to be one, mark the pages before it."""
+        group = self._group(wall)
+        if not (suspicion and suspicion.is_wall):
+            group.unmarked += [(store, key, suspicion)] * (len(group.unmarked) < MAX_UNMARKED)
+            return
+        for other, other_key, earlier in group.unmarked:
+            other.amend(other_key, partial(_with_suspicion, suspicion=suspicion))
+            self._causes[earlier.cause if earlier else ""] -= 1
+        group.count += len(group.unmarked)
+        group.unmarked = []
+
+    def _count(self, url: str, suspicion: Suspicion) -> None:
+        """Count a suspect for the crawl's summary."""
+        if suspicion.is_wall:
+            group = self._group(suspicion.group)
+            group.add(url)
+            group.is_wall, group.count = True, group.count + 1
+        else:
             self._causes[suspicion.cause] += 1
-        return group.is_wall
 
     # Redirects, which share the fate of their target
 

@@ -47,7 +47,7 @@ class Handler(BaseHTTPRequestHandler):
         else:
             self.send(reply if isinstance(reply, Reply) else Reply(reply))
 
-    do_GET = do_POST = do_PUT = do_HEAD = answer
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = do_HEAD = answer
 
     def send(self, reply):
         body = reply.body.encode() if isinstance(reply.body, str) else reply.body
