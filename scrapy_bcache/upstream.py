@@ -228,8 +228,9 @@ def patch_link_extractor(elements_of: Callable[[Any, frozenset[Any], frozenset[A
     parser_class._extract_links = patched
 
 
-def time_reactor_by_monotonic_clock() -> None:
-    """Let Twisted's delayed calls fall due while a replay has stopped the clock, by which they are usually timed."""
+def time_delays_by_monotonic_clock() -> None:
+    """Let Scrapy's download delays and Twisted's delayed calls end, though a replay has stopped their usual clock."""
+    vars(sys.modules["scrapy.core.downloader"])["time"] = time.monotonic
     if "twisted.internet.reactor" in sys.modules:
         reactor: Any = sys.modules["twisted.internet.reactor"]
         reactor.seconds = time.monotonic

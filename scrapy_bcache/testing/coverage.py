@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
+from math import inf
 from types import FrameType
 from typing import Any
 
@@ -23,6 +24,8 @@ from .runner import START, Results
 
 # Page 500 of a listing can be reached only through the 499 before it, which is more than any feature is worth.
 MAX_NEW_ANCESTORS = 25
+# A spider that makes its selectors or its fields' names from each page would otherwise get every page.
+MAX_PICKS = 40
 # Variety is a feature too, such as a price with a comma in it. There is no end to it, so it gets only so many bytes.
 VARIETY, VARIETY_BYTES = "variety", 12_000
 PAGE_BYTES = 800  # about what a page takes beside its body and its output
@@ -147,26 +150,39 @@ class Coverage:
     def choose(self, wanted: Collection[int], avoided: Collection[int]) -> set[int]:
         """Return the `wanted` pages, and those that add the most features for their size until none adds any."""
         chosen = self.with_ancestors(wanted)
-        for for_variety, budget in (False, float("inf")), (True, VARIETY_BYTES):
-            while True:
-                covered = self.of(chosen - set(avoided))
-                gains = {
-                    features: sum(feature.startswith(VARIETY) == for_variety for _, feature in features - covered)
-                    for features in set(self._features.values())
-                }
-                offers: list[tuple[float, int, int, int]] = []
-                for number, features in self._features.items():
-                    if gains[features] and number not in avoided:
-                        added = list(islice(self._line(number, chosen), MAX_NEW_ANCESTORS + 1))
-                        size = sum(self.pages[page].size for page in added)
-                        if len(added) <= MAX_NEW_ANCESTORS and size <= budget:
-                            offers.append((size / gains[features], len(offers), size, number))
-                if not offers:
+        main = ("branch", "status", "requests", "items")
+        rounds = [
+            ((*main, "selector", "field"), MAX_PICKS, inf),
+            (main, MAX_PICKS, inf),
+            ((VARIETY,), MAX_PICKS, VARIETY_BYTES),
+        ]
+        for kinds, picks, budget in rounds:
+            for _ in range(picks):
+                added = self._best_offer(kinds, chosen, avoided, budget)
+                if not added:
                     break
-                *_, size, number = min(offers)
-                chosen |= self.with_ancestors([number])
-                budget -= size
+                chosen.update(added)
+                budget -= sum(self.pages[number].size for number in added)
         return chosen
+
+    def _best_offer(
+        self, kinds: tuple[str, ...], chosen: set[int], avoided: Collection[int], budget: float
+    ) -> list[int]:
+        """Return the page that adds features of these kinds at the least cost, with the ancestors that it needs."""
+        covered = self.of(chosen.difference(avoided))
+        gains = {
+            features: sum(feature.startswith(kinds) for _, feature in features - covered)
+            for features in set(self._features.values())
+        }
+        best: list[int] = []
+        least_cost = inf
+        for number, features in self._features.items():
+            if gains[features] and number not in avoided:
+                added = list(islice(self._line(number, chosen), MAX_NEW_ANCESTORS + 1))
+                size = sum(self.pages[page].size for page in added)
+                if len(added) <= MAX_NEW_ANCESTORS and size <= budget and size / gains[features] < least_cost:
+                    best, least_cost = added, size / gains[features]
+        return best
 
     def of(self, numbers: Collection[int]) -> set[tuple[str, str]]:
         """Return the features of some pages, each with the callback."""

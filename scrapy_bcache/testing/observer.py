@@ -128,7 +128,7 @@ class Observer:
         self.ignored = [name.strip() for name in settings.getlist("BCACHE_IGNORE_PARAMS")]
 
     def _opened(self) -> None:
-        upstream.time_reactor_by_monotonic_clock()
+        upstream.time_delays_by_monotonic_clock()
         if self._branches:
             self._branches.start()
 
@@ -188,7 +188,8 @@ class Observer:
             request.priority = -number  # so that the pages come in the order of the whole crawl
         if self.job.capture == "whole" and self.route:
             request.meta["bcache_whole"] = True
-        request.meta.pop("delay", None)  # it would never be over
+        if self.job.source in ("cache", "recording"):
+            request.meta.pop("delay", None)
         nameless = secrets.without_parameters(request, self.ignored)
         name = self._crawler.request_fingerprinter.fingerprint(nameless)[:10].hex()  # type: ignore[union-attr, unused-ignore]
         tag = request.meta[TAG_META] = Tag(number or next(self._numbers), parent, place, name, text, (*request.meta,))

@@ -72,18 +72,18 @@ def test_what_the_cache_cannot_answer_is_never_gone(shop, site):
 
 
 @pytest.mark.parametrize(
-    ("edit", "expected"),
+    "edit",
     [
-        # The shelf's books, and the shelves after it, are out of reach.
-        ('yield from response.follow_all(css="nav a" if "1" in shelf else "a.next")', [8, 0, 0, 0, 1]),
-        # The other shelves may well be at the new address.
-        ('yield response.follow("/shelf/1?all=1")', [4, 0, 0, 0, 1]),
+        # The second shelf is trimmed too far, so the third is out of reach.
+        'yield from response.follow_all(css="nav a" if "1" in shelf else "a.next")',
+        # The other shelves' books may well be at the new address.
+        'yield response.follow("/shelf/1?all=1")',
     ],
 )
-def test_nor_is_what_lies_beyond_it(shop, edit, expected):
+def test_nor_is_what_lies_beyond_it(shop, edit):
     shop.scrapy("bcache-compact")
     shop.edit('yield from response.follow_all(css="a.next")', edit)
-    assert counts(shop.diff(code=3))[1:] == expected[1:]
+    assert counts(shop.diff(code=3))[1:] == [0, 0, 0, 1]
 
 
 def test_new_exceptions_have_their_line(shop, site):

@@ -191,7 +191,9 @@ def test_a_sitemap_redirects_and_bodies_of_any_encoding_and_line_end(project, si
     for path, text in texts.items():
         site[path] = Reply(text.encode("latin-1"), headers={"Content-Type": "text/html; charset=latin-1"})
     project.spider(SITEMAP)
-    project.record("--fetch", *(f"--add={site.url(path)}" for path in ("/a", "/b", "/old")))
+    project.record(
+        "--fetch", "-s", "DOWNLOAD_DELAY=0.01", *(f"--add={site.url(path)}" for path in ("/a", "/b", "/old"))
+    )
     assert {item["text"] for item in expected_items(project)} == set(texts.values())
     for name, content in project.files("tests").items():
         if not name.endswith(".bin"):
@@ -230,6 +232,21 @@ def test_state_adds_pages_and_what_cannot_repeat_is_left_out(shop, site):
     assert f"Left out {site.origin}/book/2: item 1, id: " in shop.record()
     assert expected_items(shop) == [{"shelves": ["Shelf 0", "Shelf 1", "Shelf 2"], "other": "Book 1"}]
     shop.pytest()
+
+
+def test_a_selector_made_from_each_page_does_not_record_them_all(project, site):
+    site["/"] = "<p id=a>Text</p>"
+    project.spider("""
+        import scrapy
+
+        class Shop(scrapy.Spider):
+            name = "shop"
+            start_urls = [f"ORIGIN/?{number}" for number in range(60)]
+
+            def parse(self, response):
+                yield {"text": response.xpath("//p[@id=$url]/text()", url=response.url).get()}
+    """)
+    assert json.loads(project.record("--fetch", "--json"))["covered"]["selector"] == [40, 60]
 
 
 def test_mistakes_and_damage_get_a_line(shop):
