@@ -74,8 +74,7 @@ class Observer:
         file = Path(crawler.settings[JOB_SETTING])
         self.job = Job(**json.loads(file.read_text()))
         self.route = Route(Recording.read(Path(self.job.recording)), self.job.by_place) if self.job.recording else None
-        self.tokens: dict[int, dict[str, bool]] = {}  # of the pages in hand, as `secrets.tokens_in` gives them
-        self._added_meta: dict[int, dict[str, Any]] = {}  # likewise
+        self._added_meta: dict[int, dict[str, Any]] = {}  # of the pages in hand
         self._database = sqlite3.connect(file.with_suffix(".db"))
         self._database.executescript(SCHEMA)
         self._add("pages", START, None, 0, "", "", "start")
@@ -186,6 +185,8 @@ class Observer:
         number = self.route.find(parent, place, text) if self.route else None
         if number is not None and self.job.source == "recording":
             request.priority = -number  # so that the pages come in the order of the whole crawl
+        if self.job.capture:
+            self.note_tokens(request)
         if self.job.capture == "whole" and self.route:
             request.meta["bcache_whole"] = True
         if self.job.source in ("cache", "recording"):
@@ -227,6 +228,11 @@ class Observer:
     def _failed(self, failure: Any, response: Any) -> None:
         self._note_error(_number_of(response) or START, failure.value)
 
+    def note_tokens(self, request: Request, response: Response | None = None) -> None:
+        """Note the secrets of any request at all, since one that isn't recorded may have them from a page that is."""
+        for token in secrets.tokens_in(request, response, self.ignored):
+            self._add("tokens", *token)
+
     def page_missed(self, request: Request, question: str) -> None:
         """Note that a trimmed page can't answer. It is told at once, as the spider may swallow the error."""
         file, line = asking_line()
@@ -247,9 +253,7 @@ class Observer:
             return
         added = self._added_meta.get(tag.number, {})
         found = capture(response, request, added, thin=unread_request is None)
-        found["tokens"] = self.tokens.get(tag.number, {})
         if unread_request is None:
-            self.tokens.pop(tag.number, None)
             self._added_meta.pop(tag.number, None)
         features = sorted({*self._branches.take(tag.number), *features_of(response)})
         data = zlib.compress(json.dumps(found).encode(), 1)
@@ -275,10 +279,7 @@ class TokenFinder(_Helper):
     """Stands next to the network, where it sees the cookies and tokens of every redirect."""
 
     def process_response(self, request: Request, response: Response) -> Response:
-        if number := _number_of(request):
-            self._observer.tokens.setdefault(number, {}).update(
-                secrets.tokens_in(request, response, self._observer.ignored)
-            )
+        self._observer.note_tokens(request, response)
         return response
 
 

@@ -272,15 +272,17 @@ def _captures(results: Results, numbers: Collection[int]) -> dict[int, dict[str,
 
 
 def _scrubber_for(results: Results, outcomes: dict[int, Outcome]) -> Scrubber:
-    """Return a scrubber that knows the spider's credentials, and the tokens of some pages."""
+    """Return a scrubber that knows the spider's credentials, and the tokens that occur in some pages."""
     hosts = " ".join(host for outcome in outcomes.values() for host in re.findall("://([^/ ]+)", outcome.request)[:1])
     scrubber = Scrubber(results.facts["ignored_params"], hosts)
     for kind in "arguments", "settings", "environment":
         for value in results.facts["credentials"][kind].values():
             scrubber.add_password(value)
-    for capture in _captures(results, outcomes).values():
-        for value, is_password in capture["tokens"].items():
-            scrubber.add_password(value) if is_password else scrubber.add_token(value)
+    captures = _captures(results, outcomes)
+    text = text_of([*captures.values(), *map(vars, outcomes.values())])
+    for value, is_password in results.rows("SELECT * FROM tokens ORDER BY is_password DESC, rowid"):
+        scrubber.add_password(value) if is_password else scrubber.add_token(value, text)
+    for capture in captures.values():
         scrubber.add_handed_out((capture["whole"] or capture["thin"] or {}).get("text", ""))
     return scrubber
 

@@ -42,6 +42,7 @@ CREATE TABLE links (page INTEGER, name TEXT, request TEXT);  -- every request th
 CREATE TABLE errors (page INTEGER, kind TEXT, message TEXT, line TEXT);
 CREATE TABLE unanswered (page INTEGER, question TEXT);  -- the question is empty if the whole page is missing
 CREATE TABLE captures (page INTEGER PRIMARY KEY, size INTEGER, features TEXT, data BLOB);
+CREATE TABLE tokens (value TEXT, is_password INTEGER, UNIQUE (value, is_password));
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT);
 """
 

@@ -101,9 +101,9 @@ def _is_secret(name: str, value: str) -> bool:
     return bool(SECRET_NAME.search(name) or "proxy" in name.lower() or (may_be_key and looks_random(value)))
 
 
-def tokens_in(request: Request, response: Response, ignored: Collection[str]) -> Iterator[tuple[str, bool]]:
+def tokens_in(request: Request, response: Response | None, ignored: Collection[str]) -> Iterator[tuple[str, bool]]:
     """Yield each secret value of an exchange, and whether it is a password."""
-    for headers in request.headers, response.headers:
+    for headers in [request.headers, response.headers] if response else [request.headers]:
         for raw_name, values in headers.items():
             name = raw_name.decode("latin-1").lower()
             for value in (value.decode("latin-1") for value in values):
@@ -157,9 +157,9 @@ class Scrubber:
                 self._stand_ins.setdefault(spelling, stand_in)
         return self._stand_ins[value]
 
-    def add_token(self, value: str) -> None:
-        """Take in a token. Only its words are replaced, which no URL, HTML or JSON escapes."""
-        for word in WORD.findall(value):
+    def add_token(self, value: str, text: str) -> None:
+        """Take in those words of a token that are in a text. No URL, HTML or JSON escapes a word."""
+        for word in filter(text.__contains__, WORD.findall(value)):
             is_plain = len(word) <= 10 and word.isalpha() and word[1:].islower()
             if not (is_plain or word in self._stand_ins or word in self._host_names or word == REDACTED):
                 digits = iter(f"1{self._next():0{max(len(re.sub('[_-]', '', word)) - 1, 1)}}")
@@ -175,7 +175,7 @@ class Scrubber:
                     and " " not in value
                     and (re.search(r"\d", value) or len(value) > 20)
                 ):
-                    self.add_token(unquote(value))
+                    self.add_token(unquote(value), value)
 
     def _next(self) -> int:
         self._count, self._pattern = self._count + 1, None

@@ -140,6 +140,16 @@ def test_a_login_leaves_no_secret_and_needs_none(project, site, arguments):
     assert [item["order"] for item in expected_items(project)] == ["Ann's tea"]
 
 
+def test_a_token_is_replaced_though_the_request_that_sends_it_is_not_recorded(project, site):
+    site["/login"] = '<input name="x" value="Zx81kQp2Lm93VbT7aa">'
+    project.spider(LOGIN.replace("FormRequest(response.url", 'FormRequest("ORIGIN/in"'))
+    credentials = {"SHOP_USER": "ann", "SHOP_PASSWORD": "correct horse"}
+    site["/in"] = Reply("Denied", 403)
+    project.crawl(**credentials)
+    assert "couldn't answer 1 page" in project.record(**credentials)
+    assert not any(b"Zx81" in content for content in project.files("tests").values())
+
+
 CRAWL = """
 from scrapy.linkextractors import LinkExtractor
 from scrapy.loader import ItemLoader
