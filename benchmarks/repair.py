@@ -14,8 +14,8 @@ from pathlib import Path
 from lxml import etree
 from parsel import Selector
 
-from scrapy_bcache.monitoring.evidence import lost_values, suggestion_for
-from scrapy_bcache.monitoring.readings import Readings
+from scrapy_bcache.monitoring.diff import Readings
+from scrapy_bcache.monitoring.repair import lost_values, suggestion_for
 from scrapy_bcache.tracking import ids
 from scrapy_bcache.tracking.document import Document
 from scrapy_bcache.tracking.html import xpath

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from .commands.pages import PageInfo, Read, StoredPage
     from .commands.stats import Stats
     from .importer import Import
-    from .monitoring.health import BrokenSelector
+    from .monitoring.health import Alarm
     from .monitoring.history import ItemChange, PageChange, PastCrawl
     from .store.checking import Check
 
@@ -100,29 +100,31 @@ class Policy(Cache):
 
         return pages.reads(self.store, url, entry)
 
-    def history(self) -> "list[PastCrawl]":
+    def history(self, *, spider: str | None = None) -> "list[PastCrawl]":
         """Return the last crawls that asked the server about pages, oldest first."""
         from .monitoring.history import history
 
-        return history(self.store)
+        return history(self.store, spider)
 
-    def changes(self, crawl: int | None = None) -> "Iterator[PageChange]":
+    def changes(
+        self, crawl: int | None = None, *, spider: str | None = None, unused: bool = False
+    ) -> "Iterator[PageChange]":
         """Yield the changed, gone and new pages of the last crawl, or of the one with this number."""
         from .monitoring.history import page_changes
 
-        return page_changes(self.store, crawl)
+        return page_changes(self.store, crawl, spider, unused)
 
-    def item_changes(self, crawl: int | None = None) -> "Iterator[ItemChange]":
+    def item_changes(self, crawl: int | None = None, *, spider: str | None = None) -> "Iterator[ItemChange]":
         """Like `changes`, for the items of a crawl that had BCACHE_ITEM_KEY."""
         from .monitoring.history import item_changes
 
-        return item_changes(self.store, crawl)
+        return item_changes(self.store, crawl, spider)
 
-    def health(self) -> "list[BrokenSelector]":
-        """Return the selectors that have broken, each with a suggestion if there is a good one."""
-        from .monitoring.health import broken_selectors
+    def health(self, *, spider: str | None = None) -> "list[Alarm]":
+        """Return what has broken, such as selectors and fields, each with a suggestion if there is a good one."""
+        from .monitoring.health import alarms
 
-        return broken_selectors(self)
+        return alarms(self, spider)
 
     def delete(self, pattern: str) -> int:
         """Delete the pages that match, of which there must be one, and return their number."""

@@ -490,6 +490,8 @@ class Exchange:
         """Note an item or a request that has come out of the spider."""
         if isinstance(output, Request):
             self.request_count += 1
+            for one in self.plugins:
+                one.note_request(self, output)
         else:
             self.item_count += 1
             for one in self.plugins:

@@ -104,6 +104,9 @@ class Plugin(Generic[Exchange]):
     def note_item(self, exchange: Exchange, item: Any) -> None:
         """See an item that the spider has made of a response."""
 
+    def note_request(self, exchange: Exchange, request: Request) -> None:
+        """See a request that the spider has made of a response."""
+
     def link(self, sender: Sender, request: Request, route: Route) -> Route:
         """Return the route of a request that a page or other code has made, given the one that it has so far."""
         return route

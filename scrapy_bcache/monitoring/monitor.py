@@ -1,8 +1,10 @@
-"""Tell the monitor about a crawl's pages, and warn at its end of pages that failed and selectors that broke."""
+"""Follow a crawl's pages and items, and warn at its end of pages that failed and of what has broken."""
 
 import hashlib
 import logging
 import time
+import zlib
+from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -10,51 +12,69 @@ from weakref import WeakKeyDictionary
 
 import scrapy
 from humanfriendly.text import pluralize
+from itemadapter import is_item
 from scrapy.crawler import Crawler
 
 from .. import signals
 from ..cache import Cache
+from ..crawl import callbacks
 from ..crawl.context import HITS_ARE_QUIET
 from ..crawl.coordinator import Coordinator
 from ..crawl.decide import Decision
-from ..crawl.exchange import Exchange, Source
-from ..crawl.plugin import Plugin
+from ..crawl.exchange import Exchange, Phase, Source
+from ..crawl.plugin import MONITOR, Plugin
 from ..crawl.response import STATUS_META
 from ..crawl.writer import CrawlCache
 from ..entry import GONE_CODES
 from ..keys import Identity
+from ..masking import one_line
 from ..store.history.crawls import FINISHED
-from . import statuses
-from .gate import ItemGate
-from .readings import written
-from .recording import SHARED_QUEUE, Ending, WhoCrawls
-from .statuses import Checkup
-from .verdicts import QueryRecord
-from .watch import Watch, last_seen
+from ..store.history.last_seen import CHANGED, GONE, NEW, UNCHANGED
+from ..tracking.trace import Callback, merge
+from . import health, status
+from .delivery import ItemGate
+from .diff import Readings
+from .health import Alarm, Record
+from .output import Output
+from .recorder import SHARED_QUEUE, PageSeen, Recorder, Round, WhoCrawls
+from .status import Comparison
+from .survey import Result
 
 logger = logging.getLogger("scrapy_bcache")
 
 # A spider that waits for more work has ended a crawl when it has had none for this long.
 QUIET_SECONDS = 2.0
-MAX_SELECTORS_NAMED = 5
+MAX_ALARMS_NAMED = 5
 JOB_NOTE = b"job"
+STATS = {
+    "broken_selectors": (health.SELECTOR,),
+    "broken_fields": (health.FIELD, health.TYPE),
+    "broken_callbacks": (health.ITEMS, health.REQUESTS, health.RAISES),
+    "too_few_items": (health.TOTAL,),
+    "broken": (health.SELECTOR, *health.OUTPUT_KINDS),
+}
 
 
 class Monitor(Plugin[Exchange]):
-    """Observes a crawl's exchanges and items through the cache's signals, with a `Watch` for each policy."""
+    """Observes a crawl's exchanges and items, and hands what it finds to a `Recorder` for each policy.
+
+    It is loaded at a crawl's first download, so a plain replay runs nothing of it.
+    """
 
     def __init__(self, crawler: Crawler) -> None:
         super().__init__(crawler)
         self._crawl = crawl = Coordinator.of(crawler).crawl
-        self._watches: dict[CrawlCache, Watch] = {}
-        self._checks: WeakKeyDictionary[Exchange, Checkup] = WeakKeyDictionary()
+        self._recorders: dict[CrawlCache, Recorder] = {}
+        self._comparisons: WeakKeyDictionary[Exchange, Comparison] = WeakKeyDictionary()
+        self._outputs: WeakKeyDictionary[Exchange, Output] = WeakKeyDictionary()
+        self._places: dict[str, tuple[str, int]] = {}  # the file and line of each callback
         self._gate = ItemGate(crawl)
         self._job_folder = crawl.options.job_folder
         self._is_resumed = self._job_folder is not None and Path(self._job_folder, "spider.state").exists()
         self._errors = 0
         self._started = time.time()
         self._last_exchange: float | None = None
-        self._idle_since: float | None = None  # equal to that while an endless spider has no work
+        self._idle_since: float | None = None  # equal to that while the spider has no work
         connect = crawler.signals.connect
         connect(self._looked_up, signals.request_looked_up)
         connect(self._checked, signals.page_checked)
@@ -64,82 +84,6 @@ class Monitor(Plugin[Exchange]):
         connect(self._closed, signals.cache_closed)
         connect(self._idle, scrapy.signals.spider_idle)
         connect(self._callback_failed, scrapy.signals.spider_error)
-
-    @property
-    def _is_tool(self) -> bool:
-        """Whether a command such as `scrapy fetch` is running, with callbacks of its own."""
-        return bool(self._crawl.command)
-
-    async def _looked_up(self, exchange: Exchange) -> None:
-        """Read what a policy remembers of earlier crawls, at the first sight of it."""
-        store = exchange.store
-        if store is not None and store not in self._watches:
-            watch = Watch(self._who, self._started, store.submit_early)
-            await store.read(watch.load)
-            self._watches.setdefault(store, watch)
-
-    async def _checked(self, exchange: Exchange) -> None:
-        """Give a page its status, before its callback runs."""
-        new, store, page, place = exchange.entry, exchange.store, exchange.page, exchange.place
-        if new is None or store is None or place is None or (exchange.old is None and not exchange.has_callback):
-            return
-        watch = self._watches[store]
-        watch.is_kept |= not self._is_incidental(exchange)
-        if statuses.is_self_redirect(new):
-            return
-        name = await self._name_of(exchange, watch)
-        # The history has taken in a suspect, unless that was nothing like the page.
-        suspicion = exchange.old and exchange.old.head.suspicion
-        old = place.good if suspicion and suspicion.is_unchecked else exchange.old
-        sighting, old = await store.read(partial(last_seen, name=name, old=old)) or (None, old)
-        if exchange.has_callback or sighting:  # The shell may replace a spider's page, but robots.txt is nobody's.
-            found = statuses.check_up(name, old, new, page.document if page else None, sighting)
-            self._checks[exchange], exchange.request.meta[STATUS_META] = found, watch.status_of(found)
-
-    def _finished(self, exchange: Exchange) -> None:
-        """Take in what the callback has read, or that the page has failed."""
-        found, entry, page, place = self._checks.pop(exchange, None), exchange.entry, exchange.page, exchange.place
-        watch = self._watches.get(exchange.store) if exchange.store else None
-        self._last_exchange = time.monotonic()
-        if watch is None or place is None or not (found or exchange.has_callback):
-            self._errors += exchange.has_callback and exchange.problem is not None
-            return
-        callback = exchange.callback.name if exchange.callback and not self._is_tool else ""
-        suspicion, traces = entry and entry.head.suspicion, list(exchange.traces)
-        problem = exchange.problem or (suspicion.cause if suspicion and suspicion.is_unchecked else "")
-        is_sound_hit = entry and exchange.source is not Source.DOWNLOAD and entry.head.status < 300 and not problem
-        if exchange.decision in (Decision.MISS, Decision.REVALIDATE) and (problem or exchange.is_rejected):
-            self._failed(exchange, watch, place.name, problem or "its answer was rejected")
-        elif found and not (exchange.is_rejected or problem):
-            found.new = entry or found.new  # a suspect has been given a key of its own
-            watch.succeed(place.name)
-            watch.record(found, callback, traces, page.document if page else None, self._is_incidental(exchange))
-            if exchange.has_callback:
-                self._crawl.summary.count(watch.status_of(found))
-        elif page and entry and is_sound_hit and watch.survey.is_watching(callback):
-            watch.record_hit(entry, callback, traces, page.document)
-
-    async def _item_entering(self, item: Any, exchange: Exchange) -> None:
-        """File an item as delivered, and raise DropItem if only changed ones are wanted and it isn't one."""
-        watch = self._watches.get(exchange.store) if exchange.store else None
-        if watch is not None and exchange.entry is not None and not self._is_tool and self._gate.counts(exchange):
-            await self._gate.admit(item, exchange, watch, await self._name_of(exchange, watch))
-
-    def _closing(self, reason: str | None) -> None:
-        """Queue the last writes. `reason` is None if the process ends with no spider closed."""
-        if self._is_tool or reason is None:
-            return
-        if reason == FINISHED or self._job_folder or self._has_shared_queue:
-            self._gate.confirm(self._watches, is_closing=True)
-        if self._last_exchange is not None:
-            self._end(FINISHED if self._last_exchange == self._idle_since else reason)
-
-    def _closed(self) -> None:
-        """Warn of the broken selectors, now that they have been judged."""
-        self._gate.warn_of_keyless_items()
-        for cache, watch in self._watches.items():
-            if cache.cache is not None and not self._is_tool:
-                self._warn_of_selectors(watch, cache.cache)
 
     @cached_property
     def _who(self) -> WhoCrawls:
@@ -155,83 +99,241 @@ class Monitor(Plugin[Exchange]):
     def _has_shared_queue(self) -> bool:
         return self._gate.is_endless or "scrapy_redis" in str(self._crawl.crawler.settings["SCHEDULER"])
 
-    def _is_incidental(self, exchange: Exchange) -> bool:
-        """Return whether a page was fetched for some other end than to see how it is now."""
-        return self._is_tool or not exchange.has_callback or exchange.decision is Decision.REFETCH
+    # One page
 
-    async def _name_of(self, exchange: Exchange, watch: Watch) -> bytes:
-        """Return the name of an exchange's page. It leaves out what a redirect has added, such as a session's id."""
-        request, store, place = exchange.request, exchange.store, exchange.place
-        assert store is not None and store.cache is not None and place is not None
-        earlier = request.meta.get("redirect_urls")
-        if not earlier or statuses.bare(request.url) == request.url:
-            return place.name
-        plain = next((url for url in earlier if statuses.extends(request.url, url)), None)
-        stand_in = request.replace(url=plain or earlier[0])
-        digest = Identity(stand_in, self._crawl.key_rules, place.identity.headers, exchange.variant()).digest
-        alias = store.cache.key(digest if plain else digest + statuses.bare(request.url).encode())
-        return await store.read(partial(watch.first_known, names=[alias, place.name])) or alias
+    async def _looked_up(self, exchange: Exchange) -> None:
+        """Read what a policy remembers at the first sight of it, and ask to see the output of a page that counts."""
+        if (store := exchange.store) is None:
+            return
+        if store not in self._recorders:
+            recorder = Recorder(self._who, self._started, store)
+            await store.read(recorder.load)
+            self._recorders.setdefault(store, recorder)
+        if exchange.callback and not exchange.original and not self._crawl.command:
+            is_watched = exchange.callback.name in self._recorders[store].round.survey.watched
+            if is_watched or exchange.decision is not Decision.HIT:
+                self._outputs[exchange] = Output(self._crawl.options.ignored_fields)
+                exchange.attach(MONITOR)
 
-    def _failed(self, exchange: Exchange, watch: Watch, name: bytes, cause: str) -> None:
+    async def _checked(self, exchange: Exchange) -> None:
+        """Give a page its status, before its callback runs."""
+        new, store, page, place = exchange.entry, exchange.store, exchange.page, exchange.place
+        if new is None or store is None or place is None or (exchange.old is None and not exchange.has_callback):
+            return
+        recorder = self._recorders[store]
+        recorder.round.is_kept |= not self._is_incidental(exchange)
+        if status.is_self_redirect(new):
+            return
+        # The history has taken in a suspect, unless that was nothing like the page.
+        old = place.good if exchange.old and status.is_unchecked(exchange.old) else exchange.old
+        found = Comparison(await self._name_of(exchange), self._who.spider, new, old)
+        await store.read(found.load)
+        if exchange.has_callback or found.seen:  # The shell may replace a spider's page, but robots.txt is nobody's.
+            found.begin(page.document if page else None)
+            self._comparisons[exchange], exchange.request.meta[STATUS_META] = found, recorder.status_of(found)
+            if found.status == CHANGED and old and old.head.has_links:
+                recorder.round.changed_parents.add(place.id)
+
+    def note_item(self, exchange: Exchange, item: Any) -> None:
+        if (output := self._outputs.get(exchange)) and (type(item) is dict or is_item(item)):
+            output.add_item(item)
+
+    def note_request(self, exchange: Exchange, request: scrapy.Request) -> None:
+        if output := self._outputs.get(exchange):
+            output.add_request(request, self._crawl.shown(request.url))
+
+    async def _item_entering(self, item: Any, exchange: Exchange) -> None:
+        if exchange.store in self._recorders and exchange.entry and not self._crawl.command:
+            await self._gate.admit(item, exchange, self._recorders[exchange.store], partial(self._name_of, exchange))
+
+    def _finished(self, exchange: Exchange) -> None:
+        """Take in what the callback has read and yielded, or that the page has failed."""
+        found, output = self._comparisons.pop(exchange, None), self._outputs.pop(exchange, None)
+        entry, place, page = exchange.entry, exchange.place, exchange.page
+        recorder = self._recorders.get(exchange.store) if exchange.store else None
+        self._last_exchange = time.monotonic()
+        self._gate.finish(exchange)
+        if recorder is None or place is None or not (found or exchange.has_callback):
+            self._errors += exchange.has_callback and exchange.problem is not None
+            return
+        recorder.round.counts["items"] += exchange.item_count
+        suspicion = entry and entry.head.suspicion
+        problem = exchange.problem or (suspicion.cause if suspicion and suspicion.is_unchecked else "")
+        is_sound = not (problem or exchange.is_rejected)
+        readings = Readings(merge(exchange.traces), page.document) if page and (found or output) else None
+        if found and entry:
+            found.new = entry  # a suspect has been given a key of its own
+        if not is_sound and exchange.decision in (Decision.MISS, Decision.REVALIDATE):
+            self._failed(exchange, recorder, problem or "its answer was rejected")
+        elif is_sound and found:
+            self._record(exchange, recorder, found, found.conclude(readings, output))
+        # A block page says nothing about the spider's health, but an API's own empty answer does.
+        if (is_sound and (found or output)) or (found and not exchange.is_rejected and found.has_same_envelope()):
+            self._survey(exchange, recorder, found, readings, output)
+
+    def _record(self, exchange: Exchange, recorder: Recorder, found: Comparison, digests: bytes) -> None:
+        assert exchange.place is not None
+        is_incidental, reported = self._is_incidental(exchange), recorder.status_of(found)
+        url, key = found.new.url, found.new.key
+        recorder.round.succeed(exchange.place.name)
+        recorder.submit(PageSeen(found.name, url, key, digests, found.status, found.details(), is_incidental))
+        counts = recorder.round.counts
+        counts["checked"] += not is_incidental
+        counts["rechecked"] += found.status != NEW
+        counts["differing"] += reported in (CHANGED, GONE) or found.status == CHANGED
+        counts["skipped"] += found.was_skipped
+        for stat in [reported, *["unused"] * found.is_unused] if exchange.has_callback else ():
+            self._crawl.summary.count(stat)
+
+    def _survey(
+        self,
+        exchange: Exchange,
+        recorder: Recorder,
+        found: Comparison | None,
+        read: Readings | None,
+        out: Output | None,
+    ) -> None:
+        callback, entry, cache = exchange.callback, exchange.entry, recorder.store.cache
+        is_unread = out is not None and exchange.phase is not Phase.CALLED  # as when it has a meta refresh
+        if callback and cache and entry and entry.head.status < 300 and not (self._crawl.command or is_unread):
+            code = callback.name, self._place_of(exchange, callback.name), partial(_names, cache, callback)
+            result = Result(*code, entry, read, None if exchange.refetched else out, exchange.error, found)
+            result.is_same = bool(found and found.status == UNCHANGED and recorder.status_of(found) != CHANGED)
+            result.is_below_change = exchange.route.parent in recorder.round.changed_parents
+            for gap in recorder.round.survey.count(result):
+                recorder.submit(gap)
+
+    def _place_of(self, exchange: Exchange, name: str) -> tuple[str, int]:
+        if name not in self._places:
+            code = callbacks.implementation_of(callbacks.functions_of(exchange.request, self._crawl.spider)[0])
+            file, line = getattr(code, "co_filename", ""), getattr(code, "co_firstlineno", 0)
+            self._places[name] = ("", 0) if Path(file).parts[-3:-1] == ("scrapy", "spiders") else (file, line)
+        return self._places[name]
+
+    def _failed(self, exchange: Exchange, recorder: Recorder, cause: str) -> None:
         is_stale = exchange.source is Source.STALE
-        if (exchange.is_final or is_stale or exchange.is_rejected) and not self._crawl.options.offline:
-            watch.fail(name, self._crawl.shown(exchange.request.url), cause)
-            watch.counts["stale"] += is_stale
-            watch.is_kept |= exchange.decision is Decision.REVALIDATE
-
-    def _end(self, reason: str, goes_on: bool = False) -> None:
-        """Warn of what couldn't be checked, and have the writers complete the history."""
-        assert self._crawl.crawler.stats is not None
-        refused = "httperror/response_ignored_status_count/"
-        stats = self._crawl.crawler.stats.get_stats() if not self._has_shared_queue else {}
-        errors = self._errors + sum(name.startswith(refused) and int(name[-3:]) not in GONE_CODES for name in stats)
-        for cache, watch in self._watches.items():
-            watch.counts.update(errors=errors + cache.errors, keyed=bool(self._gate.key_fields))
-            watch.counts["replayed"], cache.replayed = cache.replayed, 0
-            ending = watch.ending(reason, partial(hasattr, self._crawl.spider))
-            self._warn_of_failures(ending)
-            cache.submit(partial(watch.end, ending=ending))
-            cache.submit(partial(self._note_if_quiet, watch))
-            if goes_on:
-                cache.submit(partial(self._warn_of_selectors, watch))
-        self._errors, self._last_exchange = 0, None
-
-    def _note_if_quiet(self, watch: Watch, cache: Cache) -> None:
-        """Tell the next crawl whether any selector is in doubt. If none is, its hits needn't be watched."""
-        cache.remember(HITS_ARE_QUIET + watch.recorder.who.spider, not watch.survey.is_watching_any)
-
-    def _warn_of_failures(self, ending: Ending) -> None:
-        failed, stale = ending.counts["failed"], ending.counts["stale"]
-        if failed and ending.is_kept:
-            self._crawl.summary.count("unchecked", failed)
-            first = "".join(f", such as {url} ({cause})" for url, cause in ending.failures[:1])
-            logger.warning("%s couldn't be checked%s.", pluralize(failed, "page"), first)
-        if stale:
-            logger.warning(
-                "%s served from the cache, as the server failed.",
-                pluralize(stale, "stale page was", "stale pages were"),
-            )
-
-    def _warn_of_selectors(self, watch: Watch, policy: Cache) -> None:
-        if broken := watch.recorder.judge.broken():
-            self._crawl.summary.count("broken_selectors", len(broken))
-            named = "".join(f"\n  {_in_short(record)}" for record in broken[:MAX_SELECTORS_NAMED])
-            count = pluralize(len(broken), "selector is", "selectors are")
-            logger.warning("%s broken. For a fix, run: scrapy bcache health %s%s", count, policy.name, named)
-
-    def _idle(self) -> None:
-        if self._gate.is_endless and self._last_exchange is not None:
-            if self._idle_since != self._last_exchange:
-                self._idle_since = self._last_exchange
-                self._gate.confirm(self._watches, is_closing=False)
-            if time.monotonic() - self._last_exchange >= QUIET_SECONDS:
-                self._end(FINISHED, goes_on=True)
+        if (
+            (exchange.is_final or is_stale or exchange.is_rejected)
+            and exchange.place
+            and not self._crawl.options.offline
+        ):
+            recorder.round.fail(exchange.place.name, self._crawl.shown(exchange.request.url), cause)
+            recorder.round.counts["stale"] += is_stale
+            recorder.round.is_kept |= exchange.decision is Decision.REVALIDATE
 
     def _callback_failed(self) -> None:
         self._errors += 1
 
+    def _is_incidental(self, exchange: Exchange) -> bool:
+        """Return whether a page was fetched for some other end than to see how it is now, as by `scrapy fetch`."""
+        return bool(self._crawl.command) or not exchange.has_callback or exchange.decision is Decision.REFETCH
 
-def _in_short(record: QueryRecord) -> str:
-    place = f"{Path(record.file).name}:{record.line}" if record.file else f"{record.callback}()"
-    counts = f"{record.now.lacking:.0f} of {pluralize(round(record.now.pages), 'page')}"
-    return f"{place}  {written(record.chain)} finds nothing on {counts}"
+    async def _name_of(self, exchange: Exchange) -> bytes:
+        """Return the name of an exchange's page. It leaves out what a redirect has added, such as a session's id."""
+        request, store, place = exchange.request, exchange.store, exchange.place
+        assert store is not None and store.cache is not None and place is not None
+        earlier = request.meta.get("redirect_urls")
+        if not earlier or status.bare(request.url) == request.url:
+            return place.name
+        plain = next((url for url in earlier if status.extends(request.url, url)), None)
+        stand_in = request.replace(url=plain or earlier[0])
+        digest = Identity(stand_in, self._crawl.key_rules, place.identity.headers, exchange.variant()).digest
+        alias = store.cache.key(digest if plain else digest + status.bare(request.url).encode())
+        return await store.read(self._recorders[store].first_known, [alias, place.name]) or alias
+
+    # The end of the crawl
+
+    def _idle(self) -> None:
+        was_idle, self._idle_since = self._idle_since == self._last_exchange, self._last_exchange
+        if self._gate.is_endless and self._last_exchange is not None:
+            if not was_idle:
+                self._gate.confirm(self._recorders.values(), is_closing=False)
+            if time.monotonic() - self._last_exchange >= QUIET_SECONDS:
+                self._end(FINISHED, goes_on=True)
+
+    def stop(self) -> None:
+        """Set the stats before `spider_closed` is sent, on which Spidermon and the like look at them."""
+        if self._last_exchange is not None and not self._crawl.command:
+            reason = FINISHED if self._last_exchange == self._idle_since else "unknown"
+            expected = (one.verdicts(self._completed(one, reason), one.records) for one in self._recorders.values())
+            self._set_stats([alarm for records in expected for alarm in health.first_causes(records.values())])
+
+    def _closing(self, reason: str | None) -> None:
+        """Queue the last writes. `reason` is None if the process ends with no spider closed."""
+        if self._crawl.command or reason is None:
+            return
+        if reason == FINISHED or self._job_folder or self._has_shared_queue:
+            self._gate.confirm(self._recorders.values(), is_closing=True)
+        if self._last_exchange is not None:
+            self._end(FINISHED if self._gate.is_endless and self._last_exchange == self._idle_since else reason)
+
+    def _completed(self, recorder: Recorder, reason: str) -> Round:
+        """Return a policy's round, with what is known only of the crawl as a whole."""
+        assert self.crawler.stats is not None
+        refused, round_, store = "httperror/response_ignored_status_count/", recorder.round, recorder.store
+        stats = self.crawler.stats.get_stats() if not self._has_shared_queue else {}
+        errors = sum(name.startswith(refused) and int(name[-3:]) not in GONE_CODES for name in stats)
+        round_.counts["errors"], round_.counts["replayed"] = errors + self._errors + store.errors, store.replayed
+        round_.counts["keyed"] = bool(self._gate.key_fields)
+        round_.reason, round_.has_callback = reason, partial(hasattr, self._crawl.spider)
+        # A replay asks again for the errors that were never stored, and is still a replay.
+        round_.is_kept |= bool(round_.counts["failed"] and not store.replayed)
+        return round_
+
+    def _end(self, reason: str, goes_on: bool = False) -> None:
+        """Warn of what couldn't be checked, and have the writer complete the history."""
+        for store, recorder in self._recorders.items():
+            ended = self._completed(recorder, reason)
+            recorder.round, store.replayed = recorder.new_round(), 0
+            self._warn_of_failures(ended)
+            store.submit(partial(recorder.end, ended=ended))
+            store.submit(partial(self._note_if_quiet, recorder))
+            if goes_on:
+                store.submit(lambda _: self._warn_of_alarms())
+        self._errors, self._last_exchange = 0, None
+
+    def _note_if_quiet(self, recorder: Recorder, cache: Cache) -> None:
+        """Tell the next crawl whether every check is sound, so that its hits needn't be watched."""
+        cache.remember(HITS_ARE_QUIET + self._who.spider, not recorder.round.survey.watched)
+
+    def _closed(self) -> None:
+        self._gate.warn_of_keyless_items()
+        if not self._crawl.command:
+            self._warn_of_alarms()
+
+    def _warn_of_failures(self, ended: Round) -> None:
+        failed, stale = ended.counts["failed"], ended.counts["stale"]
+        if failed and ended.is_kept:
+            self._crawl.summary.count("unchecked", failed)
+            first = "".join(f", such as {url} ({cause})" for url, cause in ended.first_failures()[:1])
+            logger.warning("%s couldn't be checked%s.", pluralize(failed, "page"), first)
+        if stale:
+            pages = pluralize(stale, "stale page was", "stale pages were")
+            logger.warning("%s served from the cache, as the server failed.", pages)
+
+    def _warn_of_alarms(self) -> None:
+        broken = {store: health.first_causes(one.records.values()) for store, one in self._recorders.items()}
+        self._set_stats([record for records in broken.values() for record in records])
+        for store, records in broken.items():
+            if records and store.cache:
+                lines = "".join(f"\n  {_in_short(Alarm.of(record))}" for record in records[:MAX_ALARMS_NAMED])
+                count = health.counted([record.kind for record in records]) + (" are" if records[1:] else " is")
+                logger.warning("%s broken. For a fix, run: scrapy bcache health %s%s", count, store.cache.name, lines)
+
+    def _set_stats(self, broken: Sequence[Record]) -> None:
+        assert self.crawler.stats is not None
+        for name, kinds in STATS.items():
+            if (count := sum(record.kind in kinds for record in broken)) or self.crawler.stats.get_value(
+                "bcache/" + name
+            ):
+                self.crawler.stats.set_value("bcache/" + name, count)
+
+
+def _names(cache: Cache, callback: Callback, field: str) -> bool:
+    """Return whether a field's name is among the strings in a callback's code."""
+    return zlib.crc32(cache.key(field.rpartition(".")[2].encode(errors="replace"))) in callback.strings
+
+
+def _in_short(alarm: Alarm) -> str:
+    place = f"{Path(alarm.file).name}:{alarm.line}  " if alarm.file else ""
+    return one_line(f"{place}{alarm.subject}: {alarm.problem}")

@@ -1,38 +1,50 @@
-"""Suggest a selector in place of a broken one, by finding its old values in the new pages.
+"""Suggest a selector in the place of a broken one, by finding its old values in the new pages.
 
-A few pages propose selectors, and every page then votes on them. Nothing here knows about the cache.
+During the crawl, `lost_values` takes them from the old copy's trace. Later, in `suggestion_for`, a few of the new pages
+propose `candidates`, each with a cost that says how brittle it is, and then every page votes on those.
 """
 
+import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 from functools import cached_property, lru_cache
-from itertools import chain, islice
+from itertools import chain, combinations, islice, takewhile
 from typing import Any
 
+from cssselect import GenericTranslator
 from lxml import etree
-from parsel import css2xpath
+from parsel import Selector, css2xpath
 
-from .candidates import Candidate, candidates
+from ..tracking import ids
+from ..tracking.document import Document
+from ..tracking.html import soup_query, xpath
+from ..tracking.trace import Chain
+from ..tracking.views import LXML, SOUP, SOUP_TEXT, parser_of
+from .diff import Readings, evaluate
+from .json_data import MAX_VALUE_LENGTH, MIN_AGREEMENT, PAGE_AGREES, agreement_needed
 
 # What a query's matches were. An attribute is "@" and its name. A holder is an element that was only looked into.
 TEXT_NODE, ELEMENT, HOLDER = "text", "element", "holder"
 # How the suggestion is to be written.
 CSS, XPATH, SOUP_SIEVE = "css", "xpath", "soup"
 
-MAX_MATCHES, MAX_VALUE_LENGTH = 60, 200
+MAX_MATCHES = 60
 SAMPLE_PAGES, PROPOSING_PAGES, MAX_HOSTS, MAX_TRIES, KEPT_A_HOST = 6, 2, 6, 400, 3
-# A suggestion must give this share of the old values, and must find something on this share of the pages.
-MIN_AGREEMENT, MIN_COVERAGE = 0.65, 0.9
+# A suggestion must find something on this share of the pages.
+MIN_COVERAGE = 0.9
 # It may find too much, or miss a value that is still there, on at most this share.
 MAX_INEXACT = 0.25
-# A page counts as giving its old values if this share of them comes back, since a list may have gained a member.
-PAGE_AGREES = 0.75
 MAX_COST = 19
 # Old values that are shorter than this, all together, could stand anywhere by chance.
 MIN_EVIDENCE = 4
+MAX_VALUES_A_HOLDER = 6
+_TO_STRING = re.compile(r"\s*(string|normalize-space)\(")
+
+
+# The old values
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,239 @@ class Lost:
     path: list[str] = field(default_factory=list)  # the tags down to the first match
     # The XPath expressions that found something in a holder, and whether each found several things.
     inner: dict[str, bool] = field(default_factory=dict)
+
+
+def squeeze(text: str) -> str:
+    """Return a value as it is compared: without its white space, which a redesign changes, and cut short."""
+    return "".join(text.split())[:MAX_VALUE_LENGTH]
+
+
+def lost_values(old: Readings, queries: Chain) -> Lost | None:
+    """Return what a query gave on the old page, or None if nothing of it was read."""
+    answers = old.chains.get(queries, [])
+    if texts := [squeeze(a["value"]) for a in answers if isinstance(a, dict) and isinstance(a["value"], str)]:
+        texts = [text for text in texts if text]
+        is_plain = texts and _TO_STRING.match(xpath.parts(queries[-1])[0])
+        return Lost(ELEMENT, [[t] for t in texts[:MAX_MATCHES]], len(texts), True) if is_plain else None
+    lists = [answer for answer in answers if isinstance(answer, list) and answer]
+    first_only = _takes_the_first(old, queries[-1], lists)
+    nodes = [node for answer in lists for node in answer[: 1 if first_only else None]]
+    nodes = [node for node in nodes if not (ids.is_value(node) and node in old.reads_of and not _own_text(old, node))]
+    used = [node for node in nodes if node in old.reads_of or node in old.answers_of][:MAX_MATCHES]
+    if not used:
+        return None
+    kind = _kind(old, queries[-1], used)
+    values = [_held_values(old, node) if kind == HOLDER else [_own_text(old, node)] for node in used]
+    path = [ids.name_of(step) for step in ids.element_of(used[0]).split("/")[1:]]
+    inner = _inner_expressions(old, used[0]) if kind == HOLDER else {}
+    return Lost(kind, [found for found in values if any(found)], len(nodes), first_only, path, inner)
+
+
+def _takes_the_first(old: Readings, query: str, answers: list[list[str]]) -> bool:
+    if parser_of(query) == SOUP and soup_query.parts(query)[0] in soup_query.FINDS_ONE:
+        return True
+    others = [node for answer in answers for node in answer[1:]]
+    return bool(others) and not any(node in old.reads_of or node in old.answers_of for node in others)
+
+
+def _kind(old: Readings, query: str, nodes: list[str]) -> str:
+    if not ids.is_value(nodes[0]):
+        return ELEMENT if all(_own_text(old, node) for node in nodes) else HOLDER
+    step = ids.step_of(nodes[0])
+    return ELEMENT if parser_of(query) == SOUP else step if step.startswith("@") else TEXT_NODE
+
+
+def _own_text(old: Readings, node: str) -> str:
+    """Return a node's text if the node itself was read, and otherwise ""."""
+    for view, step in old.reads_of.get(node, ()):
+        if not step and (ids.is_value(node) or parser_of(view) == SOUP):
+            return squeeze(old.value(node, (view if ids.is_value(node) else SOUP_TEXT, "")) or "")
+        if not step:
+            return squeeze(_parsed(old, node).xpath("string()").get(""))
+    return ""
+
+
+def _parsed(old: Readings, element: str) -> Selector:
+    return Selector(text=old.value(element, (LXML, "")) or "", type="html")
+
+
+def _held_values(old: Readings, node: str) -> list[str]:
+    values = (squeezed for value in _values_within(old, node, 3) if (squeezed := squeeze(value)))
+    return list(dict.fromkeys(islice(values, MAX_VALUES_A_HOLDER)))
+
+
+def _values_within(old: Readings, node: str, depth: int) -> Iterator[str]:
+    """Yield what was read of a node, and through the queries that were asked of it."""
+    yield (text := _own_text(old, node))
+    for view, step in old.reads_of.get(node, ()):
+        if step == f"/{ids.ALL_ATTRIBUTES}":
+            attributes = json.loads(old.value(node, (view, step)) or "{}")
+            yield from (v for name, v in attributes.items() if name not in ("class", "id") and isinstance(v, str))
+        elif step:
+            yield old.value(node, (view, step)) or ""
+        elif not text and view == LXML and not ids.is_value(node):
+            yield from _parsed(old, node).xpath("//@src | //@href | //@content").getall()
+    for answer in old.answers_of.get(node, {}).values() if depth else ():
+        if isinstance(answer, list):
+            for match in answer[:MAX_VALUES_A_HOLDER]:
+                yield from _values_within(old, match, depth - 1)
+        elif isinstance(answer["value"], str):
+            yield answer["value"]
+
+
+def _inner_expressions(old: Readings, holder: str) -> dict[str, bool]:
+    """Return XPath expressions for what the spider expects in a holder, and whether it expects several of each."""
+    expected = {
+        xpath.parts(query)[0]: len(answer) > 1
+        for query, answer in old.answers_of.get(holder, {}).items()
+        if answer and query.startswith(("css ", "xpath ")) and not re.search(r"\b(re|set):", query)
+    }
+    steps = (step[1:] for _, step in old.reads_of.get(holder, ()) if re.fullmatch(r"/@[a-z][\w-]*", step))
+    return expected | dict.fromkeys(steps, False)
+
+
+# Ways to write a selector
+
+DESCENDANT, CHILD, NEXT = " ", " > ", " + "
+MAX_ANCESTORS, MAX_CHAIN, MAX_LABEL = 12, 4, 40
+
+# Costs. An attribute that is there for machines outlasts an id or a class, and those outlast the layout.
+MEANINGFUL, NAMED, LABELLED, INCIDENTAL, PLAIN_TAG, STYLING, POSITION, GENERATED = 0.5, 1, 2.5, 3, 3, 4, 7, 9
+
+_MEANINGFUL = re.compile(r"itemprop|itemtype|property|name|rel|data-(test|qa|cy|automation)[\w-]*")
+_INCIDENTAL = re.compile(r"role|type|for|slot|aria-label|data-[\w-]+")
+_TELLING_TAGS = re.compile(r"h1|title|main|article|time|address|header|footer|nav|aside|figcaption|\w+-[\w-]+")
+_IDENTIFIER = re.compile(r"[A-Za-z_][\w-]*", re.ASCII)
+_GENERATED = re.compile(
+    r"^(css|sc|jsx|jss|svelte|emotion)-|^_|\d{3}|\d[A-Za-z]+\d|[A-Za-z]\d+[A-Za-z]|[_-]\d[A-Za-z]{3}"
+    r"|[a-z][A-Z]{2}[a-z]|[A-Z][a-z]?[A-Z][a-z]?[A-Z][a-z]|(?i:[b-df-hj-np-tv-xz]{6})"
+)
+_STYLING = re.compile(
+    r"([mp][trblxyse]?|[wh]|col|text|font|bg|gap|flex|grid|d|align|justify|border|rounded|is|has)(-.*)?"
+    r"|row|active|clearfix|container|wrap(per)?|inner|block|relative|hidden|odd|even|first|last"
+)
+_quote = GenericTranslator.xpath_literal
+
+
+@dataclass(frozen=True)
+class Part:
+    """One part of a selector, such as `span.price`, in CSS and in XPath."""
+
+    tag: str
+    css: str
+    xpath: str
+    cost: float
+    joint: str = DESCENDANT  # how it is reached from the part before
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A selector for elements."""
+
+    parts: tuple[Part, ...]
+
+    @property
+    def cost(self) -> float:
+        # A plain tag says nothing by itself, but does little harm beside a part that does.
+        plain = [part for part in self.parts if not part.css and part.cost == PLAIN_TAG]
+        return sum(0.8 if part in plain else part.cost for part in self.parts) + (
+            PLAIN_TAG if len(plain) == len(self.parts) else 0.4 * len(self.parts)
+        )
+
+    def css(self) -> str:
+        """Return the selector in CSS."""
+        return "".join(f"{part.joint}{part.tag}{part.css}" for part in self.parts).lstrip()
+
+    def xpath(self) -> str:
+        """Return the selector in XPath."""
+        joints = {DESCENDANT: "//", CHILD: "/", NEXT: "/following-sibling::*[1]/self::"}
+        return "".join(f"{joints[part.joint]}{part.tag}{part.xpath}" for part in self.parts)
+
+
+def candidates(element: Any, context: Any) -> list[Candidate]:
+    """Return selectors that match this element when asked of the context, the least brittle first."""
+    line = [element, *islice(takewhile(lambda above: above is not context, element.iterancestors()), MAX_ANCESTORS)]
+    own = _parts(element)
+    found: list[tuple[Part, ...]] = [(part,) for part in own]
+    for height, above in enumerate(line):
+        anchors = _parts(above)[:4] if height else []
+        found += [(anchor, part) for anchor in anchors for part in own]
+        if height <= MAX_CHAIN:
+            found += [(anchor, *way_down) for way_down in _ways_down(line[:height]) for anchor in anchors]
+            for label in _labels(above):
+                beside = replace(_plain(above), joint=NEXT)
+                found += [(label, beside, part) for part in own] if height else [(label, beside)]
+        if 0 < height < len(line) - 1:
+            # One of several like blocks is told from the others by its position, or by what holds it.
+            outer = [part for higher in line[height + 1 : height + 4] for part in _parts(higher)[:2]]
+            found += [(first, second, own[0]) for first in outer for second in (*anchors[:1], _position(above))]
+    return sorted(map(Candidate, dict.fromkeys(found)), key=lambda candidate: candidate.cost)
+
+
+def _parts(element: Any) -> list[Part]:
+    """Return the ways to name an element without looking at any other, the least brittle first."""
+    plain = _plain(element)
+    names = [name for name in element.get("class", "").split() if _IDENTIFIER.fullmatch(name)][:8]
+    classes = [Part(plain.tag, f".{name}", f'[has-class("{name}")]', _cost_of(name)) for name in names]
+    classes.sort(key=lambda part: part.cost)
+    parts = [plain, *classes[:5]]
+    for first, second in combinations(classes[:3], 2):
+        parts.append(Part(plain.tag, first.css + second.css, first.xpath + second.xpath, second.cost + 1))
+    for name, value in element.items():
+        if name == "id" and _IDENTIFIER.fullmatch(value):
+            parts.append(Part(plain.tag, f"#{value}", f'[@id="{value}"]', _cost_of(value) - 0.1))
+        elif _MEANINGFUL.fullmatch(name) or _INCIDENTAL.fullmatch(name):
+            cost = MEANINGFUL if _MEANINGFUL.fullmatch(name) else INCIDENTAL
+            if re.fullmatch(r"[\w :/.-]{1,60}", value):
+                is_generated = value.isdigit() or _cost_of(value) == GENERATED
+                parts.append(_attribute(plain.tag, name, value, GENERATED if is_generated else cost))
+            parts.append(Part(plain.tag, f"[{name}]", f"[@{name}]", max(INCIDENTAL, _cost_of(name))))
+    return sorted(parts, key=lambda part: part.cost)[:10]
+
+
+def _attribute(tag: str, name: str, value: str, cost: float) -> Part:
+    return Part(tag, f'[{name}="{value}"]', f'[@{name}="{value}"]', cost)
+
+
+def _cost_of(name: str) -> float:
+    return GENERATED if _GENERATED.search(name) else STYLING if _STYLING.fullmatch(name) else NAMED
+
+
+def _plain(element: Any) -> Part:
+    tag = element.tag if _IDENTIFIER.fullmatch(element.tag) else "*"
+    return Part(tag, "", "", NAMED + 0.2 if _TELLING_TAGS.fullmatch(tag) else PLAIN_TAG)
+
+
+def _position(element: Any) -> Part:
+    tag = _plain(element).tag
+    place = 1 + sum(1 for _ in element.itersiblings(tag, preceding=True))
+    return Part(tag, f":nth-{'child' if tag == '*' else 'of-type'}({place})", f"[{place}]", POSITION)
+
+
+def _ways_down(line: list[Any]) -> Iterator[list[Part]]:
+    """Yield the ways down from parent to child to the first of these elements, with at most one position."""
+    downward = line[::-1]
+    way_down = [replace(_plain(element), joint=CHILD) for element in downward]
+    if way_down:
+        yield way_down
+        yield from ([*way_down[:-1], replace(part, joint=CHILD)] for part in _parts(line[0])[:2])
+    for at, element in enumerate(downward):
+        yield [*way_down[:at], replace(_position(element), joint=CHILD), *way_down[at + 1 :]]
+
+
+def _labels(element: Any) -> Iterator[Part]:
+    """Yield ways to name the element just before this one, such as the heading of a table's row."""
+    before = next(element.itersiblings("*", preceding=True), None)
+    if before is not None:
+        text = "".join(before.itertext()).strip()
+        if len(text) <= MAX_LABEL and re.fullmatch(r"[^\W\d][^\d\"\\\n\t\r]+", text) and text.isprintable():
+            yield Part(_plain(before).tag, f':contains("{text}")', f"[contains(., {_quote(text)})]", LABELLED)
+        # `a.book + a` is only a way of leaving out the first book.
+        others = [part for part in _parts(before)[:2] if part not in _parts(element)]
+        yield from (replace(part, cost=part.cost + INCIDENTAL) for part in others)
+
+
+# The vote
 
 
 @dataclass(frozen=True)
@@ -94,17 +339,34 @@ class _Contender:
 
     def is_good(self, pages: int) -> bool:
         """Return whether it has done well enough, on this many pages, to be suggested."""
-        needed = min(MIN_AGREEMENT * pages, max(pages - 1, MIN_AGREEMENT))  # Any one value may have changed.
         is_exact = pages == 1 or self.inexact <= MAX_INEXACT * pages
-        return self.agreement >= needed and self.covered >= MIN_COVERAGE * pages and is_exact
+        return self.agreement >= agreement_needed(pages) and self.covered >= MIN_COVERAGE * pages and is_exact
 
 
-def squeeze(text: str) -> str:
-    """Return a value as it is compared: without its white space, which a redesign changes, and cut short."""
-    return "".join(text.split())[:MAX_VALUE_LENGTH]
+def suggestion_for(queries: Chain, pages: Iterable[tuple[Lost, Document]]) -> Suggestion | None:
+    """Return a selector that gives the old values on these new pages, written in the broken query's language."""
+    query = queries[-1]
+    dialect = SOUP_SIEVE if parser_of(query) == SOUP else CSS if query.startswith("css ") else XPATH
+    found = _suggest((Case(lost, _contexts(document, queries)) for lost, document in pages), dialect)
+    if found and dialect == XPATH and (function := _TO_STRING.match(xpath.parts(query)[0])):
+        return replace(found, selector=f"{function[1]}({found.selector})")
+    return found
 
 
-def suggest(cases: Iterable[Case], dialect: str = CSS) -> Suggestion | None:
+def _contexts(document: Document, queries: Chain) -> list[Any]:
+    """Return the elements that the last query of a chain is asked of."""
+    nodes = [ids.ROOT]
+    for at, query in enumerate(queries[:-1]):
+        asked = [ids.DOCUMENT] if at == 0 and parser_of(query) == SOUP else nodes
+        answers = (evaluate(document, context, query) for context in asked)
+        nodes = [node for answer in answers if isinstance(answer, list) for node in answer]
+    try:
+        return [document.node(node, LXML) for node in nodes if ids.element_of(node) == node]
+    except KeyError:  # Beautiful Soup has built another tree of this page than lxml has.
+        return []
+
+
+def _suggest(cases: Iterable[Case], dialect: str) -> Suggestion | None:
     """Return the least brittle of the selectors that give most old values, or None if none is good enough.
 
     Only the first few cases are in memory at once.
@@ -120,17 +382,8 @@ def suggest(cases: Iterable[Case], dialect: str = CSS) -> Suggestion | None:
         for contender in contenders:
             contender.vote(case)
     good = [contender for contender in contenders if contender.is_good(checked)]
-    best = min(
-        good,
-        key=lambda contender: (
-            -contender.agreeing,
-            contender.inexact * (checked > 1),
-            contender.cost,
-            contender.selector,
-        ),
-        default=None,
-    )
-    return Suggestion(best.selector, best.agreeing, checked) if best else None
+    good.sort(key=lambda one: (-one.agreeing, one.inexact * (checked > 1), one.cost, one.selector))
+    return Suggestion(good[0].selector, good[0].agreeing, checked) if good else None
 
 
 def _shortlist(sample: list[Case], dialect: str) -> list[_Contender]:
@@ -175,9 +428,8 @@ def _write(way: Candidate, ending: str, dialect: str, is_nested: bool) -> tuple[
         return expression, expression
     endings = {"": "", "/text()": "::text", "//text()": " ::text"}
     selector = way.css() + endings.get(ending, f"::attr({ending[2:]})")
-    return selector.replace(":contains(", ":-soup-contains(") if dialect == SOUP_SIEVE else selector, css2xpath(
-        selector
-    )
+    written = selector.replace(":contains(", ":-soup-contains(") if dialect == SOUP_SIEVE else selector
+    return written, css2xpath(selector)
 
 
 def _hosts(case: Case) -> Iterator[tuple[Any, str, Any]]:
@@ -231,9 +483,8 @@ def _unlikeness(host: Any, ending: str, lost: Lost) -> float:
         cost += 6 * ((ending[1:] if "@" in ending else TEXT_NODE) != lost.kind) + (ending == "//text()")
     for expression, found_several in lost.inner.items():
         found = _compiled(expression)(host)
-        cost += (8 if not found else 4 * (isinstance(found, list) and (len(found) > 1) != found_several)) / len(
-            lost.inner
-        )
+        has_other_number = isinstance(found, list) and (len(found) > 1) != found_several
+        cost += (4 * has_other_number if found else 8) / len(lost.inner)
     return cost
 
 

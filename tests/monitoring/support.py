@@ -1,6 +1,6 @@
 """Read a page as a spider would, without a crawl."""
 
-from scrapy_bcache.monitoring.readings import Readings
+from scrapy_bcache.monitoring.diff import Readings
 from scrapy_bcache.tracking import ids
 from scrapy_bcache.tracking.document import Document
 from scrapy_bcache.tracking.html import xpath

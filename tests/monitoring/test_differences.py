@@ -4,9 +4,7 @@ import random
 
 import pytest
 
-from scrapy_bcache.monitoring.aligning import align
-from scrapy_bcache.monitoring.comparing import page_differences
-from scrapy_bcache.monitoring.json_paths import json_differences
+from scrapy_bcache.monitoring.diff import align, json_differences, page_differences
 from tests.monitoring.support import document, readings
 
 

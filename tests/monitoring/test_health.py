@@ -74,7 +74,7 @@ def test_a_value_that_leaves_white_space_behind_is_missed(site, crawl, bcache):
         def parse(self, response):
             yield {"price": response.css("p::text").get()}
 
-    for markup in ("£10.50", "\n  <b class=amount>£10.50</b>\n"):
+    for markup in ("£10.50", "£10.50", "\n  <b class=amount>£10.50</b>\n"):
         site["/"] = f"<p>{markup}</p>"
         crawl(Price, **REFRESH)
     assert health(bcache) == [('css("p::text")', 1, 1, "b.amount::text")]

@@ -91,10 +91,21 @@ def test_nor_does_one_that_replays_pages_or_has_lost_its_links(books, shop, site
     books(BCACHE_ITEM_KEY="sku")
     assert items(bcache) == {} and "came from the cache" in bcache("changes", "test", "--items").out
     site["/"] = "<p>We have moved.</p>"
+    for _ in range(2):  # With no link left it can't be told from a block page, however often it comes.
+        books(**WATCH)
+        assert items(bcache) == {} and "1 page couldn't be checked" in bcache("changes", "test", "--items").out
+
+
+def test_items_that_far_fewer_pages_have_lost_are_gone_once_that_is_accepted(books, shop, bcache):
+    for number in range(12, 30):
+        shop.add(number)
+    books(**WATCH)
+    shop.prices = {number: shop.prices[number] for number in (0, 1)}
     books(**WATCH)
     assert items(bcache) == {} and "far fewer pages" in bcache("changes", "test", "--items").out
+    assert bcache("health", "test", "--accept").out == "Accepted 1 item count.\n"
     books(**WATCH)
-    assert len(items(bcache)) == 12
+    assert list(items(bcache).values()) == ["gone"] * 28
 
 
 def test_an_item_is_not_gone_because_the_spider_skips_unchanged_pages(books, shop, bcache):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from scrapy_bcache.monitoring.evidence import lost_values, suggestion_for
+from scrapy_bcache.monitoring.repair import lost_values, suggestion_for
 from tests.monitoring.support import document, readings
 
 PRICE = '<h1>Book {n}</h1><p class="price">£{price}</p>'

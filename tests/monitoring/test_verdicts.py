@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from scrapy_bcache.monitoring.verdicts import BROKEN, SOUND, Observation, QueryRecord, Score, judge
+from scrapy_bcache.monitoring.health import BROKEN, SOUND, Observation, Record, Score, judge
 
 
 def score(matched, pages):
@@ -13,10 +13,10 @@ def score(matched, pages):
 
 def states(*crawls):
     """Each crawl is (matched, pages), followed by the same for the new pages among them if there are any."""
-    record, found = QueryRecord("shop", "parse", ("css b",)), []
+    record, found = Record("shop", "parse", ("css b",)), []
     for when, (matched, pages, *new) in enumerate(crawls):
-        seen = Observation("parse", record.chain, now=score(matched, pages), on_new_pages=score(*new or (0, 0)))
-        record = QueryRecord.decode(judge(record, seen, when).encode())
+        seen = Observation(record, now=score(matched, pages), on_new_pages=score(*new or (0, 0)))
+        record = judge(record, seen, when)
         found.append(record.state)
     return found
 
@@ -26,7 +26,7 @@ def states(*crawls):
     [
         [(59, 59), (20, 59)],
         [(57, 59), (0, 59)],
-        [(1, 1), (0, 1)],
+        [(1, 1), (1, 1), (0, 1)],
         [(200, 200), (200, 205, 0, 5)],  # only the new pages have the new template
         [(200, 200), (0, 1, 0, 1), (0, 1, 0, 1), (0, 1, 0, 1)],  # and they come one at a time
         [(100, 100), (88, 100), (80, 100), (70, 100)],
@@ -40,6 +40,7 @@ def test_these_break_in_the_last_crawl(crawls):
     "crawls",
     [
         [(30, 59), (0, 59)],
+        [(1, 1), (0, 1)],  # one success is no standard
         [(59, 59), (56, 59)],
         [(19, 20), (0, 1), (0, 1), (0, 1)],  # the last page has no link to a next one
         [(20, 59), (20, 59), (59, 59), (20, 59)],  # a week in which everything was on sale

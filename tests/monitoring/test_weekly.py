@@ -1,9 +1,11 @@
-"""The weekly recipe on a shop of a few hundred pages, through everything that can happen to it."""
+"""The weekly recipe on a shop and on a catalogue in JSON, through everything that can happen to them."""
 
 import re
 
 import parsel
+import pytest
 
+from tests.monitoring.api import Catalogue, Products, renamed
 from tests.monitoring.shop import WATCH, Books, MendedBooks, Shop, skus
 
 BOOKS, SHELVES = 200, 10
@@ -90,3 +92,53 @@ def test_it_tells_the_truth_each_week(site, crawl, compact, bcache, tmp_path):
     assert not [path for path in site.take() if int(path.rpartition("/")[2] or 0) in shop.redesigned]
     last = week(Mended)
     assert (skus(last), last.warnings, exit_codes()) == (list(range(60, 201)), [], (0, 0))
+
+
+@pytest.mark.parametrize("embedded", [False, True])
+def test_it_tells_the_truth_about_json_each_week(site, crawl, compact, bcache, tmp_path, embedded):
+    api = Catalogue(site, embedded=embedded)
+
+    def week():
+        """Return the number of items that came out, the changes of pages and of items, and both exit codes."""
+        done = crawl(Products, start_urls=[site.url("/products?page=0")], **WATCH)
+        compact()
+        pages, items = bcache("changes", "test", "--json"), bcache("changes", "test", "--items", "--json")
+        codes = pages.code, bcache("health", "test").code
+        assert done.errors == [] and bool(done.warnings) == any(codes)
+        return len(done.items), len(pages.json), {c["key"]["sku"]: c["status"] for c in items.json}, codes
+
+    assert week()[:2] == (60, 12)
+    assert week() == (0, 0, {}, (0, 0))
+    assert "no changes; 12 pages differ only in unused parts" in bcache("changes", "test").out
+    assert bcache("changes", "test", "--all").out.count("$.traceId") == 12
+
+    api.prices[7] = 1.25
+    del api.prices[59]
+    assert week() == (1, 2, {"P7": "changed", "P59": "gone"}, (0, 0))
+    assert re.search(r"\$\.data\.products\[2\]\.price\W+17.5\W+1.25", bcache("changes", "test").out)
+
+    api.edit = lambda product: {**renamed("price", "was")(product), "was": 0, "cost": {"amount": product["price"]}}
+    api.prices[30] = 2.5
+    assert week()[::3] == (59, (0, 1))
+    assert re.fullmatch(
+        r"\S+api.py  parse, field price\n"
+        r"  filled on 59 of 59 items until [\d-]+; now on 0\n"
+        r"  The old values were at data.products\[\*\].price, and are now at data.products\[\*\].cost.amount\n",
+        bcache("health", "test").out,
+    )
+    bcache("report", "test", "-o", tmp_path / "report.html")
+    report = parsel.Selector((tmp_path / "report.html").read_text())
+    assert report.css(".health ins ::text").getall() == ["data.products[*].cost.amount"]
+    api.edit = dict
+    assert week()[::3] == (59, (0, 0))
+
+    api.edit_page = renamed("next", "cursor")
+    assert [week(), week()] == [(0, 1, {}, (0, 1)), (0, 0, {}, (0, 1))]
+    assert re.search(r"gave 59 items until [\d-]+; now 5\n", bcache("health", "test").out)
+    api.edit_page = dict
+    assert week() == (0, 1, {}, (0, 0))
+
+    api.blocked = range(12)
+    assert week() == week() == (0, 0, {}, (1, 0))
+    api.blocked = ()
+    assert week() == (0, 0, {}, (0, 0))

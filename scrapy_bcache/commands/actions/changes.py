@@ -28,22 +28,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--crawl", type=int, metavar="N", help="a number from `scrapy bcache history` (default: the last)"
     )
     parser.add_argument("--items", action="store_true", help="list items, by BCACHE_ITEM_KEY, instead of pages")
+    parser.add_argument("--spider", metavar="NAME", help="the last crawl of this spider")
+    parser.add_argument("--all", action="store_true", help="also list the pages that differ only in unused parts")
     add_json_option(parser)
 
 
 def run(options: Options, args: argparse.Namespace) -> int:
     with opened(options, args.policy) as policy:
-        crawl = one_crawl(policy.store, args.crawl)
+        crawl = one_crawl(policy.store, args.crawl, args.spider)
         number = crawl.number if crawl else None
         if args.items and crawl and crawl.items is None and crawl.ended:
-            raise ConfigError(f"crawl {number} had no BCACHE_ITEM_KEY, which names the fields that Identity an item")
+            raise ConfigError(f"crawl {number} had no BCACHE_ITEM_KEY, which names the fields that identify an item")
+        pages, items = page_changes(policy.store, number, unused=args.all), item_changes(policy.store, number)
         if args.json:
-            print_json_list((item_changes if args.items else page_changes)(policy.store, number))
+            print_json_list(items if args.items else pages)
         elif args.items:
-            rows = (row for change in item_changes(policy.store, number) for row in _item_rows(change))
+            rows = (row for change in items for row in _item_rows(change))
             print_table(["Status", "Item", "Field", "Old", "New"], rows)
         else:
-            rows = (row for change in page_changes(policy.store, number) for row in _page_rows(change))
+            rows = (row for change in pages for row in _page_rows(change))
             print_table(["Status", "URL", "Query", "Old", "New"], rows)
     if not args.json:
         print(_summary(crawl, args.items) if crawl else "No crawl has asked the server about pages yet.")
@@ -70,12 +73,8 @@ def _item_rows(change: ItemChange) -> Iterator[list[str]]:
         yield [change.status, key, "", "", ""]
     else:
         for name, values in change.fields.items():
-            yield [
-                change.status,
-                key,
-                name,
-                *around_difference(_shown(values["old"]), _shown(values["new"]), VALUE_WIDTH),
-            ]
+            old, new = around_difference(_shown(values["old"]), _shown(values["new"]), VALUE_WIDTH)
+            yield [change.status, key, name, old, new]
 
 
 def _shown(value: Any) -> str | None:

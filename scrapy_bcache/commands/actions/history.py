@@ -11,12 +11,13 @@ HEADINGS = ["Crawl", "Started", "Spider", "Ended", "Checked", "Changed", "Gone",
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--spider", metavar="NAME", help="only this spider's crawls")
     add_json_option(parser)
 
 
 def run(options: Options, args: argparse.Namespace) -> int:
     with opened(options, args.policy) as policy:
-        crawls = history(policy.store)
+        crawls = history(policy.store, args.spider)
     if args.json:
         print_json_list(crawls)
     else:
@@ -26,5 +27,5 @@ def run(options: Options, args: argparse.Namespace) -> int:
 
 def _row(crawl: PastCrawl) -> list[object]:
     checked = "" if crawl.checked is None else crawl.checked
-    counts = checked, crawl.changed, crawl.gone, crawl.new, crawl.failed, crawl.broken_selectors
+    counts = checked, crawl.changed, crawl.gone, crawl.new, crawl.failed, crawl.broken
     return [crawl.number, local_time(crawl.started), crawl.spider, crawl.reason or "(not yet)", *counts]

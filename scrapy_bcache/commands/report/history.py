@@ -1,4 +1,4 @@
-"""The report's sections on broken selectors, the last crawl's changes and the crawls before it."""
+"""The report's sections on what is broken, the last crawl's changes and the crawls before it."""
 
 from collections.abc import Iterator
 from datetime import datetime, timezone
@@ -7,7 +7,7 @@ from typing import Any
 
 from ...cache import Cache
 from ...masking import MASK, SECRET_NAME, mask
-from ...monitoring.health import BrokenSelector, broken_selectors
+from ...monitoring.health import Alarm, alarms
 from ...monitoring.history import PageChange, PastCrawl, around_difference, history, page_changes
 from .markup import escaped, place, section, table
 
@@ -22,20 +22,22 @@ def monitoring_sections(policy: Cache) -> str:
     if not crawls:
         return ""
     changes = list(islice(page_changes(policy.store, crawls[-1].number), MAX_CHANGES))
-    return _health(broken_selectors(policy)) + _changes(crawls[-1], changes) + _history(crawls)
+    return _health(alarms(policy)) + _changes(crawls[-1], changes) + _history(crawls)
 
 
-def _health(broken: list[BrokenSelector]) -> str:
-    return section("Health", "".join(map(_broken_selector, broken)) or "<p>No selector is broken.</p>")
+def _health(broken: list[Alarm]) -> str:
+    return section("Health", "".join(map(_alarm, broken)) or "<p>Nothing is broken.</p>")
 
 
-def _broken_selector(broken: BrokenSelector) -> str:
-    heading = f'{place(broken.file, broken.line)} <code class="alarm">{_masked(broken.query)}</code>'
-    example = "".join(f" For example {_masked(url)}" for url in broken.examples[:1])
-    advice = broken.evidence()
-    if broken.suggestion:
-        advice = f"Try <ins><code>{_masked(broken.suggestion)}</code></ins>, which {advice}."
-    return f'<div class="health"><h3>{heading}</h3><p>It {broken.decline()}.{example}</p><p>{advice}</p></div>'
+def _alarm(alarm: Alarm) -> str:
+    where = place(alarm.file, alarm.line) if alarm.file else escaped(alarm.spider)
+    heading = f'{where} <code class="alarm">{_masked(alarm.subject)}</code>'
+    example = "".join(f" For example {_masked(url)}" for url in alarm.examples[:1])
+    advice = _masked(alarm.advice)
+    if alarm.suggestion:
+        before, suggestion, after = advice.rpartition(_masked(alarm.suggestion))
+        advice = f"{before}<ins><code>{suggestion}</code></ins>{after}"
+    return f'<div class="health"><h3>{heading}</h3><p>{_masked(alarm.problem)}.{example}</p><p>{advice}</p></div>'
 
 
 def _changes(crawl: PastCrawl, shown: list[PageChange]) -> str:
@@ -82,8 +84,8 @@ def _history(crawls: list[PastCrawl]) -> str:
 def _history_row(crawl: PastCrawl) -> list[str]:
     started = f"{datetime.fromtimestamp(crawl.started, timezone.utc):%Y-%m-%d %H:%M}"
     counts = ["" if count is None else f"{count:,}" for count in (crawl.checked, crawl.changed, crawl.gone, crawl.new)]
-    alarms = [f'<b class="alarm">{count:,}</b>' if count else "0" for count in (crawl.failed, crawl.broken_selectors)]
-    return [str(crawl.number), started, escaped(crawl.spider), escaped(crawl.reason or "(not yet)"), *counts, *alarms]
+    faults = [f'<b class="alarm">{count:,}</b>' if count else "0" for count in (crawl.failed, crawl.broken)]
+    return [str(crawl.number), started, escaped(crawl.spider), escaped(crawl.reason or "(not yet)"), *counts, *faults]
 
 
 def _masked(text: str) -> str:

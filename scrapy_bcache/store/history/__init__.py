@@ -3,7 +3,7 @@
 The functions named here are those that migration, copying, deletion and compaction call.
 """
 
-from .queries import spared as spared
+from .checks import spared as spared
 from .upkeep import copy as copy
 from .upkeep import forget as forget
 from .upkeep import give_way as give_way

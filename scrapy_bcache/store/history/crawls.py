@@ -1,5 +1,6 @@
 """The last crawls, and the lists of what each found changed."""
 
+import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,11 +11,12 @@ import sqlalchemy as sa
 
 from ..store import Store
 from ..writing import WriteTransaction
-from .tables import change_lists, crawls, from_data, to_data
+from .tables import change_lists, crawls, from_data, rows_of, to_data
 
-KEPT_CRAWLS = 20
+KEPT_CRAWLS = 20  # of each spider
 FINISHED = "finished"
 PAGE, ITEM = "page", "item"
+UNUSED = "unused"  # the list of the pages that differ only in parts that had no effect on the spider's output
 # A part of a list takes no more changes once its JSON is this long.
 PART_LENGTH = 12_000
 
@@ -24,7 +26,7 @@ class CrawlRecord:
     """One crawl. The runs of one JOBDIR, and the workers on one shared queue, add to the same record."""
 
     number: int
-    since: int  # its changes are those filed under this number and later, as unfinished crawls hand theirs on
+    since: int  # its changes are its spider's under this number and later, as unfinished crawls hand theirs on
     spider: str
     started: float
     job: str = ""
@@ -35,42 +37,45 @@ class CrawlRecord:
     note: str = ""  # why it could call no item gone
 
 
-def all_crawls(store: Store) -> list[CrawlRecord]:
+def spider_id(spider: str) -> bytes:
+    """Return the short hash under which the history files what is one spider's."""
+    return hashlib.blake2b(spider.encode(), digest_size=4).digest()
+
+
+def subject_of(spider: str, kind: str) -> str:
+    """Return the subject of a spider's lists of one kind, PAGE or ITEM. In earlier formats it was the kind alone."""
+    return kind[0] + spider_id(spider).hex()[:7]
+
+
+def all_crawls(source: Store | WriteTransaction) -> list[CrawlRecord]:
     """Return the crawls that are kept, oldest first."""
-    with store.failures():
-        return [CrawlRecord(**from_data(row.data)) for row in store.rows(_crawls_of(store.id))]
+    return [CrawlRecord(**data) for _, data in rows_of(source, crawls)]
 
 
-def locked_crawls(write: WriteTransaction) -> list[CrawlRecord]:
-    """Like `all_crawls`, inside a write."""
-    return [CrawlRecord(**from_data(row.data)) for row in write.connection.execute(_crawls_of(write.policy))]
-
-
-def _crawls_of(policy: int) -> Any:
-    return sa.select(crawls.c.data).where(crawls.c.policy == policy).order_by(crawls.c.number)
-
-
-def next_numbers(earlier: Sequence[CrawlRecord]) -> tuple[int, int]:
-    """Return the `number` and the `since` of the crawl that comes after these."""
-    if not earlier:
-        return 1, 1
-    number = earlier[-1].number + 1
-    return number, number if earlier[-1].reason == FINISHED else max(earlier[-1].since, number - KEPT_CRAWLS)
+def next_numbers(earlier: Sequence[CrawlRecord], spider: str) -> tuple[int, int]:
+    """Return the `number` and the `since` of a spider's crawl that comes after these."""
+    number = earlier[-1].number + 1 if earlier else 1
+    own = [crawl for crawl in earlier if crawl.spider in (spider, "")]  # format 1 named no spider
+    if own and own[-1].reason == FINISHED:
+        return number, own[-1].number + 1
+    # Changes are handed on from one unfinished crawl to the next, but not for ever.
+    return number, max(own[-1].since if own else 1, own[0].number if len(own) >= KEPT_CRAWLS else 1)
 
 
 def put_crawl(write: WriteTransaction, crawl: CrawlRecord) -> None:
-    """Add a crawl's record or replace it, and forget the crawls that are now too old."""
-    mine = crawls.c.policy == write.policy
-    is_out = sa.or_(crawls.c.number == crawl.number, crawls.c.number <= crawl.number - KEPT_CRAWLS)
-    write.connection.execute(sa.delete(crawls).where(mine, is_out))
+    """Add a crawl's record or replace it, and forget those of its spider's crawls that are now too old."""
+    write.change(sa.delete(crawls).where(crawls.c.policy == write.policy), crawls.c.number, [crawl.number])
     write.insert(crawls, [{"number": crawl.number, "data": to_data(asdict(crawl))}])
-    drop_lists(write, min(kept.since for kept in locked_crawls(write)))
+    drop_crawls(write, [one for one in all_crawls(write) if one.spider == crawl.spider][:-KEPT_CRAWLS])
 
 
-def drop_lists(write: WriteTransaction, before: int) -> None:
-    """Delete the changes that are filed under lower numbers than this."""
-    old = change_lists.c.policy == write.policy, change_lists.c.crawl < before
-    write.connection.execute(sa.delete(change_lists).where(*old))
+def drop_crawls(write: WriteTransaction, old: Sequence[CrawlRecord]) -> None:
+    """Forget the oldest crawls of some spiders, with the changes that no later crawl has taken over."""
+    write.change(sa.delete(crawls).where(crawls.c.policy == write.policy), crawls.c.number, [c.number for c in old])
+    for spider in {crawl.spider for crawl in old}:
+        needed = min((crawl.since for crawl in all_crawls(write) if spider in (crawl.spider, "")), default=0)
+        lists = _lists_of(write.policy, spider, old)
+        write.connection.execute(sa.delete(change_lists).where(lists, change_lists.c.crawl < needed))
 
 
 def add_changes(connection: sa.Connection, where: dict[str, Any], changes: Sequence[list[Any]]) -> None:
@@ -92,23 +97,32 @@ def add_changes(connection: sa.Connection, where: dict[str, Any], changes: Seque
     connection.execute(sa.insert(change_lists), rows)
 
 
-def changes_of(store: Store, crawl: CrawlRecord, subject: str, status: str) -> Iterator[list[Any]]:
+def changes_of(store: Store, crawl: CrawlRecord, kind: str, status: str) -> Iterator[list[Any]]:
     """Yield one of a crawl's lists, with one part of it in memory at a time."""
-    columns = change_lists.c
-    mine = [*_lists_of(store, crawl), columns.subject == subject, columns.status == status]
-    for number, part in store.rows(sa.select(columns.crawl, columns.part).where(*mine).order_by("crawl", "part")):
-        for row in store.rows(sa.select(columns.data).where(*mine, columns.crawl == number, columns.part == part)):
-            with store.failures():
-                changes = from_data(row.data)
+    key = change_lists.c.crawl, change_lists.c.subject, change_lists.c.status, change_lists.c.part
+    for place in store.rows(sa.select(*key).where(_lists_in(store, crawl), key[2] == status).order_by(*key)):
+        this = (column == value for column, value in zip(key, place, strict=True))
+        for _, changes in rows_of(store, change_lists, *this) if place.subject[0] == kind[0] else ():
             yield from changes
 
 
 def count_changes(store: Store, crawl: CrawlRecord) -> Counter[tuple[str, str]]:
-    """Return the length of each of a crawl's lists, by subject and status."""
-    groups = change_lists.c.subject, change_lists.c.status
-    select = sa.select(*groups, sa.func.sum(change_lists.c.length)).where(*_lists_of(store, crawl)).group_by(*groups)
-    return Counter({(subject, status): int(length) for subject, status, length in store.rows(select)})
+    """Return the length of each of a crawl's lists, by kind and status."""
+    groups, counts = (change_lists.c.subject, change_lists.c.status), Counter[tuple[str, str]]()
+    select = sa.select(*groups, sa.func.sum(change_lists.c.length)).where(_lists_in(store, crawl)).group_by(*groups)
+    for subject, status, length in store.rows(select):
+        counts[PAGE if subject[0] == PAGE[0] else ITEM, status] += int(length)
+    return counts
 
 
-def _lists_of(store: Store, crawl: CrawlRecord) -> list[Any]:
-    return [change_lists.c.policy == store.id, change_lists.c.crawl.between(crawl.since, crawl.number)]
+def _lists_in(store: Store, crawl: CrawlRecord) -> Any:
+    return _lists_of(store.id, crawl.spider, all_crawls(store)) & change_lists.c.crawl.between(
+        crawl.since, crawl.number
+    )
+
+
+def _lists_of(policy: int, spider: str, among: Sequence[CrawlRecord]) -> Any:
+    """Return the condition for a spider's lists. One from an earlier format is its own if that crawl was."""
+    columns, numbers = change_lists.c, [crawl.number for crawl in among if crawl.spider in (spider, "")]
+    is_older = columns.subject.in_([PAGE, ITEM]) & columns.crawl.in_(numbers)
+    return (columns.policy == policy) & (columns.subject.in_([subject_of(spider, k) for k in (PAGE, ITEM)]) | is_older)

@@ -3,7 +3,8 @@
 A crawl's deliveries are pending until it confirms them, so that a crash or a failed feed loses no item.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+import secrets
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from ..writing import WriteTransaction
 from .tables import deliveries, from_data, items, to_data
 
 ITEM_DIGEST_BYTES = 8
+MAX_RUNS = 2**32
 
 _ONE = sa.select(deliveries.c.delivered, deliveries.c.pending, deliveries.c.run).where(
     *(deliveries.c[name] == sa.bindparam(name) for name in ("policy", "key", "spider"))
@@ -26,6 +28,9 @@ class Delivered(NamedTuple):
     confirmed: set[bytes]
     pending: set[bytes]
     run: int  # that which `pending` is from, or 0
+
+
+_NOTHING = Delivered(set(), set(), 0)
 
 
 @dataclass
@@ -43,35 +48,67 @@ class ItemRecord:
     is_listed: bool = False  # among the changes of that crawl
 
 
-def delivered_under(store: Store, spider: bytes, key: bytes) -> Delivered | None:
-    """Return what a spider has delivered under a page's name or an item's key."""
-    with store.failures():
-        rows = store.database.quick_rows(_ONE, {"policy": store.id, "key": key, "spider": spider})
-    return _delivered(*rows[0]) if rows else None
+class Delivery(NamedTuple):
+    """An item on its way out, filed under its page's name or its own key."""
+
+    key: bytes
+    digest: bytes
+    run: int
+    is_taken_back: bool = False  # a later pipeline has dropped it, or failed
 
 
-def locked_deliveries(write: WriteTransaction, spider: bytes, keys: Collection[bytes]) -> dict[bytes, Delivered]:
-    """Like `delivered_under`, for many keys and inside a write."""
-    rows = write.select(sa.select(deliveries).where(*_mine(deliveries, write, spider)), deliveries.c.key, keys)
-    return {row.key: _delivered(row.delivered, row.pending, row.run) for row in rows}
+class Deliveries:
+    """One crawl's deliveries. Those of one run replace what earlier runs have filed under the same key.
 
+    A crawl is one run. For a spider that never ends, and may be sent to a page again, each visit is one.
+    """
 
-def put_deliveries(write: WriteTransaction, spider: bytes, made: Mapping[bytes, Delivered]) -> None:
-    """Add or replace deliveries, by key."""
-    write.change(sa.delete(deliveries).where(*_mine(deliveries, write, spider)), deliveries.c.key, made)
-    rows = [
-        {"key": key, "spider": spider, "delivered": _joined(confirmed), "pending": _joined(pending), "run": run}
-        for key, (confirmed, pending, run) in made.items()
-    ]
-    write.insert(deliveries, rows)
+    def __init__(self, spider: bytes) -> None:
+        self._spider = spider
+        self.first_run = (secrets.randbits(30) + 1) * MAX_RUNS
+        self._runs = range(self.first_run, self.first_run + MAX_RUNS)
+        self.is_pending = False
 
+    def earlier(self, store: Store, key: bytes, run: int) -> set[bytes] | None:
+        """Return the digests that were delivered under a key before this run, or None if there were none."""
+        with store.failures():
+            rows = store.database.quick_rows(_ONE, {"policy": store.id, "key": key, "spider": self._spider})
+        found = _delivered(*rows[0]) if rows else _NOTHING
+        return (found.pending if found.run != run and found.run in self._runs else found.confirmed) or None
 
-def confirm(write: WriteTransaction, runs: range) -> None:
-    """Count what these runs have left pending as delivered."""
-    theirs = deliveries.c.policy == write.policy, deliveries.c.run.between(runs[0], runs[-1])
-    # MySQL assigns from left to right.
-    values = ("delivered", deliveries.c.pending), ("pending", b""), ("run", 0)
-    write.connection.execute(sa.update(deliveries).where(*theirs).ordered_values(*values))
+    def file(self, write: WriteTransaction, made: Sequence[Delivery]) -> None:
+        """Make these deliveries pending."""
+        select = sa.select(deliveries).where(*_mine(deliveries, write, self._spider))
+        found = write.select(select, deliveries.c.key, {delivery.key for delivery in made})
+        rows = {row.key: _delivered(row.delivered, row.pending, row.run) for row in found}
+        for key, digest, run, is_taken_back in made:
+            row = rows.get(key, _NOTHING)
+            row = rows[key] = row if row.run == run else Delivered(row.confirmed, set(), run)
+            (row.pending.discard if is_taken_back else row.pending.add)(digest)
+        self._put(write, rows)
+        self.is_pending = True
+
+    def withdraw(self, write: WriteTransaction, keys: Sequence[bytes]) -> None:
+        """Forget that these items were delivered, so that one that has gone comes out if it returns."""
+        # This matches no item. With no row at all, what the item's page once gave would count instead.
+        self._put(write, dict.fromkeys(keys, Delivered({bytes(ITEM_DIGEST_BYTES)}, set(), 0)))
+
+    def confirm(self, store: Store) -> None:
+        """Count everything that is pending as delivered."""
+        if self.is_pending:
+            ours = deliveries.c.policy == store.id, deliveries.c.run.between(self._runs[0], self._runs[-1])
+            values = ("delivered", deliveries.c.pending), ("pending", b""), ("run", 0)  # MySQL assigns in this order
+            with store.writing() as write:
+                write.connection.execute(sa.update(deliveries).where(*ours).ordered_values(*values))
+            self.is_pending = False
+
+    def _put(self, write: WriteTransaction, made: Mapping[bytes, Delivered]) -> None:
+        write.change(sa.delete(deliveries).where(*_mine(deliveries, write, self._spider)), deliveries.c.key, made)
+        rows = [
+            {"key": key, "spider": self._spider, "delivered": _joined(done), "pending": _joined(pending), "run": run}
+            for key, (done, pending, run) in made.items()
+        ]
+        write.insert(deliveries, rows)
 
 
 def locked_items(write: WriteTransaction, spider: bytes, keys: Collection[bytes]) -> dict[bytes, ItemRecord]:

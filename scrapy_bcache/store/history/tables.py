@@ -8,6 +8,8 @@ import sqlalchemy as sa
 from ..packing import compress, decompress
 from ..schema import Blob, Digest, metadata
 from ..schema import deliveries as deliveries
+from ..store import Store
+from ..writing import WriteTransaction
 
 
 def to_data(value: Any) -> bytes:
@@ -20,6 +22,16 @@ def from_data(data: bytes) -> Any:
     return json.loads(decompress(data))
 
 
+def rows_of(source: Store | WriteTransaction, table: sa.Table, *conditions: Any) -> list[tuple[Any, Any]]:
+    """Return a policy's rows in the order of their keys, each with its data. It may be asked inside a write."""
+    policy = source.id if isinstance(source, Store) else source.policy
+    select = sa.select(table).where(table.c.policy == policy, *conditions).order_by(*table.primary_key)
+    if isinstance(source, WriteTransaction):
+        return [(row, from_data(row.data)) for row in source.connection.execute(select)]
+    with source.failures():
+        return [(row, from_data(row.data)) for row in source.rows(select)]
+
+
 def _table(name: str, key: dict[str, Any], other: dict[str, Any], *indexes: sa.Index, small: bool = True) -> sa.Table:
     """Define a table whose rows each belong to a policy. SQLite keeps small rows best inside their key's index."""
     columns = [sa.Column(n, t, primary_key=True, autoincrement=False) for n, t in {"policy": sa.Integer, **key}.items()]
@@ -30,7 +42,7 @@ def _table(name: str, key: dict[str, Any], other: dict[str, Any], *indexes: sa.I
 # One row for each of the last crawls that asked the server about pages.
 crawls = _table("bcache_crawls", {"number": sa.Integer}, {"data": Blob}, small=False)
 
-# A crawl's changes of one subject (page or item) and status, many to a row because URLs compress well together.
+# A crawl's changes of one status and subject (see `subject_of`), many to a row as URLs compress well together.
 change_lists = _table(
     "bcache_change_lists",
     {"crawl": sa.Integer, "subject": sa.String(8), "status": sa.String(8), "part": sa.Integer},
@@ -38,8 +50,8 @@ change_lists = _table(
     small=False,
 )
 
-# A few bytes for every page that was ever checked, so that it is still known when its entry has gone.
-sightings = _table(
+# A few bytes for every page that a spider has ever checked, so that it is still known when its entry has gone.
+last_seen = _table(
     "bcache_sightings",
     {"name": Digest},
     {"key": Digest, "digests": Digest, "status": sa.SmallInteger, "crawl": sa.Integer},
@@ -50,10 +62,10 @@ items = _table(
     "bcache_items", {"key": Digest, "spider": Digest}, {"arguments": Digest, "crawl": sa.Integer, "data": Blob}
 )
 
-# How often each query of each callback finds something.
-queries = _table("bcache_query_health", {"spider": Digest, "query": Digest}, {"data": Blob}, small=False)
+# How often each check, such as a query or a field of a callback, passes.
+checks = _table("bcache_query_health", {"spider": Digest, "query": Digest}, {"data": Blob}, small=False)
 
-# The pages on which a query that usually matches has found nothing, each with the values that it used to give.
+# The pages on which a check that usually passes has failed, each with the evidence for a suggestion.
 gaps = _table(
     "bcache_gaps",
     {"query": Digest, "key": Digest},
@@ -62,4 +74,4 @@ gaps = _table(
     small=False,
 )
 
-ALL = (crawls, change_lists, sightings, deliveries, items, queries, gaps)
+ALL = (crawls, change_lists, last_seen, deliveries, items, checks, gaps)

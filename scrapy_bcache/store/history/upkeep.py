@@ -9,12 +9,12 @@ import sqlalchemy as sa
 from ..database import BATCH, batched
 from ..store import Store
 from . import tables
-from .crawls import FINISHED, PAGE, CrawlRecord, add_changes, all_crawls, drop_lists, locked_crawls, put_crawl
-from .sightings import NAME_BYTES, Sighting, row_of
-from .tables import change_lists, crawls, deliveries, from_data, gaps, items, sightings, to_data
+from .crawls import FINISHED, PAGE, CrawlRecord, add_changes, all_crawls, drop_crawls, put_crawl
+from .last_seen import NAME_BYTES, LastSeen, row_of
+from .tables import change_lists, crawls, deliveries, from_data, gaps, items, last_seen, to_data
 
 # What a row takes on disk besides its `data`, as measured with SQLite.
-ROW_BYTES = {sightings: 34, deliveries: 47, items: 56, gaps: 120}
+ROW_BYTES = {last_seen: 43, deliveries: 47, items: 56, gaps: 120}
 OTHER_ROW_BYTES = 60
 LISTS_SHARE_OF_BUDGET = 0.25
 
@@ -40,8 +40,8 @@ def migrate(connection: sa.Connection, policy: int, now: float) -> None:
             alike = (row for row in rows if row.status == status)
             changes: list[list[Any]] = [[row.url, from_data(row.details) if row.details else []] for row in alike]
             add_changes(connection, {"policy": policy, "crawl": 1, "subject": PAGE, "status": status}, changes)
-        seen = [{"policy": policy, **row_of(row.key, Sighting(row.key, b"", row.status, 1))} for row in rows]
-        connection.execute(sa.insert(sightings), seen)
+        seen = [{"policy": policy, **row_of(row.key, LastSeen(row.key, b"", row.status, 1))} for row in rows]
+        connection.execute(sa.insert(last_seen), seen)
         connection.execute(sa.delete(old).where(mine, old.c.key <= rows[-1].key))
 
 
@@ -63,16 +63,17 @@ def forget(store: Store, keys: Collection[bytes], urls: Collection[str]) -> None
     """Remove every trace of the pages that the user has deleted, given their entries' keys and their URLs."""
     keys, urls = set(keys), set(urls)
     names = {key[:NAME_BYTES] for key in keys}
-    names.update(row.name for row in store.scan(sightings, [sightings.c.name]) if row.key in keys)
+    names.update(row.name[:NAME_BYTES] for row in store.scan(last_seen, [last_seen.c.name]) if row.key in keys)
+    seen = [row.name for row in store.scan(last_seen, [last_seen.c.name]) if row.name[:NAME_BYTES] in names]
     with store.failures():
         theirs = {row.key for row in store.scan(items, [items.c.key, items.c.spider]) if from_data(row.data)[0] in urls}
     delivered = store.scan(deliveries, [deliveries.c.key, deliveries.c.spider])
     theirs.update(row.key for row in delivered if row.key[:NAME_BYTES] in names)
     with store.writing() as write:
-        for column, values in [(sightings.c.name, names), (gaps.c.key, keys), (items.c.key, theirs)]:
+        for column, values in [(last_seen.c.name, seen), (gaps.c.key, keys), (items.c.key, theirs)]:
             write.change(sa.delete(column.table).where(column.table.c.policy == store.id), column, values)
         write.change(sa.delete(deliveries).where(deliveries.c.policy == store.id), deliveries.c.key, theirs)
-        for crawl in locked_crawls(write):
+        for crawl in all_crawls(write):
             crawl.failures = [failure for failure in crawl.failures if failure[0] not in urls]
             put_crawl(write, crawl)
         _strike_from_lists(write.connection, store.id, urls)
@@ -99,14 +100,15 @@ def weight(store: Store) -> int:
 
 
 def give_way(store: Store, max_bytes: int) -> None:
-    """Forget the oldest crawls while their changes take too much of a budget. The latest crawl always stays."""
+    """Forget the oldest crawls while their changes take too much of a budget. Each spider's latest stays."""
     select = sa.select(change_lists.c.crawl, sa.func.sum(sa.func.length(change_lists.c.data)))
-    sizes = store.rows(select.where(change_lists.c.policy == store.id).group_by(change_lists.c.crawl))
-    kept = everything = all_crawls(store)
-    while kept[1:] and sum(size for at, size in sizes if at >= kept[0].since) > LISTS_SHARE_OF_BUDGET * max_bytes:
-        kept = kept[1:]
-    if len(kept) < len(everything):
+    sizes = dict(map(tuple, store.rows(select.where(change_lists.c.policy == store.id).group_by(change_lists.c.crawl))))
+    kept, old = all_crawls(store), []
+    for at, crawl in enumerate(kept):
+        is_latest = all(later.spider != crawl.spider for later in kept[at + 1 :])
+        if not is_latest and sum(sizes.values()) > LISTS_SHARE_OF_BUDGET * max_bytes:
+            old.append(crawl)
+            sizes.pop(crawl.number, None)
+    if old:
         with store.writing() as write:
-            old = crawls.c.policy == store.id, crawls.c.number < kept[0].number
-            write.connection.execute(sa.delete(crawls).where(*old))
-            drop_lists(write, min(crawl.since for crawl in kept))
+            drop_crawls(write, old)
