@@ -202,8 +202,9 @@ def _after_a_good_crawl(record: Record, seen: Observation, when: float) -> Recor
     usual = record.usual.plus(seen.now)
     fade = min(1, max(MEMORY * last_good.pages, MIN_MEMORY) / usual.pages)
     usual = Score._make(count * fade for count in usual)
-    sources = [path for path, pages in seen.sources.items() if pages == max(seen.sources.values())] or record.sources
-    record = replace(record, state=SOUND, now=NOTHING, origin="", sources=sources[:MEMORY])
+    record = replace(
+        record, state=SOUND, now=NOTHING, origin="", sources=json_data.likeliest(seen.sources) or record.sources
+    )
     return replace(record, usual=usual, last_good=last_good, until=when)
 
 

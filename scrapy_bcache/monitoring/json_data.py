@@ -79,7 +79,13 @@ def sources_of(name: str, values: Sequence[Any], columns: Columns) -> list[str]:
     wanted = [one for value in values for one in comparable(value)]
     paths = [path for path, column in columns.items() if wanted and wanted[0] in column]
     paths = [path for path in paths if _share(wanted, columns[path]) >= PAGE_AGREES]
+    paths = [path for path in paths if len(columns[path]) == len(wanted)] or paths
     return sorted(paths, key=lambda path: -_likeness(name, path))[:MAX_CANDIDATES]
+
+
+def likeliest(votes: Counter[str]) -> list[str]:
+    """Return those of a field's sources that fitted on the most pages."""
+    return [path for path, pages in votes.items() if pages == max(votes.values())][:MAX_CANDIDATES]
 
 
 def moves(sources: Sequence[str], old: Columns, new: Columns) -> Moves | None:

@@ -171,7 +171,8 @@ class Survey:
             seen.notes.setdefault("origin", health.IN_PARENT if page.is_below_change else record.origin)
             return None
         # A callback that gives nothing has lost its fields too.
-        fields = (one for one in self._expected.get(page.callback, ()) if record.field_name in (None, one.field_name))
+        fields = [one for one in self._expected.get(page.callback, ()) if record.field_name in (None, one.field_name)]
+        fields.sort(key=lambda one: one.sources)
         sources = [path for one in fields for path in one.sources] if record.kind != REQUESTS else []
         if sources and (moves := json_data.moves(sources, page.old_columns, page.columns)):
             seen.notes["origin"] = health.IN_JSON

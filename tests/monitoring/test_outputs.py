@@ -96,6 +96,13 @@ def test_an_edit_of_the_spider_is_no_alarm(api, run, bcache):
         def item(self, product):
             return {"sku": int(product["id"][1:]), "title": product["title"], "price": None}
 
+    class Renamed(Products):
+        def item(self, product):
+            return {"sku": product["id"], "title": product["title"], "price": product["price"]}
+
+    run()
+    assert (run(Renamed).warnings, health(bcache)) == ([], [])
+    api.traces = itertools.repeat(0)
     run()
     assert (run(Edited).warnings, health(bcache)) == ([], [])
 
