@@ -1,4 +1,8 @@
-"""A Scrapy page cache that compacts pages down to what your spiders read."""
+"""A Scrapy page cache that never changes an answer.
+
+A project switches it on with `ADDONS = {"scrapy_bcache.Addon": 100}`. `Policy` opens a cache folder from Python, and
+`BeautifulCache` uses one from a plain script. `docs/internals.md` is the map of the source.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

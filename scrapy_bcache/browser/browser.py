@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from .config import FULL_FIREFOX, BrowserConfig
 from .errors import BrowserUnavailable, NotAPage, RenderFailed, RenderRefused
 from .job import Proxy, Rendered, RenderJob
-from .loan import Loan
+from .lease import Lease
 
 if TYPE_CHECKING:
     from .running import RunningBrowser
@@ -49,13 +49,13 @@ class Browser:
             self.tidy()
             self._closed.wait(RETRY_PAUSE)
 
-    def lend(self, job: RenderJob) -> Loan:
-        """Load a page, and keep it open until the loan ends. Other pages may be lent meanwhile."""
+    def lease(self, job: RenderJob) -> Lease:
+        """Load a page, and keep it open until the lease ends. Other pages may be leased meanwhile."""
         rendered = self.fetch(replace(job, keeps_driver=lambda: True))
         if rendered.driver is None:
             raise NotAPage(rendered.url)
         assert self._running
-        return Loan(rendered.driver, self._running.keep_open())
+        return Lease(rendered.driver, self._running.keep_open())
 
     def tidy(self) -> None:
         """Leave the last page, so that it stops running."""

@@ -78,7 +78,7 @@ class Rendered:
     screenshot: bytes | None = None
     seconds: float = 0
     driver: Any = None  # still on the page, if the job asked for that
-    loan: Any = None  # of that driver, which the pool waits for
+    lease: Any = None  # of that driver, which the pool waits for
 
     def __repr__(self) -> str:
         return f"<Rendered {self.status} {self.url}>"

@@ -9,7 +9,7 @@ from .browser import Browser
 from .config import BrowserConfig
 from .errors import BrowserUnavailable
 from .job import Rendered, RenderJob
-from .loan import RECALLED, Loan
+from .lease import RECALLED, Lease
 
 Order = tuple[RenderJob, "Future[Rendered]"]
 
@@ -83,9 +83,9 @@ class Pool:
             result.set_exception(error)
             return
         if rendered.driver:
-            loan = rendered.loan = Loan(rendered.driver)
+            lease = rendered.lease = Lease(rendered.driver)
             result.set_result(rendered)
-            self._await_return(loan, job.timeout)
+            self._await_return(lease, job.timeout)
             self._count_finished()
         else:
             self._count_finished()
@@ -95,12 +95,12 @@ class Pool:
         with self._changed:
             self._unfinished -= 1
 
-    def _await_return(self, loan: Loan, patience: float) -> None:
-        """Wait for a lent browser, but never keep other jobs waiting for good."""
+    def _await_return(self, lease: Lease, patience: float) -> None:
+        """Wait for a leased browser, but never keep other jobs waiting for good."""
         needed_since = time.monotonic()
-        while not loan.ended.wait(0.25) and not self._closed:
+        while not lease.ended.wait(0.25) and not self._closed:
             if not self._jobs:
                 needed_since = time.monotonic()
             elif time.monotonic() - needed_since > patience:
-                loan.end(RECALLED)
-        loan.end()
+                lease.end(RECALLED)
+        lease.end()

@@ -16,7 +16,7 @@ from scrapy.utils.asyncio import call_later
 
 from .. import upstream
 from ..browser.errors import NoDriver
-from ..browser.loan import DETACHED, DriverHandle, Loan
+from ..browser.lease import DETACHED, DriverHandle, Lease
 
 WATCH_SECONDS = 0.5
 # For this many rounds of watching, a browser that others need waits for a callback that hasn't used it yet.
@@ -37,12 +37,12 @@ class Drivers:
     `open_page` loads a request's page while the crawl waits. `is_needed` says whether pages wait for a browser.
     """
 
-    def __init__(self, crawler: Crawler, open_page: Callable[[Request], Loan], is_needed: Callable[[], bool]) -> None:
+    def __init__(self, crawler: Crawler, open_page: Callable[[Request], Lease], is_needed: Callable[[], bool]) -> None:
         self._crawler, self._open_page, self._is_needed = crawler, open_page, is_needed
         self._handles: weakref.WeakKeyDictionary[Request, DriverHandle] = weakref.WeakKeyDictionary()
         self._used: dict[str, bool] = {}  # by callback: whether it used the driver the last time that it ran
         self._memories: dict[str, Memory] = {}  # by callback: where that is remembered
-        self._late: Loan | None = None
+        self._late: Lease | None = None
         crawler.signals.connect(self._on_response, signals.response_received)
 
     async def recall(self, request: Request, memory: Memory) -> None:
@@ -57,13 +57,13 @@ class Drivers:
         """Return whether the request's page should stay open for its callback."""
         return bool(request.meta.get("bcache_driver") or self._used.get(callback_name(request)))
 
-    def give(self, request: Request, loan: Loan | None = None) -> None:
+    def give(self, request: Request, lease: Lease | None = None) -> None:
         """Put a driver in the request's meta, unless the spider has data of its own under that name."""
-        handle = self._handles[request] = DriverHandle(loan, partial(self._open, weakref.ref(request)))
+        handle = self._handles[request] = DriverHandle(lease, partial(self._open, weakref.ref(request)))
         if request.meta.get("bcache_driver") or isinstance(request.meta.get("driver", handle), DriverHandle):
             request.meta["driver"] = handle
-        if loan:
-            self._watch(request, handle, loan)
+        if lease:
+            self._watch(request, handle, lease)
 
     def finished(self, request: Request) -> bool:
         """Note and return whether the callback, which has ended, used its driver."""
@@ -79,21 +79,21 @@ class Drivers:
                 self._note(request, used=True)
             handle.quit()
 
-    def _open(self, reference: "weakref.ref[Request]") -> Loan:
+    def _open(self, reference: "weakref.ref[Request]") -> Lease:
         request = reference()
         if request is None:
             raise NoDriver(DETACHED)
         in_callback = request in self._handles
         if in_callback:
             self._note(request, used=True)
-        loan = self._open_page(request)
-        loan.delivered = True
+        lease = self._open_page(request)
+        lease.delivered = True
         if not in_callback:
             # Nothing tells when the shell or a pipeline is done, so only the latest such page stays open.
             if self._late:
                 self._late.end(DETACHED)
-            self._late = loan
-        return loan
+            self._late = lease
+        return lease
 
     def _note(self, request: Request, used: bool) -> None:
         name = callback_name(request)
@@ -105,21 +105,21 @@ class Drivers:
     def _memory_name(self, callback: str) -> str:
         return f"driver {self._crawler.spidercls.name} {callback}"
 
-    def _watch(self, request: Request, handle: DriverHandle, loan: Loan, rounds: int = 0, idle: int = 0) -> None:
-        """End a loan that no callback will end, as after IgnoreRequest, once others need the browser."""
+    def _watch(self, request: Request, handle: DriverHandle, lease: Lease, rounds: int = 0, idle: int = 0) -> None:
+        """End a lease that no callback will end, as after IgnoreRequest, once others need the browser."""
         engine = self._crawler.engine
-        if loan.ended.is_set() or not engine or not engine.spider:
+        if lease.ended.is_set() or not engine or not engine.spider:
             return
         in_hand = upstream.is_in_progress(engine, request)
-        idle = 0 if in_hand or time.monotonic() - loan.last_use < WATCH_SECONDS else idle + 1
+        idle = 0 if in_hand or time.monotonic() - lease.last_use < WATCH_SECONDS else idle + 1
         if (idle > 1 or (rounds >= PATIENCE and not handle.bcache_used)) and self._is_needed():
-            loan.end()
+            lease.end()
         else:
-            call_later(WATCH_SECONDS, self._watch, request, handle, loan, rounds + 1, idle)
+            call_later(WATCH_SECONDS, self._watch, request, handle, lease, rounds + 1, idle)
 
     def _on_response(self, request: Request) -> None:
-        if self._handles and (handle := self._handles.get(request)) and handle.bcache_loan:
-            handle.bcache_loan.delivered = True
+        if self._handles and (handle := self._handles.get(request)) and handle.bcache_lease:
+            handle.bcache_lease.delivered = True
 
 
 def drop_driver(request: Request) -> None:
@@ -127,7 +127,7 @@ def drop_driver(request: Request) -> None:
     handle = request.meta.get("driver")
     if isinstance(handle, DriverHandle):
         del request.meta["driver"]
-        if handle.bcache_loan and not handle.bcache_loan.delivered:
+        if handle.bcache_lease and not handle.bcache_lease.delivered:
             handle.quit()
 
 

@@ -1,7 +1,7 @@
 """What a callback reads, compared between two versions of a page, and looked for on a page that it hasn't seen.
 
-A trace names nodes by their places, which differ from page to page. Here a node is named by its route: the
-queries that led to it from the top of the page. A route may end in a read of the nodes that it found.
+A trace names nodes by their places, which differ from page to page. Here a node is named by its chain: the
+queries that led to it from the top of the page. A chain may end in a read of the nodes that it found.
 """
 
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from ..tracking import ids
 from ..tracking.document import Document, describe
 from ..tracking.html.tree import Untrackable
 from ..tracking.trace import Trace
-from .lessons import Fact, Route, Sample
+from .decisions import Fact, QueryChain, Sample
 
 READ_STEP = "read "  # starts a step that is a read, and goes on with its view, "|" and the attribute if any
 SOME, EACH = "some", "each"
@@ -26,11 +26,11 @@ MISFITS = (AttributeError, LookupError, TypeError, ValueError, Untrackable)
 class Comparison:
     """Replays a trace, made on `page`, on its `twin`, pairing the matches of each query by position.
 
-    `routes` are those that the trace took. `difference` names the first query that gave something else, if any.
+    `chains` are those that the trace took. `difference` names the first query that gave something else, if any.
     """
 
     def __init__(self, trace: Trace, page: Document, twin: Document) -> None:
-        self.routes: set[Route] = set()
+        self.chains: set[QueryChain] = set()
         self.difference: str | None = None
         self._page, self._twin = page, twin
         self._asked = trace.by_context()
@@ -44,66 +44,66 @@ class Comparison:
         self._walk()
 
     def _walk(self) -> None:
-        found: list[tuple[str, str | None, Route]] = [(top, top, (top,)) for top in ids.TOPS]
+        found: list[tuple[str, str | None, QueryChain]] = [(top, top, (top,)) for top in ids.TOPS]
         seen = set()
-        for node, other, route in found:
+        for node, other, chain in found:
             if (node, other) in seen:
                 continue
             seen.add((node, other))
             for view, attribute in self._read.get(node, ()):
-                self.routes.add((*route, f"{READ_STEP}{view}|{attribute}"))
+                self.chains.add((*chain, f"{READ_STEP}{view}|{attribute}"))
                 if other is not None and (
                     _show(self._page, node + attribute, view) != _show(self._twin, other + attribute, view)
                 ):
-                    self._differ(route)
+                    self._differ(chain)
             for query, answer in self._asked.get(node, ()):
-                longer = (*route, query)
-                self.routes.add(longer)
+                longer = (*chain, query)
+                self.chains.add(longer)
                 twins = self._twins(answer, other, longer)
                 if isinstance(answer, list):
                     found += [(match, twin, longer) for match, twin in zip(answer, twins, strict=True)]
 
-    def _twins(self, answer: Any, other: str | None, route: Route) -> list[str | None]:
-        theirs: Any = None if other is None else _evaluate(self._twin, other, route[-1])
+    def _twins(self, answer: Any, other: str | None, chain: QueryChain) -> list[str | None]:
+        theirs: Any = None if other is None else _evaluate(self._twin, other, chain[-1])
         if isinstance(answer, list) and isinstance(theirs, list) and len(answer) == len(theirs):
             return theirs
         if theirs != answer:
-            self._differ(route)
+            self._differ(chain)
         return [None] * len(answer)
 
-    def _differ(self, route: Route) -> None:
-        self.difference = self.difference or name_of(route)
+    def _differ(self, chain: QueryChain) -> None:
+        self.difference = self.difference or name_of(chain)
 
 
 def sample_of(trace: Trace, rendered: Document, plain: Document, check: frozenset[Fact] | None) -> Sample:
     """Compare a page's two versions, given the trace made on the rendered one and the check that is in force."""
     comparison = Comparison(trace, rendered, plain)
-    routes = comparison.routes | {route for route, _ in check or ()}
-    return Sample(facts_of(rendered, comparison.routes), facts_of(plain, routes), comparison.difference)
+    chains = comparison.chains | {chain for chain, _ in check or ()}
+    return Sample(facts_of(rendered, comparison.chains), facts_of(plain, chains), comparison.difference)
 
 
-def facts_of(page: Document, routes: Iterable[Route]) -> frozenset[Fact]:
-    """Say of each route's last step whether it finds something in some, and in each, of the nodes before it."""
-    nodes: dict[Route, list[str]] = {(top,): [top] for top in ids.TOPS}
+def facts_of(page: Document, chains: Iterable[QueryChain]) -> frozenset[Fact]:
+    """Say of each chain's last step whether it finds something in some, and in each, of the nodes before it."""
+    nodes: dict[QueryChain, list[str]] = {(top,): [top] for top in ids.TOPS}
     facts: set[Fact] = set()
-    # Sorting puts each route after those that it starts with.
-    for route in sorted({whole[:length] for whole in routes for length in range(2, len(whole) + 1)}):
-        found = [_take_step(page, node, route[-1]) for node in nodes[route[:-1]]]
-        nodes[route] = list(dict.fromkeys(node for matches in found for node in matches if node))[:MAX_NODES]
+    # Sorting puts each chain after those that it starts with.
+    for chain in sorted({whole[:length] for whole in chains for length in range(2, len(whole) + 1)}):
+        found = [_take_step(page, node, chain[-1]) for node in nodes[chain[:-1]]]
+        nodes[chain] = list(dict.fromkeys(node for matches in found for node in matches if node))[:MAX_NODES]
         if any(found):
-            facts.update([(route, SOME), (route, EACH)] if all(found) else [(route, SOME)])
+            facts.update([(chain, SOME), (chain, EACH)] if all(found) else [(chain, SOME)])
     return frozenset(facts)
 
 
 def first_lack(page: Document, expected: frozenset[Fact]) -> str | None:
     """Name the outermost query that finds nothing, or nothing but blanks, where something is expected."""
-    lacking = expected - facts_of(page, (route for route, _ in expected))
+    lacking = expected - facts_of(page, (chain for chain, _ in expected))
     return name_of(min(lacking)[0]) if lacking else None
 
 
-def name_of(route: Route) -> str:
-    """Spell a route as the callback did, such as `css(".row").css("b::text")`."""
-    return ".".join(describe(step) for step in route[1:] if not step.startswith(READ_STEP)) or "the page"
+def name_of(chain: QueryChain) -> str:
+    """Spell a chain as the callback did, such as `css(".row").css("b::text")`."""
+    return ".".join(describe(step) for step in chain[1:] if not step.startswith(READ_STEP)) or "the page"
 
 
 def _take_step(page: Document, node: str, step: str) -> list[str]:

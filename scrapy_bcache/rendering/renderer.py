@@ -1,4 +1,4 @@
-"""A crawl's browsers, with the drivers that they lend and what "auto" has learnt."""
+"""A crawl's browsers, with the drivers that they lease out and what "auto" has learnt."""
 
 import threading
 import time
@@ -16,7 +16,7 @@ from .. import signals
 from ..browser.browser import Browser
 from ..browser.errors import NoDriver, RenderFailed
 from ..browser.job import Rendered, RenderJob, rendering_key
-from ..browser.loan import DETACHED, Loan
+from ..browser.lease import DETACHED, Lease
 from ..browser.pool import Pool
 from ..entry import Entry
 from ..tracking.page import Page
@@ -61,7 +61,7 @@ class Rendering:
         self._pace = Pace()
         self._keys: weakref.WeakKeyDictionary[Request, str] = weakref.WeakKeyDictionary()
         self._drivers = Drivers(crawler, self._open_page, lambda: self._pool.has_queue)
-        self.auto = Auto(crawler, self._settings.pool_size, self._render_aside)
+        self.auto = Auto(crawler, self._settings.pool_size, self._render_in_background)
         crawler.signals.connect(self.release, signals.callback_ended)
 
     def key(self, request: Request) -> str:
@@ -104,13 +104,13 @@ class Rendering:
         except RenderFailed as error:
             self.fill_meta(request, error.page.screenshot if error.page else None)
             raise
-        self.fill_meta(request, rendered.screenshot, rendered.loan)
+        self.fill_meta(request, rendered.screenshot, rendered.lease)
         return rendered
 
-    def fill_meta(self, request: Request, screenshot: bytes | None = None, loan: Loan | None = None) -> None:
+    def fill_meta(self, request: Request, screenshot: bytes | None = None, lease: Lease | None = None) -> None:
         """Set the keys that scrapy-selenium sets, unless the spider uses them for data of its own."""
         meta = request.meta
-        self._drivers.give(request, loan)
+        self._drivers.give(request, lease)
         if screenshot:
             meta["screenshot"] = screenshot
         elif isinstance(meta.get("screenshot"), bytes) and meta["screenshot"].startswith(PNG):
@@ -128,7 +128,7 @@ class Rendering:
 
     async def close(self) -> None:
         """End the browsers, once they have rendered what "auto" still has to compare."""
-        await self.auto.wait_for_asides()
+        await self.auto.wait_for_background()
         self._is_closed = True
         if self._pool.has_browsers:
             await run_in_thread(self._pool.close)
@@ -137,14 +137,14 @@ class Rendering:
     def _job(self, request: Request) -> RenderJob:
         return job_for(request, self._crawler, self._settings, partial(self.take_turn, request))
 
-    def _render_aside(self, request: Request) -> "Future[Rendered]":
+    def _render_in_background(self, request: Request) -> "Future[Rendered]":
         return self._pool.submit(self._job(request))
 
-    def _open_page(self, request: Request) -> Loan:
+    def _open_page(self, request: Request) -> Lease:
         if self._is_closed:
             raise NoDriver(DETACHED)
         self.before_opening(request)
-        return self._spare.lend(self._job(request))
+        return self._spare.lease(self._job(request))
 
 
 class Pace:

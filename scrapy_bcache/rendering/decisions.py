@@ -8,16 +8,16 @@ from functools import cached_property
 from typing import Any
 
 # The steps that lead from the top of a page to some of its nodes. The `reads` module makes and follows them.
-Route = tuple[str, ...]
-# That a route finds something on a page, and whether it does so everywhere.
-Fact = tuple[Route, str]
+QueryChain = tuple[str, ...]
+# That a chain finds something on a page, and whether it does so everywhere.
+Fact = tuple[QueryChain, str]
 
 SAMPLES = 5
 MAX_DIFFERING = 2
 MAX_QUERIES = 500
 
 
-class Way(str, Enum):
+class RenderMode(str, Enum):
     """How the next page is fetched."""
 
     BOTH = "both"  # as there have been too few samples to decide
@@ -39,17 +39,17 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Lesson:
-    """What is known about one callback on one site. Each event returns the next lesson."""
+class RenderDecision:
+    """What is known about one callback on one site. Each event returns the next decision."""
 
     code: str  # a digest of the strings in the callback's code, among which are its selectors
-    way: Way = Way.BOTH
-    reason: str = ""  # why the way is the browser
+    mode: RenderMode = RenderMode.BOTH
+    reason: str = ""  # why the mode is the browser
     check: frozenset[Fact] | None = None  # what a plain page must have; None while no plain page is trusted
     queries: frozenset[str] = frozenset()  # those that have been compared
     samples: tuple[Sample, ...] = ()  # those that wait for a decision
 
-    def after_sample(self, sample: Sample) -> "Lesson":
+    def after_sample(self, sample: Sample) -> "RenderDecision":
         """Take in a page that was fetched both ways.
 
         A difference is harmless if the check would have sent that page to the browser anyway. That is how a few
@@ -57,7 +57,7 @@ class Lesson:
         """
         if self.check is not None and sample.slips_past(self.check):
             return self.after_difference(sample.difference)
-        if self.way is not Way.BOTH:
+        if self.mode is not RenderMode.BOTH:
             return self
         samples = (*self.samples, sample)
         check = frozenset.intersection(*(each.rendered for each in samples))
@@ -65,34 +65,34 @@ class Lesson:
             return self.after_difference(slipped.difference)
         if sum(each.difference is not None for each in samples) > MAX_DIFFERING:
             # The plain pages that passed an earlier check were right, so that check stays for their hits.
-            return replace(self, way=Way.BROWSER, reason=f"{sample.difference} needs it", samples=())
+            return replace(self, mode=RenderMode.BROWSER, reason=f"{sample.difference} needs it", samples=())
         if len(samples) < SAMPLES:
             return replace(self, samples=samples)
-        return replace(self, way=Way.PLAIN, check=check, samples=())
+        return replace(self, mode=RenderMode.PLAIN, check=check, samples=())
 
-    def after_queries(self, queries: frozenset[str]) -> "Lesson":
+    def after_queries(self, queries: frozenset[str]) -> "RenderDecision":
         """Count these queries as compared."""
-        if self.way is Way.BROWSER or queries <= self.queries:
+        if self.mode is RenderMode.BROWSER or queries <= self.queries:
             return self
         if len(self.queries | queries) > MAX_QUERIES:
             return self.needing_browser("its selectors differ from page to page")
         return replace(self, queries=self.queries | queries)
 
-    def after_difference(self, selector: str | None) -> "Lesson":
+    def after_difference(self, selector: str | None) -> "RenderDecision":
         """Take in a difference that no check would have caught."""
         return self.needing_browser(f"{selector} gives something else without it")
 
-    def needing_browser(self, reason: str) -> "Lesson":
+    def needing_browser(self, reason: str) -> "RenderDecision":
         """Trust no plain page any more, stored or new."""
-        return Lesson(self.code, Way.BROWSER, reason)
+        return RenderDecision(self.code, RenderMode.BROWSER, reason)
 
-    def outdated(self) -> "Lesson":
+    def outdated(self) -> "RenderDecision":
         """Take new samples, since the site's pages no longer look like the old ones."""
-        return replace(self, way=Way.BOTH) if self.way is Way.PLAIN else self
+        return replace(self, mode=RenderMode.BOTH) if self.mode is RenderMode.PLAIN else self
 
-    def anew(self, code: str) -> "Lesson":
+    def anew(self, code: str) -> "RenderDecision":
         """Start again, since the callback's selectors have changed."""
-        return Lesson(code, queries=self.queries)
+        return RenderDecision(code, queries=self.queries)
 
     @cached_property
     def stamp(self) -> str:
@@ -100,10 +100,10 @@ class Lesson:
         return digest(sorted(self.check or ()))
 
     def to_json(self) -> dict[str, Any]:
-        """Return the lesson as JSON data, which `from_json` reads."""
+        """Return the decision as JSON data, which `from_json` reads."""
         return {
             "code": self.code,
-            "way": self.way.value,
+            "way": self.mode.value,
             "reason": self.reason,
             "check": None if self.check is None else sorted(self.check),
             "queries": sorted(self.queries),
@@ -111,14 +111,16 @@ class Lesson:
         }
 
     @classmethod
-    def from_json(cls, data: dict[str, Any] | None, code: str) -> "Lesson":
-        """Return the lesson for a callback whose code is now `code`, given what was stored for it."""
+    def from_json(cls, data: dict[str, Any] | None, code: str) -> "RenderDecision":
+        """Return the decision for a callback whose code is now `code`, given what was stored for it."""
         if data is None:
             return cls(code)
         check = None if data["check"] is None else _facts(data["check"])
         samples = tuple(Sample(_facts(one), _facts(other), difference) for one, other, difference in data["samples"])
-        lesson = cls(data["code"], Way(data["way"]), data["reason"], check, frozenset(data["queries"]), samples)
-        return lesson if lesson.code == code else lesson.anew(code)
+        decision = cls(
+            data["code"], RenderMode(data["way"]), data["reason"], check, frozenset(data["queries"]), samples
+        )
+        return decision if decision.code == code else decision.anew(code)
 
 
 def digest(value: Any) -> str:
@@ -127,4 +129,4 @@ def digest(value: Any) -> str:
 
 
 def _facts(data: list[Any]) -> frozenset[Fact]:
-    return frozenset((tuple(route), extent) for route, extent in data)
+    return frozenset((tuple(chain), extent) for chain, extent in data)

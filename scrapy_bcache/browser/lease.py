@@ -15,8 +15,8 @@ RECALLED = (
 DETACHED = 'this meta["driver"] has outlived its response; use it in the callback that gets the response'
 
 
-class Loan:
-    """A browser that stays on its page until the borrower is done."""
+class Lease:
+    """A browser that stays on its page until a callback is done."""
 
     def __init__(self, driver: Any, on_end: Callable[[], None] = lambda: None) -> None:
         self.driver = driver
@@ -40,30 +40,30 @@ class DriverHandle:
     Its own attributes start with `bcache_`, so that they hide none of the driver's.
     """
 
-    def __init__(self, loan: Loan | None = None, open_page: Callable[[], Loan] | None = None) -> None:
-        self.bcache_loan = loan
+    def __init__(self, lease: Lease | None = None, open_page: Callable[[], Lease] | None = None) -> None:
+        self.bcache_lease = lease
         self.bcache_open = open_page
         self.bcache_used = False
 
     def __getattr__(self, name: str) -> Any:
-        loan = vars(self).get("bcache_loan")
-        is_live = loan is not None and not loan.ended.is_set()
+        lease = vars(self).get("bcache_lease")
+        is_live = lease is not None and not lease.ended.is_set()
         if name.startswith("__") or (name.startswith("_") and not is_live):
             raise AttributeError(name)
-        if loan is None or not is_live:
+        if lease is None or not is_live:
             # Opening the page again would silently undo what the spider has done on it.
-            if loan and self.bcache_used:
-                raise NoDriver(loan.reason)
+            if lease and self.bcache_used:
+                raise NoDriver(lease.reason)
             if self.bcache_open is None:
                 raise NoDriver(DETACHED)
-            loan = self.bcache_loan = self.bcache_open()
-        self.bcache_used, loan.last_use = True, time.monotonic()
-        return getattr(loan.driver, name)
+            lease = self.bcache_lease = self.bcache_open()
+        self.bcache_used, lease.last_use = True, time.monotonic()
+        return getattr(lease.driver, name)
 
     def quit(self) -> None:
         """Give the browser back. It isn't the spider's to end, as other pages need it."""
-        if self.bcache_loan:
-            self.bcache_loan.end()
+        if self.bcache_lease:
+            self.bcache_lease.end()
 
     def __deepcopy__(self, memo: object) -> "DriverHandle":
         return self
@@ -72,4 +72,4 @@ class DriverHandle:
         return DriverHandle, ()
 
     def __repr__(self) -> str:
-        return "<live browser>" if self.bcache_loan and not self.bcache_loan.ended.is_set() else "<no browser>"
+        return "<live browser>" if self.bcache_lease and not self.bcache_lease.ended.is_set() else "<no browser>"

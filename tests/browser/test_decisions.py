@@ -5,7 +5,7 @@ import json
 import pytest
 
 from scrapy_bcache.crawl.response import BCacheResponse
-from scrapy_bcache.rendering.lessons import MAX_QUERIES, SAMPLES, Lesson, Way
+from scrapy_bcache.rendering.decisions import MAX_QUERIES, SAMPLES, RenderDecision, RenderMode
 from scrapy_bcache.rendering.reads import first_lack, sample_of
 from scrapy_bcache.tracking.document import Document
 from scrapy_bcache.tracking.page import Page
@@ -49,10 +49,10 @@ def sample(rendered, plain, read=with_css, check=None):
 
 
 def learnt(*samples):
-    lesson = Lesson("code")
+    decision = RenderDecision("code")
     for each in samples:
-        lesson = lesson.after_sample(each)
-    return lesson
+        decision = decision.after_sample(each)
+    return decision
 
 
 def static(read=with_css, count=SAMPLES):
@@ -73,56 +73,62 @@ def test_a_difference_is_named_as_the_callback_spelt_it():
 
 @pytest.mark.parametrize("read", READERS)
 def test_agreeing_samples_lead_to_plain_pages_that_are_checked_for_gaps(read):
-    assert learnt(*static(read, SAMPLES - 1)).way is Way.BOTH
-    lesson = learnt(*static(read))
-    assert lesson.way is Way.PLAIN
-    assert first_lack(document(shop(5, 6, 7)), lesson.check) is None
+    assert learnt(*static(read, SAMPLES - 1)).mode is RenderMode.BOTH
+    decision = learnt(*static(read))
+    assert decision.mode is RenderMode.PLAIN
+    assert first_lack(document(shop(5, 6, 7)), decision.check) is None
     for plain in (shop(), shop(1, ""), shop(" ", 2), "<div id=app></div>"):
-        assert first_lack(document(plain), lesson.check), plain
+        assert first_lack(document(plain), decision.check), plain
 
 
 def test_a_field_that_a_sample_lacked_is_not_expected():
-    lesson = learnt(*static(count=SAMPLES - 1), sample(shop(1, ""), shop(1, "")))
-    assert first_lack(document(shop("", 2)), lesson.check) is None
-    assert first_lack(document(shop("", "")), lesson.check) == 'css("li").css("b::text")'
+    decision = learnt(*static(count=SAMPLES - 1), sample(shop(1, ""), shop(1, "")))
+    assert first_lack(document(shop("", 2)), decision.check) is None
+    assert first_lack(document(shop("", "")), decision.check) == 'css("li").css("b::text")'
 
 
 def test_a_few_scripted_pages_that_the_check_catches_leave_the_rest_plain():
     scripted = sample(shop(1, 2), shop("", ""))
-    assert learnt(scripted, scripted, *static()).way is Way.PLAIN
-    assert learnt(*static(), scripted).way is Way.PLAIN
-    lesson = learnt(scripted, scripted, scripted)
-    assert (lesson.way, lesson.reason) == (Way.BROWSER, 'css("li").css("b::text") needs it')
+    assert learnt(scripted, scripted, *static()).mode is RenderMode.PLAIN
+    assert learnt(*static(), scripted).mode is RenderMode.PLAIN
+    decision = learnt(scripted, scripted, scripted)
+    assert (decision.mode, decision.reason) == (RenderMode.BROWSER, 'css("li").css("b::text") needs it')
 
 
 @pytest.mark.parametrize("before", [0, 2, SAMPLES])
 def test_one_difference_that_the_check_would_miss_means_the_browser(before):
-    lesson = learnt(*static(count=before), sample(shop(1, 2), shop(1, "loading")), *static())
-    assert (lesson.way, lesson.check) == (Way.BROWSER, None)
-    assert "b::text" in lesson.reason
+    decision = learnt(*static(count=before), sample(shop(1, 2), shop(1, "loading")), *static())
+    assert (decision.mode, decision.check) == (RenderMode.BROWSER, None)
+    assert "b::text" in decision.reason
 
 
 def test_a_gap_that_other_pages_really_have_cannot_be_told_from_a_scripted_one():
     scripted, sold_out = sample(shop(1), shop("")), sample(shop(""), shop(""))
-    assert learnt(scripted, sold_out).way is learnt(sold_out, scripted).way is Way.BROWSER
+    assert learnt(scripted, sold_out).mode is learnt(sold_out, scripted).mode is RenderMode.BROWSER
 
 
-def test_an_outdated_lesson_keeps_trusting_stored_pages_until_it_knows_better():
+def test_an_outdated_decision_keeps_trusting_stored_pages_until_it_knows_better():
     old = learnt(*static())
-    lesson = old.outdated()
+    decision = old.outdated()
     for _ in range(3):
-        lesson = lesson.after_sample(sample(shop(1), "<div id=app></div>", check=old.check))
-    assert (lesson.way, lesson.stamp) == (Way.BROWSER, old.stamp)
+        decision = decision.after_sample(sample(shop(1), "<div id=app></div>", check=old.check))
+    assert (decision.mode, decision.stamp) == (RenderMode.BROWSER, old.stamp)
 
 
 def test_selectors_made_from_each_pages_data_end_in_the_browser():
-    lesson = learnt(*static()).after_queries(frozenset(f"css #item{n}" for n in range(MAX_QUERIES)))
-    assert (lesson.way, lesson.after_queries(frozenset({"css #more"})).way) == (Way.PLAIN, Way.BROWSER)
+    decision = learnt(*static()).after_queries(frozenset(f"css #item{n}" for n in range(MAX_QUERIES)))
+    assert (decision.mode, decision.after_queries(frozenset({"css #more"})).mode) == (
+        RenderMode.PLAIN,
+        RenderMode.BROWSER,
+    )
 
 
 @pytest.mark.parametrize("count", [2, SAMPLES])
-def test_a_lesson_is_stored_whole_and_learnt_anew_for_other_code(count):
-    lesson = learnt(*static(count=count))
-    stored = json.loads(json.dumps(lesson.to_json()))
-    assert (Lesson.from_json(stored, "code"), Lesson.from_json(stored, "code").stamp) == (lesson, lesson.stamp)
-    assert Lesson.from_json(stored, "edited") == Lesson("edited")
+def test_a_decision_is_stored_whole_and_learnt_anew_for_other_code(count):
+    decision = learnt(*static(count=count))
+    stored = json.loads(json.dumps(decision.to_json()))
+    assert (RenderDecision.from_json(stored, "code"), RenderDecision.from_json(stored, "code").stamp) == (
+        decision,
+        decision.stamp,
+    )
+    assert RenderDecision.from_json(stored, "edited") == RenderDecision("edited")
