@@ -38,7 +38,6 @@ class SessionLinker:
         self._crawl, self._queue, self._reopener = crawl, queue, reopener
         self._session_of, self._branch_of = session_of, branch_of
         self._branches: WeakKeyDictionary[Sender, Branch] = WeakKeyDictionary()
-        self._is_sequential = crawl.crawler.settings.getint("CONCURRENT_REQUESTS") == 1
 
     def _branch(self, sender: Sender) -> Branch:
         exchange: Exchange | None = sender.exchange
@@ -198,8 +197,7 @@ class SessionLinker:
             if not (branch.has_one_link and await self._is_anothers(store, keys, shared, route)):
                 link = shared
         is_known = link is not None and link.scope in scopes
-        # One at a time, a crawl is deterministic, and the order of its downloads may matter to the site.
-        may_wait = self._queue.expects_links and (route.is_below_hit or not self._is_sequential)
+        may_wait = self._queue.expects_links and self._queue.may_reorder(self._session_of(request))
         if may_wait and not is_known and await self._has_other_link(store, request, route, bool(keys)):
             self._queue.hold(request, fingerprint, Wait.OTHER_LINK)
             branch.held_behind = fingerprint if branch.is_in_session else b""

@@ -173,7 +173,7 @@ class Sessions(Plugin[Exchange]):
             # An awaited request can't go to the back of the queue, so it makes do with some of its steps.
             if not missing or (not route.is_scheduled and len(missing) < count):
                 ready.append(((count, not (facts and facts.lacked_cookies), entry.fetched), entry, earlier))
-            elif route.is_scheduled and not route.has_waited:
+            elif route.is_scheduled and not route.has_waited and self.queue.may_reorder(session):
                 awaited = missing[-1]
         suspects = [entry for _, entry, _ in ready if entry.head.suspicion]
         best = max((one for one in ready if not one[1].head.suspicion), key=lambda one: one[0], default=None)
@@ -244,6 +244,9 @@ class Sessions(Plugin[Exchange]):
                 self._note_position(member)
                 if self._is_step(exchange, member):
                     self._add_step(member)
+                    if exchange.place and not (exchange.old or member.session.has_new_step):
+                        member.session.has_new_step = True
+                        self.queue.release(lambda other: self._session_of(other) is member.session)
             await self.reopen(exchange)
             member.sent_cookies = b"Cookie" in request.headers
         if renewals := self._reopener.renewals:
@@ -355,11 +358,16 @@ class Sessions(Plugin[Exchange]):
         if member is None or exchange.route.is_internal:
             return
         ancestor, branch = member.ancestor, self._linker.branch_in_use(exchange)
+        set_up = self._reopener.replayed(member.session).set_up
         member.session.undecided.discard(ancestor.number)
         ancestor.items, ancestor.is_over = exchange.item_count, True
         if ancestor.request is not None:  # no callback will get it, and its own arguments may hold a response
             is_kept = bool(branch is not None or ancestor.is_step or ancestor.cookie_names or exchange.caller)
-            is_kept = is_kept or ancestor.is_set_up or exchange.request.method not in SAFE_METHODS
+            is_kept = (
+                is_kept
+                or (ancestor.is_set_up and len(set_up) <= MAX_SET_UP)
+                or exchange.request.method not in SAFE_METHODS
+            )
             ancestor.request = ancestor.request.replace(callback=None, errback=None, cb_kwargs={}) if is_kept else None
         if not (self._is_in_session(member) and (exchange.is_final or exchange.request_count)):
             return
@@ -371,7 +379,6 @@ class Sessions(Plugin[Exchange]):
             entry.head.session = facts._replace(links=links, is_step=facts.is_step or member.is_step)
         if exchange.caller is not None:
             self._linker.note_awaited(exchange.caller, self._branch_of(exchange))
-        set_up = self._reopener.replayed(member.session).set_up
         if ancestor.is_set_up and not member.link.is_parentless and len(set_up) <= MAX_SET_UP:
             set_up.append((ancestor, member.id, not exchange.route.parent))
 

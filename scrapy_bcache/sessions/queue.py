@@ -4,7 +4,7 @@ A request waits here for one of two things: a step that came before its page, or
 past the dupe filter last time. If the crawl runs out of everything else first, it goes on without.
 """
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from enum import IntEnum
 from weakref import WeakKeyDictionary
 
@@ -16,6 +16,7 @@ from scrapy.utils.asyncio import call_later, create_looping_call
 from .. import upstream
 from ..crawl.coordinator import Coordinator
 from ..crawl.route import ROUTE_META
+from .steps import Session
 
 # Code that waits for a held request's callback would keep the crawl from ever running out of work.
 STALL_SECONDS = 0.5
@@ -41,9 +42,25 @@ class Queue:
         self._waiting: dict[Hashable, list[tuple[Request, Wait]]] = {}
         self._woken: list[Request] = []
         self._arrivals = -1
+        self._is_sequential = crawler.settings.getint("CONCURRENT_REQUESTS") == 1
         self._ticker = create_looping_call(self._tick)
         crawler.signals.connect(self._scheduled, signals.request_scheduled)
         crawler.signals.connect(self._scheduler_empty, signals.scheduler_empty)
+
+    def may_reorder(self, session: Session) -> bool:
+        """Return whether a session's requests may be held back.
+
+        One at a time, a crawl has an order of its own, on which the site's answers may depend. And after a step that is
+        new, no page is worth waiting for.
+        """
+        return self._crawl.options.offline or not (self._is_sequential or session.has_new_step)
+
+    def release(self, is_meant: Callable[[Request], bool]) -> None:
+        """Let some requests go now, whatever they wait for."""
+        for awaited, waiting in list(self._waiting.items()):
+            self._woken += [request for request, _ in waiting if is_meant(request)]
+            self._waiting[awaited] = [one for one in waiting if not is_meant(one[0])]
+        call_later(0, self._schedule_woken)
 
     def hold(self, request: Request, awaited: Hashable, why: Wait) -> None:
         """Keep a request from the scheduler, when it gets there, until `wake` is called with what it awaits."""

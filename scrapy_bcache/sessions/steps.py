@@ -94,6 +94,7 @@ class Session:
         self.since = 0.0  # the latest of its steps'; see `InSession`
         self.stores: set[CrawlCache] = set()  # the policies whose pages name its list
         self.served: deque[tuple[CrawlCache, bytes, str, int]] = deque(maxlen=MAX_SERVED)
+        self.has_new_step = False  # one that the cache didn't have
         self.early_downloads = 0
         self.undecided: set[int] = set()  # the numbers of those whose callbacks have yet to end
         self.comparisons: dict[str, Comparison] = {}

@@ -100,7 +100,9 @@ def wall_candidate(download: Download, usual: Usual) -> str | None:
     # The first such page is learnt from, after which what it lacked may not count as usual any more.
     if missing not in usual.failures:
         queries = [is_found for name, is_found in findings.items() if not name.startswith(OUTPUT)]
-        if 2 * sum(queries) > len(queries) and all(usual.expected(findings, None).values()):
+        # With no history to go by, only a page that was read counts. The answers to POSTs often say just "OK".
+        is_empty = queries and 2 * sum(queries) <= len(queries) and entry.head.method == "GET"
+        if not is_empty and all(usual.expected(findings, None).values()):
             return None
         usual.failures[missing] = MAX_UNREPEATED
     if usual.failures[missing] <= 0 or pages.shares_template(entry.body, usual.sample):

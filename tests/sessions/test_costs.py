@@ -53,9 +53,10 @@ class Linked(scrapy.Spider):
 
 
 @pytest.mark.parametrize(("cookie", "posts"), [*((name, False) for name in COOKIES), ("a load balancer's", True)])
-def test_an_unchanged_rerun_sends_nothing(site, crawl, cookie, posts):
+@pytest.mark.parametrize("concurrency", [1, 16])
+def test_an_unchanged_rerun_sends_nothing(site, crawl, cookie, posts, concurrency):
     serve_linked(site, COOKIES[cookie])
-    options = {"origin": site.origin, "posts": posts, "CONCURRENT_REQUESTS_PER_DOMAIN": 16}
+    options = {"origin": site.origin, "posts": posts, "CONCURRENT_REQUESTS": concurrency}
     expected = crawl(Linked, **options).items
     assert len(site.take()) == len(expected) >= 40
     for offline in False, True:
