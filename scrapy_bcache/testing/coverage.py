@@ -27,9 +27,9 @@ MAX_NEW_ANCESTORS = 25
 # A spider that makes its selectors or its fields' names from each page would otherwise get every page.
 MAX_PICKS = 40
 # Variety is a feature too, such as a price with a comma in it. There is no end to it, so it gets only so many bytes.
-VARIETY, VARIETY_BYTES = "variety", 12_000
+VARIETY, VARIETY_BYTES = "variety", 25_000
 PAGE_BYTES = 800  # about what a page takes beside its body and its output
-SHORT_VALUE = 40
+SHORT_VALUE, SAMPLED = 40, 5  # characters, and how many of a list's values are looked at
 
 
 class Branches:
@@ -81,8 +81,8 @@ def features_of(response: Response) -> Iterator[str]:
             yield f"selector {bool(answer if isinstance(answer, list) else answer['value'])} {query}"
             if isinstance(answer, list) and answer:
                 yield f"{VARIETY} {query} {min(len(answer), 2)}"
-                value = next(filter(None, (page.trace.value(view, answer[0]) for view in page.trace.reads)), None)
-                yield from (f"{VARIETY} {query} {shape}" for shape in _shapes(value))
+                values = (page.trace.value(view, node) for view in page.trace.reads for node in answer[:SAMPLED])
+                yield from (f"{VARIETY} {query} {shape}" for value in values for shape in _shapes(value))
 
 
 def _shapes(value: Any) -> Iterator[str]:
@@ -92,7 +92,7 @@ def _shapes(value: Any) -> Iterator[str]:
         yield from (f"{name} {shape}" for name, part in list(value.items())[:20] for shape in _shapes(part))
     elif isinstance(value, list):
         yield f"list of {min(len(value), 2)}"
-        yield from (f"each {shape}" for part in value[:5] for shape in _shapes(part))
+        yield from (f"each {shape}" for part in value[:SAMPLED] for shape in _shapes(part))
     elif isinstance(value, str):
         marks = {"padded": value != value.strip(), "lines": "\n" in value, "not ASCII": not value.isascii()}
         yield from (mark for mark, holds in marks.items() if holds)
