@@ -4,10 +4,18 @@ import os
 import random
 
 import pytest
+from scrapy.core.scheduler import Scheduler
 
 from tests.sessions.support import heading
 
 SEEDS = int(os.environ.get("BCACHE_TEST_SEEDS", 5))
+
+
+class InTurn(Scheduler):
+    """Gives out a request only when the callback before it has ended, so that the order doesn't depend on timing."""
+
+    def next_request(self):
+        return super().next_request() if self.crawler.engine.scraper.slot.is_idle() else None
 
 
 def random_tree(rng, depth, pages):
@@ -34,12 +42,10 @@ def test_each_crawl_is_as_with_no_cache(site, visitors, grow, seed):
     visitors["/"] = visitors["/page"] = lambda state, given: heading("state", *sorted(state.items()))
     visitors["/set"] = lambda state, given: state.update(given) or heading("set", *sorted(state.items()))
     first = random_tree(rng, 3, iter(range(100)))
-    # A request that was yielded later goes first, and only when the callback before it has ended.
-    options = {"CONCURRENT_REQUESTS": 1, "RESPONSE_MAX_ACTIVE_SIZE": 1}
+    options = {"CONCURRENT_REQUESTS": 1, "SCHEDULER": InTurn}
     trees = [{"/": tree} for tree in (edited(first, rng), first, edited(first, rng))]
     expected = [grow(tree, cache=False, **options).items for tree in trees]
-    for tree, items in zip(trees, expected, strict=True):
+    for tree, items in [*zip(trees, expected, strict=True)] * 2:
         visitors.sessions.clear()
         assert grow(tree, **options).items == items
-    for tree, items in zip(trees, expected, strict=True):
         assert (grow(tree, **options).items, site.take()) == (items, [])
