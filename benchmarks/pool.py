@@ -12,9 +12,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import scrapy
 from scrapy.crawler import AsyncCrawlerRunner
+from scrapy_bcache.browser.launch import Launch
 
 from scrapy_bcache.browser import BrowserConfig, installed_browsers
-from scrapy_bcache.browser.launch import Launch
 from scrapy_bcache.rendering.handler import install
 
 ANSWER_SECONDS = 0.5

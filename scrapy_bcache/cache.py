@@ -98,7 +98,7 @@ class Cache:
         """Give the entry with this key, if there is one, the head that `change` makes of its present one."""
         entry = self.look_up(key)
         if entry is not None and (head := change(entry.head)) != entry.head:
-            self.save([Save(entry.renewed(head, entry.fetched), renewed=True)])
+            self.save([Save(entry.revalidated(head, entry.fetched), revalidated=True)])
 
     def heads_at(self, url: str, limit: int = 8) -> list[Head]:
         """Return the heads of the entries at a URL, newest first."""

@@ -58,7 +58,7 @@ class Entry:
         state = screenshot, layout, must_refetch, stored, terms
         return cls(row.key, row.url, head, content, row.fetched, row.checksum, row.size, *state)
 
-    def renewed(self, head: Head, fetched: float) -> "Entry":
+    def revalidated(self, head: Head, fetched: float) -> "Entry":
         """Return this entry as it is after the server has answered 304."""
         if reads_alike(head, self.head):
             return replace(self, head=head, fetched=fetched)
@@ -122,14 +122,14 @@ class Save:
     traces: list[tuple[Transaction, Trace]] = field(default_factory=list)
     callback: Callback | None = None
     downloaded: bool = False
-    renewed: bool = False  # the server said that it hasn't changed
+    revalidated: bool = False  # the server said that it hasn't changed
     must_refetch: bool = False
     rejected: bool = False  # take this version out instead
     is_script: bool = False  # a script's queries make no record until it reads something
 
     @property
     def has_only_traces(self) -> bool:
-        return not (self.downloaded or self.renewed or self.must_refetch or self.rejected)
+        return not (self.downloaded or self.revalidated or self.must_refetch or self.rejected)
 
     def kind_of(self, trace: Trace) -> Kind:
         """Return the kind of row that one of its traces is stored in."""

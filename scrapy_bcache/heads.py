@@ -36,7 +36,7 @@ NOT_UPDATED = frozenset(
 
 
 def is_cacheable(head: Head, method: str, body: bytes) -> bool:
-    """Return whether a response is about the page, and not about the moment, such as an outage or a challenge."""
+    """Return whether a response is about the page, and not about the moment, such as a server error or a challenge."""
     if INCOMPLETE_FLAGS.intersection(head.flags):
         return False
     if head.status == 200 and (not body or body.isspace()):

@@ -126,7 +126,7 @@ def _has_more_of_the_page(job: _Job, stored: Stored) -> bool:
 
 def _meet_other_version(store: Store, job: _Job, stored: Stored) -> Update:
     entry, row = job.save.entry, stored.row
-    if job.save.downloaded or (job.save.renewed and row.checksum == entry.checksum and not entry.is_trimmed):
+    if job.save.downloaded or (job.save.revalidated and row.checksum == entry.checksum and not entry.is_trimmed):
         # Most of a whole page's traces can be read even if its body is damaged.
         old = load(store, stored) or (None if row.layout else Entry.unpack(stored, b"", store.terms_of(stored.traces)))
         return _put(store, job, stored, _carried(_uses(old), entry))
@@ -178,7 +178,7 @@ def _add_to(store: Store, job: _Job, row: EntryRow) -> Update:
     update = Update(row, row._replace(must_refetch=row.must_refetch or save.must_refetch))
     if save.downloaded:
         update.after, update.contents = _row(store, save)._replace(id=row.id), _contents(entry)
-    elif save.renewed:
+    elif save.revalidated:
         must_refetch = row.must_refetch or save.must_refetch or entry.must_refetch
         update.after = with_head(store, row._replace(fetched=entry.fetched, must_refetch=must_refetch), entry.head)
     return _with_traces(update, job, job.uses, entry.trimmed_body if row.body == _body_name(entry) else b"")

@@ -49,34 +49,34 @@ class Probe:
     def __init__(self, on_impatience: Callable[[Any], None]) -> None:
         """`on_impatience` is given the probe, and is to `release` it, if its callback takes long."""
         self._on_impatience = on_impatience
-        self._asker: object = None
+        self._probe: object = None
         self._timer: CallLaterResult | None = None
         self._released = Event()
 
-    async def take_or_wait(self, asker: object) -> bool:
-        """Return True at once if the asker is to be the probe. If another is, return False when that one has ended."""
-        if self._asker is None:
-            self._asker = asker
+    async def take_or_wait(self, exchange: object) -> bool:
+        """Return True at once if this exchange is to be the probe, or else False once the probe has ended."""
+        if self._probe is None:
+            self._probe = exchange
             return True
         await self._released.wait()
         return False
 
-    def start_clock(self, asker: object) -> None:
+    def start_clock(self, exchange: object) -> None:
         """Note that a download has come back. The probe's callback may wait for the very pages that wait for it."""
-        if asker is self._asker and self._timer is None:
+        if exchange is self._probe and self._timer is None:
             self._timer = call_later(PROBE_PATIENCE_SECONDS, self._lose_patience)
 
     def _lose_patience(self) -> None:
         self._timer = None
-        self._on_impatience(self._asker)
+        self._on_impatience(self._probe)
 
-    def release(self, asker: object) -> bool:
+    def release(self, exchange: object) -> bool:
         """Let the others go on if this is the probe, and return whether it is."""
-        if asker is not self._asker:
+        if exchange is not self._probe:
             return False
         if self._timer is not None:
             self._timer.cancel()
-        self._asker = self._timer = None
+        self._probe = self._timer = None
         self._released.fire()
         return True
 

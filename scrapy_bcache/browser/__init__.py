@@ -1,7 +1,14 @@
 """Pages fetched with Selenium. This package knows nothing of crawls or of the cache.
 
-A `RenderJob` goes to a `Browser`, directly or through a `Pool`, and a `Rendered` page comes back. The `Browser` keeps a
-`RunningBrowser` alive, which gives the job a `Tab`. `Loading` drives that tab, while `Traffic` follows its requests.
+A script uses `WebDriver`, and a crawl a `Pool`. Either gives a `RenderJob` to a `Browser`, and a `Rendered` page comes
+back. On the way:
+
+1. `browser` keeps a `running` browser alive, and tries a page again. `installed` finds the programs, `config` has
+   their options, and `service` starts and stops them.
+2. The job gets a `tab` with cookies and storage of its own. `loading` takes that tab to the page, and `network` follows
+   its requests over `bidi` or `devtools`.
+3. A wait, a script or a spider gets a Selenium `driver` for the tab, the last of them under a `lease`.
+
 Selenium itself is imported only when the first browser starts.
 """
 

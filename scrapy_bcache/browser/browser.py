@@ -30,7 +30,7 @@ class Browser:
         self._lock = threading.Lock()
 
     def fetch(self, job: RenderJob) -> Rendered:
-        """Load a page and stay on it until `tidy` or the next fetch."""
+        """Load a page and stay on it until `leave_pages` or the next fetch."""
         tries = 0
         while True:
             tries += 1
@@ -46,7 +46,7 @@ class Browser:
                     count = "1 try" if tries == 1 else f"{tries} tries"
                     raise RenderFailed(f"{job.url} wasn't rendered in {count}: {error}", error.page) from None
                 logger.debug("Rendering %s again (failed %d times): %s", job.url, tries, error)
-            self.tidy()
+            self.leave_pages()
             self._closed.wait(RETRY_PAUSE)
 
     def lease(self, job: RenderJob) -> Lease:
@@ -57,10 +57,10 @@ class Browser:
         assert self._running
         return Lease(rendered.driver, self._running.keep_open())
 
-    def tidy(self) -> None:
+    def leave_pages(self) -> None:
         """Leave the last page, so that it stops running."""
         if self._running:
-            self._running.tidy()
+            self._running.leave_pages()
 
     def close(self) -> None:
         with self._lock:

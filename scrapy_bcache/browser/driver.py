@@ -12,7 +12,7 @@ MOVES = (Command.SWITCH_TO_WINDOW, Command.SWITCH_TO_FRAME, Command.SWITCH_TO_PA
 
 
 @dataclass
-class Focus:
+class SharedDriver:
     """A browser's own driver, and the `TabDriver` that last sent a command through it."""
 
     driver: Any
@@ -26,25 +26,25 @@ class TabDriver(Remote):
     one browser, each of their drivers goes back to where it was before it sends a command.
     """
 
-    def __init__(self, focus: Focus, tab: str, windows: Callable[[], list[str]]) -> None:
-        self._focus, self._windows = focus, windows
+    def __init__(self, shared: SharedDriver, tab: str, windows: Callable[[], list[str]]) -> None:
+        self._shared, self._windows = shared, windows
         self._moves: list[tuple[str, Any]] = [(Command.SWITCH_TO_WINDOW, {"handle": tab})]
-        super().__init__(focus.driver.command_executor, options=ArgOptions())
+        super().__init__(shared.driver.command_executor, options=ArgOptions())
 
     def start_session(self, capabilities: Any) -> None:
         """Join the browser's session, in place of starting one."""
-        self.session_id, self.caps = self._focus.driver.session_id, self._focus.driver.caps
+        self.session_id, self.caps = self._shared.driver.session_id, self._shared.driver.caps
 
     def execute(self, driver_command: Any, params: Any = None) -> Any:
         """Send a command, first going back to this driver's window and frame if another has moved away."""
-        if self._focus.holder is not self and driver_command != Command.SWITCH_TO_WINDOW:
-            self._focus.holder = None
+        if self._shared.holder is not self and driver_command != Command.SWITCH_TO_WINDOW:
+            self._shared.holder = None
             for move, arguments in self._moves:
                 super().execute(move, dict(arguments))
-            self._focus.holder = self
+            self._shared.holder = self
         result = super().execute(driver_command, params and dict(params))
         if driver_command == Command.SWITCH_TO_WINDOW:
-            self._focus.holder, self._moves = self, []
+            self._shared.holder, self._moves = self, []
         elif driver_command == Command.GET:
             del self._moves[1:]
         if driver_command in MOVES:
@@ -62,4 +62,4 @@ class TabDriver(Remote):
 
     def __getattr__(self, name: str) -> Any:
         # A driver from the user's factory may have more methods.
-        return getattr(self._focus.driver, name)
+        return getattr(self._shared.driver, name)

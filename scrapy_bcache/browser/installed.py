@@ -27,7 +27,7 @@ PROGRAMS = {
     ),
 }
 # scrapy-selenium calls both of them "chrome".
-STAND_INS = {"firefox": ("firefox",), "chromium": ("chromium", "chrome"), "chrome": ("chrome", "chromium")}
+ALTERNATIVES = {"firefox": ("firefox",), "chromium": ("chromium", "chrome"), "chrome": ("chrome", "chromium")}
 FIREFOX = "Firefox and geckodriver (https://github.com/mozilla/geckodriver/releases)"
 CHROMIUM = "Chromium or Chrome and chromedriver (on Debian: apt install chromium chromium-driver)"
 
@@ -60,11 +60,11 @@ def locate(config: BrowserConfig) -> Installation:
 
 def _candidates(config: BrowserConfig) -> tuple[str, ...]:
     if config.name:
-        return STAND_INS[config.name]
+        return ALTERNATIVES[config.name]
     hint = os.path.basename(config.driver_path or config.browser_path or "").lower()
     if "chrom" in hint:
-        return STAND_INS["chromium"]
-    return STAND_INS["firefox"] if "gecko" in hint or "firefox" in hint else NAMES
+        return ALTERNATIVES["chromium"]
+    return ALTERNATIVES["firefox"] if "gecko" in hint or "firefox" in hint else NAMES
 
 
 def _find(name: str, config: BrowserConfig) -> Installation | None:

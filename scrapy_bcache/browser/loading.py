@@ -23,8 +23,8 @@ from .cookies import changes
 from .driver import TabDriver
 from .errors import BrowserError, NotAPage, RenderFailed, RenderRefused, one_line
 from .job import Rendered, RenderJob, origin
+from .network import BODILESS, HTML_TYPES, NetworkEvents, ResponseHead
 from .tab import SNAPSHOT, Tab
-from .traffic import BODILESS, HTML_TYPES, ServerReply, Traffic
 
 POLL_SECONDS = 0.05
 COPY_SECONDS = 2  # for copying a page whose time is up
@@ -39,12 +39,12 @@ ERROR_PAGES = ("chrome-error:", "about:")
 STALE = ("content-encoding", "content-length", "transfer-encoding", "content-md5", "set-cookie")
 
 
-class Loading:
+class PageLoad:
     """Takes a tab to a job's page, carries out the job's actions there, and copies the page."""
 
     def __init__(self, driver: TabDriver, tab: Tab, job: RenderJob) -> None:
         self._driver, self._tab, self._job = driver, tab, job
-        self._traffic = Traffic(tab.bidi, tab.id, job, tab.is_old_firefox)
+        self._network = NetworkEvents(tab.bidi, tab.id, job, tab.is_old_firefox)
         self._screenshot: bytes | None = None
         self._keeps_driver = False
         tab.prepare(driver, job)
@@ -53,14 +53,14 @@ class Loading:
     def run(self, meanwhile: Callable[[], None]) -> Rendered:
         """Load the page. `meanwhile` is called as soon as the request is on its way."""
         started = time.monotonic()
-        self._tab.listen(self._traffic)
+        self._tab.listen(self._network)
         navigation = self._tab.bidi.send(
             "browsingContext.navigate", context=self._tab.id, url=self._job.url, wait="none"
         )
         navigation.add_done_callback(self._on_navigated)
         meanwhile()
-        self._traffic.settle(self._tab.seconds_left)
-        if not self._traffic.stopped and not self._traffic.error:
+        self._network.settle(self._tab.seconds_left)
+        if not self._network.stopped and not self._network.error:
             self._act()
         rendered = self._result(self._page())
         rendered.seconds = time.monotonic() - started
@@ -68,17 +68,17 @@ class Loading:
             rendered.driver = self._driver
         return rendered
 
-    def stayed_home(self, rendered: Rendered) -> bool:
+    def can_be_wiped(self, rendered: Rendered) -> bool:
         """Return whether all that the job may have stored is within reach of `Tab.wipe`."""
-        traffic, job = self._traffic, self._job
-        if self._keeps_driver or traffic.opened_window or "@" in urlsplit(job.url).netloc:
+        network, job = self._network, self._job
+        if self._keeps_driver or network.opened_window or "@" in urlsplit(job.url).netloc:
             return False
-        return bool(rendered.body) and traffic.navigations == 1 and origin(rendered.url) == origin(job.url)
+        return bool(rendered.body) and network.navigations == 1 and origin(rendered.url) == origin(job.url)
 
     def _on_navigated(self, reply: "Future[Message]") -> None:
         # A URL that the browser refuses outright causes no network event.
-        if reply.exception() and not self._traffic.navigations:
-            self._traffic.fail(one_line(reply.exception()))
+        if reply.exception() and not self._network.navigations:
+            self._network.fail(one_line(reply.exception()))
 
     def _act(self) -> None:
         actions = self._job.actions
@@ -98,7 +98,7 @@ class Loading:
     def _wait(self, condition: Any, seconds: float) -> None:
         def met(driver: Any) -> Any:
             try:
-                return self._traffic.stopped or self._traffic.error or condition(driver)
+                return self._network.stopped or self._network.error or condition(driver)
             except WebDriverException:
                 raise
             except Exception as error:
@@ -130,20 +130,20 @@ class Loading:
 
     def _page(self) -> dict[str, str] | None:
         """Copy the document once it stands still, since a page can send the browser on at any moment."""
-        traffic = self._traffic
+        network = self._network
         while True:
-            traffic.settle(self._tab.seconds_left)
-            if traffic.stopped or traffic.error:
+            network.settle(self._tab.seconds_left)
+            if network.stopped or network.error:
                 return None
-            navigations = traffic.navigations
+            navigations = network.navigations
             try:
                 page = self._tab.snapshot()
             except CommandFailed:
                 time.sleep(POLL_SECONDS)
-                if traffic.navigations == navigations:
+                if network.navigations == navigations:
                     raise
                 continue
-            if traffic.navigations == navigations and traffic.settled:
+            if network.navigations == navigations and network.settled:
                 return {**page, "html": self._frame() or page["html"]}
 
     def _frame(self) -> str | None:
@@ -161,24 +161,24 @@ class Loading:
         return None
 
     def _result(self, page: dict[str, str] | None) -> Rendered:
-        reply = self._traffic.reply
-        if reply and self._traffic.stopped:
+        reply = self._network.reply
+        if reply and self._network.stopped:
             return self._without_page(reply)
         if reply and page and not page["uri"].startswith(ERROR_PAGES):
             return self._with_page(reply, page)
         # Browsers put their own page in the place of an empty error page.
         if reply and reply.status >= 400 and reply.get("content-length") in ("", "0"):
             return Rendered(reply.url, reply.status, self._headers(reply), b"")
-        raise RenderFailed(self._traffic.error or "the browser showed its own error page")
+        raise RenderFailed(self._network.error or "the browser showed its own error page")
 
-    def _with_page(self, reply: ServerReply, page: dict[str, str]) -> Rendered:
+    def _with_page(self, reply: ResponseHead, page: dict[str, str]) -> Rendered:
         if page["type"] not in HTML_TYPES:
             raise NotAPage(reply.url, self._set_cookies())
         headers = [*self._headers(reply, "content-type"), ("Content-Type", "text/html; charset=utf-8")]
         body = page["html"].encode(errors="replace")
         return Rendered(page["url"], reply.status, headers, body, self._screenshot)
 
-    def _without_page(self, reply: ServerReply) -> Rendered:
+    def _without_page(self, reply: ResponseHead) -> Rendered:
         if reply.location:
             location = ("Location", reply.location.encode().decode("latin-1"))
             return Rendered(reply.url, reply.status, [*self._headers(reply, "location"), location], b"")
@@ -186,7 +186,7 @@ class Loading:
             return Rendered(reply.url, reply.status, self._headers(reply), b"")
         raise NotAPage(reply.url, self._set_cookies())
 
-    def _headers(self, reply: ServerReply, *without: str) -> list[tuple[str, str]]:
+    def _headers(self, reply: ResponseHead, *without: str) -> list[tuple[str, str]]:
         kept = [(name, value) for name, value in reply.headers if name.lower() not in STALE + without]
         return kept + self._set_cookies()
 

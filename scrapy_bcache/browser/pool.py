@@ -11,7 +11,7 @@ from .errors import BrowserUnavailable
 from .job import Rendered, RenderJob
 from .lease import RECALLED, Lease
 
-Order = tuple[RenderJob, "Future[Rendered]"]
+QueuedJob = tuple[RenderJob, "Future[Rendered]"]
 
 
 class Pool:
@@ -20,7 +20,7 @@ class Pool:
     def __init__(self, config: BrowserConfig, size: int) -> None:
         self._config, self._size = config, size
         self._browsers: list[Browser] = []
-        self._jobs: deque[Order] = deque()
+        self._jobs: deque[QueuedJob] = deque()
         self._changed = threading.Condition()
         self._unfinished = 0
         self._closed = False
@@ -65,9 +65,9 @@ class Pool:
         while order := self._next_job():
             self._serve(browser, *order)
             if not self._jobs:
-                browser.tidy()
+                browser.leave_pages()
 
-    def _next_job(self) -> Order | None:
+    def _next_job(self) -> QueuedJob | None:
         with self._changed:
             self._changed.wait_for(lambda: self._jobs or self._closed)
             return self._jobs.popleft() if self._jobs else None

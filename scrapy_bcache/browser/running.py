@@ -10,13 +10,13 @@ from selenium.common import WebDriverException
 from ..errors import BCacheError
 from .bidi import Bidi, UnknownCommand
 from .config import OLDEST_CHROMIUM, OLDEST_FIREFOX, BrowserConfig
-from .driver import Focus, TabDriver
+from .driver import SharedDriver, TabDriver
 from .errors import BrowserUnavailable, RenderFailed, one_line
 from .job import Proxy, Rendered, RenderJob
-from .launch import Launch
-from .loading import COPY_SECONDS, Loading
-from .tab import SETUP_SECONDS, Tab, affinity, is_old_firefox, proxy_options
-from .traffic import DOWNLOAD_EVENTS, EVENTS, OLD_FIREFOX_EVENTS
+from .loading import COPY_SECONDS, PageLoad
+from .network import DOWNLOAD_EVENTS, EVENTS, OLD_FIREFOX_EVENTS
+from .service import DriverService
+from .tab import SETUP_SECONDS, Tab, is_old_firefox, proxy_options, reuse_key
 
 START_SECONDS = 120
 GRACE_SECONDS = COPY_SECONDS + 1
@@ -32,10 +32,10 @@ class RunningBrowser:
     """
 
     def __init__(self, config: BrowserConfig, proxy: Proxy | None = None) -> None:
-        self._launch = Launch(config, proxy_options(proxy, is_firefox=True) if proxy else None)
+        self._service = DriverService(config, proxy_options(proxy, is_firefox=True) if proxy else None)
         self._only_proxy = proxy
         self._firefox = 0  # the major version, if it is Firefox
-        self._focus = Focus(None)
+        self._shared = SharedDriver(None)
         self._bidi: Bidi | None = None
         self._used: list[Tab] = []
         self._clean: list[Tab] = []
@@ -58,8 +58,8 @@ class RunningBrowser:
     def start(self) -> None:
         """Start the browser, connect to it over BiDi, and switch off its own cache and service workers."""
         with self._limit(START_SECONDS, "the browser didn't start: "):
-            self._focus.driver = self._launch.start()
-            capabilities = self._focus.driver.capabilities
+            self._shared.driver = self._service.start()
+            capabilities = self._shared.driver.capabilities
             if capabilities.get("browserName") == "firefox":
                 self._firefox = int(capabilities["browserVersion"].partition(".")[0])
                 if self._firefox < OLDEST_FIREFOX:
@@ -77,25 +77,25 @@ class RunningBrowser:
             self._bidi.call("script.addPreloadScript", START_SECONDS, functionDeclaration=NO_SERVICE_WORKERS)
 
     def _too_old(self) -> BrowserUnavailable:
-        capabilities = self._focus.driver.capabilities
+        capabilities = self._shared.driver.capabilities
         return BrowserUnavailable(
             f"{capabilities.get('browserName')} {capabilities.get('browserVersion')} is too old; "
             f"use Firefox {OLDEST_FIREFOX} or later, or Chromium or Chrome {OLDEST_CHROMIUM} or later"
         )
 
     def load(self, job: RenderJob, hold_back: Callable[[float], object]) -> Rendered:
-        """Load a page and stay on it, until `tidy` or the next load. `hold_back` waits out the download delay."""
+        """Load a page and stay on it until `leave_pages` or the next load. `hold_back` waits out the delay."""
         with self._limit(START_SECONDS):
             tab = self._tab_for(job)
             self._used.append(tab)
-            loading = Loading(TabDriver(self._focus, tab.id, tab.windows), tab, job)
+            loading = PageLoad(TabDriver(self._shared, tab.id, tab.windows), tab, job)
         if pause := job.pause():
             hold_back(pause)
         tab.deadline = time.monotonic() + job.timeout
         with self._limit(job.timeout + (job.actions.wait_time or 0) + GRACE_SECONDS):
             # The last page is cleared away while this one's server thinks.
-            rendered = loading.run(meanwhile=lambda: self.tidy(keep=1))
-        tab.reusable = loading.stayed_home(rendered)
+            rendered = loading.run(meanwhile=lambda: self.leave_pages(keep=1))
+        tab.reusable = loading.can_be_wiped(rendered)
         return rendered
 
     def keep_open(self) -> Callable[[], None]:
@@ -108,7 +108,7 @@ class RunningBrowser:
 
         return close
 
-    def tidy(self, keep: int = 0) -> None:
+    def leave_pages(self, keep: int = 0) -> None:
         """Leave all but the last `keep` pages, so that they stop running. A browser that can't is killed."""
         try:
             while len(self._used) > keep:
@@ -130,7 +130,7 @@ class RunningBrowser:
         if job.proxy:
             self._proxies[job.proxy.url] = job.proxy
         for tab in self._clean:
-            if tab.affinity == affinity(job):
+            if tab.reuse_key == reuse_key(job):
                 self._clean.remove(tab)
                 tab.reusable, tab.deadline = False, time.monotonic() + SETUP_SECONDS
                 return tab
@@ -141,7 +141,7 @@ class RunningBrowser:
         self._killed = True
         if self._bidi:
             self._bidi.close()
-        self._launch.stop()
+        self._service.stop()
 
     @contextlib.contextmanager
     def _limit(self, seconds: float, prefix: str = "") -> Iterator[None]:

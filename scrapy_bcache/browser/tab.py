@@ -50,7 +50,7 @@ class Tab:
 
     def __init__(self, bidi: Bidi, job: RenderJob, firefox: int) -> None:
         self.bidi = bidi
-        self.affinity = affinity(job)
+        self.reuse_key = reuse_key(job)
         self.reusable = False
         self.is_old_firefox = is_old_firefox(firefox)
         self._is_firefox = bool(firefox)
@@ -75,7 +75,7 @@ class Tab:
             if user_agent:
                 self.call("emulation.setUserAgentOverride", userAgent=user_agent, **ours)
         elif user_agent:
-            # This is for the page's scripts. `Traffic` sends the header, and refuses downloads.
+            # This is for the page's scripts. `NetworkEvents` sends the header, and refuses downloads.
             self.call("script.addPreloadScript", functionDeclaration=SET_USER_AGENT % json.dumps(user_agent), **ours)
 
     @property
@@ -215,7 +215,7 @@ def _needs_interception(job: RenderJob) -> bool:
     return bool(names - {"accept-language"} or job.blocked or (job.proxy and job.proxy.credentials))
 
 
-def affinity(job: RenderJob) -> object:
+def reuse_key(job: RenderJob) -> object:
     """Return what two jobs must have in common to use a tab after one another."""
     return job.owner, job.proxy, job.user_agent, origin(job.url)
 

@@ -55,7 +55,7 @@ class WebDriver:
             try:
                 return browser.fetch(RenderJob(url, timeout=self._timeout))
             finally:
-                browser.tidy()
+                browser.leave_pages()
 
     def close(self) -> None:
         """End the browser. A later fetch starts a new one."""

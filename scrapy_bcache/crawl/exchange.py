@@ -384,7 +384,7 @@ class Exchange:
         if response.status == 304 and self.old and self.lookup and {"If-None-Match", "If-Modified-Since"} & {*changed}:
             self.crawl.summary.count("not_modified")
             head = self._without_secrets(updated(self.old.head, response))
-            self.entry = self.old.renewed(head, self.lookup.cache.now())
+            self.entry = self.old.revalidated(head, self.lookup.cache.now())
             return self._serve(request, Source.REVALIDATED)
 
         self.source = Source.DOWNLOAD
@@ -573,7 +573,7 @@ class Exchange:
         if self.refetched is not None:
             self.refetched.finish(stamped)
         elif is_downloaded or self.source is Source.REVALIDATED:
-            self.save(stamped, downloaded=is_downloaded, renewed=not is_downloaded)
+            self.save(stamped, downloaded=is_downloaded, revalidated=not is_downloaded)
             if is_downloaded and self.entry is not None and not self.is_rejected:
                 self.crawl.summary.count("store")
         elif stamped:

@@ -42,7 +42,7 @@ class Route(NamedTuple):
     added: Mapping[str, Any] = {}  # the headers that middlewares gave its parent: the spider's value, and their hash
 
     session: Sequence[Any] = ()  # see `sessions.links.Link`
-    older: Sequence[str] = ()  # see `sessions.older.Trail`
+    older: Sequence[str] = ()  # see `sessions.older.OlderRoute`
 
     # Set on a request that is sent a second time.
     rejected: str = ""  # the checksum of the page that a retry has turned down

@@ -122,7 +122,7 @@ class Record:
 
     @property
     def id(self) -> bytes:
-        """What the record and its gaps are filed under."""
+        """What the record and its failing pages are filed under."""
         return hashlib.blake2b(ascii((self.spider, (self.callback, self.chain))).encode(), digest_size=8).digest()
 
     @property
@@ -135,14 +135,14 @@ class Record:
         return self.chain[-1 - (self.kind == TYPE)].partition(" ")[2] if self.kind in (FIELD, TYPE) else None
 
 
-def judge(record: Record, seen: Observation, when: float, has_closed_gaps: bool = False) -> Record:
-    """Return a check's record after a crawl. `has_closed_gaps` says that it has passed on a page where it didn't."""
+def judge(record: Record, seen: Observation, when: float, has_mended_pages: bool = False) -> Record:
+    """Return a check's record after a crawl. `has_mended_pages` says that it has passed on a page where it didn't."""
     record, now, same = replace(record, **seen.notes), seen.now, seen.on_same_pages
     if not record.usual.pages and seen.before.pages:
         record = replace(record, usual=seen.before, last_good=seen.before, until=seen.before_until)
     if record.state != SOUND:
         is_large = 2 * now.pages >= record.now.pages
-        if _has_recovered(record, now) and (is_large or has_closed_gaps):
+        if _has_recovered(record, now) and (is_large or has_mended_pages):
             return _after_a_good_crawl(record, seen, when)
         return replace(record, state=BROKEN, now=now if is_large else record.now)
     # If the very pages that set the standard fail now, it is the spider that has changed, as after a trial run.
@@ -301,7 +301,7 @@ def accept(cache: Cache, spider: str | None = None) -> list[Alarm]:
     with cache.store.writing() as write:
         for record in broken:
             checks.put_records(write, spider_id(record.spider), {record.id: vars(accepted(record))})
-        checks.close_gaps(write, [record.id for record in broken])
+        checks.forget_failing_pages(write, [record.id for record in broken])
     return list(map(Alarm.of, first_causes(broken)))
 
 
@@ -310,7 +310,9 @@ def _records(cache: Cache, spider: str | None) -> Iterator[Record]:
 
 
 def _with_advice(cache: Cache, record: Record) -> Alarm:
-    examples = nsmallest(EXAMPLES, (without_url_tokens(url) for _, url, _ in checks.gaps_of(cache.store, record.id)))
+    examples = nsmallest(
+        EXAMPLES, (without_url_tokens(url) for _, url, _ in checks.failing_pages_of(cache.store, record.id))
+    )
     alarm = replace(Alarm.of(record), examples=examples)
     if record.kind == SELECTOR:
         if (found := repair.suggestion_for(record.chain, _broken_pages(cache, record))) is None:
@@ -319,7 +321,7 @@ def _with_advice(cache: Cache, record: Record) -> Alarm:
         known = " whose old value is known" * (checked != alarm.broken)
         advice = f"Try: {selector}  (gives the old value on {agrees} of the {checked}{known})"
         return replace(alarm, advice=advice, suggestion=selector, suggestion_checked=checked, suggestion_agrees=agrees)
-    evidence = [evidence for _, _, evidence in checks.gaps_of(cache.store, record.id) if evidence]
+    evidence = [evidence for _, _, evidence in checks.failing_pages_of(cache.store, record.id) if evidence]
     if (moved := json_data.suggest(one for one in evidence if not isinstance(one, str))) is None:
         return replace(alarm, advice=evidence[0] if evidence else "")
     was, path, checked, agrees = moved
@@ -329,7 +331,7 @@ def _with_advice(cache: Cache, record: Record) -> Alarm:
 
 
 def _broken_pages(cache: Cache, record: Record) -> Iterator[tuple[repair.Lost, Document]]:
-    for key, url, lost in checks.gaps_of(cache.store, record.id):
+    for key, url, lost in checks.failing_pages_of(cache.store, record.id):
         entry = cache.look_up(key) if lost else None
         if entry and not entry.is_trimmed and (page := entry.page(url)):
             yield repair.Lost(**lost), page.document

@@ -36,7 +36,7 @@ from .delivery import ItemGate
 from .diff import Readings
 from .health import Alarm, Record
 from .output import Output
-from .recorder import SHARED_QUEUE, PageSeen, Recorder, Round, WhoCrawls
+from .recorder import SHARED_QUEUE, CrawlOwner, PageSeen, Recorder, Round
 from .status import Comparison
 from .survey import Result
 
@@ -86,14 +86,14 @@ class Monitor(Plugin[Exchange]):
         connect(self._callback_failed, scrapy.signals.spider_error)
 
     @cached_property
-    def _who(self) -> WhoCrawls:
+    def _who(self) -> CrawlOwner:
         name, scratch = str(self._crawl.spider.name), self._crawl.scratch
         arguments = hashlib.blake2b(ascii(sorted(self._crawl.arguments.items())).encode(), digest_size=3).digest()
         if self._has_shared_queue:
-            return WhoCrawls(name, arguments, SHARED_QUEUE + name, is_partial=True)
+            return CrawlOwner(name, arguments, SHARED_QUEUE + name, is_partial=True)
         if self._job_folder and not scratch.get(JOB_NOTE):
             scratch.put(JOB_NOTE, self._crawl.id)
-        return WhoCrawls(name, arguments, scratch.get(JOB_NOTE) or "", self._is_resumed)
+        return CrawlOwner(name, arguments, scratch.get(JOB_NOTE) or "", self._is_resumed)
 
     @cached_property
     def _has_shared_queue(self) -> bool:
@@ -200,8 +200,8 @@ class Monitor(Plugin[Exchange]):
             result = Result(*code, entry, read, None if exchange.refetched else out, exchange.error, found)
             result.is_same = bool(found and found.status == UNCHANGED and recorder.status_of(found) != CHANGED)
             result.is_below_change = exchange.route.parent in recorder.round.changed_parents
-            for gap in recorder.round.survey.count(result):
-                recorder.submit(gap)
+            for failing in recorder.round.survey.count(result):
+                recorder.submit(failing)
 
     def _place_of(self, exchange: Exchange, name: str) -> tuple[str, int]:
         if name not in self._places:

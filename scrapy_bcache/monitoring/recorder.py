@@ -19,7 +19,7 @@ from . import health
 from .health import BROKEN, Record
 from .output import digest_of, text_of
 from .status import Comparison
-from .survey import MAX_CHECKS, Gap, Survey
+from .survey import MAX_CHECKS, FailingPage, Survey
 
 MAX_FAILURES_KEPT = MAX_VERSIONS = 100
 # A page that has failed may yet answer a later request. Past this many, failures are only counted.
@@ -39,7 +39,9 @@ DOUBTS = {
 }
 
 
-class WhoCrawls(NamedTuple):
+class CrawlOwner(NamedTuple):
+    """What tells one spider's crawls from those of others in the history."""
+
     spider: str
     arguments: bytes  # a hash of the spider's arguments
     job: str  # equal for the runs of one JOBDIR, and for the workers on one shared queue
@@ -100,7 +102,7 @@ class Recorder:
     The crawl's thread counts in the `round`, and hands findings to `submit`. `write` and `end` run on the writer's.
     """
 
-    def __init__(self, who: WhoCrawls, started: float, store: CrawlCache) -> None:
+    def __init__(self, who: CrawlOwner, started: float, store: CrawlCache) -> None:
         self.who, self.store, self._id = who, store, crawls.spider_id(who.spider)
         self.deliveries = deliveries.Deliveries(self._id)
         self.submit = partial(store.submit_early, self.write)
@@ -151,9 +153,9 @@ class Recorder:
         of_kind: dict[type, list[Any]] = defaultdict(list)
         for job in jobs:
             of_kind[type(job)].append(job)
-        gaps: dict[bytes, dict[bytes, Any]] = defaultdict(dict)
-        for check, key, data in of_kind[Gap]:
-            gaps[check][key] = data
+        failing_pages: dict[bytes, dict[bytes, Any]] = defaultdict(dict)
+        for check, key, data in of_kind[FailingPage]:
+            failing_pages[check][key] = data
         with cache.store.writing() as write:
             crawl = self._crawl
             if of_kind[ItemSeen] or not all(page.is_incidental for page in of_kind[PageSeen]):
@@ -166,7 +168,9 @@ class Recorder:
                 self._write_items(write, of_kind[ItemSeen], crawl.number)
             if of_kind[Delivery]:
                 self.deliveries.file(write, of_kind[Delivery])
-            self._mended.update([check for check, pages in gaps.items() if checks.update_gaps(write, check, pages)])
+            self._mended.update(
+                [check for check, pages in failing_pages.items() if checks.update_failing_pages(write, check, pages)]
+            )
         self._crawl = crawl
 
     def _begin(self, write: WriteTransaction, now: float) -> CrawlRecord:
@@ -271,7 +275,7 @@ class Recorder:
             write, self._id, {id_: vars(one) for id_, one in new.items() if one != old.get(id_)} | dropped
         )
         cleared = [id_ for id_, record in new.items() if ended.survey.has_cleared(record, self._is_whole(ended))]
-        checks.close_gaps(write, [*cleared, *dropped])
+        checks.forget_failing_pages(write, [*cleared, *dropped])
 
     def _complete(self, write: WriteTransaction, ended: Round, now: float) -> CrawlRecord:
         mine = self._crawl or self._begin(write, now)

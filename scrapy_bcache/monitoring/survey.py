@@ -24,7 +24,7 @@ NAMESPACE = re.compile(rb"""\sxmlns=["']([^"']+)""")
 CheckName = tuple[str, Chain]  # a callback's name and a chain
 
 
-class Gap(NamedTuple):
+class FailingPage(NamedTuple):
     """A page on which a check fails, with its URL and the evidence for a suggestion. With None, it no longer does."""
 
     check: bytes
@@ -81,17 +81,17 @@ class Survey:
         self._records, self._expected = {(record.callback, record.chain): record for record in records}, expected
         self.watched = {record.callback for record in records if record.state != SOUND}  # their hits count too
 
-    def count(self, page: Result) -> list[Gap]:
-        """Count a page, and return the gaps that it opens or closes."""
+    def count(self, page: Result) -> list[FailingPage]:
+        """Count a page, and return the checks that fail on it, or no longer do."""
         self.callbacks.add(page.callback)
         self._has_downloads |= page.comparison is not None
         shares = page.readings.trace.found() if page.readings else {}
         scores = {chain: Score.of_page(share) for chain, share in shares.items()} | dict(self._output_scores(page))
-        gaps = [gap for chain, score in scores.items() if (gap := self._observe(page, chain, score))]
+        failing_pages = [failing for chain, score in scores.items() if (failing := self._observe(page, chain, score))]
         for record in self._expected.get(page.callback, ()) if page.callback in self.watched else ():
             if record.state == BROKEN and not scores.get(record.chain, health.NOTHING).lacking:
-                gaps.append(Gap(record.id, page.entry.key, None))
-        return gaps
+                failing_pages.append(FailingPage(record.id, page.entry.key, None))
+        return failing_pages
 
     def _output_scores(self, page: Result) -> Iterator[tuple[Chain, Score]]:
         output, found = page.output, page.comparison
@@ -136,7 +136,7 @@ class Survey:
                 seen.now = Score(found=_matches(page.readings.trace, chain))
         return seen
 
-    def _observe(self, page: Result, chain: Chain, score: Score) -> Gap | None:
+    def _observe(self, page: Result, chain: Chain, score: Score) -> FailingPage | None:
         if (seen := self._observation(page, chain)) is None:
             return None
         record, found, kind, seen.now = seen.record, page.comparison, seen.record.kind, seen.now.plus(score)
@@ -154,7 +154,7 @@ class Survey:
             seen.sources.update(json_data.sources_of(name, page.output.sample.get(name, ()), page.columns))
         # Until the crawl ends nobody knows whether the check is broken, and by then the old copy has gone.
         if score.lacking and (record.usual.is_reliable or seen.before.missed < seen.before.pages):
-            return Gap(record.id, page.entry.key, [page.entry.url, self._evidence(page, record, seen)])
+            return FailingPage(record.id, page.entry.key, [page.entry.url, self._evidence(page, record, seen)])
         return None
 
     def _evidence(self, page: Result, record: Record, seen: Observation) -> Any:
@@ -204,7 +204,7 @@ class Survey:
         return new
 
     def has_cleared(self, record: Record, is_whole: bool) -> bool:
-        """Return whether the gaps of a check that has just been judged are of no more use."""
+        """Return whether the pages on which a check has failed are of no more use, now that it has been judged."""
         seen = self._observations.get((record.callback, record.chain))
         if record.state != SOUND or seen is None:
             is_unused = record.state == SOUND and is_whole and record.callback in self.callbacks

@@ -38,25 +38,25 @@ class Prefetch:
         """Return whether a trimmed page is to be downloaded whatever other pages show."""
         return entry.must_refetch or entry.fetched < self.lost_at
 
-    async def is_needed(self, entry: Entry, asker: object) -> bool:
+    async def is_needed(self, entry: Entry, exchange: object) -> bool:
         """Return whether a trimmed page is to be downloaded. If so, `learn` is to be told what came of it."""
         # Redirects and errors seldom reach a callback, so they would say nothing about it.
         if entry.head.status >= 300:
             return False
         while self.has_missed or (not self._edit_is_harmless and self._is_edited(entry)):
-            if self._downloads_are_needed or await self.probe.take_or_wait(asker):
+            if self._downloads_are_needed or await self.probe.take_or_wait(exchange):
                 return True
         page = entry.page(entry.url) if self._example and self._is_edited(entry) else None
         return bool(page and page.first_miss(self._example))
 
     def learn(
-        self, asker: object, was_needed: bool | None, has_failed: bool = False, example: Sequence[Trace] = ()
+        self, exchange: object, was_needed: bool | None, has_failed: bool = False, example: Sequence[Trace] = ()
     ) -> None:
         """Take in the outcome of a download. `was_needed` is None if no callback has shown that.
 
         `example` has the download's traces if they hold a new query.
         """
-        is_probe = self.probe.release(asker)
+        is_probe = self.probe.release(exchange)
         if has_failed:
             self._failed_probes += 1
         elif was_needed is not None:

@@ -44,13 +44,13 @@ class Downloads:
         except NotAPage as other:
             if not same_document(other.url, request.url):
                 return Response(request.url, 302, headers_of([*other.headers, ("Location", other.url)]))
-        await sleep(self._rendering.take_turn(request))
+        await sleep(self._rendering.reserve_delay(request))
         return await self._plain(request)
 
     async def _download_unrendered(self, request: Request) -> Response:
         """Download a page that "auto" will look into, which it must do before Scrapy would decompress it."""
         self._rendering.fill_meta(request)
-        if pause := self._rendering.take_turn(request):
+        if pause := self._rendering.reserve_delay(request):
             await sleep(pause)
         response = await self._plain(request)
         decompressor = self._crawler.get_downloader_middleware(HttpCompressionMiddleware)

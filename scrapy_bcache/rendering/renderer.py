@@ -58,7 +58,7 @@ class Rendering:
         self._pool = Pool(self._settings.browser, self._settings.pool_size)
         # A callback blocks the crawl while its driver opens, so it can't wait for the pool, which waits for callbacks.
         self._spare = Browser(self._settings.browser)
-        self._pace = Pace()
+        self._delays = DownloadDelays()
         self._keys: weakref.WeakKeyDictionary[Request, str] = weakref.WeakKeyDictionary()
         self._drivers = Drivers(crawler, self._open_page, lambda: self._pool.has_queue)
         self.auto = Auto(crawler, self._settings.pool_size, self._render_in_background)
@@ -116,7 +116,7 @@ class Rendering:
         elif isinstance(meta.get("screenshot"), bytes) and meta["screenshot"].startswith(PNG):
             del meta["screenshot"]
 
-    def take_turn(self, request: Request) -> float:
+    def reserve_delay(self, request: Request) -> float:
         """Return the seconds until the download delay lets this request reach its server."""
         assert self._crawler.engine
         downloader = self._crawler.engine.downloader
@@ -124,7 +124,7 @@ class Rendering:
         slot = downloader.slots.get(name)
         # A crawl of hits has no slots, although a driver may open their pages.
         delay = slot.download_delay() if slot else self._crawler.settings.getfloat("DOWNLOAD_DELAY")
-        return self._pace.reserve(name, delay) if delay else 0
+        return self._delays.reserve(name, delay) if delay else 0
 
     async def close(self) -> None:
         """End the browsers, once they have rendered what "auto" still has to compare."""
@@ -135,7 +135,7 @@ class Rendering:
         self._spare.close()
 
     def _job(self, request: Request) -> RenderJob:
-        return job_for(request, self._crawler, self._settings, partial(self.take_turn, request))
+        return job_for(request, self._crawler, self._settings, partial(self.reserve_delay, request))
 
     def _render_in_background(self, request: Request) -> "Future[Rendered]":
         return self._pool.submit(self._job(request))
@@ -147,7 +147,7 @@ class Rendering:
         return self._spare.lease(self._job(request))
 
 
-class Pace:
+class DownloadDelays:
     """Keeps download delays at the moment that a browser really asks.
 
     Scrapy spaces requests as it hands them over. Those that then wait for a browser would leave in a burst.

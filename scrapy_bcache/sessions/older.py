@@ -29,7 +29,7 @@ from .queue import Wait
 CHOICE, OWNER, IS_INHERITED, IS_LOST, IS_ROLLED = 0, 3, 5, 6, 7
 
 
-class Trail(NamedTuple):
+class OlderRoute(NamedTuple):
     """What 0.2.0 made a request's key of, besides the request."""
 
     parent: str = ""
@@ -50,18 +50,17 @@ class OlderPages(Plugin[Exchange]):
     def __init__(self, crawler: Crawler) -> None:
         super().__init__(crawler)
         self._crawl = Coordinator.of(crawler).crawl
-        self._trails: WeakKeyDictionary[Exchange, Trail] = WeakKeyDictionary()  # of the requests that each leads to
-        self._steps: dict[
-            str, str
-        ] = {}  # the marks of the older steps served, by each name under which pages know them
+        self._routes: WeakKeyDictionary[Exchange, OlderRoute] = WeakKeyDictionary()  # of each page's requests
+        # The marks of the older steps that have been served, by each name under which pages know them.
+        self._steps: dict[str, str] = {}
         self._step_ids: set[str] = set()
 
-    def _keys(self, cache: Cache, digest: bytes, route: Route) -> tuple[Trail, bytes, bytes]:
-        """Return a request's trail, and its keys as the first of its equals and as a repeat."""
-        trail = Trail(*route.older) if route.older else Trail(route.parent)
-        first = cache.key(digest + b"after " + trail.steps.encode() if trail.steps else digest)
-        parent = trail.mark if route.is_filtered else trail.parent
-        return trail, first, cache.key(b"%b again %d below %b" % (first, route.number, parent.encode()))
+    def _keys(self, cache: Cache, digest: bytes, route: Route) -> tuple[OlderRoute, bytes, bytes]:
+        """Return a request's older route, and its keys as the first of its equals and as a repeat."""
+        older_route = OlderRoute(*route.older) if route.older else OlderRoute(route.parent)
+        first = cache.key(digest + b"after " + older_route.steps.encode() if older_route.steps else digest)
+        parent = older_route.mark if route.is_filtered else older_route.parent
+        return older_route, first, cache.key(b"%b again %d below %b" % (first, route.number, parent.encode()))
 
     async def find(self, exchange: Exchange) -> Request | None:
         lookup, place, route, request = exchange.lookup, exchange.place, exchange.route, exchange.request
@@ -73,7 +72,7 @@ class OlderPages(Plugin[Exchange]):
             return None
         cache, identity = lookup.cache, place.identity
         digest = older_digest(identity, request)
-        trail, first, repeat = self._keys(cache, digest, route)
+        older_route, first, repeat = self._keys(cache, digest, route)
         # Format 1 and imports have the headers as they were sent in their keys, and no steps. Imports have no jar.
         as_sent = Identity(
             request, self._crawl.key_rules, variant=identity.variant.decode(), own_cookies=identity.cookies
@@ -96,23 +95,25 @@ class OlderPages(Plugin[Exchange]):
             others = await lookup.store.read(Cache.newest_at, primary.url) or ()
             alike = (one for one in others if one.head.older and one.head.key_parts == primary.head.key_parts)
             found += [one for one in alike if one.key != primary.key and "crawl" in (one.head.older or ())]
-        fitting = [entry for entry in found if self._fits(exchange, entry, trail, entry is primary)]
+        fitting = [entry for entry in found if self._fits(exchange, entry, older_route, entry is primary)]
         missing = [step for entry in fitting if (step := _step_before(entry)) and step not in self._steps]
         if missing and route.is_scheduled and not route.has_waited:
             return self._postpone(exchange, missing[0])
         fitting = [entry for entry in fitting if self._follows_steps(exchange, entry)]
         if not fitting:
             return None
-        entry = max(fitting, key=lambda one: (bool(_step_before(one)), _mark_of(one) == trail.mark, one is primary))
+        entry = max(
+            fitting, key=lambda one: (bool(_step_before(one)), _mark_of(one) == older_route.mark, one is primary)
+        )
         key = entry.key if entry.key[:-1] == place.key[:-1] else place.key
         exchange.take_place(replace(place, good=entry, key=key, name=cache.key(digest)))
-        self._note_trail(exchange, entry, trail, repeat if primary.key == repeat else first)
+        self._note_route(exchange, entry, older_route, repeat if primary.key == repeat else first)
         return None
 
     def _postpone(self, exchange: Exchange, step: str) -> Request:
         return exchange.attach(SESSIONS).postpone(exchange, step, Wait.BETTER_PAGE)  # type: ignore[no-any-return]
 
-    def _fits(self, exchange: Exchange, entry: Entry, trail: Trail, is_primary: bool) -> bool:
+    def _fits(self, exchange: Exchange, entry: Entry, older_route: OlderRoute, is_primary: bool) -> bool:
         request, route, lookup, notes = exchange.request, exchange.route, exchange.lookup, entry.head.older or {}
         assert lookup is not None and exchange.place is not None
         if not (notes or is_cacheable(entry.head, request.method, entry.body)):  # format 1 kept errors too
@@ -128,8 +129,8 @@ class OlderPages(Plugin[Exchange]):
                 notes["referer"] == referer_of(lookup.cache, request) and (notes["referer"] or not route.parent)
             )
         if "parent" not in notes:
-            return not trail.steps and bool(route.older or not (route.parent and notes.get("had_cookies")))
-        if notes["parent"] != trail.parent and (notes.get("had_cookies") or not is_primary):
+            return not older_route.steps and bool(route.older or not (route.parent and notes.get("had_cookies")))
+        if notes["parent"] != older_route.parent and (notes.get("had_cookies") or not is_primary):
             return False
         sent = dict(cookies_in(request.headers.getlist("Cookie")))
         for name, cookie in notes.get("cookies", {}).items():
@@ -137,7 +138,11 @@ class OlderPages(Plugin[Exchange]):
             if cookie[IS_LOST] and value is not None:
                 return False
             is_choice = cookie[CHOICE] and cookie[IS_INHERITED] and not cookie[IS_ROLLED] and value is not None
-            if is_choice and _mark_of(entry) != trail.mark and salted(lookup.cache, value or b"") != cookie[CHOICE]:
+            if (
+                is_choice
+                and _mark_of(entry) != older_route.mark
+                and salted(lookup.cache, value or b"") != cookie[CHOICE]
+            ):
                 return False
         return True
 
@@ -154,13 +159,13 @@ class OlderPages(Plugin[Exchange]):
         is_from_their_crawl = "crawl" not in (entry.head.older or ()) or _mark_of(entry) in self._steps.values()
         return self._step_ids.issuperset(steps) and bool(step or is_from_their_crawl)
 
-    def _note_trail(self, exchange: Exchange, entry: Entry, trail: Trail, own_key: bytes) -> None:
+    def _note_route(self, exchange: Exchange, entry: Entry, older_route: OlderRoute, own_key: bytes) -> None:
         head, place = entry.head, own_key[:6].hex()
         has_cookies = (head.older or {}).get("had_cookies") or head.header("set-cookie") or exchange.route.session
         is_step = exchange.request.method not in ("GET", "HEAD") and (has_cookies or head.status in REDIRECTS)
         is_step = is_step or any(one.is_step(exchange.request) for one in exchange.plugins)
-        steps = digest_of(trail.steps.encode(), place.encode())[:12].hex() if is_step else trail.steps
-        self._trails[exchange] = Trail(place, steps, _mark_of(entry))
+        steps = digest_of(older_route.steps.encode(), place.encode())[:12].hex() if is_step else older_route.steps
+        self._routes[exchange] = OlderRoute(place, steps, _mark_of(entry))
         if has_cookies or is_step:
             exchange.attach(SESSIONS).queue.expects_links = True
 
@@ -174,33 +179,33 @@ class OlderPages(Plugin[Exchange]):
         return None if guess == entry.head.encoding else Objection.UNFIT
 
     def restore(self, exchange: Exchange, entry: Entry, response: Response) -> Response:
-        trail, lookup = self._trails.get(exchange), exchange.lookup
-        if trail is not None and lookup is not None and SESSIONS in self._crawl.plugins:
+        older_route, lookup = self._routes.get(exchange), exchange.lookup
+        if older_route is not None and lookup is not None and SESSIONS in self._crawl.plugins:
             if entry.head.method != "GET" or entry.head.status in REDIRECTS:
                 self._step_ids.add(entry.key[:6].hex())
             if entry.head.method != "GET":
-                for name in salted(lookup.cache, trail.steps.encode()), entry.key[:6].hex():
-                    self._steps[name] = trail.mark
+                for name in salted(lookup.cache, older_route.steps.encode()), entry.key[:6].hex():
+                    self._steps[name] = older_route.mark
                     self._crawl.plugins.load(SESSIONS).queue.wake(name)
         return response
 
     def link(self, sender: Sender, request: Request, route: Route) -> Route:
-        trail = self._trails.get(sender.exchange) if sender.exchange else None
-        return route if trail is None else route._replace(older=tuple(trail))
+        older_route = self._routes.get(sender.exchange) if sender.exchange else None
+        return route if older_route is None else route._replace(older=tuple(older_route))
 
     async def is_anothers(self, store: CrawlCache, request: Request, route: Route) -> bool | None:
         """Return whether a link's older page was fetched below another parent, or None if there is no such page."""
         assert store.cache is not None
         identity = Identity(request, self._crawl.key_rules, {**self._crawl.default_headers, **lowered(request)})
         digest = older_digest(identity, request)
-        trail, first, repeat = self._keys(store.cache, digest, route)
+        older_route, first, repeat = self._keys(store.cache, digest, route)
         jarless = identity.hashed(identity.variant, identity.headers, identity.cookies)
         entry = await store.read(Cache.look_up, repeat, first, store.cache.key(jarless))
         if entry is None or (notes := entry.head.older) is None:
             return None
         if "referer" in notes:
             return bool(notes["referer"] != referer_of(store.cache, request))
-        return bool(notes.get("had_cookies") and notes.get("parent", trail.parent) != trail.parent)
+        return bool(notes.get("had_cookies") and notes.get("parent", older_route.parent) != older_route.parent)
 
 
 def _mark_of(entry: Entry) -> str:

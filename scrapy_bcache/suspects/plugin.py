@@ -67,9 +67,9 @@ class Group:
             self.urls.append(url)
         return self.is_wall or len(self.urls) == WALL_URLS
 
-    def conclude(self, asker: object, outcome: Outcome | None) -> None:
+    def conclude(self, exchange: object, outcome: Outcome | None) -> None:
         """Take in what a download has shown, if that was the probe."""
-        if self.probe.release(asker):
+        if self.probe.release(exchange):
             self.outcome = outcome
 
 
@@ -229,14 +229,14 @@ class Suspects(Plugin[Exchange]):
         elif suspicion.group.startswith("same ") and (self._group(suspicion.group).add(entry.url) or suspicion.is_wall):
             suspicion = _as_wall(suspicion)
         if wall := candidate or (suspicion and suspicion.group.startswith("same ") and suspicion.group):
-            self._note_brick(wall, store, key, suspicion)
+            self._note_wall_page(wall, store, key, suspicion)
         if suspicion is not None:
             self._count(entry.url, suspicion)
         if suspicion is not None or key != entry.key:
             exchange.store_as(replace(entry, key=key, head=_with_suspicion(entry.head, suspicion)))
         return Outcome.STILL_SUSPECT if suspicion else Outcome.CONFIRMED if is_same else Outcome.RECOVERED
 
-    def _note_brick(self, wall: str, store: CrawlCache, key: bytes, suspicion: Suspicion | None) -> None:
+    def _note_wall_page(self, wall: str, store: CrawlCache, key: bytes, suspicion: Suspicion | None) -> None:
         """Remember a page that may be part of a wall. Once that is known to be one, mark the pages before it."""
         group = self._group(wall)
         if not (suspicion and suspicion.is_wall):

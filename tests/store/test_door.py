@@ -139,6 +139,6 @@ def test_a_corrected_charset_does_not_keep_the_old_answers(door, is_trimmed):
 
 def test_a_charset_that_a_304_corrects_does_not_keep_the_old_answers(door):
     door.save([download(door, URL, "<h1>Café</h1>" + filler(0), encoding="latin-1")])
-    renewed = entry_at(door, URL).renewed(Head(200, [], "html", "utf-8"), door.now())
-    door.save([Save(renewed, renewed=True)])
-    assert [ask(entry, "h1::text")[0] for entry in (renewed, entry_at(door, URL))] == ["Café"] * 2
+    revalidated = entry_at(door, URL).revalidated(Head(200, [], "html", "utf-8"), door.now())
+    door.save([Save(revalidated, revalidated=True)])
+    assert [ask(entry, "h1::text")[0] for entry in (revalidated, entry_at(door, URL))] == ["Café"] * 2

@@ -1,4 +1,7 @@
-"""One HTML file about a policy, fit to be shared: it runs nothing, loads nothing and holds no secrets."""
+"""One HTML file about a policy, fit to be shared: it runs nothing, loads nothing and holds no secrets.
+
+`write_report` puts it together from `samples` of the pages, the monitor's `history`, and the helpers in `markup`.
+"""
 
 import base64
 import hashlib

@@ -1,4 +1,4 @@
-"""The record of each health check, and its gaps: the pages on which it fails although it usually passes."""
+"""The record of each health check, and the pages on which it fails although it usually passes."""
 
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -7,13 +7,13 @@ import sqlalchemy as sa
 
 from ..store import Store
 from ..writing import WriteTransaction
-from .tables import checks, from_data, gaps, rows_of, to_data
+from .tables import checks, failing_pages, from_data, rows_of, to_data
 
 
 def spared(store: Store, keys: Collection[bytes]) -> set[bytes]:
     """Return those of these entries' keys whose pages must stay whole, since a check fails on them."""
-    select = sa.select(gaps.c.key).where(gaps.c.policy == store.id)
-    return {row.key for row in store.select(select, gaps.c.key, keys)}
+    select = sa.select(failing_pages.c.key).where(failing_pages.c.policy == store.id)
+    return {row.key for row in store.select(select, failing_pages.c.key, keys)}
 
 
 def records(source: Store | WriteTransaction, spider: bytes = b"") -> dict[bytes, Any]:
@@ -28,27 +28,30 @@ def put_records(write: WriteTransaction, spider: bytes, new: Mapping[bytes, Any]
     write.insert(checks, [{"spider": spider, "query": id_, "data": to_data(one)} for id_, one in new.items() if one])
 
 
-def update_gaps(write: WriteTransaction, check: bytes, pages: Mapping[bytes, list[Any] | None]) -> int:
-    """Open a gap on each page, given its URL and evidence, or close it, given None. Return how many were closed.
+def update_failing_pages(write: WriteTransaction, check: bytes, pages: Mapping[bytes, list[Any] | None]) -> int:
+    """Note the pages on which a check fails, each with its URL and evidence, and those where it passes, with None.
 
-    A gap that is open already keeps what it has, since the old values are known only when it opens.
+    Return on how many it has stopped failing. A page that was failing already keeps its evidence, since the old values
+    are known only at the first failure.
     """
-    mine = gaps.c.policy == write.policy, gaps.c.query == check
-    known = {row.key for row in write.select(sa.select(gaps.c.key).where(*mine), gaps.c.key, pages)}
-    closed = [key for key in known if pages[key] is None]
-    write.change(sa.delete(gaps).where(*mine), gaps.c.key, closed)
-    opened = {key: gap for key, gap in pages.items() if gap and key not in known}
-    write.insert(gaps, [{"query": check, "key": key, "data": to_data(gap)} for key, gap in opened.items()])
-    return len(closed)
+    mine = failing_pages.c.policy == write.policy, failing_pages.c.query == check
+    known = {row.key for row in write.select(sa.select(failing_pages.c.key).where(*mine), failing_pages.c.key, pages)}
+    passing = [key for key in known if pages[key] is None]
+    write.change(sa.delete(failing_pages).where(*mine), failing_pages.c.key, passing)
+    new = {key: data for key, data in pages.items() if data and key not in known}
+    write.insert(failing_pages, [{"query": check, "key": key, "data": to_data(data)} for key, data in new.items()])
+    return len(passing)
 
 
-def close_gaps(write: WriteTransaction, check_ids: Collection[bytes]) -> None:
-    """Close every gap of these checks."""
-    write.change(sa.delete(gaps).where(gaps.c.policy == write.policy), gaps.c.query, check_ids)
+def forget_failing_pages(write: WriteTransaction, check_ids: Collection[bytes]) -> None:
+    """Forget the pages on which these checks have failed."""
+    write.change(
+        sa.delete(failing_pages).where(failing_pages.c.policy == write.policy), failing_pages.c.query, check_ids
+    )
 
 
-def gaps_of(store: Store, check: bytes) -> Iterator[tuple[bytes, str, Any]]:
+def failing_pages_of(store: Store, check: bytes) -> Iterator[tuple[bytes, str, Any]]:
     """Yield the entry's key, the URL and the evidence of each page on which a check fails."""
     with store.failures():
-        for row in store.scan(gaps, [gaps.c.key], gaps.c.query == check):
+        for row in store.scan(failing_pages, [failing_pages.c.key], failing_pages.c.query == check):
             yield row.key, *from_data(row.data)

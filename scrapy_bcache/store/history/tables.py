@@ -66,7 +66,7 @@ items = _table(
 checks = _table("bcache_query_health", {"spider": Digest, "query": Digest}, {"data": Blob}, small=False)
 
 # The pages on which a check that usually passes has failed, each with the evidence for a suggestion.
-gaps = _table(
+failing_pages = _table(
     "bcache_gaps",
     {"query": Digest, "key": Digest},
     {"data": Blob},
@@ -74,4 +74,4 @@ gaps = _table(
     small=False,
 )
 
-ALL = (crawls, change_lists, last_seen, deliveries, items, checks, gaps)
+ALL = (crawls, change_lists, last_seen, deliveries, items, checks, failing_pages)

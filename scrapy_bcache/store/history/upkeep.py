@@ -11,10 +11,10 @@ from ..store import Store
 from . import tables
 from .crawls import FINISHED, PAGE, CrawlRecord, add_changes, all_crawls, drop_crawls, put_crawl
 from .last_seen import NAME_BYTES, LastSeen, row_of
-from .tables import change_lists, crawls, deliveries, from_data, gaps, items, last_seen, to_data
+from .tables import change_lists, crawls, deliveries, failing_pages, from_data, items, last_seen, to_data
 
 # What a row takes on disk besides its `data`, as measured with SQLite.
-ROW_BYTES = {last_seen: 43, deliveries: 47, items: 56, gaps: 120}
+ROW_BYTES = {last_seen: 43, deliveries: 47, items: 56, failing_pages: 120}
 OTHER_ROW_BYTES = 60
 LISTS_SHARE_OF_BUDGET = 0.25
 
@@ -70,7 +70,7 @@ def forget(store: Store, keys: Collection[bytes], urls: Collection[str]) -> None
     delivered = store.scan(deliveries, [deliveries.c.key, deliveries.c.spider])
     theirs.update(row.key for row in delivered if row.key[:NAME_BYTES] in names)
     with store.writing() as write:
-        for column, values in [(last_seen.c.name, seen), (gaps.c.key, keys), (items.c.key, theirs)]:
+        for column, values in [(last_seen.c.name, seen), (failing_pages.c.key, keys), (items.c.key, theirs)]:
             write.change(sa.delete(column.table).where(column.table.c.policy == store.id), column, values)
         write.change(sa.delete(deliveries).where(deliveries.c.policy == store.id), deliveries.c.key, theirs)
         for crawl in all_crawls(write):

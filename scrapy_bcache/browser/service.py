@@ -1,12 +1,20 @@
-"""Starting and stopping one Selenium driver: a local one, a remote one or the user's own."""
+"""Starting and stopping one Selenium driver: a local one, a remote one or the user's own.
+
+A local browser's processes are ended whatever state they are in, and however this process ends.
+"""
 
 import contextlib
 import logging
 import os
+import shutil
+import signal
+import subprocess
 import tempfile
 import threading
+import time
 from typing import Any
 
+import psutil
 from selenium import webdriver
 from selenium.webdriver.common.proxy import Proxy, ProxyType
 from selenium.webdriver.remote.client_config import ClientConfig
@@ -15,13 +23,14 @@ from .config import BrowserConfig, browser_options
 from .errors import RenderFailed
 from .installed import locate
 from .job import is_loopback
-from .processes import Processes
 
-QUIT_SECONDS = 5
+QUIT_SECONDS = EXIT_SECONDS = 5
 COMMAND_SECONDS = 120
+# Its input closes when this process ends, even by SIGKILL.
+WATCHDOG = 'read _; folder=$1; shift; kill -9 "$@"; sleep 1; [ -z "$folder" ] || rm -rf -- "$folder"'
 
 
-class Launch:
+class DriverService:
     """The life of one driver. `stop` may come from any thread at any time, also while `start` runs."""
 
     def __init__(self, config: BrowserConfig, proxy: dict[str, Any] | None = None) -> None:
@@ -130,3 +139,52 @@ def _quieten_logs() -> None:
 
 def _is_not_driver_traffic(record: logging.LogRecord) -> bool:
     return "/session" not in record.getMessage() and "bcache-browser" not in (record.threadName or "")
+
+
+class Processes:
+    """A driver program, the browser below it, and their temporary folder."""
+
+    def __init__(self, pid: int, folder: str | None = None) -> None:
+        self._folder = folder
+        self._driver = psutil.Process(pid)
+        self._known = [self._driver, *self._driver.children()]
+        self._group = pid if os.name == "posix" and os.getpgid(pid) == pid else None
+        self._watchdog = self._watch() if os.name == "posix" else None
+
+    def _watch(self) -> "subprocess.Popen[bytes]":
+        targets = [-self._group] if self._group else [process.pid for process in self._known]
+        command = ["/bin/sh", "-c", WATCHDOG, "bcache-watchdog", self._folder or "", *map(str, targets)]
+        quiet = subprocess.DEVNULL
+        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True)
+
+    def kill(self) -> None:
+        """Kill the driver and everything below it, wait for them to go, and delete their folder."""
+        doomed = self._family()
+        if self._group:
+            with contextlib.suppress(OSError):
+                os.killpg(self._group, signal.SIGKILL)
+        for process in doomed:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        deadline = time.monotonic() + EXIT_SECONDS
+        while any(map(_runs, doomed)) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
+        if self._watchdog:
+            self._watchdog.kill()
+            self._watchdog.communicate()
+
+    def _family(self) -> set[psutil.Process]:
+        family = set(self._known)
+        for process in self._known:
+            with contextlib.suppress(psutil.Error):
+                family.update(process.children(recursive=True))
+        return family
+
+
+def _runs(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False

@@ -28,7 +28,7 @@ OLD_FIREFOX_EVENTS = ["network.responseCompleted", "browsingContext.userPromptOp
 
 
 @dataclass(frozen=True)
-class ServerReply:
+class ResponseHead:
     """The status and headers that a server sent for a document."""
 
     url: str
@@ -36,7 +36,7 @@ class ServerReply:
     headers: list[tuple[str, str]]
 
     @classmethod
-    def from_bidi(cls, response: Message) -> "ServerReply":
+    def from_bidi(cls, response: Message) -> "ResponseHead":
         """Make a reply from the form in which a browser reports it."""
         # Browsers join repeated headers with line breaks.
         headers = [
@@ -72,12 +72,12 @@ class ServerReply:
         return self.may_be_page or (inline and self.status not in BODILESS and not self.is_attachment)
 
 
-class Traffic:
+class NetworkEvents:
     """Follows the documents of one tab. Its handlers run in order, on the connection's thread."""
 
     def __init__(self, bidi: Bidi, tab: str, job: RenderJob, is_old_firefox: bool) -> None:
         self._is_old_firefox = is_old_firefox
-        self.reply: ServerReply | None = None  # of the latest document
+        self.reply: ResponseHead | None = None  # of the latest document
         self.stopped = False  # `reply` is the result, and there is no page to read
         self.error: str | None = None
         self.navigations = 0
@@ -86,7 +86,7 @@ class Traffic:
         self._navigation: str | None = None
         self._request: str | None = None
         self._answered = False
-        self._shown: ServerReply | None = None  # of the page that stays if this navigation comes to nothing
+        self._shown: ResponseHead | None = None  # of the page that stays if this navigation comes to nothing
         self._challenged: set[str] = set()
         self._settled = threading.Event()
 
@@ -170,13 +170,13 @@ class Traffic:
         request = data["request"]["request"]
         is_refused = False
         if request == self._request:
-            self._on_document(ServerReply.from_bidi(data["response"]))
+            self._on_document(ResponseHead.from_bidi(data["response"]))
             is_refused = self._is_old_firefox and self._request is None  # the page stays, so this is a download
         if data["isBlocked"]:
             command = "network.failRequest" if self.stopped or is_refused else "network.continueResponse"
             self._bidi.send(command, request=request)
 
-    def _on_document(self, reply: ServerReply) -> None:
+    def _on_document(self, reply: ResponseHead) -> None:
         is_first = self.navigations == 1
         if reply.location and (not is_first or self._job.follows(reply.location)):
             return
