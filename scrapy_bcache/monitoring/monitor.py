@@ -126,7 +126,8 @@ class Monitor(Plugin[Exchange]):
             return
         # The history has taken in a suspect, unless that was nothing like the page.
         old = place.good if exchange.old and status.is_unchecked(exchange.old) else exchange.old
-        found = Comparison(await self._name_of(exchange), self._who.spider, new, old)
+        is_refetch = exchange.decision is Decision.REFETCH
+        found = Comparison(await self._name_of(exchange), self._who.spider, new, old, is_refetch)
         await store.read(found.load)
         if exchange.has_callback or found.seen:  # The shell may replace a spider's page, but robots.txt is nobody's.
             found.begin(page.document if page else None)

@@ -48,6 +48,7 @@ class Comparison:
     spider: str
     new: Entry
     old: Entry | None
+    is_refetch: bool = False  # the old copy would have been served to this spider, if it hadn't been trimmed
     seen: LastSeen | None = None
     status: str = UNCHANGED
     differences: list[Difference] = field(default_factory=list)
@@ -68,7 +69,7 @@ class Comparison:
             reads = [row.ts for row, trace in self.old.decoded if self._is_own(trace)]
             has_changed = any(other.status == CHANGED for other in everyones.values())
             self._is_old_in_doubt = has_changed and bool(reads) and max(reads) < self.old.fetched * 1e6
-            self.old = self.old if reads else None
+            self.old = self.old if reads or self.is_refetch else None
 
     def begin(self, document: Document | None) -> None:
         """Compare the page with its old copy. `document` is the new page, if it is HTML."""

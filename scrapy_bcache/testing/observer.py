@@ -23,6 +23,7 @@ from scrapy.settings import BaseSettings, default_settings
 from scrapy.spiders import CrawlSpider
 
 from .. import upstream
+from ..crawl.options import Options
 from ..errors import BCacheError
 from ..signals import page_missed
 from ..tracking.callers import asking_line, is_library_file
@@ -109,6 +110,8 @@ class Observer:
             }
         if job.capture:
             changes["DOWNLOADER_MIDDLEWARES"][TokenFinder] = 1000
+        if job.source == "online" and not _has_policy(settings, job.spider):  # without one, no page would be tracked
+            changes |= {"BCACHE_POLICY": str(Path(settings[JOB_SETTING]).with_suffix("")), "BCACHE_READ_ONLY": False}
         if job.source == "recording":
             stock = default_settings.DOWNLOADER_MIDDLEWARES_BASE
             kept = {path: order for path, order in changes["DOWNLOADER_MIDDLEWARES"].items() if is_ours(path)}
@@ -292,6 +295,11 @@ class Player(_Helper):
         if page is None:
             raise IgnoreRequest("it is not in the recording")
         return page.response_to(request, lambda miss: self._observer.page_missed(request, miss.question))
+
+
+def _has_policy(settings: BaseSettings, spider: str) -> bool:
+    options = Options.from_settings(settings)
+    return bool(options.database_url) or options.location(options.policy or spider).folder.exists()
 
 
 def is_ours(component: Any) -> bool:

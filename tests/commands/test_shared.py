@@ -6,7 +6,7 @@ import pytest
 import sqlalchemy as sa
 
 from scrapy_bcache import Policy
-from scrapy_bcache.store.schema import blobs, policies
+from scrapy_bcache.store.schema import blobs, entries, policies
 from tests.support import servers
 from tests.support.pages import Bodies, Names, product, shop
 
@@ -45,7 +45,8 @@ def test_every_action(site, crawl, bcache, policy, tmp_path, storage):
         (victim,) = opened.entries(urls[0])  # the last to be stored, so that it is no base
         opened.store.files.write({"0" * 64: b"orphan"})
         with opened.store.database.engine.begin() as connection:
-            connection.execute(sa.update(blobs).where(blobs.c.name == victim.checksum).values(refs=5, data=b"damaged"))
+            connection.execute(sa.update(entries).where(entries.c.key == victim.key).values(data=b"damaged"))
+            connection.execute(sa.update(blobs).values(refs=50))
             connection.execute(sa.update(policies).values(total=1))
     found = {problem["kind"] for problem in run("check", "--fix", "--json").json["problems"]}
     assert found == {"bad row", "orphan file", "wrong byte total", "wrong reference count"}

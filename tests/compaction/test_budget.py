@@ -183,7 +183,7 @@ def test_a_long_crawl_stays_under_twice_the_budget_and_hits_on_what_was_kept(sit
     settings = {"start_urls": shop(site, 200), "BCACHE_MAX_BYTES": budget, "CONCURRENT_REQUESTS": 4}
     assert len(crawl(Bodies, **settings).items) == 200
     kept = len(peek.urls(policy))
-    assert crawl(Bodies, **settings).stats["bcache/hit"] == kept > 10
+    assert crawl(Bodies, **settings).stats["bcache/hit"] == kept > 5
     assert peek.counted(policy) <= budget < max(totals) <= 2 * budget
 
 

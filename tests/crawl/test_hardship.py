@@ -182,9 +182,11 @@ def test_crawlers_are_freed(site, crawl, is_enabled, monkeypatch):
     monkeypatch.setattr(logging.Logger, "handle", lambda *_: None)  # pytest keeps the records, and they the spider
     urls = shop(site, 1)
     crawlers = [weakref.ref(crawl(Names, start_urls=urls, BCACHE_ENABLED=is_enabled).spider.crawler) for _ in range(4)]
-    time.sleep(1)  # for the reactor's timers
-    gc.collect()
-    assert [crawler() for crawler in crawlers[1:3]] == [None, None]  # Scrapy holds on to the first and the last
+    deadline = time.monotonic() + 20
+    while any(crawler() for crawler in crawlers[1:3]):  # Scrapy holds on to the first and the last
+        assert time.monotonic() < deadline
+        time.sleep(0.2)  # for the reactor's timers
+        gc.collect()
 
 
 def test_under_a_newer_scrapy_nothing_is_patched_and_pages_are_whole(site, policy, trimmed, compact, tmp_path):

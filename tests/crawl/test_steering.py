@@ -42,7 +42,7 @@ def parse(self, response):
 def test_early_and_late_tags_replay_whole_and_trimmed(site, crawl, compact, policy, scripting):
     urls = []
     for number, head in enumerate(before + head for head in HEADS.values() for before in ("", PADDING)):
-        page = f"<html><head>{head}</head><body><a href=link></a>{filler(number, 12_000)}</body></html>"
+        page = f"<html><head>{head}</head><body><a href=link>{number}</a>{filler(number, 12_000)}</body></html>"
         site[f"/{number}/page"] = Reply(page.encode("cp1252"), headers={"Content-Type": "text/html; charset=cp1252"})
         site[f"/{number}/away"] = site["/other/away"] = product(number)
         urls.append(site.url(f"/{number}/page"))

@@ -87,7 +87,7 @@ def on_redis(redis):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_the_trail_survives_a_queue_in_redis(site, walk, compact, redis, case):
+def test_the_route_survives_a_queue_in_redis(site, walk, compact, redis, case):
     Shop(site, **SITES["rolling and private"])
     expected = [shown(walk(*path, cache=False)) for path in CASES[case]]
     assert [shown(walk(*path, **on_redis(redis))) for path in CASES[case]] == expected
@@ -98,7 +98,7 @@ def test_the_trail_survives_a_queue_in_redis(site, walk, compact, redis, case):
 
 @pytest.mark.parametrize("queue", ["JOBDIR", "another worker"])
 @pytest.mark.parametrize("case", CASES)
-def test_the_trail_survives_a_pause(request, site, crawl, walk, tmp_path, case, queue):
+def test_the_route_survives_a_pause(request, site, crawl, walk, tmp_path, case, queue):
     Shop(site)
     jobs = ({"JOBDIR": str(tmp_path / str(number)), "SCHEDULER_DEBUG": True} for number in itertools.count())
 
@@ -163,7 +163,7 @@ def test_a_new_cookie_on_every_private_page_costs_no_request(site, crawl, value,
     def page(seen):
         time.sleep(rng.random() / 200)
         headers = {"Set-Cookie": f"t={value(next(numbers))}", "Cache-Control": "private"}
-        return Reply("<p>" + links[int(seen.path[2:])] * (not as_start_urls), headers=headers)
+        return Reply(f"<p>Page {seen.path[2:]}" + links[int(seen.path[2:])] * (not as_start_urls), headers=headers)
 
     site["/"] = page
     urls = [site.url(f"/?{number}") for number in range(100 if as_start_urls else 1)]
@@ -203,9 +203,9 @@ def test_a_session_that_the_server_has_dropped_is_opened_again_for_a_new_page(si
         "/",
         "/entrar",
         "/moneda?c=USD",
-        "/ver?old",  # each page of a single chain may have set the session up
         "/ver?new",
         "/ver?newer",
+        "/ver?old",  # each page of a single chain may have set the session up
     ]
 
 

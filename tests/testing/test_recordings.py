@@ -257,6 +257,7 @@ def test_a_selector_made_from_each_page_does_not_record_them_all(project, site):
                 yield {"text": response.xpath("//p[@id=$url]/text()", url=response.url).get()}
     """)
     assert json.loads(project.record("--fetch", "--json"))["covered"]["selector"] == [40, 60]
+    assert not project.files(".scrapy")
 
 
 def test_mistakes_and_damage_get_a_line(shop):
