@@ -14,7 +14,7 @@ from .store.database import open_database
 from .store.files import open_files
 from .store.location import Location
 from .store.opening import open_store
-from .store.store import Store, Touch
+from .store.store import OLDER_PAGES, Store, Touch
 
 if TYPE_CHECKING:
     from .compaction.compact import Compaction
@@ -93,6 +93,10 @@ class Cache:
     def has_trimmed_pages(self) -> bool:
         """Return False if compaction has yet to trim any of the pages."""
         return self.store.has_trimmed_pages()
+
+    def has_older_pages(self) -> bool:
+        """Return False unless a migration or an import has given it pages, which have no routes."""
+        return self.store.recall(OLDER_PAGES) is not None
 
     def amend(self, key: bytes, change: Callable[[Head], Head]) -> None:
         """Give the entry with this key, if there is one, the head that `change` makes of its present one."""

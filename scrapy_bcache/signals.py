@@ -10,9 +10,12 @@ page_missed = object()
 exchange_finished = object()
 #: No more of the spider's code will run for a request, cached or not. Argument: `request`.
 callback_ended = object()
+#: The crawl is about to write for the last time. Argument: `reason`, which is None if no spider has been closed.
+cache_closing = object()
+#: It has written everything.
+cache_closed = object()
 
-# A handler of one of the following may return a coroutine, which the crawl awaits. They are sent only in a crawl that
-# has asked a server about a page, or has to watch its hits too.
+# A handler of one of the following may return a coroutine, which the crawl awaits.
 
 #: It is decided whether a request is served from the cache. Argument: `exchange`.
 request_looked_up = object()
@@ -20,7 +23,3 @@ request_looked_up = object()
 page_checked = object()
 #: An item is about to enter the project's pipelines. The coroutine may raise DropItem. Arguments: `item`, `exchange`.
 item_entering = object()
-#: The crawl is about to write for the last time. Argument: `reason`, which is None if no spider has been closed.
-cache_closing = object()
-#: It has written everything.
-cache_closed = object()

@@ -17,6 +17,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import scrapy
+from pydispatch import dispatcher
 from scrapy import Request, Spider
 from scrapy.core.engine import ExecutionEngine
 from scrapy.crawler import Crawler
@@ -98,6 +99,11 @@ async def decompress(decompressor: HttpCompressionMiddleware, request: Request, 
     result = await ensure_awaitable(decompressor.process_response(request, response, **arguments))
     assert isinstance(result, Response)
     return result
+
+
+def has_listeners(crawler: Crawler, signal: object) -> bool:
+    """Return whether anything is connected to a signal. Sending one takes far longer than this, even to nobody."""
+    return bool(dispatcher.getReceivers(crawler, signal))
 
 
 def is_in_signal_handler() -> bool:

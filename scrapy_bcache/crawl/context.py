@@ -126,6 +126,7 @@ class Crawl:
         if store not in self._opened:
             names = HAS_SESSIONS, HITS_ARE_QUIET + str(self.spider.name)
             has_sessions, are_quiet = await store.read(lambda cache: list(map(cache.recall, names))) or (None, None)
+            store.has_older_pages = bool(await store.read(Cache.has_older_pages))
             self._opened.add(store)
             if has_sessions:
                 self.plugins.load(SESSIONS)
@@ -144,8 +145,13 @@ class Crawl:
             self._callbacks[known_by] = Callback(str(self.spider.name), callbacks.name_of(functions[0]), hashes)
         return self._callbacks[known_by]
 
+    def send(self, signal: object, **arguments: Any) -> list[tuple[Any, Any]]:
+        """Send one of our signals, and return its handlers with what each has returned."""
+        is_heard = upstream.has_listeners(self.crawler, signal)
+        return self.crawler.signals.send_catch_log(signal, **arguments) if is_heard else []
+
     async def announce(self, signal: object, **arguments: Any) -> None:
         """Send one of our signals, and await the coroutines that its handlers return."""
-        for _, result in self.crawler.signals.send_catch_log(signal, **arguments):
+        for _, result in self.send(signal, **arguments):
             if inspect.iscoroutine(result):
                 await result

@@ -234,7 +234,7 @@ class Coordinator:
     def _begin_closing(self, reason: str | None) -> None:
         """Have all that is left written. `reason` is None if no spider has been closed."""
         crawl = self.crawl
-        crawl.crawler.signals.send_catch_log(signals.cache_closing, reason=reason)
+        crawl.send(signals.cache_closing, reason=reason)
         crawl.scratch.close(is_finished=reason == "finished")
         crawl.writer.begin_closing(may_compact=reason is not None)
 
@@ -257,4 +257,4 @@ class Coordinator:
             if store.compactions:
                 crawl.summary.compacted(name, store.compactions)
         crawl.summary.log(lines, expects_old_pages=options.has_chosen_expiry or options.offline)
-        crawl.crawler.signals.send_catch_log(signals.cache_closed)
+        crawl.send(signals.cache_closed)

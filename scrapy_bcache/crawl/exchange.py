@@ -177,8 +177,7 @@ class Exchange:
             await self._prepare_download(request)
             return None
         assert self.old is not None
-        if plugin.MONITOR in crawl.plugins:
-            await crawl.announce(signals.request_looked_up, exchange=self)
+        await crawl.announce(signals.request_looked_up, exchange=self)
         crawl.summary.count("hit")
         crawl.summary.oldest_served = max(crawl.summary.oldest_served, now - self.old.fetched)
         return self._serve(request, Source.HIT)
@@ -234,7 +233,8 @@ class Exchange:
         later: Request | None = None
         if self.place is None or any(entry.head.session for entry in self.place.copies):
             later = await self.attach(plugin.SESSIONS).find(self)
-        if self.place and not later and (self.place.good is None or self.place.good.head.older is not None):
+        good = self.place.good if self.place else None
+        if self.place and not later and (good.head.older is not None if good else store.has_older_pages):
             later = await self.attach(plugin.OLDER).find(self)
         if self.place and not later and crawl.command and self.place.good is None:
             await self.attach(plugin.COMMANDS).find(self)
@@ -568,7 +568,7 @@ class Exchange:
         for one in self.plugins:
             one.finish(self)
         self.is_over = self.sender.is_over = True
-        self.crawl.crawler.signals.send_catch_log(signals.exchange_finished, exchange=self)
+        self.crawl.send(signals.exchange_finished, exchange=self)
 
         if self.refetched is not None:
             self.refetched.finish(stamped)

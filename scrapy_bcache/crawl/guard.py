@@ -137,7 +137,7 @@ class OuterGuard(_Middleware):
         if exchange is not None and not exchange.is_over:
             self._coordinator.end(exchange)
         if response is not None:  # the output of a failed download's errback comes with none
-            self._crawl.crawler.signals.send_catch_log(signals.callback_ended, request=response.request)
+            self._crawl.send(signals.callback_ended, request=response.request)
 
 
 class _InRunner:

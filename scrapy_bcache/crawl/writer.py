@@ -113,6 +113,7 @@ class CrawlCache:
         self.is_ready = False  # it is open, and nothing has to be waited for before a lookup
         self.began = 0.0  # when the crawl opened it, by the policy's clock
         self.version: int | None = None  # the policy's, when it was last asked for
+        self.has_older_pages = False  # see `sessions.older`
         self.errors = 0
         self.replayed = 0  # the pages that callbacks have got without the server being asked
         self.compactions: list[Compaction] = []

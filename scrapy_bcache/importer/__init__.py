@@ -19,6 +19,7 @@ from ..entry import Entry, Save, without_userinfo
 from ..head import Head
 from ..heads import REDIRECTS, head_of, is_cacheable, with_pairs
 from ..keys import Identity, KeyRules, cookies_in, ignored_pairs, referer_of, swap_pairs
+from ..store.store import OLDER_PAGES
 from ..tracking.causes import BEHIND_LOGIN
 from .folder import BrokenEntry, Cached, decoded, read_index, spider_folder
 
@@ -50,6 +51,7 @@ def import_httpcache(
     result = Import(policy.name, broken=broken)
     headers = frozenset(name.strip().lower().encode() for name in ignore_headers)
     keys = _Keys(policy, index, KeyRules(ignored_headers=headers, ignored_params=frozenset(ignore_params)))
+    policy.store.remember(OLDER_PAGES, b"1")
     for batch in _batches(_new_entries(policy, _watched(index, progress), keys, result)):
         policy.save([Save(entry, downloaded=True) for entry in batch])
         result.imported += len(batch)

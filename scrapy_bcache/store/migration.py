@@ -27,7 +27,7 @@ from .location import Location, make_private_folder
 from .models import BLOCK_BYTES, FORMAT, ROOT_RECORD, BlobRow, EntryRow, Kind, Stored, TraceRow, root_among
 from .packing import DAMAGE, compress, decompress, unpack
 from .schema import memos, policies
-from .store import MIGRATING, Failures, Store, policy_row
+from .store import MIGRATING, OLDER_PAGES, Failures, Store, policy_row
 from .writing import WriteTransaction
 
 PAGES_AT_ONCE = 200
@@ -74,6 +74,7 @@ def migrate(store: Store) -> None:
                 _move_pages(store, entries_2, traces_2, _move_from_2)
                 _move_pages(store, entries_1, traces_1, _move_from_1)
                 _delete_small_files(store)
+                store.remember(OLDER_PAGES, b"1")
                 _end(store)
                 disk.release(store)
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 BLOB_FILE = re.compile("([0-9a-f]{64}|[0-9a-f]{32})(-[0-9a-f]{16})?")
 MIGRATING = b"migrating"  # the name of a memo that stands until all of an earlier format's rows have been moved
+OLDER_PAGES = b"older pages"  # and of one that stands once a migration or an import has added pages
 
 
 def _columns(table: str, names: Iterable[str]) -> str:
