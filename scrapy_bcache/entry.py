@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from urllib.parse import urlsplit
 
-from .head import Head as Head
+from .head import Head
 from .store import traces
 from .store.models import BlobRow, EntryRow, Kind, Stored, TraceRow
 from .store.packing import DAMAGE, checksum, decompress
@@ -14,8 +14,7 @@ from .tracking import causes
 from .tracking.document import Content, Document
 from .tracking.html.layout import Layout
 from .tracking.page import Page
-from .tracking.trace import Callback as Callback
-from .tracking.trace import Trace, Transaction
+from .tracking.trace import Callback, Trace, Transaction
 
 HTML = "html"
 GONE_CODES = (404, 410)

@@ -11,15 +11,11 @@ from typing import TYPE_CHECKING, Any
 from .cache import Cache
 from .compaction.compact import Compaction, Progress, compact
 from .compaction.settings import check_settings, load_settings
-from .entry import Entry as Entry
-from .entry import load
+from .entry import Entry, load
 from .errors import ConfigError
-from .head import Head as Head
-from .saving import Save as Save
 from .store import index
 from .store.location import Location
 from .store.opening import open_store
-from .tracking.trace import Callback as Callback
 
 if TYPE_CHECKING:
     from scrapy.http import Response

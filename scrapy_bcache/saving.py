@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from .entry import HTML, Entry, load, reads_alike, stored_head
-from .entry import Save as Save
+from .entry import HTML, Entry, Save, load, reads_alike, stored_head
 from .store import edits, index, traces
 from .store.bases import Body, pack_bodies, with_head
 from .store.edits import Update

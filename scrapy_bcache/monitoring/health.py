@@ -236,7 +236,7 @@ def counted(kinds: list[str]) -> str:
 
 @dataclass(frozen=True)
 class Alarm:
-    """Something that is broken, as `Policy.health` and the command give it. docs/commands.md explains the fields."""
+    """Something that is broken, as `Policy.health` and the command give it. docs/health.md explains the fields."""
 
     kind: str
     query: str | None

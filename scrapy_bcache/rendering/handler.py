@@ -24,6 +24,9 @@ OLD_MIDDLEWARE = ("scrapy_selenium.SeleniumMiddleware", "scrapy_selenium.middlew
 
 def install(settings: BaseSettings) -> None:
     """Put our download handlers in front of the project's, in the place of scrapy-selenium's middleware."""
+    # A wrong setting must stop the crawl here, as Scrapy only logs what a handler raises when it is made.
+    if may_render(settings) or any(str(name).startswith(BROWSER_SETTINGS) for name in settings):
+        load_object(f"{__package__}.settings.RenderSettings").parse(settings)
     handlers = settings["DOWNLOAD_HANDLERS"]
     wrapped = settings.getdict(WRAPPED)
     for scheme, ours in HANDLERS.items():
@@ -77,8 +80,6 @@ class RenderingHandler:
         crawler.signals.connect(on_scheduled, signals.request_scheduled)  # once, however many handlers do it
         self._downloads: Any = None
         self._may_render = may_render(settings)
-        if self._may_render or any(str(name).startswith(BROWSER_SETTINGS) for name in settings):
-            self._load_browsers()  # so that a wrong setting stops the crawl at its start
         path = settings.getdict(WRAPPED).get(self.scheme) or settings["DOWNLOAD_HANDLERS_BASE"][self.scheme]
         if not path:
             raise NotConfigured(f"{self.scheme} is turned off in DOWNLOAD_HANDLERS_BASE")

@@ -20,12 +20,13 @@ from scrapy.utils.request import request_from_dict
 from scrapy_selenium import SeleniumMiddleware, SeleniumRequest
 from selenium.webdriver.support import expected_conditions as conditions
 
+from scrapy_bcache import ConfigError
 from scrapy_bcache.browser import NoDriver, UnstorableWait, rendering_key
 from scrapy_bcache.crawl.addon import COMPONENTS
-from scrapy_bcache.errors import ConfigError
 from scrapy_bcache.rendering.handler import HANDLERS, install, on_scheduled
 from scrapy_bcache.rendering.plugin import Browsers
 from scrapy_bcache.rendering.renderer import Rendering
+from tests.support.pages import Names
 
 URL = "http://site.test/page"
 
@@ -271,6 +272,6 @@ def test_plain_page_is_never_keyed_as_rendered_when_our_handler_is_not_in_place(
         ("BCACHE_BLOCK_RESOURCES", "image,pictures"),
     ],
 )
-def test_wrong_setting_is_named(name, value):
+def test_wrong_setting_is_named(site, crawl, name, value):
     with pytest.raises(ConfigError, match=f"{name} .*; use"):
-        Rendering.of(crawler_with(**{name: value}))
+        crawl(Names, start_urls=[site.url()], **{name: value})

@@ -8,6 +8,7 @@ import pytest
 from scrapy_selenium import SeleniumRequest
 from selenium import webdriver
 
+from scrapy_bcache import ConfigError
 from scrapy_bcache.browser import (
     BrowserConfig,
     BrowserUnavailable,
@@ -19,7 +20,6 @@ from scrapy_bcache.browser import (
 )
 from scrapy_bcache.browser.config import browser_options
 from scrapy_bcache.browser.installed import PROGRAMS, locate
-from scrapy_bcache.errors import ConfigError
 from tests.browser.support import (
     DYNAMIC,
     asked,

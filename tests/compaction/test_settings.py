@@ -2,15 +2,21 @@
 
 import pytest
 
-from scrapy_bcache import ConfigError
+from scrapy_bcache import Compact, ConfigError, Policy
 from scrapy_bcache.compaction.settings import PolicySettings, load_settings
 from tests.support.pages import Names
 
 CLEAN = "max_bytes: 500MB\nstrategy: fat\npriority: root-first\n"
 
 
-def load(folder, text):
+def compact_with(folder, text):
+    Policy.create(folder).close()
     (folder / "settings.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return Compact(folder)
+
+
+def load(folder, text):
+    compact_with(folder, text)
     return load_settings(folder, {})
 
 
@@ -48,7 +54,7 @@ SIZES = {
 
 @pytest.mark.parametrize("text, size", [*SIZES.items(), ("1,000,000", 10**6), ("1.5E+3", 1500)])
 def test_sizes(tmp_path, text, size):
-    assert load(tmp_path, f"max_bytes: {text}").max_bytes == size
+    assert compact_with(tmp_path, f"max_bytes: {text}").max_bytes == size
 
 
 @pytest.mark.parametrize(
@@ -68,7 +74,7 @@ def test_sizes(tmp_path, text, size):
 )
 def test_a_mistake_gets_one_line_that_names_it(tmp_path, text, cause):
     with pytest.raises(ConfigError) as error:
-        load(tmp_path, text)
+        compact_with(tmp_path, text)
     assert cause in str(error.value)
     assert "settings.yaml" in str(error.value)
     assert "\n" not in str(error.value)

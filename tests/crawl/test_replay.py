@@ -8,8 +8,8 @@ import pytest
 import scrapy
 from scrapy.http import HtmlResponse
 
-from scrapy_bcache import BCacheResponse
-from scrapy_bcache.policy import Entry, Policy, Save
+from scrapy_bcache import BCacheResponse, Policy
+from scrapy_bcache.entry import Entry, Save
 from scrapy_bcache.store.packing import Sealed
 from tests.support import peek
 from tests.support.crawling import run_scrapy

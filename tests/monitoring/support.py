@@ -1,27 +1,22 @@
-"""Read a page as a spider would, without a crawl."""
+"""Crawl some pages, change them, and crawl them again."""
 
-from scrapy_bcache.monitoring.diff import Readings
-from scrapy_bcache.tracking import ids
-from scrapy_bcache.tracking.document import Document
-from scrapy_bcache.tracking.html import xpath
-from scrapy_bcache.tracking.html.selector import TrackedSelector
-from scrapy_bcache.tracking.html.tag import TrackedTag
-from scrapy_bcache.tracking.page import Page
+from scrapy_bcache import Policy
+from tests.support.pages import spider
 
 
-class Response:
-    """The little of a response that these tests need."""
+def recrawl(site, crawl, policy, versions, read):
+    """Serve the old and then the new body of each page to a callback that calls `read`. Return the open policy."""
 
-    def __init__(self, page):
-        selector, soup = TrackedSelector.on(page, ids.ROOT, "", xpath.NAMESPACES), TrackedTag(page, ids.DOCUMENT)
-        self.css, self.xpath, self.find, self.find_all = selector.css, selector.xpath, soup.find, soup.find_all
+    def parse(self, response):
+        response.css("title::text").get()  # so that a page whose other queries fail is still that page
+        read(response)
 
-
-def document(body):
-    return Document("http://shop.example/", f"<html><head></head><body>{body}</body></html>".encode(), "utf-8")
-
-
-def readings(body, read):
-    page = Page(document(body))
-    read(Response(page))
-    return Readings(page.drain()[-1][1], page.document)
+    urls = [site.url(f"/{number}") for number in range(len(versions))]
+    for bodies in zip(*versions, strict=True):
+        for number, body in enumerate(bodies):
+            is_json = body.startswith(("{", "["))
+            site[f"/{number}"] = (
+                body if is_json else f"<title>Page {number} of this very old and well known shop</title>{body}"
+            )
+        crawl(spider(parse), start_urls=urls, BCACHE_REFRESH=True)
+    return Policy(policy)

@@ -2,8 +2,7 @@
 
 import pytest
 
-from scrapy_bcache.monitoring.repair import lost_values, suggestion_for
-from tests.monitoring.support import document, readings
+from tests.monitoring.support import recrawl
 
 PRICE = '<h1>Book {n}</h1><p class="price">£{price}</p>'
 CARDS = "".join(
@@ -20,15 +19,19 @@ def cards(response):
         card.css("a::attr(href)").get(), card.css("p.price::text").get()
 
 
-def suggested(old, new, read=price, changed=(), pages=6, at=0):
-    """Return the suggestion for one of the queries that `read` asks, when the template goes from old to new."""
-    cases = []
-    for n in range(pages):
-        before = readings(old.format(n=n, price=f"{n + 10}.99"), read)
-        chain = list(before.chains)[at]
-        after = document(new.format(n=n, price=f"{n + 10 + 50 * (n in changed)}.99"))
-        cases.append((lost_values(before, chain), after))
-    return suggestion_for(chain, cases)
+@pytest.fixture
+def suggested(site, crawl, policy):
+    def suggested(old, new, read=price, changed=(), pages=6):
+        """Return the alarm that `health` raises when the template goes from old to new."""
+        versions = [
+            (old.format(n=n, price=f"{n + 10}.99"), new.format(n=n, price=f"{n + 10 + 50 * (n in changed)}.99"))
+            for n in range(pages)
+        ]
+        with recrawl(site, crawl, policy, versions, read) as opened:
+            (alarm,) = opened.health()
+        return alarm
+
+    return suggested
 
 
 @pytest.mark.parametrize(
@@ -45,13 +48,13 @@ def suggested(old, new, read=price, changed=(), pages=6, at=0):
         ('<meta itemprop="price" content="£{price}">', 'meta[itemprop="price"]::attr(content)'),
     ],
 )
-def test_what_is_stable_is_preferred(new, selector):
-    assert suggested(PRICE, "<h1>Book {n}</h1>" + new).selector == selector
+def test_what_is_stable_is_preferred(suggested, new, selector):
+    assert suggested(PRICE, "<h1>Book {n}</h1>" + new).suggestion == selector
 
 
-def test_every_page_votes():
+def test_every_page_votes(suggested):
     found = suggested(PRICE, '<span class="amount">£{price}</span>', changed=(0, 17), pages=39)
-    assert (found.selector, found.agreeing, found.checked) == ("span.amount::text", 37, 39)
+    assert (found.suggestion, found.suggestion_agrees, found.suggestion_checked) == ("span.amount::text", 37, 39)
 
 
 @pytest.mark.parametrize(
@@ -62,8 +65,8 @@ def test_every_page_votes():
         ('<span class="list-price">£{price}</span>', (0, 1, 2)),
     ],
 )
-def test_there_is_no_suggestion_without_evidence(new, changed):
-    assert suggested(PRICE, new, changed=changed) is None
+def test_there_is_no_suggestion_without_evidence(suggested, new, changed):
+    assert suggested(PRICE, new, changed=changed).suggestion is None
 
 
 @pytest.mark.parametrize(
@@ -75,21 +78,21 @@ def test_there_is_no_suggestion_without_evidence(new, changed):
         (lambda page: page.css("p.price").get(), "span.amount"),
     ],
 )
-def test_a_suggestion_takes_the_place_of_the_query(read, selector):
-    assert suggested(PRICE, '<div><span class="amount">£{price}</span> each</div>', read).selector == selector
+def test_a_suggestion_takes_the_place_of_the_query(suggested, read, selector):
+    assert suggested(PRICE, '<div><span class="amount">£{price}</span> each</div>', read).suggestion == selector
 
 
-def test_a_container_is_found_by_what_was_read_in_it():
+def test_a_container_is_found_by_what_was_read_in_it(suggested):
     new = CARDS.replace('<div class="card">', '<section class="tile">').replace("</div>", "</section>")
-    assert suggested(CARDS, f'<div class="all">{new}</div>', cards).selector == "section.tile"
+    assert suggested(CARDS, f'<div class="all">{new}</div>', cards).suggestion == "section.tile"
 
 
-def test_a_query_of_each_row_gets_a_selector_for_each_row():
-    assert suggested(CARDS, CARDS.replace("price", "cost"), cards, at=2).selector == "p.cost::text"
+def test_a_query_of_each_row_gets_a_selector_for_each_row(suggested):
+    assert suggested(CARDS, CARDS.replace("price", "cost"), cards).suggestion == "p.cost::text"
 
 
-def test_a_list_of_links_may_have_gained_one():
+def test_a_list_of_links_may_have_gained_one(suggested):
     old = "".join(f'<a class="book" href="/{k}">x</a>' for k in range(10))
     new = f'<a href="/">home</a><a class="title" href="/fresh">x</a>{old.replace("book", "title")}'
     found = suggested(old, new, lambda page: page.css("a.book::attr(href)").getall(), pages=1)
-    assert found.selector == "a.title::attr(href)"
+    assert found.suggestion == "a.title::attr(href)"

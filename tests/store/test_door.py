@@ -2,8 +2,10 @@
 
 import pytest
 
-from scrapy_bcache import PageChanged, Transaction
-from scrapy_bcache.policy import Callback, Entry, Head, Policy, Save
+from scrapy_bcache import Policy, Transaction
+from scrapy_bcache.entry import Entry, Save
+from scrapy_bcache.head import Head
+from scrapy_bcache.tracking.trace import Callback
 from tests.support.door import ask, download, entry_at, new_entry, root, saving
 from tests.support.pages import filler
 
@@ -70,18 +72,6 @@ def test_first_miss_goes_by_queries_and_not_by_places(door, trimmed):
     assert not page.trace
 
 
-def test_page_goes_on_whole_unless_an_answer_changed(door, trimmed):
-    def read(whole):
-        page = trimmed.page(URL)
-        page.on_miss = lambda miss: page.switch_to(whole.page(URL))
-        return [root(page).css(query).get() for query in ("h1::text", "p::text")]
-
-    assert read(entry_of(door)) == ["Tea", "9"]
-    assert read(entry_of(door, advert="<div>advert</div>")) == ["Tea", "9"]
-    with pytest.raises(PageChanged):
-        read(entry_of(door, "Coffee"))
-
-
 def test_handles_follow_their_nodes_and_the_trace_is_the_new_pages(door):
     def read(page):
         heading = root(page).css("h1")[0]
@@ -107,17 +97,6 @@ def test_known_queries_need_no_parser(door, monkeypatch):
     page = door.look_up(door.key(b"1")).page(URL)
     assert root(page).css("h1::text").get() == "Tea"
     assert page.trace.asked_at["css h1::text"][0] == __file__
-
-
-def test_nodes_from_a_trace_stay_themselves_when_the_tree_is_changed(door):
-    def read(page):
-        paragraphs = root(page).css("p")
-        paragraphs[0].drop()
-        return [paragraph.get() for paragraph in paragraphs]
-
-    entry = entry_of(door, advert="<p>1</p><p>2</p>")
-    door.save([Save(entry, traces_of(entry, "p"), downloaded=True)])
-    assert read(door.look_up(entry.key).page(URL)) == ["<p>1</p>", "<p>2</p>", "<p>9</p>"]
 
 
 @pytest.mark.parametrize("is_trimmed", [False, True])

@@ -1,33 +1,46 @@
 """Policies' folders, paths and buckets, as other systems and Scrapy's settings name them."""
 
 import os
+import shutil
 from pathlib import PureWindowsPath
 from urllib.parse import parse_qsl
 
 import pytest
 
 from scrapy_bcache import ConfigError, Policy
-from scrapy_bcache.store.location import Location, path_in, policy_folder
+from scrapy_bcache.store.location import Location, path_in
+from tests.support import peek
 from tests.support.door import assert_sound, download, look_up
-from tests.support.pages import product
+from tests.support.pages import Names, product
 
 
-def test_names_that_differ_only_in_case_get_folders_that_differ_in_more(tmp_path):
-    folders = []
-    for name in ("Shop", "shop", "SHOP"):
-        folders.append(policy_folder(tmp_path, name))
-        folders[-1].mkdir()
-    assert (folders[0].name, len({folder.name.lower() for folder in folders})) == ("Shop", 3)
-    folders[0].rmdir()
-    assert [policy_folder(tmp_path, name) for name in ("shop", "SHOP")] == folders[1:]
+@pytest.fixture
+def folder_of(site, crawl, policy):
+    def folder_of(name):
+        """Crawl a page into the policy with this name, and return the name of the folder that has got it."""
+        url = site.url(f"/?{len(site.seen)}")
+        crawl(Names, start_urls=[url], BCACHE_POLICY=name)
+        folders = (database.parent for database in policy.parent.glob("*/requests.db"))
+        (found,) = (folder.name for folder in folders if url in peek.urls(folder))
+        return found
+
+    site["/"] = product(0)
+    return folder_of
+
+
+def test_names_that_differ_only_in_case_get_folders_that_differ_in_more(folder_of, policy):
+    folders = [folder_of(name) for name in ("Shop", "shop", "SHOP")]
+    assert (folders[0], len(set(map(str.lower, folders)))) == ("Shop", 3)
+    shutil.rmtree(policy.parent / "Shop")
+    assert [folder_of(name) for name in ("shop", "SHOP")] == folders[1:]
 
 
 @pytest.mark.parametrize("name", ["con", "NUL", "com1", "aux.example", "shop.", "shop "])
-def test_a_name_that_windows_reserves_is_avoided_unless_its_folder_exists(tmp_path, name):
-    safe = policy_folder(tmp_path, name).name
+def test_a_name_that_windows_reserves_is_avoided_unless_its_folder_exists(folder_of, policy, name):
+    safe = folder_of(name)
     assert safe[0] == safe[-1] == "%"
-    (tmp_path / name).mkdir()
-    assert policy_folder(tmp_path, name).name == name
+    (policy.parent / safe).rename(policy.parent / name)
+    assert folder_of(name) == name
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from scrapy_bcache import Transaction
-from scrapy_bcache.policy import Entry, Head, Policy, Save
+from scrapy_bcache import Policy, Transaction
+from scrapy_bcache.entry import Entry, Save
+from scrapy_bcache.head import Head
 from scrapy_bcache.tracking import ids
 from scrapy_bcache.tracking.html import xpath
 from scrapy_bcache.tracking.html.selector import TrackedSelector

@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 
-from scrapy_bcache.errors import PageChanged, TrimmedPageMiss
+from scrapy_bcache import PageChanged, TrimmedPageMiss
 from scrapy_bcache.store import traces as rows
 from scrapy_bcache.store.models import Kind
 from scrapy_bcache.tracking import ids, numbered

@@ -18,9 +18,10 @@ from urllib.parse import quote
 from humanfriendly.text import pluralize
 
 from ...crawl.options import Options
+from ...entry import Entry
 from ...errors import ConfigError
 from ...masking import redact, redact_bytes
-from ...policy import Entry, Policy
+from ...policy import Policy
 from ..printing import add_json_option, print_json, printable
 from . import opened
 

@@ -13,8 +13,9 @@ from parsel import Selector
 from scrapy.http import HtmlResponse
 
 from ...crawl.options import Options
+from ...entry import Entry
 from ...errors import ConfigError, TrimmedPageMiss
-from ...policy import Entry, response_of
+from ...policy import response_of
 from ..printing import add_json_option, print_json_list, printable
 from . import opened
 
