@@ -236,7 +236,7 @@ class Exchange:
         good = self.place.good if self.place else None
         if self.place and not later and (good.head.older is not None if good else store.has_older_pages):
             later = await self.attach(plugin.OLDER).find(self)
-        if self.place and not later and crawl.command and self.place.good is None:
+        if self.place and not later and crawl.command:
             await self.attach(plugin.COMMANDS).find(self)
         return later
 

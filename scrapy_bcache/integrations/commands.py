@@ -49,7 +49,7 @@ class Commands(Plugin[Exchange]):
     async def find(self, exchange: Exchange) -> Request | None:
         crawl, request, place, lookup = exchange.crawl, exchange.request, exchange.place, exchange.lookup
         assert place is not None and lookup is not None
-        if crawl.command == "check" or request.method != "GET" or place.identity.has_credentials:
+        if place.good or crawl.command == "check" or request.method != "GET" or place.identity.has_credentials:
             return None
         whole = [
             entry for entry in await lookup.store.read(_copies, crawl.shown(request.url)) or () if not entry.is_trimmed

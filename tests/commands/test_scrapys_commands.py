@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.crawling import ADDON, QUIET, run_scrapy
+from tests.support.pages import Names, shop
 from tests.support.stateful import Shop, Walker
 
 SPIDER = "import scrapy\nclass S(scrapy.Spider):\n name = 'test'\n def parse(self, r): yield {'h1': r.css('h1').get()}"
@@ -25,3 +26,10 @@ def test_a_page_behind_a_login_is_served_and_its_policy_is_named(site, crawl, po
     assert ("<h1>ann</h1>" in done.stdout, site.take()) == (True, [])
     assert "is the copy in the policy 'test'" in done.stderr
     assert [folder.name for folder in policy.parent.iterdir()] == ["test"]
+
+
+def test_the_policy_of_a_plain_page_is_named_too(site, crawl, policy, tmp_path):
+    (url,) = shop(site, 1)
+    crawl(Names, start_urls=[url])
+    done = run_scrapy("fetch", url, settings={**QUIET, **ADDON, "BCACHE_DIR": policy.parent}, cwd=tmp_path)
+    assert "is the copy in the policy 'test'" in done.stderr and len(site.take()) == 1
