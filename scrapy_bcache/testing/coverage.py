@@ -27,7 +27,8 @@ MAX_NEW_ANCESTORS = 25
 # A spider that makes its selectors or its fields' names from each page would otherwise get every page.
 MAX_PICKS = 40
 # Variety is a feature too, such as a price with a comma in it. There is no end to it, so it gets only so many bytes.
-VARIETY, VARIETY_BYTES = "variety", 25_000
+# White space has some of those to itself, since it is what most clean-ups are for.
+VARIETY, SPACING_BYTES, VARIETY_BYTES = "variety", 10_000, 20_000
 PAGE_BYTES = 800  # about what a page takes beside its body and its output
 SHORT_VALUE, SAMPLED = 40, 5  # characters, and how many of a list's values are looked at
 
@@ -150,15 +151,15 @@ class Coverage:
     def choose(self, wanted: Collection[int], avoided: Collection[int]) -> set[int]:
         """Return the `wanted` pages, and those that add the most features for their size until none adds any."""
         chosen = self.with_ancestors(wanted)
-        main = ("branch", "status", "requests", "items")
-        rounds = [
-            ((*main, "selector", "field"), MAX_PICKS, inf),
-            (main, MAX_PICKS, inf),
-            ((VARIETY,), MAX_PICKS, VARIETY_BYTES),
-        ]
-        for kinds, picks, budget in rounds:
-            for _ in range(picks):
-                added = self._best_offer(kinds, chosen, avoided, budget)
+        rounds = {
+            "branch|status|requests|items|selector|field": inf,
+            "branch|status|requests|items": inf,
+            f"{VARIETY} .* (padded|lines)$": SPACING_BYTES,
+            VARIETY: VARIETY_BYTES,
+        }
+        for kinds, budget in rounds.items():
+            for _ in range(MAX_PICKS):
+                added = self._best_offer(re.compile(kinds), chosen, avoided, budget)
                 if not added:
                     break
                 chosen.update(added)
@@ -166,12 +167,12 @@ class Coverage:
         return chosen
 
     def _best_offer(
-        self, kinds: tuple[str, ...], chosen: set[int], avoided: Collection[int], budget: float
+        self, kinds: re.Pattern[str], chosen: set[int], avoided: Collection[int], budget: float
     ) -> list[int]:
         """Return the page that adds features of these kinds at the least cost, with the ancestors that it needs."""
         covered = self.of(chosen.difference(avoided))
         gains = {
-            features: sum(feature.startswith(kinds) for _, feature in features - covered)
+            features: sum(bool(kinds.match(feature)) for _, feature in features - covered)
             for features in set(self._features.values())
         }
         best: list[int] = []

@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from ..errors import ConfigError
 from .comparison import Diff, compare
@@ -131,7 +131,15 @@ def _items(feed: Path) -> Iterator[dict[str, Any]]:
     with feed.open(encoding="utf-8-sig", newline="") as file:
         kind = FEED_FORMATS[feed.suffix.lower()]
         lines = (json.loads(line) for line in file if line.strip())
-        for item in csv.DictReader(file) if kind == "csv" else json.load(file) if kind == "json" else lines:
+        for item in _rows(file) if kind == "csv" else json.load(file) if kind == "json" else lines:
             if not isinstance(item, dict):
                 raise ValueError("it holds something other than items")
             yield item
+
+
+def _rows(file: IO[str]) -> Iterator[dict[str, Any]]:
+    """Yield the rows of a CSV file that aren't blank. A spreadsheet may have saved it with another separator."""
+    separator = max(",;\t", key=file.readline().count)
+    file.seek(0)
+    rows = csv.DictReader(file, delimiter=separator)
+    return (row for row in rows if any(str(cell or "").strip() for cell in row.values()))
