@@ -21,5 +21,3 @@ cache_closed = object()
 request_looked_up = object()
 #: The server has given a page or confirmed it, and the callback has yet to run. Argument: `exchange`.
 page_checked = object()
-#: An item is about to enter the project's pipelines. The coroutine may raise DropItem. Arguments: `item`, `exchange`.
-item_entering = object()

@@ -6,9 +6,9 @@ from scrapy.crawler import Crawler
 from scrapy.pipelines import ItemPipelineManager
 from scrapy.utils.misc import load_object
 
-from .. import signals
 from . import leftovers
 from .coordinator import Coordinator
+from .plugin import MONITOR
 from .route import SENDER, Role, Sender
 
 
@@ -47,8 +47,8 @@ class ItemPipeline:
         else:
             SENDER.set(None)  # what the pipelines download isn't the callback's doing
             item = leftovers.to_strings(item)
-        if exchange is not None:
-            await crawl.announce(signals.item_entering, item=item, exchange=exchange)
+        if exchange is not None and MONITOR in crawl.plugins:
+            await crawl.plugins.load(MONITOR).admit(item, exchange)
         return item
 
 

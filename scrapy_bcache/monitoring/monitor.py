@@ -79,7 +79,6 @@ class Monitor(Plugin[Exchange]):
         connect(self._looked_up, signals.request_looked_up)
         connect(self._checked, signals.page_checked)
         connect(self._finished, signals.exchange_finished)
-        connect(self._item_entering, signals.item_entering)
         connect(self._closing, signals.cache_closing)
         connect(self._closed, signals.cache_closed)
         connect(self._idle, scrapy.signals.spider_idle)
@@ -143,7 +142,8 @@ class Monitor(Plugin[Exchange]):
         if output := self._outputs.get(exchange):
             output.add_request(request, self._crawl.shown(request.url))
 
-    async def _item_entering(self, item: Any, exchange: Exchange) -> None:
+    async def admit(self, item: Any, exchange: Exchange) -> None:
+        """Take in an item that is about to enter the pipelines, and raise DropItem if it isn't wanted."""
         if exchange.store in self._recorders and exchange.entry and not self._crawl.command:
             await self._gate.admit(item, exchange, self._recorders[exchange.store], partial(self._name_of, exchange))
 

@@ -110,6 +110,8 @@ def test_one_inserted_item_is_one_row(api):
 def test_against_a_feed_outside_git(api, feed):
     api.crawl("-O", feed)
     assert counts(api.diff("--against", feed, code=0)) == [7, 0, 0, 0, 0]
+    if feed == "old.csv":  # as a spreadsheet saves it
+        api.write(feed, "\ufeff" + (api.folder / feed).read_text().replace(",", ";") + ";;\n")
     api.edit('row["price"],', 'row["price"] or None,')
     found = api.diff("--against", feed, code=1)
     assert counts(found) == [7, 2, 0, 0, 0]

@@ -1,0 +1,22 @@
+"""The manual's links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+def anchors(file):
+    headings = re.findall(r"(?m)^#+ (.*)", file.read_text(encoding="utf-8"))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize(
+    "file", sorted([*ROOT.glob("*.md"), *ROOT.glob("[de]*/*.md")]), ids=lambda file: str(file.relative_to(ROOT))
+)
+def test_every_link_has_its_file_and_heading(file):
+    links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", file.read_text(encoding="utf-8"))
+    targets = [(file.parent / path if path else file, anchor) for path, anchor in links]
+    assert [one for one in targets if not one[0].exists() or (one[1] and one[1] not in anchors(one[0]))] == []
