@@ -3,6 +3,7 @@
 import json
 import logging
 import mimetypes
+import re
 import subprocess
 import threading
 import time
@@ -80,7 +81,9 @@ def worker(tmp_path):
 def test_three_workers_a_compaction_and_a_kill(site, worker, postgresql, redis, tmp_path):
     need(MANUAL.is_dir(), "Debian's postgresql-doc-15 is not installed")
     for file in MANUAL.iterdir():
-        site[f"/{file.name}"] = Reply(file.read_bytes(), headers={"Content-Type": mimetypes.guess_type(file)[0]})
+        # Only the links to a third of it are left, which is enough for a kill to come in the middle.
+        body = re.sub(rb'href="[h-z][^"]*"', b"", file.read_bytes())
+        site[f"/{file.name}"] = Reply(body, headers={"Content-Type": mimetypes.guess_type(file)[0]})
     url = site.url("/index.html")
     expected = worker({}, url=url)()
     pages = len(site.take())
