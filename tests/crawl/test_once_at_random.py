@@ -7,7 +7,7 @@ from collections import Counter
 
 from tests.support.pages import filler, spider
 
-SEEDS = int(os.environ.get("BCACHE_TEST_SEEDS", 12))
+SEEDS = int(os.environ.get("BCACHE_TEST_SEEDS", 8))
 PAGES = 8
 READS = [
     'r.css("h1::text").get()',

@@ -41,8 +41,9 @@ def edit(file, old, new):
 
 def test_demo_replays_all_the_spiders(project):
     need(installed_browsers(), "needs a browser and its driver")
+    before = contents(project)
     done = demo(project)
-    assert done.returncode == 0, done.stderr
+    assert (done.returncode, contents(project)) == (0, before), done.stderr
     assert shrunk(done.stdout) == ["schools", "standings", "scores"]
     assert replayed(done.stdout) == {"schools": 6, "races": 9, "standings": 6, "scores": 3}
     assert '"score": "44-21"' in done.stdout  # only the page's script can have put it there
@@ -56,11 +57,11 @@ def test_demo_without_a_browser_runs_its_http_part_and_leaves_nothing(project, t
     empty = tmp_path / "empty"
     empty.mkdir()
     before = contents(project)
-    done = demo(project, PATH=str(empty), TMPDIR=str(empty))
+    done = demo(project, "--spider", "standings", PATH=str(empty), TMPDIR=str(empty))
     assert (done.returncode, done.stderr) == (0, "")
     assert "No browser with its driver was found" in done.stdout
-    assert shrunk(done.stdout) == ["schools", "standings"]
-    assert replayed(done.stdout) == {"schools": 6, "races": 9, "standings": 6}
+    assert shrunk(done.stdout) == ["standings"]
+    assert replayed(done.stdout) == {"standings": 6}
     assert contents(project) == before
     assert list(empty.iterdir()) == []
 

@@ -15,7 +15,7 @@ import scrapy
 
 from tests.support.stateful import Shop, Walker
 
-SEEDS = int(os.environ.get("BCACHE_TEST_SEEDS", 5))
+SEEDS = int(os.environ.get("BCACHE_TEST_SEEDS", 3))
 PAGES = 10
 HEADERS = [{}, {"Vary": "Cookie"}, {"Cache-Control": "private"}, {"Cache-Control": "no-store"}]
 

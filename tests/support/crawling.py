@@ -23,6 +23,7 @@ QUIET = {
     "REMOTE_CONTROL_ENABLED": False,
     "MEMUSAGE_ENABLED": False,
     "FEED_MODE": "append",
+    "LOG_VERSIONS": "",
 }
 ADDON = {"ADDONS": {"scrapy_bcache.Addon": 100}}
 

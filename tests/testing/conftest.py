@@ -2,12 +2,14 @@
 
 import json
 import os
+import runpy
 import subprocess
 import sys
 from textwrap import dedent
 
 import pytest
 
+from tests.support.crawling import ADDON, run_crawl
 from tests.support.pages import filler
 
 SETTINGS = """
@@ -118,5 +120,8 @@ def shop(project, site):
         )
     project.spider(SHOP)
     project.commit()
-    project.crawl()
+    # This is `project.crawl()`, without the time that it takes to start a process.
+    spider = runpy.run_path(str(project.folder / "project/spiders/shop.py"))["Shop"]
+    run_crawl(spider, {**ADDON, "BCACHE_DIR": str(project.folder / ".scrapy/bcache")})
+    site.take()
     return project

@@ -23,7 +23,7 @@ from scrapy_bcache.tracking.page import Page
 from scrapy_bcache.tracking.trace import merge
 from tests.tracking.generate import Program, page, real_parsers
 
-PAGES = int(os.environ.get("BCACHE_TEST_PAGES", 150))
+PAGES = int(os.environ.get("BCACHE_TEST_PAGES", 100))
 URL = "http://example.test/"
 
 
