@@ -61,7 +61,8 @@ def test_no_cookie_or_credential_is_written(site, crawl, bcache, tmp_path):
     site["/mine"] = "<h1>Ann's orders</h1>"
     site["/go"] = Reply("", 302, {"Location": "/list?pageToken=2&access_token=sesame2"})
     site["/list"] = Reply(product(0), headers={"Set-Cookie": "id=sesame3", "X-Session": "sesame4"})
-    crawl(fetching(*(scrapy.Request(site.url(f"/go?state=NY&api_key=sesame{n}")) for n in (5, 6))))
+    urls = [site.url(f"/go?state=NY&api_key=sesame{n}") for n in (5, 6)]
+    crawl(fetching(*map(scrapy.Request, urls)), COOKIES_ENABLED=False)  # or the slower one might be in a session
     crawl(fetching(scrapy.Request(site.url("/in"), method="POST", body="password=sesame7")))
     crawl(fetching(scrapy.Request(site.url("/mine"), headers={"Authorization": "Bearer sesame8"})))
     archive = tmp_path / "shop.warc"
