@@ -12,9 +12,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import scrapy
 from scrapy.crawler import AsyncCrawlerRunner
-from scrapy_bcache.browser.launch import Launch
 
 from scrapy_bcache.browser import BrowserConfig, installed_browsers
+from scrapy_bcache.browser.service import DriverService
 from scrapy_bcache.rendering.handler import install
 
 ANSWER_SECONDS = 0.5
@@ -51,7 +51,7 @@ class Addon:
 
 def one_driver(browser, origin, pages):
     """What scrapy-selenium does for each request: `get`, then `page_source`."""
-    launch = Launch(BrowserConfig(browser))
+    launch = DriverService(BrowserConfig(browser))
     times = [time.monotonic()]
     try:
         driver = launch.start()
