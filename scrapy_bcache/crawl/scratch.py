@@ -53,7 +53,8 @@ class Scratch:
                 if self._file:
                     self._file.parent.mkdir(parents=True, exist_ok=True)
                 self._db = sqlite3.connect(self._file or "", check_same_thread=False)
-                self._db.executescript("PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF")
+                # The journal stays on disk. Names are hashes, so one write changes nearly every page of the file.
+                self._db.execute("PRAGMA synchronous = OFF")
             with self._db:
                 self._db.execute("CREATE TABLE IF NOT EXISTS notes (name BLOB PRIMARY KEY, value) WITHOUT ROWID")
                 self._db.executemany("INSERT OR REPLACE INTO notes VALUES (?, ?)", sorted(self._recent.items()))
