@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from .crawl.guard import OuterGuard as OuterGuard
     from .crawl.pipeline import ItemPipeline as ItemPipeline
     from .crawl.pipeline import ItemProcessor as ItemProcessor
-    from .crawl.response import BCacheResponse as BCacheResponse
     from .errors import BCacheError as BCacheError
     from .errors import ConfigError as ConfigError
     from .errors import FetchFailed as FetchFailed
@@ -30,6 +29,7 @@ if TYPE_CHECKING:
     from .errors import TrimmedPageMiss as TrimmedPageMiss
     from .integrations.extractors import LinkExtractor as LinkExtractor
     from .policy import Policy as Policy
+    from .runtime.response import BCacheResponse as BCacheResponse
     from .script import BeautifulCache as BeautifulCache
     from .script import Compact as Compact
     from .script import bc_engine_factory as bc_engine_factory
@@ -43,7 +43,7 @@ _MODULES = {
     "crawl.guard": ["Guard", "OuterGuard"],
     "integrations.extractors": ["LinkExtractor"],
     "crawl.pipeline": ["ItemPipeline", "ItemProcessor"],
-    "crawl.response": ["BCacheResponse"],
+    "runtime.response": ["BCacheResponse"],
     "crawl.exchange": ["discard"],
     "errors": [
         "BCacheError",

@@ -8,12 +8,12 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .cache import Cache
 from .compaction.compact import Compaction, Progress, compact
 from .compaction.settings import check_settings, load_settings
-from .entry import Entry, load
 from .errors import ConfigError
 from .store import index
+from .store.cache import Cache
+from .store.entry import Entry, load
 from .store.location import Location
 from .store.opening import open_store
 
@@ -183,7 +183,7 @@ def response_of(entry: Entry) -> "Response":
     """Return an entry as the response that a spider would get."""
     from scrapy import Request
 
-    from .crawl.response import replay
+    from .runtime.response import replay
 
     return replay(Request(entry.url, method=entry.head.method), entry, entry.page(entry.url))
 

@@ -23,12 +23,13 @@ from scrapy.http import Headers, HtmlResponse, Response
 from scrapy.responsetypes import responsetypes
 
 from .browser import NotAPage, WebDriver, rendering_key
-from .cache import Cache
-from .entry import HTML, Entry, Save, without_userinfo
 from .errors import BCacheError, ConfigError, FetchFailed, PageChanged, StoreError, TrimmedPageMiss
-from .heads import REDIRECTS, head_of, headers_of, is_cacheable
-from .keys import digest_of, find_for_script
+from .model.head import HTML
+from .model.http import REDIRECTS, head_of, headers_of, is_cacheable
+from .model.keys import Identity, digest_of, free_copy, without_userinfo
+from .store.cache import Cache
 from .store.database import sqlite_url
+from .store.entry import Entry, Save
 from .store.location import Location
 from .store.opening import BEFORE_OPENING
 from .tracking import causes, ids
@@ -290,7 +291,7 @@ class OpenedPage:
 
     def _look_up(self) -> Entry | None:
         variant = rendering_key(self._request.url) if self._render else ""
-        self._key, entry = find_for_script(self._policy, self._request, variant, self._steps.encode())
+        self._key, entry = _find(self._policy, self._request, variant, self._steps.encode())
         if self._engine.has_yet_to_write(self._key):
             self._engine.write()
             return self._look_up()
@@ -393,3 +394,16 @@ class Fetcher:
             self._driver.close()
         if "_connections" in vars(self):
             self._connections.close()
+
+
+def _find(cache: Cache, request: Request, variant: str, after: bytes) -> tuple[bytes, Entry | None]:
+    """Return the key and the entry of a request that has no route, and no cookies but those that `after` stands for."""
+    digest = Identity(request, variant=variant).digest
+    key = cache.key(digest + b"after " + after if after else digest)
+    copies = cache.find([key[:-1]])
+    for entry in copies:
+        head = entry.head
+        had_cookies = (head.session and head.session.had_cookies) or (head.older and head.older.get("cookies"))
+        if not (had_cookies or head.suspicion or head.tokens or head.varies):
+            return entry.key, entry
+    return free_copy(key, [entry.key for entry in copies]), None

@@ -9,8 +9,8 @@ from humanfriendly.text import pluralize
 
 from ..compaction.compact import Compaction
 from ..compaction.settings import KEYS, check_value, load_settings
-from ..crawl.options import Options
 from ..policy import Policy
+from ..runtime.options import Options
 from .actions import every_policy
 from .printing import add_json_option, printable, progress_bar
 

@@ -13,8 +13,8 @@ from typing import NoReturn
 
 from scrapy.settings import Settings
 
-from ..crawl.options import Options
 from ..errors import BCacheError, ConfigError
+from ..runtime.options import Options
 from . import actions, compact
 from .printing import prepare_output, printable
 

@@ -14,13 +14,13 @@ from urllib.parse import unquote
 
 import sqlalchemy as sa
 
-from ..entry import HTML, load, stored_head
 from ..errors import ConfigError, NoSuchPolicy, StoreError
-from ..head import Head
-from ..masking import REDACTED, redact
+from ..model.head import HTML, Head
+from ..model.secrets import REDACTED, redact
 from ..store import bases, disk, edits, history, index, schema, traces
 from ..store.database import BATCH, batched
 from ..store.edits import Rewrite
+from ..store.entry import load, stored_head
 from ..store.location import DATABASE_FILE, OWN_NAMES, Location
 from ..store.models import EntryRow, Kind, Shape, Stored
 from ..store.opening import open_store

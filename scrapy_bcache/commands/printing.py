@@ -13,7 +13,7 @@ from typing import Any
 
 from humanfriendly.tables import format_pretty_table
 
-from ..masking import one_line, redact
+from ..model.secrets import one_line, redact
 from ..store.database import batched
 
 TABLE_ROWS = 1000

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from ..crawl.options import Options
+from ..runtime.options import Options
 from ..testing.runner import Job, Progress
 from .printing import progress_bar
 

@@ -4,9 +4,9 @@ import shlex
 from collections import Counter
 from dataclasses import dataclass
 
-from ..entry import stored_head
 from ..store import disk, history, index, traces
 from ..store.database import BATCH, batched
+from ..store.entry import stored_head
 from ..store.history import crawls
 from ..store.models import Shape, Stored
 from ..store.store import Store

@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from ..entry import Entry, stored_head
 from ..store import traces
 from ..store.blobs import Packed
 from ..store.edits import Rewrite
+from ..store.entry import Entry, stored_head
 from ..store.index import Record
 from ..store.models import Kind, Shape, Stored, TraceRow
 from ..store.packing import checksum, compress

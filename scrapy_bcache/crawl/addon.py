@@ -10,7 +10,7 @@ from scrapy.utils.misc import load_object
 
 from ..errors import ConfigError
 from ..rendering import handler
-from .options import follows_httpcache_off, is_enabled, is_offline, unused_settings
+from ..runtime.options import follows_httpcache_off, is_enabled, is_offline, unused_settings
 
 logger = logging.getLogger("scrapy_bcache")
 

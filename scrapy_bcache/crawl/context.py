@@ -15,16 +15,15 @@ from scrapy.settings import default_settings
 from scrapy.utils.misc import load_object
 
 from .. import upstream
-from ..cache import Cache
-from ..entry import without_userinfo
-from ..keys import Headers, KeyRules, ignored_pairs, lowered, swap_pairs
+from ..model.keys import Headers, KeyRules, ignored_pairs, lowered, swap_pairs, without_userinfo
+from ..runtime import callbacks
+from ..runtime.options import HTTPCACHE_RULES, Options
+from ..runtime.scratch import Scratch
+from ..runtime.summary import Summary
+from ..runtime.writer import CrawlCache, Writer
+from ..store.cache import Cache
 from ..tracking.trace import Callback
-from . import callbacks
-from .options import HTTPCACHE_RULES, Options
 from .plugin import HTTPCACHE, MONITOR, SESSIONS, Plugin, Plugins
-from .scratch import Scratch
-from .summary import Summary
-from .writer import CrawlCache, Writer
 
 T = TypeVar("T")
 

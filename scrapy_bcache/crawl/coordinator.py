@@ -17,16 +17,16 @@ from twisted.python.failure import Failure
 
 from .. import signals, upstream
 from ..errors import StoreError
+from ..model.route import ROUTE_META, SENDER, Role, Route
+from ..runtime.waiting import wait_while
 from ..tracking.causes import HANDED_ON
 from ..tracking.page import Page
-from ..waiting import wait_while
 from . import plugin
 from .addon import check_components
 from .context import Crawl
 from .exchange import Exchange, Source, exchange_of
 from .linking import Linker
 from .negotiation import Rotation
-from .route import ROUTE_META, SENDER, Role, Route
 
 LATE_READS_SECONDS = 0.5
 

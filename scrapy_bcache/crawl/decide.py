@@ -6,20 +6,11 @@ from typing import NamedTuple
 
 from scrapy import Request
 
-from ..entry import Entry
-from .options import Options
+from ..runtime.options import Options
+from ..runtime.outcome import Decision as Decision
+from ..store.entry import Entry
 
 WRITE_METHODS = frozenset({"PUT", "PATCH", "DELETE"})
-
-
-class Decision(Enum):
-    """What the cache does with a request. Offline, all but a hit end in `OfflineMiss`."""
-
-    HIT = "hit"  # serve the entry
-    REVALIDATE = "revalidate"  # ask the server, since the entry is too old
-    REFETCH = "refetch"  # download the page, since the entry is trimmed and that may not do
-    MISS = "miss"  # download the page, since there is no entry to serve
-    BYPASS = "uncacheable"  # download the page, and don't store it
 
 
 class Objection(Enum):

@@ -6,9 +6,9 @@ from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
 
 from ..errors import OfflineMiss
+from ..runtime.response import CompressedResponse, with_searches
 from .coordinator import Coordinator
 from .exchange import Phase, exchange_of
-from .response import CompressedResponse, with_searches
 
 LOCAL_SCHEMES = ("file", "data")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from enum import Enum, IntEnum, auto
+from enum import IntEnum, auto
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
@@ -12,10 +12,9 @@ from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.httpobj import urlparse_cached
 
 from .. import signals, upstream
-from ..entry import HTML, Entry, Save
 from ..errors import BCacheError, OfflineMiss
-from ..head import Head
-from ..heads import (
+from ..model.head import HTML, Head
+from ..model.http import (
     KINDS,
     head_of,
     is_cacheable,
@@ -26,7 +25,12 @@ from ..heads import (
     validators,
     with_pairs,
 )
-from ..keys import ignored_pairs
+from ..model.keys import ignored_pairs
+from ..model.route import MAX_SET_UP, Role, Route, Sender
+from ..runtime.outcome import Source as Source
+from ..runtime.response import STATUS_META, BCacheResponse, CompressedResponse, replay, with_searches
+from ..runtime.writer import CrawlCache
+from ..store.entry import Entry, Save
 from ..tracking import causes
 from ..tracking.page import Page
 from ..tracking.trace import Callback, Trace, Transaction, WholeReason
@@ -35,9 +39,6 @@ from .context import Crawl
 from .decide import Decision, Objection, Situation, decide
 from .lookup import Lookup, Place
 from .negotiation import Negotiation, Rotation
-from .response import STATUS_META, BCacheResponse, CompressedResponse, replay, with_searches
-from .route import MAX_SET_UP, Role, Route, Sender
-from .writer import CrawlCache
 
 Traces = list[tuple[Transaction | None, Trace]]
 
@@ -56,15 +57,6 @@ class Phase(IntEnum):
     ANSWERED = auto()  # its response is on the way back through those middlewares
     ARRIVED = auto()  # its response has left the downloader
     CALLED = auto()  # the callback has been given it
-
-
-class Source(Enum):
-    """Where an exchange's response came from."""
-
-    HIT = auto()
-    STALE = auto()  # from the cache, since the server gave nothing better
-    REVALIDATED = auto()  # from the cache, after a 304
-    DOWNLOAD = auto()
 
 
 def exchange_of(response: Any) -> "Exchange | None":

@@ -14,10 +14,10 @@ from twisted.python.failure import Failure
 
 from .. import signals, upstream
 from ..errors import BCacheError, RefetchFailed
+from ..model.route import SENDER, Role, Sender
 from . import leftovers
 from .coordinator import Coordinator
 from .exchange import Exchange, Phase, exchange_of
-from .route import SENDER, Role, Sender
 
 _END = object()
 

@@ -4,11 +4,11 @@ from scrapy import Request
 from scrapy.http.request import NO_CALLBACK
 
 from .. import upstream
-from ..keys import TOKEN, may_hold_token
+from ..model.keys import TOKEN, may_hold_token
+from ..model.route import NO_ROUTE, ROUTE_META, Role, Route, Sender
 from . import plugin
 from .context import Crawl
 from .exchange import Exchange, Phase, Source
-from .route import NO_ROUTE, ROUTE_META, Role, Route, Sender
 
 
 class Linker:

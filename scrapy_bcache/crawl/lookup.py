@@ -6,16 +6,16 @@ from typing import Any
 
 from scrapy import Request
 
-from ..cache import Cache
-from ..entry import Entry
-from ..head import MIDDLEWARE, Head
-from ..heads import listed
-from ..keys import LEFT_OUT_HEADERS, USER_AGENT, Cookies, Identity, free_copy, lowered, salted
+from ..model.head import MIDDLEWARE, Head
+from ..model.http import listed
+from ..model.keys import LEFT_OUT_HEADERS, USER_AGENT, Cookies, Identity, free_copy, lowered, salted
+from ..model.route import Route
+from ..runtime.writer import CrawlCache
+from ..store.cache import Cache
+from ..store.entry import Entry
 from .context import Crawl
 from .decide import has_expired
 from .negotiation import PROXY, Negotiation
-from .route import Route
-from .writer import CrawlCache
 
 MAX_TOKENS = 8
 # A response can't vary by these: it is stored decompressed, and sessions go by routes.

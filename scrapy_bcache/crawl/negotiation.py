@@ -13,9 +13,9 @@ from scrapy import Request
 from scrapy.utils.httpobj import urlparse_cached
 from scrapy.utils.python import global_object_name
 
-from ..keys import Headers, digest_of, proxy_of
+from ..model.keys import Headers, digest_of, proxy_of
+from ..runtime.writer import CrawlCache
 from .context import Crawl
-from .writer import CrawlCache
 
 PROXY = b"proxy"  # it is treated as one more header
 NEGOTIATED = re.compile(rb"user-agent$|proxy$|accept(?!-encoding$)")

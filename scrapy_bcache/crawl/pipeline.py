@@ -6,10 +6,10 @@ from scrapy.crawler import Crawler
 from scrapy.pipelines import ItemPipelineManager
 from scrapy.utils.misc import load_object
 
+from ..model.route import SENDER, Role, Sender
 from . import leftovers
 from .coordinator import Coordinator
 from .plugin import MONITOR
-from .route import SENDER, Role, Sender
 
 
 class ItemPipeline:

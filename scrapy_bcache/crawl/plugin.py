@@ -9,9 +9,9 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.utils.misc import load_object
 
-from ..entry import Entry
+from ..model.route import Route, Sender
+from ..store.entry import Entry
 from .decide import Objection
-from .route import Route, Sender
 
 Exchange = TypeVar("Exchange")
 

@@ -14,11 +14,11 @@ from scrapy import Request
 from scrapy.http import Headers, Response
 from w3lib.url import safe_url_string
 
-from ..cache import Cache
-from ..entry import Entry, Save, without_userinfo
-from ..head import Head
-from ..heads import REDIRECTS, head_of, is_cacheable, with_pairs
-from ..keys import Identity, KeyRules, cookies_in, ignored_pairs, referer_of, swap_pairs
+from ..model.head import Head
+from ..model.http import REDIRECTS, head_of, is_cacheable, with_pairs
+from ..model.keys import Identity, KeyRules, cookies_in, ignored_pairs, referer_of, swap_pairs, without_userinfo
+from ..store.cache import Cache
+from ..store.entry import Entry, Save
 from ..store.store import OLDER_PAGES
 from ..tracking.causes import BEHIND_LOGIN
 from .folder import BrokenEntry, Cached, decoded, read_index, spider_folder

@@ -29,7 +29,7 @@ from w3lib.url import canonicalize_url
 
 from .. import upstream
 from ..errors import ConfigError
-from ..heads import INCOMPLETE_FLAGS, VALIDATORS
+from ..model.http import INCOMPLETE_FLAGS, VALIDATORS
 from ..store.location import folder_name
 
 MAX_META_BYTES = 2**20

@@ -10,14 +10,14 @@ from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.spider import DefaultSpider
 
-from ..cache import Cache
 from ..crawl.coordinator import Coordinator
 from ..crawl.decide import Decision, Situation, decide
 from ..crawl.exchange import Exchange
 from ..crawl.plugin import Plugin
-from ..entry import Entry
 from ..errors import BCacheError
-from ..heads import is_for_robots
+from ..model.http import is_for_robots
+from ..store.cache import Cache
+from ..store.entry import Entry
 from ..store.location import DATABASE_FILE, Location
 
 logger = logging.getLogger("scrapy_bcache")

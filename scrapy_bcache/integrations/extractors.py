@@ -16,7 +16,7 @@ from scrapy.linkextractors import LinkExtractor as LinkExtractor
 from scrapy.selector import Selector, SelectorList
 
 from .. import upstream
-from ..crawl.response import BCacheResponse
+from ..runtime.response import BCacheResponse
 from ..tracking import ids
 from ..tracking.html.selector import TrackedSelector
 

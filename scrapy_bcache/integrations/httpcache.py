@@ -18,9 +18,9 @@ from .. import upstream
 from ..crawl.decide import Objection
 from ..crawl.exchange import Exchange
 from ..crawl.plugin import Plugin
-from ..entry import Entry
 from ..errors import ConfigError
-from ..heads import KINDS, headers_of, listed
+from ..model.http import KINDS, headers_of, listed
+from ..store.entry import Entry
 
 SECONDS_A_DAY = 86_400
 

@@ -13,7 +13,7 @@ from scrapy.http import Response
 from ..browser.waits import description_of
 from ..crawl.exchange import Exchange
 from ..crawl.plugin import Plugin
-from ..entry import Entry
+from ..store.entry import Entry
 from .values import Unstorable, from_json, to_json
 
 # These hand the live page to the spider's own code, which a hit could not run.

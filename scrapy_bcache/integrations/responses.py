@@ -18,8 +18,8 @@ from scrapy.http import Response, TextResponse
 from ..crawl.decide import Objection
 from ..crawl.exchange import Exchange
 from ..crawl.plugin import Plugin
-from ..entry import Entry
-from ..heads import KINDS
+from ..model.http import KINDS
+from ..store.entry import Entry
 from .values import Unstorable, from_json, to_json
 
 logger = logging.getLogger("scrapy_bcache")

@@ -19,12 +19,12 @@ from scrapy.extensions.feedexport import FeedExporter
 from scrapy.utils.asyncio import run_in_thread
 from scrapy.utils.python import global_object_name
 
-from ..cache import Cache
 from ..crawl.context import Crawl
 from ..crawl.exchange import Exchange, Source, exchange_of
 from ..errors import StoreError
+from ..runtime.waiting import wait_while
+from ..store.cache import Cache
 from ..store.history.deliveries import Delivery
-from ..waiting import wait_while
 from .output import as_json, digest_of, fields_of, text_of
 from .recorder import ItemSeen, Recorder
 from .status import is_unchecked

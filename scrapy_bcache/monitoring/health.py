@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from humanfriendly.text import concatenate, pluralize
 
-from ..cache import Cache
+from ..store.cache import Cache
 from ..store.history import checks
 from ..store.history.crawls import spider_id
 from ..tracking.document import Document, describe

@@ -16,18 +16,18 @@ from itemadapter import is_item
 from scrapy.crawler import Crawler
 
 from .. import signals
-from ..cache import Cache
-from ..crawl import callbacks
 from ..crawl.context import HITS_ARE_QUIET
 from ..crawl.coordinator import Coordinator
 from ..crawl.decide import Decision
 from ..crawl.exchange import Exchange, Phase, Source
 from ..crawl.plugin import MONITOR, Plugin
-from ..crawl.response import STATUS_META
-from ..crawl.writer import CrawlCache
-from ..entry import GONE_CODES
-from ..keys import Identity
-from ..masking import one_line
+from ..model.http import GONE_CODES
+from ..model.keys import Identity
+from ..model.secrets import one_line
+from ..runtime import callbacks
+from ..runtime.response import STATUS_META
+from ..runtime.writer import CrawlCache
+from ..store.cache import Cache
 from ..store.history.crawls import FINISHED
 from ..store.history.last_seen import CHANGED, GONE, NEW, UNCHANGED
 from ..tracking.trace import Callback, merge

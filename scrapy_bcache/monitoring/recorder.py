@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-from ..cache import Cache
-from ..crawl.writer import CrawlCache
+from ..runtime.writer import CrawlCache
+from ..store.cache import Cache
 from ..store.database import BATCH, batched
 from ..store.history import checks, crawls, deliveries, last_seen
 from ..store.history.crawls import FINISHED, ITEM, PAGE, UNUSED, CrawlRecord

@@ -14,10 +14,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urljoin, urlsplit
 
-from ..cache import Cache
-from ..entry import GONE_CODES, HTML, Entry
-from ..keys import TOKEN
-from ..masking import MASK, SECRET_NAME, mask
+from ..model.head import HTML
+from ..model.http import GONE_CODES
+from ..model.keys import TOKEN
+from ..model.secrets import MASK, SECRET_NAME, mask
+from ..store.cache import Cache
+from ..store.entry import Entry
 from ..store.history import last_seen
 from ..store.history.crawls import spider_id
 from ..store.history.last_seen import CHANGED, EVERY_SPIDER, GONE, NEW, UNCHANGED, LastSeen

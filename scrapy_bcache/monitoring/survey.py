@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ..entry import Entry
+from ..store.entry import Entry
 from ..store.history.last_seen import NEW, UNCHANGED
 from ..tracking.trace import Chain, Trace
 from . import health, json_data

@@ -9,9 +9,9 @@ from scrapy.http import Response
 from .. import signals, upstream
 from ..crawl.coordinator import Coordinator
 from ..crawl.exchange import Exchange, Phase, Source, exchange_of
-from ..crawl.response import STATUS_META
-from ..crawl.route import SENDER, sent_again
 from ..errors import BCacheError, PageChanged, RefetchFailed, TrimmedPageMiss
+from ..model.route import SENDER, sent_again
+from ..runtime.response import STATUS_META
 from ..suspects.pages import lost_queries
 from .prefetch import Prefetch
 from .runner import Runner, Stalled

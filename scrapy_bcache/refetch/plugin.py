@@ -11,11 +11,11 @@ from ..crawl.coordinator import Coordinator
 from ..crawl.decide import Decision, Objection
 from ..crawl.exchange import Exchange, Phase, Source, exchange_of
 from ..crawl.plugin import Plugin
-from ..crawl.response import STATUS_META
-from ..crawl.route import NO_ROUTE
-from ..crawl.writer import CrawlCache
-from ..entry import Entry
-from ..heads import REDIRECTS
+from ..model.http import REDIRECTS
+from ..model.route import NO_ROUTE
+from ..runtime.response import STATUS_META
+from ..runtime.writer import CrawlCache
+from ..store.entry import Entry
 from ..tracking.trace import Callback
 from .misses import Misses, loss_memo, report_failure
 from .prefetch import Prefetch

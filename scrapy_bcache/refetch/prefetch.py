@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from ..entry import Entry
+from ..runtime.waiting import Probe
+from ..store.entry import Entry
 from ..tracking.trace import Callback, Trace
-from ..waiting import Probe
 
 MAX_FAILED_PROBES = 3
 

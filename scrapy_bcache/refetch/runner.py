@@ -18,7 +18,7 @@ from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
-from ..waiting import Event
+from ..runtime.waiting import Event
 
 T = TypeVar("T")
 

@@ -19,11 +19,11 @@ from scrapy.utils.httpobj import urlparse_cached
 
 from ..browser.errors import BrowserError
 from ..browser.job import REDIRECTS, Rendered, origin
-from ..entry import Entry
+from ..runtime.waiting import result_of, wait_while
+from ..store.entry import Entry
 from ..tracking.document import Document
 from ..tracking.page import Page
 from ..tracking.trace import Callback, Trace
-from ..waiting import result_of, wait_while
 from .decisions import RenderDecision, RenderMode, digest
 from .drivers import Memory, callback_name
 from .reads import Comparison, first_lack, sample_of

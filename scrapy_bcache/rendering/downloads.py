@@ -9,8 +9,8 @@ from scrapy.http import HtmlResponse, Response
 from .. import upstream
 from ..browser.errors import NotAPage, RenderFailed
 from ..browser.job import Rendered, same_document
-from ..heads import headers_of
-from ..waiting import sleep
+from ..model.http import headers_of
+from ..runtime.waiting import sleep
 from .auto import Fetch
 from .renderer import Rendering
 from .settings import RenderSettings

@@ -11,9 +11,9 @@ from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 from scrapy.utils.defer import ensure_awaitable
 from scrapy.utils.misc import build_from_crawler, load_object
 
-from ..crawl.options import may_render
 from ..crawl.plugin import is_selenium_request
 from ..errors import ConfigError
+from ..runtime.options import may_render
 
 HANDLERS = {"http": f"{__name__}.HttpHandler", "https": f"{__name__}.HttpsHandler"}
 BROWSER_SETTINGS = ("SELENIUM_", "BCACHE_BROWSERS", "BCACHE_BLOCK_RESOURCES", "BCACHE_DRIVER_FACTORY")

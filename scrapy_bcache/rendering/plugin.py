@@ -12,7 +12,7 @@ from ..crawl import plugin
 from ..crawl.coordinator import Coordinator
 from ..crawl.decide import Objection
 from ..crawl.exchange import Exchange, exchange_of
-from ..entry import Entry
+from ..store.entry import Entry
 from .handler import check_installed
 from .renderer import Rendering
 from .settings import RenderSettings

@@ -18,10 +18,10 @@ from ..browser.errors import NoDriver, RenderFailed
 from ..browser.job import Rendered, RenderJob, rendering_key
 from ..browser.lease import DETACHED, Lease
 from ..browser.pool import Pool
-from ..entry import Entry
+from ..runtime.waiting import result_of
+from ..store.entry import Entry
 from ..tracking.page import Page
 from ..tracking.trace import Callback, Trace, merge
-from ..waiting import result_of
 from .auto import Auto, stamp_of
 from .drivers import Drivers, Memory, drop_driver
 from .handler import RENDERING_ATTRIBUTE

@@ -14,7 +14,7 @@ from ..browser.config import BrowserConfig
 from ..browser.job import RESOURCE_KINDS
 from ..crawl.plugin import is_selenium_request
 from ..errors import ConfigError
-from ..heads import is_for_robots
+from ..model.http import is_for_robots
 
 AUTO: Literal["auto"] = "auto"
 

@@ -8,8 +8,8 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 
 from .. import upstream
-from ..entry import Entry
-from ..keys import TOKEN, as_bytes, cookies_given, cookies_in
+from ..model.keys import TOKEN, as_bytes, cookies_given, cookies_in
+from ..store.entry import Entry
 from .steps import Session
 
 EXPIRES = re.compile(rb"(?i);\s*expires=([^;]+)")

@@ -5,14 +5,14 @@ from weakref import WeakKeyDictionary
 
 from scrapy import Request
 
-from ..cache import Cache
 from ..crawl.context import Crawl
 from ..crawl.exchange import Exchange
 from ..crawl.plugin import OLDER
-from ..crawl.route import MAX_SET_UP, Role, Route, Sender
-from ..crawl.writer import CrawlCache
-from ..heads import is_for_robots
-from ..keys import TOKEN, Identity, lowered, proxy_of
+from ..model.http import is_for_robots
+from ..model.keys import TOKEN, Identity, lowered, proxy_of
+from ..model.route import MAX_SET_UP, Role, Route, Sender
+from ..runtime.writer import CrawlCache
+from ..store.cache import Cache
 from ..tracking.trace import WholeReason
 from .links import LINK_LENGTH, Branch, Link, key_prefix, scope_of, short_hash
 from .queue import Queue, Wait

@@ -9,8 +9,8 @@ import hashlib
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..cache import Cache
-from ..keys import Identity
+from ..model.keys import Identity
+from ..store.cache import Cache
 
 FINGERPRINT_BYTES, SCOPE_BYTES, REST_BYTES = 8, 6, 6
 LINK_LENGTH = 8  # in hexadecimal

@@ -13,16 +13,16 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response, TextResponse
 
-from ..cache import Cache
 from ..crawl.coordinator import Coordinator
 from ..crawl.decide import Objection
 from ..crawl.exchange import Exchange
 from ..crawl.plugin import SESSIONS, Plugin
-from ..crawl.route import Route, Sender
-from ..crawl.writer import CrawlCache
-from ..entry import Entry
-from ..heads import REDIRECTS, headers_of, is_cacheable, is_encoding_guessed
-from ..keys import NOTHING, Identity, as_bytes, cookies_in, digest_of, free_copy, lowered, referer_of, salted
+from ..model.http import REDIRECTS, headers_of, is_cacheable, is_encoding_guessed
+from ..model.keys import NOTHING, Identity, as_bytes, cookies_in, digest_of, free_copy, lowered, referer_of, salted
+from ..model.route import Route, Sender
+from ..runtime.writer import CrawlCache
+from ..store.cache import Cache
+from ..store.entry import Entry
 from .queue import Wait
 
 # The positions in what 0.2.0 noted of a cookie.

@@ -11,20 +11,20 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from ..cache import Cache
 from ..crawl.context import HAS_SESSIONS
 from ..crawl.coordinator import Coordinator
 from ..crawl.exchange import Exchange, Phase, Source
 from ..crawl.plugin import Plugin
-from ..crawl.route import MAX_SET_UP, Role, Route, Sender, sent_again
-from ..crawl.writer import CrawlCache
-from ..entry import Entry
-from ..head import Head, InSession
-from ..heads import REDIRECTS, is_for_robots, listed
-from ..keys import Identity, may_hold_token
+from ..model.head import Head, InSession
+from ..model.http import REDIRECTS, is_for_robots, listed
+from ..model.keys import Identity, may_hold_token
+from ..model.route import MAX_SET_UP, Role, Route, Sender, sent_again
+from ..runtime.waiting import wait_while
+from ..runtime.writer import CrawlCache
+from ..store.cache import Cache
+from ..store.entry import Entry
 from ..tracking import causes
 from ..tracking.trace import merge
-from ..waiting import wait_while
 from .cookies import Cookies
 from .linker import SessionLinker
 from .links import FINGERPRINT_BYTES, SCOPE_BYTES, Branch, Link, session_key, short_hash

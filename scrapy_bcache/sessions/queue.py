@@ -15,7 +15,7 @@ from scrapy.utils.asyncio import call_later, create_looping_call
 
 from .. import upstream
 from ..crawl.coordinator import Coordinator
-from ..crawl.route import ROUTE_META
+from ..model.route import ROUTE_META
 from .steps import Session
 
 # Code that waits for a held request's callback would keep the crawl from ever running out of work.

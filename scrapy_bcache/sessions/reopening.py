@@ -18,14 +18,14 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from .. import upstream
-from ..cache import Cache
 from ..crawl.coordinator import Coordinator
-from ..crawl.route import MAX_SET_UP, NO_ROUTE
-from ..crawl.writer import CrawlCache
-from ..entry import Entry
 from ..errors import SessionExpired
-from ..heads import REDIRECTS, header_pairs
-from ..waiting import Event
+from ..model.http import REDIRECTS, header_pairs
+from ..model.route import MAX_SET_UP, NO_ROUTE
+from ..runtime.waiting import Event
+from ..runtime.writer import CrawlCache
+from ..store.cache import Cache
+from ..store.entry import Entry
 from .cookies import Cookies, names_set_by
 from .steps import SAFE_METHODS, Session
 from .tokens import Renewals, Source, header_tokens

@@ -15,9 +15,9 @@ from typing import Any
 from scrapy import Request
 from scrapy.utils.httpobj import urlparse_cached
 
-from ..cache import Cache
-from ..crawl.writer import CrawlCache
-from ..entry import Entry
+from ..runtime.writer import CrawlCache
+from ..store.cache import Cache
+from ..store.entry import Entry
 
 SAFE_METHODS = ("GET", "HEAD")
 GRAPHQL_QUERY = re.compile(r"(\s|#.*)*(query\b[^{]*|fragment\b[^{]*)?\{")

@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, unquote, urlencode
 from parsel import Selector
 from scrapy import Request
 
-from ..keys import TOKEN, cookies_given, cookies_in, lowered, may_hold_token
+from ..model.keys import TOKEN, cookies_given, cookies_in, lowered, may_hold_token
 
 WORD = r"[\w+/.~%-]+=*"
 CONTEXT_LENGTHS = (60, 16)

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import sqlalchemy as sa
 
-from ..head import Head
+from ..model.head import Head
 from .blobs import Packed
 from .database import batched
 from .models import BlobRow, EntryRow, term_name

@@ -15,7 +15,7 @@ from typing import Any
 import sqlalchemy as sa
 from tqdm import tqdm
 
-from ..head import Head
+from ..model.head import Head
 from ..tracking import causes
 from ..tracking.html.layout import Layout
 from ..tracking.trace import Trace, WholeReason

@@ -5,7 +5,7 @@ from enum import IntEnum
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from ..head import Head
+from ..model.head import Head
 from .packing import checksum, decompress, is_dictionary
 
 FORMAT = 3

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from ..entry import GONE_CODES, HTML, Entry
-from ..head import Suspicion
+from ..model.head import HTML, Suspicion
+from ..model.http import GONE_CODES
+from ..store.entry import Entry
 from ..tracking.trace import Trace, merge
 from . import pages
 

@@ -8,7 +8,8 @@ from html import unescape
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
-from ..entry import HTML, Entry
+from ..model.head import HTML
+from ..store.entry import Entry
 from ..tracking import ids
 from ..tracking.document import Document
 from ..tracking.html.tree import Untrackable

@@ -15,18 +15,18 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from .. import signals
-from ..cache import Cache
 from ..crawl.coordinator import Coordinator
 from ..crawl.decide import Decision, Objection, Situation, decide
 from ..crawl.exchange import Exchange, Phase, Source
 from ..crawl.plugin import Plugin
-from ..crawl.route import Reference, Route
-from ..crawl.writer import CrawlCache
-from ..entry import Entry
-from ..head import Head, Suspicion
-from ..keys import free_copy
+from ..model.head import Head, Suspicion
+from ..model.keys import free_copy
+from ..model.route import Reference, Route
+from ..runtime.waiting import Probe
+from ..runtime.writer import CrawlCache
+from ..store.cache import Cache
+from ..store.entry import Entry
 from ..tracking.causes import SUSPECT
-from ..waiting import Probe
 from . import pages
 from .judging import OUTPUT, Download, Usual, judge, query_findings, wall_candidate
 

@@ -23,8 +23,8 @@ from scrapy.settings import BaseSettings, default_settings
 from scrapy.spiders import CrawlSpider
 
 from .. import upstream
-from ..crawl.options import Options
 from ..errors import BCacheError
+from ..runtime.options import Options
 from ..signals import page_missed
 from ..tracking.callers import asking_line, is_library_file
 from . import secrets

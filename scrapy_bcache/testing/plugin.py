@@ -39,7 +39,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
     if lines := config.stash.get(UPDATES, None):
-        from ..masking import one_line
+        from ..model.secrets import one_line
 
         terminalreporter.section("recordings updated")
         terminalreporter.line("\n".join(map(one_line, lines)))
@@ -94,7 +94,7 @@ class PageTest(pytest.Item):
         self.page = page
 
     def runtest(self) -> None:
-        from ..masking import one_line
+        from ..model.secrets import one_line
         from .recorder import faults_of
 
         outcomes = self.parent.outcomes

@@ -57,8 +57,8 @@ class RecordedPage:
 
     def response_to(self, request: Request, on_miss: Callable[[TrimmedPageMiss], None]) -> Response:
         """Make the response that the spider got for this page. A thin one tells `on_miss` what it can't answer."""
-        from ..crawl.response import BCacheResponse
         from ..integrations import extractors
+        from ..runtime.response import BCacheResponse
 
         stored = self.response
         url, encoding = stored.get("url", request.url), stored.get("encoding")

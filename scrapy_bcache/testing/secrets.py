@@ -20,7 +20,7 @@ from scrapy import Request
 from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
-from ..masking import REDACTED, looks_random, redact
+from ..model.secrets import REDACTED, looks_random, redact
 from ..tracking.callers import is_library_file
 
 PASSWORD_NAME = re.compile(r"(?i)passw|passphrase|passcode|(?<![a-z])(pass|pwd?|pin)(?![a-z])")

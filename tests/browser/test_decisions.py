@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from scrapy_bcache.crawl.response import BCacheResponse
 from scrapy_bcache.rendering.decisions import MAX_QUERIES, SAMPLES, RenderDecision, RenderMode
 from scrapy_bcache.rendering.reads import first_lack, sample_of
+from scrapy_bcache.runtime.response import BCacheResponse
 from scrapy_bcache.tracking.document import Document
 from scrapy_bcache.tracking.page import Page
 from scrapy_bcache.tracking.trace import merge

@@ -10,7 +10,7 @@ from selenium.webdriver.support import expected_conditions as conditions
 
 from scrapy_bcache.browser import NoDriver, RenderFailed, RenderRefused
 from scrapy_bcache.rendering.renderer import Rendering
-from scrapy_bcache.waiting import wait_while
+from scrapy_bcache.runtime.waiting import wait_while
 from tests.browser.support import DYNAMIC, LATE, PNG, Fetcher, asked, browser_processes, in_turn, redirect, text
 from tests.support.site import Reply, Site
 

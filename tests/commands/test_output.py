@@ -2,7 +2,7 @@
 
 import pytest
 
-from scrapy_bcache.masking import redact
+from scrapy_bcache.model.secrets import redact
 from tests.support.crawling import run_scrapy
 from tests.support.pages import spider
 from tests.support.site import Reply

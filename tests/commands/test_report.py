@@ -11,7 +11,7 @@ from scrapy_bcache import Policy
 from scrapy_bcache.browser import installed_browsers
 from scrapy_bcache.browser.config import BrowserConfig
 from scrapy_bcache.browser.installed import locate
-from scrapy_bcache.masking import mask
+from scrapy_bcache.model.secrets import mask
 from tests.support import peek
 from tests.support.needs import need
 from tests.support.pages import Bodies, Prices, product, shop, spider

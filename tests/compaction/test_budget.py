@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import scrapy_bcache as bc
-from scrapy_bcache.cache import Cache
+from scrapy_bcache.store.cache import Cache
 from tests.support import peek
 from tests.support.door import download
 from tests.support.pages import Bodies, Names, filler, product, shop, spider
@@ -179,7 +179,7 @@ def test_settings_beat_the_yaml_file(site, crawl, policy):
 def test_a_long_crawl_stays_under_twice_the_budget_and_hits_on_what_was_kept(site, crawl, policy, monkeypatch):
     budget, totals, save = 60_000, [], Cache.save
     monkeypatch.setattr(Cache, "save", lambda *args: totals.append(save(*args)) or totals[-1])
-    monkeypatch.setattr("scrapy_bcache.crawl.writer.BATCH_JOBS", 10)
+    monkeypatch.setattr("scrapy_bcache.runtime.writer.BATCH_JOBS", 10)
     settings = {"start_urls": shop(site, 200), "BCACHE_MAX_BYTES": budget, "CONCURRENT_REQUESTS": 4}
     assert len(crawl(Bodies, **settings).items) == 200
     kept = len(peek.urls(policy))

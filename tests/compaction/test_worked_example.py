@@ -5,7 +5,7 @@ import random
 import pytest
 
 import scrapy_bcache as bc
-from scrapy_bcache.entry import Save
+from scrapy_bcache.store.entry import Save
 from scrapy_bcache.tracking.trace import merge
 from tests.support import peek
 from tests.support.door import new_entry

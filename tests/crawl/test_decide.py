@@ -7,9 +7,9 @@ from scrapy import Request
 from scrapy.settings import Settings
 
 from scrapy_bcache.crawl.decide import Decision, Objection, Situation, decide
-from scrapy_bcache.crawl.options import Options
-from scrapy_bcache.entry import Entry
-from scrapy_bcache.head import Head
+from scrapy_bcache.model.head import Head
+from scrapy_bcache.runtime.options import Options
+from scrapy_bcache.store.entry import Entry
 
 URL, FETCHED, NOW = "http://shop.example/", 100, 200
 WHOLE = Entry.new(b"key", URL, Head(200, [], "html"), b"<p>", FETCHED)

@@ -7,7 +7,7 @@ import time
 import pytest
 import scrapy
 
-from scrapy_bcache.cache import Cache
+from scrapy_bcache.store.cache import Cache
 from tests.support import peek
 from tests.support.crawling import ADDON, QUIET, run_scrapy, since_scrapy_2_20
 from tests.support.pages import Names, product, shop, spider, starting_with

@@ -104,7 +104,7 @@ def test_every_callback_runs_when_the_scratch_database_cannot_be_written(site, c
             connection.execute("PRAGMA max_page_count = 1")
         return connection
 
-    monkeypatch.setattr("scrapy_bcache.crawl.scratch.NOTES_IN_MEMORY", 2)
+    monkeypatch.setattr("scrapy_bcache.runtime.scratch.NOTES_IN_MEMORY", 2)
     monkeypatch.setattr(sqlite3, "connect", full_if_temporary)
     done = crawl(Names, start_urls=shop(site, 20))
     assert (len(done.items), done.errors) == (20, [])

@@ -329,7 +329,7 @@ def test_a_selector_that_few_pages_need_does_not_refetch_the_others(site, crawl,
 
 
 def test_callbacks_that_wait_for_each_other_are_not_held_up_by_the_probe(crawl, urls, monkeypatch):
-    monkeypatch.setattr("scrapy_bcache.waiting.PROBE_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr("scrapy_bcache.runtime.waiting.PROBE_PATIENCE_SECONDS", 0.05)
 
     async def parse(self, response):
         self.count += 1

@@ -9,7 +9,7 @@ import scrapy
 from scrapy.http import HtmlResponse
 
 from scrapy_bcache import BCacheResponse, Policy
-from scrapy_bcache.entry import Entry, Save
+from scrapy_bcache.store.entry import Entry, Save
 from scrapy_bcache.store.packing import Sealed
 from tests.support import peek
 from tests.support.crawling import run_scrapy
@@ -94,7 +94,7 @@ def test_a_guessed_encoding_is_not_trusted_after_an_upgrade(site, crawl, compact
     expected = crawl(Names, start_urls=urls).items
     compact()
     site.take()
-    monkeypatch.setattr("scrapy_bcache.heads.GUESSER", "another")
+    monkeypatch.setattr("scrapy_bcache.model.http.GUESSER", "another")
     for offline, requests in (True, []), (False, ["/guessed"]), (False, []):
         assert (crawl(Names, start_urls=urls, BCACHE_OFFLINE=offline).items, site.take()) == (expected, requests)
 

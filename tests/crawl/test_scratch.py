@@ -8,7 +8,7 @@ import pytest
 # It prints by how many kB its peak memory grows while it notes 20 MB more.
 NOTING = """
 import hashlib, re
-from scrapy_bcache.crawl import scratch
+from scrapy_bcache.runtime import scratch
 
 def peak_after(numbers):
     for number in numbers:

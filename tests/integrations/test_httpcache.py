@@ -22,7 +22,9 @@ RFC2616 = "scrapy.extensions.httpcache.RFC2616Policy"
 @pytest.fixture
 def later(monkeypatch):
     """Move the cache's clock forward."""
-    return lambda seconds: monkeypatch.setattr("scrapy_bcache.cache.Cache.now", lambda self: time.time() + seconds)
+    return lambda seconds: monkeypatch.setattr(
+        "scrapy_bcache.store.cache.Cache.now", lambda self: time.time() + seconds
+    )
 
 
 def test_expiry_is_honoured_unless_ours_is_set(site, crawl, later):

@@ -148,7 +148,7 @@ def test_a_repeat_from_a_callback_that_has_not_looked_is_no_retry(site, crawl):
 
 @pytest.mark.parametrize("notes_in_memory", [1, 3, 1000])
 def test_the_same_post_pages_through_results_with_no_cookie(site, walk, monkeypatch, notes_in_memory):
-    monkeypatch.setattr("scrapy_bcache.crawl.scratch.NOTES_IN_MEMORY", notes_in_memory)
+    monkeypatch.setattr("scrapy_bcache.runtime.scratch.NOTES_IN_MEMORY", notes_in_memory)
     site["/more"] = in_turn(*(f"<h1>{number}</h1>" for number in range(9)))
     for requests in (4, 0):
         assert (shown(walk(*["/more action=next"] * 4)), len(site.take())) == (list("0123"), requests)

@@ -8,9 +8,9 @@ from contextlib import closing
 import pytest
 
 from scrapy_bcache import ConfigError, Policy
-from scrapy_bcache.entry import Entry, Save
-from scrapy_bcache.head import Head
+from scrapy_bcache.model.head import Head
 from scrapy_bcache.store import packing
+from scrapy_bcache.store.entry import Entry, Save
 from tests.support import peek
 from tests.support.door import assert_sound, download, entry_at
 from tests.support.pages import filler
@@ -119,7 +119,7 @@ def test_a_damaged_base_makes_misses(site, policy, damage, cure):
 
 
 def test_a_page_whose_base_went_before_it_was_written_is_packed_alone(site, policy, monkeypatch):
-    from scrapy_bcache import saving
+    from scrapy_bcache.store import saving
 
     pack_bodies = saving.pack_bodies
 

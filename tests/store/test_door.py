@@ -3,8 +3,8 @@
 import pytest
 
 from scrapy_bcache import Policy, Transaction
-from scrapy_bcache.entry import Entry, Save
-from scrapy_bcache.head import Head
+from scrapy_bcache.model.head import Head
+from scrapy_bcache.store.entry import Entry, Save
 from scrapy_bcache.tracking.trace import Callback
 from tests.support.door import ask, download, entry_at, new_entry, root, saving
 from tests.support.pages import filler

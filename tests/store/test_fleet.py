@@ -126,7 +126,7 @@ def test_a_page_that_one_worker_refetches_serves_the_others(site, worker, mariad
 
 @pytest.mark.parametrize("server", ["mariadb", "postgresql", "s3"])
 def test_a_restarted_server_costs_hits_and_no_items(site, crawl, request, server, monkeypatch):
-    monkeypatch.setattr("scrapy_bcache.crawl.writer.RETRY_SECONDS", 0.05)
+    monkeypatch.setattr("scrapy_bcache.runtime.writer.RETRY_SECONDS", 0.05)
     running = request.getfixturevalue(server)
     setting = {"BCACHE_DATA_URL" if server == "s3" else "BCACHE_DATABASE_URL": running.new_url()}
     urls = shop(site, 9, size=20_000)  # too large to be kept in their rows

@@ -30,7 +30,7 @@ def bucket_class():
 
 @pytest.mark.parametrize("server", ["mariadb", "postgresql", "s3"])
 def test_a_hanging_server_costs_hits_and_is_waited_for_once(site, crawl, request, server, monkeypatch, impatient):
-    monkeypatch.setattr("scrapy_bcache.crawl.writer.RETRY_SECONDS", 0)
+    monkeypatch.setattr("scrapy_bcache.runtime.writer.RETRY_SECONDS", 0)
     running = request.getfixturevalue(server)
     url = running.new_url() + "?connect_timeout=2" * (server == "postgresql")
     setting = {"BCACHE_DATA_URL" if server == "s3" else "BCACHE_DATABASE_URL": url}

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from scrapy_bcache import Policy, Transaction
-from scrapy_bcache.entry import Entry, Save
-from scrapy_bcache.head import Head
+from scrapy_bcache.model.head import Head
+from scrapy_bcache.store.entry import Entry, Save
 from scrapy_bcache.tracking import ids
 from scrapy_bcache.tracking.html import xpath
 from scrapy_bcache.tracking.html.selector import TrackedSelector

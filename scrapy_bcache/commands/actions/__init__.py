@@ -13,9 +13,9 @@ Every `scrapy bcache` imports all of them, so import an optional package inside 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ...crawl.options import Options
 from ...errors import ConfigError
 from ...policy import Policy
+from ...runtime.options import Options
 from ...store.checking import advice_on_damage
 from ...store.location import DATABASE_FILE
 

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from ...crawl.options import Options
 from ...errors import ConfigError
 from ...monitoring.history import (
     ItemChange,
@@ -17,6 +16,7 @@ from ...monitoring.history import (
     one_crawl,
     page_changes,
 )
+from ...runtime.options import Options
 from ..printing import add_json_option, local_time, print_json_list, print_table, printable
 from . import opened
 

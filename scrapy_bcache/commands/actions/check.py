@@ -4,7 +4,7 @@ import argparse
 
 from humanfriendly.text import pluralize
 
-from ...crawl.options import Options
+from ...runtime.options import Options
 from ..printing import add_json_option, print_json, print_table, printable
 from . import opened
 

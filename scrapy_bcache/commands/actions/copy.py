@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from humanfriendly.text import pluralize
 
-from ...crawl.options import Options
+from ...runtime.options import Options
 from ...store.copying import copy_policy
 from ..printing import add_json_option, print_json, printable
 from . import opened

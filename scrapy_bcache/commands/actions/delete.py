@@ -6,8 +6,8 @@ import re
 from humanfriendly import parse_timespan
 from humanfriendly.text import pluralize
 
-from ...crawl.options import Options
 from ...errors import ConfigError
+from ...runtime.options import Options
 from ..pages import delete_policy
 from ..printing import add_json_option, print_json, printable
 from . import opened

@@ -7,8 +7,8 @@ from typing import Any
 
 from humanfriendly.text import pluralize
 
-from ...crawl.options import Options
 from ...monitoring.history import around_difference
+from ...runtime.options import Options
 from ...testing.comparison import Diff, Field
 from ...testing.diff import diff
 from ..printing import add_json_option, print_json, printable

@@ -17,11 +17,11 @@ from urllib.parse import quote
 
 from humanfriendly.text import pluralize
 
-from ...crawl.options import Options
-from ...entry import Entry
 from ...errors import ConfigError
-from ...masking import redact, redact_bytes
+from ...model.secrets import redact, redact_bytes
 from ...policy import Policy
+from ...runtime.options import Options
+from ...store.entry import Entry
 from ..printing import add_json_option, print_json, printable
 from . import opened
 

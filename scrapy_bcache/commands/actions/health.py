@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from ...crawl.options import Options
 from ...errors import ConfigError
 from ...monitoring.health import Alarm, accept, alarms, counted
+from ...runtime.options import Options
 from ..printing import print_json_list, printable
 from . import every_policy, opened
 

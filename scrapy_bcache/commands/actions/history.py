@@ -2,8 +2,8 @@
 
 import argparse
 
-from ...crawl.options import Options
 from ...monitoring.history import PastCrawl, history
+from ...runtime.options import Options
 from ..printing import add_json_option, local_time, print_json_list, print_table
 from . import opened
 

@@ -4,7 +4,7 @@ import argparse
 
 from humanfriendly import format_size
 
-from ...crawl.options import Options
+from ...runtime.options import Options
 from ..pages import PageInfo
 from ..printing import add_json_option, local_time, print_json_list, print_table
 from . import opened

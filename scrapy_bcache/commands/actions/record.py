@@ -11,9 +11,9 @@ from humanfriendly import format_size
 from humanfriendly.text import pluralize
 from scrapy.spiderloader import get_spider_loader
 
-from ...crawl.options import Options
 from ...errors import ConfigError, NoSuchPolicy
 from ...policy import Policy
+from ...runtime.options import Options
 from ...testing.recorder import record
 from ..printing import add_json_option, print_json, printable
 from ..replays import add_spider_arguments, job_of, page_counter

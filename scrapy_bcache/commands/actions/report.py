@@ -2,7 +2,7 @@
 
 import argparse
 
-from ...crawl.options import Options
+from ...runtime.options import Options
 from ..printing import printable
 from . import opened
 

@@ -12,10 +12,10 @@ from humanfriendly.text import pluralize
 from parsel import Selector
 from scrapy.http import HtmlResponse
 
-from ...crawl.options import Options
-from ...entry import Entry
 from ...errors import ConfigError, TrimmedPageMiss
 from ...policy import response_of
+from ...runtime.options import Options
+from ...store.entry import Entry
 from ..printing import add_json_option, print_json_list, printable
 from . import opened
 

@@ -4,9 +4,9 @@ import argparse
 import sys
 from dataclasses import asdict
 
-from ...crawl.options import Options
 from ...errors import ConfigError
-from ...masking import redact_bytes
+from ...model.secrets import redact_bytes
+from ...runtime.options import Options
 from ..pages import StoredPage
 from ..printing import add_json_option, local_time, print_json, print_json_list, print_table, printable_lines
 from . import opened

@@ -5,7 +5,7 @@ import argparse
 from humanfriendly import format_size
 from humanfriendly.text import pluralize
 
-from ...crawl.options import Options
+from ...runtime.options import Options
 from ..printing import add_json_option, local_time, print_json, print_json_list, print_table, printable
 from ..stats import Overview, Reason, Stats, overview, stats
 from . import every_policy, opened

@@ -16,9 +16,9 @@ from statistics import mean
 from humanfriendly import format_size
 from humanfriendly.text import pluralize
 
-from ...cache import Cache
 from ...errors import ConfigError
-from ...masking import mask, mask_echoes, redact
+from ...model.secrets import mask, mask_echoes, redact
+from ...store.cache import Cache
 from .. import pages
 from ..stats import Reason, Stats, stats
 from .history import monitoring_sections

@@ -5,10 +5,10 @@ from datetime import datetime, timezone
 from itertools import islice
 from typing import Any
 
-from ...cache import Cache
-from ...masking import MASK, SECRET_NAME, mask
+from ...model.secrets import MASK, SECRET_NAME, mask
 from ...monitoring.health import Alarm, alarms
 from ...monitoring.history import PageChange, PastCrawl, around_difference, history, page_changes
+from ...store.cache import Cache
 from .markup import escaped, place, section, table
 
 MAX_CHANGES, MAX_DETAILS, VALUE_WIDTH = 200, 10, 160

@@ -6,8 +6,8 @@ from html import escape
 from itertools import groupby, islice
 from typing import Any, NamedTuple
 
-from ...entry import Entry, load
 from ...store import index
+from ...store.entry import Entry, load
 from ...store.models import Kind, Shape
 from ...store.schema import entries
 from ...store.store import Store

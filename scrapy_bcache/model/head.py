@@ -4,8 +4,9 @@ import json
 from dataclasses import MISSING, dataclass, field, fields
 from typing import Any, NamedTuple
 
-from .tracking import causes
+from ..tracking import causes
 
+HTML = "html"
 MIDDLEWARE = "middleware "  # starts the name of a header's value that a downloader middleware chose
 
 

@@ -3,21 +3,19 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from urllib.parse import urlsplit
 
-from .head import Head
-from .store import traces
-from .store.models import BlobRow, EntryRow, Kind, Stored, TraceRow
-from .store.packing import DAMAGE, checksum, decompress
-from .store.store import Store, Touch
-from .tracking import causes
-from .tracking.document import Content, Document
-from .tracking.html.layout import Layout
-from .tracking.page import Page
-from .tracking.trace import Callback, Trace, Transaction
+from ..model.head import HTML, Head
+from ..model.keys import without_userinfo
+from ..tracking import causes
+from ..tracking.document import Content, Document
+from ..tracking.html.layout import Layout
+from ..tracking.page import Page
+from ..tracking.trace import Callback, Trace, Transaction
+from . import traces
+from .models import BlobRow, EntryRow, Kind, Stored, TraceRow
+from .packing import DAMAGE, checksum, decompress
+from .store import Store, Touch
 
-HTML = "html"
-GONE_CODES = (404, 410)
 MAX_COMPARED = 32  # with more traces than this on an entry, a digest finds an equal one sooner than comparing does
 
 
@@ -175,11 +173,3 @@ def stored_head(row: EntryRow) -> Head | None:
 def reads_alike(first: Head, second: Head) -> bool:
     """Tell whether the same bytes make the same text under both heads."""
     return (first.kind, first.encoding) == (second.kind, second.encoding)
-
-
-def without_userinfo(url: str) -> str:
-    """Return a URL without its user name and password."""
-    if "@" not in url:
-        return url
-    netloc = urlsplit(url).netloc
-    return url.replace(netloc, netloc.rpartition("@")[2], 1)

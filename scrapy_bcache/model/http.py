@@ -10,12 +10,11 @@ from scrapy import Request, http
 from scrapy.http import HtmlResponse, Response, TextResponse
 from w3lib.encoding import html_body_declared_encoding, http_content_type_encoding, read_bom
 
-from .entry import GONE_CODES, HTML, without_userinfo
-from .head import Head
-from .keys import swap_pairs
-from .tracking import causes
-from .tracking.document import Document
-from .tracking.steering import is_unsteered
+from ..tracking import causes
+from ..tracking.document import Document
+from ..tracking.steering import is_unsteered
+from .head import HTML, Head
+from .keys import swap_pairs, without_userinfo
 
 KINDS: dict[str, type[Response]] = {
     HTML: HtmlResponse,
@@ -25,6 +24,7 @@ KINDS: dict[str, type[Response]] = {
     "binary": Response,
 }
 GUESSER = f"{scrapy.__version__} {w3lib.__version__}"
+GONE_CODES = (404, 410)
 REDIRECTS = (301, 302, 303, 307, 308)
 INCOMPLETE_FLAGS = {"dataloss", "download_stopped"}
 VALIDATORS = {"etag": "If-None-Match", "last-modified": "If-Modified-Since"}

@@ -11,16 +11,13 @@ import re
 from base64 import b64decode
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
-from urllib.parse import unquote, unquote_plus
+from typing import Any, Protocol
+from urllib.parse import unquote, unquote_plus, urlsplit
 
 from scrapy import Request
 from scrapy.settings.default_settings import DEFAULT_REQUEST_HEADERS
 from scrapy.utils.httpobj import urlparse_cached
 from scrapy.utils.request import fingerprint
-
-from .cache import Cache
-from .entry import Entry
 
 Headers = Mapping[bytes, list[bytes]]  # with names in lower case
 Cookies = Collection[tuple[bytes, bytes]]
@@ -41,6 +38,13 @@ BOUNDARY = re.compile(rb"""(?i)^multipart/.*;\s*boundary="?([^";]+)""")
 # Whatever follows "Bearer" and has a digit, or a long word that has a digit or a capital in its midst.
 TOKEN = re.compile(rb"(?<=Bearer )\S*\d\S*|(?<![\w+/.~%-])(?=[\w+/.~%-]*(?:\d|[a-z][A-Z]))[\w+/.~%-]{12,}=*")
 REDACTED = "REDACTED"
+
+
+class Salt(Protocol):
+    """A policy, as far as keys need it."""
+
+    def key(self, identity: bytes) -> bytes:
+        """Hash an identity, which may hold credentials, with the policy's salt."""
 
 
 @dataclass(frozen=True)
@@ -162,12 +166,12 @@ def digest_of(*parts: bytes) -> bytes:
 NOTHING = digest_of()
 
 
-def salted(cache: Cache, secret: bytes) -> str:
+def salted(cache: Salt, secret: bytes) -> str:
     """Return a short hash of a secret that is safe to store in this policy."""
     return cache.key(secret)[:6].hex()
 
 
-def referer_of(cache: Cache, request: Request) -> str:
+def referer_of(cache: Salt, request: Request) -> str:
     """Return a hash of a request's Referer, or "" if it has none."""
     referer = request.headers.get("Referer")
     return salted(cache, referer) if referer else ""
@@ -177,19 +181,6 @@ def free_copy(key: bytes, taken: Collection[bytes]) -> bytes:
     """Return the key of a copy that isn't taken. Once all are, the last one is used again and again."""
     copies = (key[:-1] + bytes([key[-1] ^ number]) for number in range(256))
     return next((copy for copy in copies if copy not in taken), key[:-1] + bytes([key[-1] ^ 255]))
-
-
-def find_for_script(cache: Cache, request: Request, variant: str, after: bytes) -> tuple[bytes, Entry | None]:
-    """Return the key and the entry of a request that has no route, and no cookies but those that `after` stands for."""
-    digest = Identity(request, variant=variant).digest
-    key = cache.key(digest + b"after " + after if after else digest)
-    copies = cache.find([key[:-1]])
-    for entry in copies:
-        head = entry.head
-        had_cookies = (head.session and head.session.had_cookies) or (head.older and head.older.get("cookies"))
-        if not (had_cookies or head.suspicion or head.tokens or head.varies):
-            return entry.key, entry
-    return free_copy(key, [entry.key for entry in copies]), None
 
 
 def lowered(request: Request) -> dict[bytes, list[bytes]]:
@@ -233,6 +224,14 @@ def as_bytes(value: Any) -> bytes:
     if value is None:
         return b""
     return value if isinstance(value, bytes) else str(value).encode(errors="backslashreplace")
+
+
+def without_userinfo(url: str) -> str:
+    """Return a URL without its user name and password."""
+    if "@" not in url:
+        return url
+    netloc = urlsplit(url).netloc
+    return url.replace(netloc, netloc.rpartition("@")[2], 1)
 
 
 def ignored_pairs(url: str, ignored: frozenset[str]) -> list[str]:

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from scrapy.utils.asyncio import run_in_thread
 
-from ..cache import Cache
 from ..compaction.settings import load_settings
-from ..entry import Save
 from ..errors import NoSuchPolicy, StoreError
-from ..head import Head
+from ..model.head import Head
+from ..store.cache import Cache
+from ..store.entry import Save
 from ..store.location import Location
-from ..waiting import wait_while
 from .options import Options
+from .waiting import wait_while
 
 if TYPE_CHECKING:  # a replay starts sooner without it
     from ..compaction.compact import Compaction

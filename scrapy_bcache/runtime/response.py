@@ -12,8 +12,9 @@ from scrapy.http import HtmlResponse, Response
 from scrapy.selector import Selector, SelectorList
 
 from .. import upstream
-from ..entry import HTML, Entry
-from ..heads import KINDS, headers_of, with_pairs
+from ..model.head import HTML
+from ..model.http import KINDS, headers_of, with_pairs
+from ..store.entry import Entry
 from ..tracking import ids
 from ..tracking.document import Document
 from ..tracking.html import xpath

@@ -8,17 +8,18 @@ from collections.abc import Callable, Collection, Container, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from .entry import Entry, Save, load, stored_head, without_userinfo
-from .head import Head
-from .store.database import open_database
-from .store.files import open_files
-from .store.location import Location
-from .store.opening import open_store
-from .store.store import OLDER_PAGES, Store, Touch
+from ..model.head import Head
+from ..model.keys import without_userinfo
+from .database import open_database
+from .entry import Entry, Save, load, stored_head
+from .files import open_files
+from .location import Location
+from .opening import open_store
+from .store import OLDER_PAGES, Store, Touch
 
 if TYPE_CHECKING:
-    from .compaction.compact import Compaction
-    from .compaction.settings import PolicySettings
+    from ..compaction.compact import Compaction
+    from ..compaction.settings import PolicySettings
 
 _LAST_SUFFIX = b"\xff" * 32
 
@@ -133,7 +134,7 @@ class Cache:
 
     def forget(self, keys: Collection[bytes]) -> None:
         """Delete the entries with these keys. Their history stays."""
-        from .store import edits
+        from . import edits
 
         edits.delete(self.store, keys)
 
@@ -147,13 +148,13 @@ class Cache:
 
     def make_room(self, settings: "PolicySettings", since: float, in_use: Container[bytes]) -> "Compaction":
         """Compact during a crawl that began at the time `since`, sparing the pages that it may yet reach."""
-        from .compaction.compact import make_room
+        from ..compaction.compact import make_room
 
         return make_room(self.store, settings, int(since * 1e6), in_use)
 
     def fit_budget(self, settings: "PolicySettings", in_use: Container[bytes]) -> "Compaction":
         """Compact at the end of a crawl, with settings that are already loaded."""
-        from .compaction.compact import compact
+        from ..compaction.compact import compact
 
         return compact(self.store, settings, in_flight=in_use)
 

@@ -4,16 +4,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from .entry import HTML, Entry, Save, load, reads_alike, stored_head
-from .store import edits, index, traces
-from .store.bases import Body, pack_bodies, with_head
-from .store.edits import Update
-from .store.models import ROOT_RECORD, EntryRow, Kind, Stored
-from .store.packing import DAMAGE, checksum, compress
-from .store.store import Store
-from .tracking.carry import Carrier
-from .tracking.moves import Contradiction, Moves
-from .tracking.trace import Callback, Trace, Transaction, merge
+from ..model.head import HTML
+from ..tracking.carry import Carrier
+from ..tracking.moves import Contradiction, Moves
+from ..tracking.trace import Callback, Trace, Transaction, merge
+from . import edits, index, traces
+from .bases import Body, pack_bodies, with_head
+from .edits import Update
+from .entry import Entry, Save, load, reads_alike, stored_head
+from .models import ROOT_RECORD, EntryRow, Kind, Stored
+from .packing import DAMAGE, checksum, compress
+from .store import Store
 
 
 @dataclass

@@ -1,0 +1,10 @@
+"""Values and rules that every other part shares. Nothing here reads a clock, a file or a database.
+
+| Module | Says |
+|---|---|
+| `head` | what describes a response |
+| `http` | which responses may be stored, and how they are revalidated |
+| `keys` | which requests may share a page |
+| `route` | what a request inherits from the page that made it |
+| `secrets` | what is a secret |
+"""
