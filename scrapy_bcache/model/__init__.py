@@ -4,7 +4,9 @@
 |---|---|
 | `head` | what describes a response |
 | `http` | which responses may be stored, and how they are revalidated |
+| `items` | when two items are equal, and which of their fields are filled |
 | `keys` | which requests may share a page |
+| `pairing` | which member of an old list is which of a new one |
 | `route` | what a request inherits from the page that made it |
 | `secrets` | what is a secret |
 """
