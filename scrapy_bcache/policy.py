@@ -164,7 +164,7 @@ class Policy(Cache):
 
     def report(self, file: str | PathLike[str], *, ignore_params: Iterable[str] = ()) -> Path:
         """Write a self-contained HTML report without the values of these parameters, and return its path."""
-        from .commands.report import write_report
+        from .monitoring.report import write_report
 
         path = Path(file).expanduser()
         write_report(self, path, set(ignore_params))

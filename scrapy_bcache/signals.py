@@ -10,6 +10,8 @@ page_missed = object()
 exchange_finished = object()
 #: No more of the spider's code will run for a request, cached or not. Argument: `request`.
 callback_ended = object()
+#: The spider takes no more requests. The scheduler is still open, and `spider_closed` has yet to be sent.
+spider_stopping = object()
 #: The crawl is about to write for the last time. Argument: `reason`, which is None if no spider has been closed.
 cache_closing = object()
 #: It has written everything.
@@ -17,7 +19,9 @@ cache_closed = object()
 
 # A handler of one of the following may return a coroutine, which the crawl awaits.
 
-#: It is decided whether a request is served from the cache. Argument: `exchange`.
+#: A policy is ready for the crawl's first lookup in it. Argument: `store`.
+policy_opened = object()
+#: The crawl's first request that is no hit is about to be announced. It is sent once.
+downloads_began = object()
+#: It is decided whether a request is served from the cache. Argument: `outcome`. A handler may return a `Watcher`.
 request_looked_up = object()
-#: The server has given a page or confirmed it, and the callback has yet to run. Argument: `exchange`.
-page_checked = object()

@@ -258,6 +258,7 @@ def delete_policy(location: Location) -> None:
         with open_store(location) as store, store.failures():
             store.files.delete([name for name in store.files.names() if BLOB_FILE.fullmatch(name)])
             with store.database.engine.begin() as connection:
+                history.delete_all(connection, store.id)
                 for table in schema.metadata.tables.values():
                     owner = table.c.id if table is schema.policies else table.c.policy
                     connection.execute(sa.delete(table).where(owner == store.id))

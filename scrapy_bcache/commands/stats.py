@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from ..store import disk, history, index, traces
 from ..store.database import BATCH, batched
 from ..store.entry import stored_head
-from ..store.history import crawls
 from ..store.models import Shape, Stored
 from ..store.store import Store
 from ..tracking import causes
@@ -127,9 +126,10 @@ class Overview:
 def overview(store: Store) -> Overview:
     """Sum a policy up, without looking at each page."""
     pages, disk_bytes = index.count_shaped(store, list(Shape)), sum(size or 0 for size in disk.measure(store))
-    last = max(crawls.all_crawls(store), key=lambda crawl: crawl.number, default=None)
-    started, counts = (last.started, last.counts) if last else (None, {})
-    return Overview(store.location.name, pages, disk_bytes, started, counts.get("items"), counts.get("broken", 0))
+    last = history.last_crawl(store)
+    if last is None:
+        return Overview(store.location.name, pages, disk_bytes, last_crawl=None, items=None, broken=0)
+    return Overview(store.location.name, pages, disk_bytes, last.started, last.items, last.broken)
 
 
 def stats(store: Store, called: str | None = None) -> Stats:

@@ -1,35 +1,31 @@
 """What the exchanges of one crawl share."""
 
 import inspect
-import secrets
 import zlib
 from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
-from scrapy import Request, Spider
+from scrapy import Request
 from scrapy.core.engine import ExecutionEngine
 from scrapy.crawler import Crawler
 from scrapy.dupefilters import RFPDupeFilter
 from scrapy.settings import default_settings
 from scrapy.utils.misc import load_object
 
-from .. import upstream
-from ..model.keys import Headers, KeyRules, ignored_pairs, lowered, swap_pairs, without_userinfo
-from ..runtime import callbacks
-from ..runtime.options import HTTPCACHE_RULES, Options
-from ..runtime.scratch import Scratch
-from ..runtime.summary import Summary
+from .. import signals, upstream
+from ..model.keys import Headers, lowered
+from ..runtime import callbacks, context
+from ..runtime.options import HTTPCACHE_RULES
 from ..runtime.writer import CrawlCache, Writer
 from ..store.cache import Cache
 from ..tracking.trace import Callback
-from .plugin import HTTPCACHE, MONITOR, SESSIONS, Plugin, Plugins
+from .plugin import HTTPCACHE, SESSIONS, Plugin, Plugins
 
 T = TypeVar("T")
 
 # What a policy remembers, to tell a crawl which plugins even its hits need.
 HAS_SESSIONS = "has sessions"
-HITS_ARE_QUIET = "no need to watch the hits of "
 
 
 class Runner(Protocol):
@@ -39,20 +35,14 @@ class Runner(Protocol):
     def drive(self, awaitable: Awaitable[T]) -> Awaitable[T]: ...
 
 
-class Crawl:
+class Crawl(context.Crawl):
     """The settings, policies and plugins of one crawl."""
 
     def __init__(self, crawler: Crawler) -> None:
-        assert crawler.stats is not None
+        super().__init__(crawler)
         settings = crawler.settings
-        self.crawler = crawler
-        self.options = Options.from_settings(settings)
-        self.id = secrets.token_hex(4)  # tells this run from those before a pause, and from other workers
         self.tracks = upstream.is_tested()
-        self.command: str | None = None  # "shell", "fetch", "parse", "check" or, for a real crawl, ""
-        self.arguments: dict[str, str] = {}  # the spider's, as it was opened
-        self.summary = Summary(crawler.stats)
-        self.scratch = Scratch(self.options.job_folder)
+        self.has_downloads = False
         self.writer = Writer()
         self.caches: dict[str, CrawlCache] = {}
         self.plugins = Plugins(crawler)
@@ -63,20 +53,9 @@ class Crawl:
         self._callbacks: dict[tuple[CrawlCache, object], Callback] = {}
 
     @property
-    def spider(self) -> Spider:
-        assert self.crawler.spider is not None
-        return self.crawler.spider
-
-    @property
     def engine(self) -> ExecutionEngine:
         assert self.crawler.engine is not None
         return self.crawler.engine
-
-    @cached_property
-    def key_rules(self) -> KeyRules:
-        assert self.crawler.request_fingerprinter is not None
-        options, fingerprint = self.options, self.crawler.request_fingerprinter.fingerprint
-        return KeyRules(fingerprint, options.ignored_headers, options.ignored_params, options.key_meta)
 
     @cached_property
     def default_headers(self) -> Headers:
@@ -107,10 +86,6 @@ class Crawl:
         if any(self.crawler.settings[name] != getattr(default_settings, name) for name in HTTPCACHE_RULES):
             self.usual_plugins.append(self.plugins.load(HTTPCACHE))
 
-    def shown(self, url: str) -> str:
-        """Return a URL as it may be stored or logged: without a password or the values of ignored parameters."""
-        return swap_pairs(without_userinfo(url), ignored_pairs(url, self.options.ignored_params), hide=True)
-
     def cache(self, policy: str | None) -> CrawlCache:
         """Return a policy by its name, or the spider's own for None. It may not be open yet."""
         name = (self.options.policy or self.spider.name) if policy is None else policy
@@ -123,14 +98,12 @@ class Crawl:
         if await store.open() is None:
             return False
         if store not in self._opened:
-            names = HAS_SESSIONS, HITS_ARE_QUIET + str(self.spider.name)
-            has_sessions, are_quiet = await store.read(lambda cache: list(map(cache.recall, names))) or (None, None)
+            has_sessions = await store.recall(HAS_SESSIONS)
             store.has_older_pages = bool(await store.read(Cache.has_older_pages))
-            self._opened.add(store)
             if has_sessions:
                 self.plugins.load(SESSIONS)
-            if not are_quiet or self.options.only_changed or self.options.job_folder:
-                self.plugins.load(MONITOR)
+            await self.announce(signals.policy_opened, store=store)
+            self._opened.add(store)
         return True
 
     def callback_of(self, request: Request, store: CrawlCache, cache: Cache) -> Callback:
@@ -149,8 +122,6 @@ class Crawl:
         is_heard = upstream.has_listeners(self.crawler, signal)
         return self.crawler.signals.send_catch_log(signal, **arguments) if is_heard else []
 
-    async def announce(self, signal: object, **arguments: Any) -> None:
-        """Send one of our signals, and await the coroutines that its handlers return."""
-        for _, result in self.send(signal, **arguments):
-            if inspect.iscoroutine(result):
-                await result
+    async def announce(self, signal: object, **arguments: Any) -> list[Any]:
+        """Send one of our signals, await the coroutines that its handlers return, and return their results."""
+        return [await one if inspect.iscoroutine(one) else one for _, one in self.send(signal, **arguments)]

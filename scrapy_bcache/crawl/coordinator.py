@@ -3,6 +3,7 @@
 import atexit
 import time
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import scrapy
@@ -12,6 +13,7 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 from scrapy.utils.asyncio import call_later
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
+from scrapy.utils.misc import load_object
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
@@ -60,6 +62,10 @@ class Coordinator:
             upstream.warn_of_untested(scrapy.__version__)
         if crawl.options.enabled:
             crawl.prepare()
+            if find_spec("scrapy_bcache.monitoring"):
+                self._monitor = load_object("scrapy_bcache.monitoring.extension.Monitor").from_crawler(crawl.crawler)
+            connect(self._take_back, scrapy.signals.item_dropped)
+            connect(self._take_back, scrapy.signals.item_error)
             connect(self._scheduled, scrapy.signals.request_scheduled)
             connect(self._spider_error, scrapy.signals.spider_error)
             connect(self._closed, scrapy.signals.spider_closed)
@@ -83,6 +89,11 @@ class Coordinator:
             may_be_trimmed = False
         if crawl.tracks and (may_be_trimmed or own.compacts):
             crawl.plugins.load(plugin.REFETCH)
+
+    def _take_back(self, item: Any, response: Any) -> None:
+        if exchange := exchange_of(response):
+            for watcher in exchange.watchers:
+                watcher.take_back(item)
 
     def _scheduled(self, request: Request) -> None:
         meta = request.meta
@@ -142,7 +153,8 @@ class Coordinator:
         if is_retry and exchange.entry is not None:
             exchange.reject()
         if exchange.entry and exchange.source in (Source.DOWNLOAD, Source.REVALIDATED) and not exchange.is_rejected:
-            await self.crawl.announce(signals.page_checked, exchange=exchange)
+            for watcher in exchange.watchers:
+                await watcher.page_checked(exchange.outcome())
         if isinstance(result, Response):
             return self._arrive(result, exchange)
         if exchange.original and not is_retry:

@@ -10,6 +10,7 @@ from scrapy import Request
 from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.httpobj import urlparse_cached
+from twisted.python.failure import Failure
 
 from .. import signals, upstream
 from ..errors import BCacheError, OfflineMiss
@@ -27,6 +28,7 @@ from ..model.http import (
 )
 from ..model.keys import ignored_pairs
 from ..model.route import MAX_SET_UP, Role, Route, Sender
+from ..runtime.outcome import Found, Outcome, Watcher
 from ..runtime.outcome import Source as Source
 from ..runtime.response import STATUS_META, BCacheResponse, CompressedResponse, replay, with_searches
 from ..runtime.writer import CrawlCache
@@ -100,6 +102,7 @@ class Exchange:
     download: Response | None = None  # as the server gave it, if the request is the cache's own
     is_final = False  # no retry or redirect has followed it
     is_rejected = is_over = False
+    watchers: Sequence[Watcher] = ()
     _objections: Sequence[Objection] = ()
     _must_fall_back = False
     _compressed: Response | None = None
@@ -169,10 +172,49 @@ class Exchange:
             await self._prepare_download(request)
             return None
         assert self.old is not None
-        await crawl.announce(signals.request_looked_up, exchange=self)
+        await self._announce_lookup()
         crawl.summary.count("hit")
         crawl.summary.oldest_served = max(crawl.summary.oldest_served, now - self.old.fetched)
         return self._serve(request, Source.HIT)
+
+    async def _announce_lookup(self) -> None:
+        if upstream.has_listeners(self.crawl.crawler, signals.request_looked_up):
+            results = await self.crawl.announce(signals.request_looked_up, outcome=self.outcome())
+            self.watchers = [one for one in results if one is not None and not isinstance(one, Failure)]
+
+    def outcome(self) -> Outcome:
+        """Return what is known of the request now."""
+        found = None
+        if place := self.place:
+            keys = [entry.key for entry in place.copies]
+            found = Found(
+                place.identity, place.name, place.id, place.key, keys, place.good, place.suspect, place.is_superseded
+            )
+        return Outcome(
+            self.request,
+            self.route,
+            self.has_callback,
+            self.decision,
+            self.store,
+            self.callback,
+            self.variant(),
+            found,
+            self.old,
+            self.original is not None,
+            self.source,
+            self.status,
+            self.problem,
+            self.entry,
+            self.page,
+            self.is_final,
+            self.phase is Phase.CALLED,
+            self.traces,
+            self.item_count,
+            self.request_count,
+            self.error,
+            self.is_rejected,
+            self.refetched is not None,
+        )
 
     def _prepare(self, request: Request) -> None:
         """Attach the plugins that the request itself calls for."""
@@ -288,8 +330,10 @@ class Exchange:
             raise self._offline_miss(request)
         if decision is not Decision.REFETCH:
             crawl.summary.count(decision.value)
-        crawl.plugins.load(plugin.MONITOR)
-        await crawl.announce(signals.request_looked_up, exchange=self)
+        if not crawl.has_downloads:
+            crawl.has_downloads = True
+            await crawl.announce(signals.downloads_began)
+        await self._announce_lookup()
         if self.store is not None:
             self.attach(plugin.SUSPECTS)
         for one in self.plugins:
@@ -484,10 +528,14 @@ class Exchange:
             self.request_count += 1
             for one in self.plugins:
                 one.note_request(self, output)
+            for watcher in self.watchers:
+                watcher.note_request(output)
         else:
             self.item_count += 1
             for one in self.plugins:
                 one.note_item(self, output)
+            for watcher in self.watchers:
+                watcher.note_item(output)
 
     def note_error(self, error: Exception) -> None:
         """Note that the callback has raised."""
@@ -560,6 +608,8 @@ class Exchange:
         for one in self.plugins:
             one.finish(self)
         self.is_over = self.sender.is_over = True
+        for watcher in self.watchers:
+            watcher.finish(self.outcome())
         self.crawl.send(signals.exchange_finished, exchange=self)
 
         if self.refetched is not None:

@@ -6,10 +6,10 @@ from scrapy.crawler import Crawler
 from scrapy.pipelines import ItemPipelineManager
 from scrapy.utils.misc import load_object
 
+from .. import signals
 from ..model.route import SENDER, Role, Sender
 from . import leftovers
 from .coordinator import Coordinator
-from .plugin import MONITOR
 
 
 class ItemPipeline:
@@ -34,10 +34,11 @@ class ItemPipeline:
     def close_spider(self) -> None:
         for one in list(self._coordinator.crawl.plugins.values()):
             one.stop()
+        self._coordinator.crawl.send(signals.spider_stopping)
 
     async def process_item(self, item: Any) -> Any:
         """Return the item without its tags. The monitor may raise DropItem."""
-        items, crawl = self._coordinator.items, self._coordinator.crawl
+        items = self._coordinator.items
         sources = items.get(id(item))
         exchange = sources.pop(0) if sources else None
         if not sources:
@@ -47,8 +48,9 @@ class ItemPipeline:
         else:
             SENDER.set(None)  # what the pipelines download isn't the callback's doing
             item = leftovers.to_strings(item)
-        if exchange is not None and MONITOR in crawl.plugins:
-            await crawl.plugins.load(MONITOR).admit(item, exchange)
+        if exchange is not None:
+            for watcher in exchange.watchers:
+                await watcher.admit(item, exchange.outcome())
         return item
 
 

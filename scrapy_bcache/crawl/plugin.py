@@ -27,7 +27,6 @@ SESSIONS = "sessions.plugin.Sessions"
 OLDER = "sessions.older.OlderPages"
 REFETCH = "refetch.plugin.Refetching"
 SUSPECTS = "suspects.plugin.Suspects"
-MONITOR = "monitoring.monitor.Monitor"
 
 
 def is_selenium_request(request: Request) -> bool:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from humanfriendly.text import pluralize
 from itemadapter import is_item
@@ -19,15 +18,15 @@ from scrapy.extensions.feedexport import FeedExporter
 from scrapy.utils.asyncio import run_in_thread
 from scrapy.utils.python import global_object_name
 
-from ..crawl.context import Crawl
-from ..crawl.exchange import Exchange, Source, exchange_of
 from ..errors import StoreError
+from ..runtime.context import Crawl
+from ..runtime.outcome import Outcome, Source
 from ..runtime.waiting import wait_while
 from ..store.cache import Cache
-from ..store.history.deliveries import Delivery
 from .output import as_json, digest_of, fields_of, text_of
 from .recorder import ItemSeen, Recorder
 from .status import is_unchecked
+from .storage.deliveries import Delivery
 
 logger = logging.getLogger("scrapy_bcache")
 
@@ -41,12 +40,14 @@ SIGNAL_LOGGER = logging.getLogger("scrapy.utils.signal")
 
 
 @dataclass
-class _PageItems:
+class PageItems:
     """The items of one exchange."""
 
-    recorder: Recorder
-    page: bytes  # its name
-    run: int
+    recorder: Recorder = None  # type: ignore[assignment]
+    page: bytes = b""  # its name
+    run: int = 0
+    is_over: bool = False
+    is_unchecked: bool = False
     held: list[Delivery | ItemSeen | None] = field(default_factory=list)  # None stands for an item with no key
     earlier: dict[bytes, set[bytes] | None] = field(default_factory=dict)  # what was delivered before, by key
     on_the_way: dict[int, list[Delivery]] = field(default_factory=dict)  # by the item's id()
@@ -63,15 +64,12 @@ class ItemGate:
         self._crawl = crawl
         self.key_fields = [name.strip() for name in crawl.crawler.settings.getlist("BCACHE_ITEM_KEY") if name.strip()]
         self._feeds = Feeds(crawl.crawler)
-        self._items: WeakKeyDictionary[Exchange, _PageItems] = WeakKeyDictionary()
         self._exchange_numbers = count(1)
         self._keyless = 0
         # An endless spider may be back at a page before the writer has filed its items.
         self._recent: OrderedDict[bytes, tuple[int, set[bytes]]] = OrderedDict()
         self._awaiting_feeds: list[Recorder] = []
-        crawl.crawler.signals.connect(self._take_back, signals.item_dropped)
         crawl.crawler.signals.connect(_free_response, signals.item_dropped)
-        crawl.crawler.signals.connect(self._take_back, signals.item_error)
         crawl.crawler.signals.connect(self._stopped, signals.engine_stopped)
 
     @cached_property
@@ -79,16 +77,20 @@ class ItemGate:
         """Whether the spider waits for more work when it has none, as those of scrapy-redis do."""
         return hasattr(self._crawl.spider, "redis_key")
 
-    async def admit(self, item: Any, exchange: Exchange, to: Recorder, name: Callable[[], Awaitable[bytes]]) -> None:
+    async def admit(
+        self, item: Any, exchange: Outcome, items: PageItems, to: Recorder, name: Callable[[], Awaitable[bytes]]
+    ) -> None:
         """File an item of the page with this name. Raise DropItem if it is no news and only news is wanted."""
         only_changed = self._crawl.options.only_changed
         # The items of a hit that only tries out an edit aren't deliveries.
-        counts = only_changed or exchange.refetched or exchange.source in (Source.DOWNLOAD, Source.REVALIDATED)
+        counts = only_changed or exchange.was_fetched_again or exchange.source in (Source.DOWNLOAD, Source.REVALIDATED)
         if not counts or not (type(item) is dict or is_item(item)):
             return
-        if (items := self._items.get(exchange)) is None:
+        if not items.run:
             run = to.deliveries.first_run + (next(self._exchange_numbers) if self.is_endless else 0)
-            items = self._items.setdefault(exchange, _PageItems(to, await name(), run))
+            page = await name()
+            if not items.run:
+                items.recorder, items.page, items.run = to, page, run
         fields = fields_of(item, self._crawl.options.ignored_fields)
         seen = self._with_key(item, fields, exchange, items) if self.key_fields else None
         text, keys = text_of(fields), (seen.key, items.page) if seen else (items.page,)
@@ -96,19 +98,19 @@ class ItemGate:
         is_dropped = only_changed and await self._was_delivered(made, items)
         if only_changed and not is_dropped and exchange.old and exchange.item_count <= WAITING_ITEMS:
             deadline = time.monotonic() + WAITING_SECONDS
-            await wait_while(lambda: not exchange.is_over and time.monotonic() < deadline)
-        if only_changed and exchange.entry and is_unchecked(exchange.entry):
+            await wait_while(lambda: not items.is_over and time.monotonic() < deadline)
+        if only_changed and (items.is_unchecked or (exchange.entry and is_unchecked(exchange.entry))):
             raise DropItem(NO_NEWS, log_level="DEBUG")
         items.on_the_way[id(item)] = [] if is_dropped else made
-        self._file(exchange, [*made, seen] if self.key_fields else made)
+        self._file(items, [*made, seen] if self.key_fields else made)
         if is_dropped:
             self._crawl.summary.count("item_unchanged")
             raise DropItem(NO_NEWS, log_level="DEBUG")
 
-    def finish(self, exchange: Exchange) -> None:
+    def finish(self, items: PageItems, exchange: Outcome) -> None:
         """File what was held back of an exchange's items."""
-        if exchange in self._items:
-            self._file(exchange, [])
+        items.is_over, items.is_unchecked = True, bool(exchange.entry and is_unchecked(exchange.entry))
+        self._file(items, [])
 
     def confirm(self, recorders: Iterable[Recorder], is_closing: bool) -> None:
         """Count the items so far as delivered: at once, or if there are feeds, when those have been stored."""
@@ -124,7 +126,7 @@ class ItemGate:
             message = "%s no value for BCACHE_ITEM_KEY (%s), and so can't be followed from crawl to crawl."
             logger.warning(message, pluralize(self._keyless, "item has", "items have"), ", ".join(self.key_fields))
 
-    def _with_key(self, item: Any, fields: dict[str, Any], exchange: Exchange, items: _PageItems) -> ItemSeen | None:
+    def _with_key(self, item: Any, fields: dict[str, Any], exchange: Outcome, items: PageItems) -> ItemSeen | None:
         everything, cache = fields_of(item), items.recorder.store.cache
         values = {name: everything.get(name) for name in self.key_fields}
         if cache is None or exchange.entry is None or all(value in (None, "", []) for value in values.values()):
@@ -132,7 +134,7 @@ class ItemGate:
         key = cache.key(b"item" + text_of(values))
         return ItemSeen(key, as_json(values), as_json(fields), exchange.entry.url, items.page)
 
-    async def _was_delivered(self, made: list[Delivery], items: _PageItems) -> bool:
+    async def _was_delivered(self, made: list[Delivery], items: PageItems) -> bool:
         """Go by the item's key or, if nothing was ever filed under that, by its page."""
         for key, digest, run, _ in made:
             if key not in items.earlier:
@@ -144,13 +146,12 @@ class ItemGate:
                 return digest in earlier
         return False
 
-    def _file(self, exchange: Exchange, more: Iterable[Delivery | ItemSeen | None]) -> None:
-        items = self._items[exchange]
+    def _file(self, items: PageItems, more: Iterable[Delivery | ItemSeen | None]) -> None:
         items.held += more
-        if not exchange.is_over:
+        if not items.is_over:
             return
         held, items.held = items.held, []
-        is_sound = not (exchange.entry and is_unchecked(exchange.entry))
+        is_sound = not items.is_unchecked
         for job in held:
             self._keyless += is_sound and job is None
             if isinstance(job, ItemSeen) and is_sound and items.recorder.round.is_kept:
@@ -169,9 +170,8 @@ class ItemGate:
             if len(self._recent) > MAX_RECENT:
                 self._recent.popitem(last=False)
 
-    def _take_back(self, item: Any, response: Any) -> None:
-        if (exchange := exchange_of(response)) and (items := self._items.get(exchange)):
-            self._file(exchange, [one._replace(is_taken_back=True) for one in items.on_the_way.pop(id(item), ())])
+    def take_back(self, item: Any, items: PageItems) -> None:
+        self._file(items, [one._replace(is_taken_back=True) for one in items.on_the_way.pop(id(item), ())])
 
     async def _stopped(self) -> None:
         """Confirm the deliveries if the feeds have them. Feeds are stored only while the policies are closed."""

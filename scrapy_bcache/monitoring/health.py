@@ -18,12 +18,12 @@ from typing import Any, NamedTuple
 from humanfriendly.text import concatenate, pluralize
 
 from ..store.cache import Cache
-from ..store.history import checks
-from ..store.history.crawls import spider_id
 from ..tracking.document import Document, describe
 from ..tracking.trace import Chain
 from . import json_data, repair
 from .status import without_url_tokens
+from .storage import checks
+from .storage.crawls import spider_id
 
 # A selector matches; a field is filled, and has its usual type; a page gives items, gives requests, and raises
 # nothing; a whole crawl gives its usual number of items.

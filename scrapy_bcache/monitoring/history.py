@@ -8,15 +8,14 @@ from humanfriendly.text import pluralize
 
 from ..errors import ConfigError
 from ..store.database import batched
-from ..store.history import crawls
-from ..store.history.crawls import FINISHED, ITEM, PAGE, UNUSED, CrawlRecord
-from ..store.history.last_seen import CHANGED, GONE, NEW
 from ..store.store import Store
 from .status import without_url_tokens
+from .storage import crawls
+from .storage.crawls import FINISHED, ITEM, PAGE, UNUSED, CrawlRecord
+from .storage.last_seen import CHANGED, GONE, NEW
 
 STATUS_ORDER = (CHANGED, GONE, NEW)
 SORTED_AT_ONCE = 5000
-NO_VALUE = "(none)"
 
 
 @dataclass(frozen=True)
@@ -111,19 +110,6 @@ def item_changes(store: Store, number: int | None, spider: str | None = None) ->
         ItemChange(key, status, url, {name: {"old": old, "new": new} for name, old, new in fields})
         for status, url, (key, fields) in _changes(store, _record(store, number, spider), ITEM, STATUS_ORDER)
     )
-
-
-def around_difference(old: str | None, new: str | None, width: int) -> tuple[str, str]:
-    """Cut an old and a new value down to about this width, keeping the place where they start to differ."""
-    before, after = (NO_VALUE if value is None else value for value in (old, new))
-    differing = (at for at, (a, b) in enumerate(zip(before, after, strict=False)) if a != b)
-    same = next(differing, min(len(before), len(after)))
-    start = max(0, same - width // 3) if max(len(before), len(after)) > width else 0
-    return _window(before, start, width), _window(after, start, width)
-
-
-def _window(text: str, start: int, width: int) -> str:
-    return "…" * (start > 0) + text[start : start + width] + "…" * (len(text) > start + width)
 
 
 def _records(store: Store, spider: str | None) -> dict[int, CrawlRecord]:

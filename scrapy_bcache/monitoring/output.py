@@ -12,7 +12,7 @@ from itemadapter import ItemAdapter, is_item
 from parsel import Selector
 from scrapy import Request
 
-from ..store.history.deliveries import ITEM_DIGEST_BYTES
+from .storage.deliveries import ITEM_DIGEST_BYTES
 
 MAX_FIELDS, MAX_DEPTH, SAMPLED_ITEMS = 200, 3, 20
 DIGEST_BYTES = 5

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 from ..runtime.writer import CrawlCache
 from ..store.cache import Cache
 from ..store.database import BATCH, batched
-from ..store.history import checks, crawls, deliveries, last_seen
-from ..store.history.crawls import FINISHED, ITEM, PAGE, UNUSED, CrawlRecord
-from ..store.history.deliveries import Delivery, ItemRecord
-from ..store.history.last_seen import CHANGED, EVERY_SPIDER, GONE, NEW, UNCHANGED, LastSeen
 from ..store.writing import WriteTransaction
 from . import health
 from .health import BROKEN, Record
 from .output import digest_of, text_of
 from .status import Comparison
+from .storage import checks, crawls, deliveries, last_seen
+from .storage.crawls import FINISHED, ITEM, PAGE, UNUSED, CrawlRecord
+from .storage.deliveries import Delivery, ItemRecord
+from .storage.last_seen import CHANGED, EVERY_SPIDER, GONE, NEW, UNCHANGED, LastSeen
 from .survey import MAX_CHECKS, FailingPage, Survey
 
 MAX_FAILURES_KEPT = MAX_VERSIONS = 100

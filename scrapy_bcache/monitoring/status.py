@@ -20,15 +20,15 @@ from ..model.keys import TOKEN
 from ..model.secrets import MASK, SECRET_NAME, mask
 from ..store.cache import Cache
 from ..store.entry import Entry
-from ..store.history import last_seen
-from ..store.history.crawls import spider_id
-from ..store.history.last_seen import CHANGED, EVERY_SPIDER, GONE, NEW, UNCHANGED, LastSeen
 from ..tracking.document import Document
 from ..tracking.ids import WHOLE_RECORD
 from ..tracking.trace import Trace, WholeReason, merge
 from . import json_data
 from .diff import Difference, Readings, json_differences, page_differences
 from .output import DIGEST_BYTES, HAS_ITEMS, Output
+from .storage import last_seen
+from .storage.crawls import spider_id
+from .storage.last_seen import CHANGED, EVERY_SPIDER, GONE, NEW, UNCHANGED, LastSeen
 
 MAX_DIFFERENCES = 1000
 NOT_STORED = Difference("what was read", "", "(no longer stored)", "(something else)")

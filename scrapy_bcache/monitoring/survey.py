@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ..store.entry import Entry
-from ..store.history.last_seen import NEW, UNCHANGED
 from ..tracking.trace import Chain, Trace
 from . import health, json_data
 from .diff import Readings
@@ -16,6 +15,7 @@ from .health import BROKEN, DORMANT, FIELD, ITEMS, RAISES, REQUESTS, SELECTOR, S
 from .output import Output, type_name
 from .repair import lost_values
 from .status import Comparison, texts_of
+from .storage.last_seen import NEW, UNCHANGED
 
 MAX_CHECKS = 2000  # a spider may build a query or a field of its own for every page
 SAMPLED_PAGES = 3  # of each callback, on which its fields are looked for in the JSON

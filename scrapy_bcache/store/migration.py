@@ -61,6 +61,7 @@ def create_policy(location: Location) -> None:
                 new = {"name": database.policy_name, "salt": secrets.token_bytes(16), "format": FORMAT}
                 with database.engine.begin() as connection:
                     database.create(connection)
+                    history.create_tables(connection)
                     connection.execute(sa.insert(policies).values(**new, total=0, clock=0, sweeps=0))
 
 
@@ -82,6 +83,7 @@ def migrate(store: Store) -> None:
 def _begin(store: Store) -> None:
     with exclusively(store.database, "create"), store.database.engine.begin() as connection:
         store.database.create(connection)
+        history.create_tables(connection)
         for table in schema.metadata.sorted_tables:
             for index in table.indexes:  # MySQL makes them in steps of their own, between which a kill may come
                 index.create(connection, checkfirst=True)

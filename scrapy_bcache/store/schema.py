@@ -137,18 +137,6 @@ memos = sa.Table(
     sqlite_with_rowid=False,
 )
 
-deliveries = sa.Table(
-    "bcache_deliveries",
-    metadata,
-    _policy(primary_key=True),
-    _column("key", Digest, primary_key=True),
-    _column("spider", Digest, primary_key=True),
-    _column("delivered", Blob),
-    _column("pending", Blob),
-    _column("run", sa.BigInteger),  # the crawl that `pending` is from, or 0
-    sqlite_with_rowid=False,
-)
-
 # The columns in the order of the fields of the rows in models.py.
 ENTRY = [entries.c[name] for name in ENTRY_COLUMNS]
 TRACE = [traces.c[name] for name in TraceRow._fields]

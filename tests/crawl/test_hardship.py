@@ -214,5 +214,5 @@ def test_a_plain_hit_imports_nothing_of_sessions_refetching_rendering_or_the_mon
     loaded = {name.removeprefix("scrapy_bcache.") for name in json.loads(done.stdout)["loaded"]}
     assert "'bcache/hit': 1" in done.stderr
     assert loaded.isdisjoint(
-        {"sessions", "suspects", "refetch", "monitoring", "browser", "rendering.plugin", "selenium"}
+        {"sessions", "suspects", "refetch", "monitoring.observer", "browser", "rendering.plugin", "selenium"}
     )

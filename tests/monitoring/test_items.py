@@ -7,7 +7,7 @@ import pytest
 import scrapy
 from scrapy.exceptions import CloseSpider
 
-from scrapy_bcache.monitoring import monitor
+from scrapy_bcache.monitoring import observer
 from tests.monitoring.shop import REFRESH, WATCH, Books, skus
 from tests.support.crawling import since_scrapy_2_20
 from tests.support.pages import Prices, product
@@ -224,7 +224,7 @@ def test_a_redis_spider_drops_what_it_has_delivered_and_ends_a_crawl_when_idle(
 
     assert run(10, 10, 11, 10) == [("0", "10"), ("1", "10"), ("1", "10"), ("1", "11")]
     assert run(10, 12, FEEDS={str(tmp_path / "items.jl"): {"format": "jl"}}) == [("1", "12")]
-    monkeypatch.setattr(monitor, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(observer, "QUIET_SECONDS", 0)
     assert run(12, 13, 13) == [("1", "13")]
     history = [(crawl["reason"], crawl["checked"]) for crawl in bcache("history", "test", "--json").json]
     assert history == [("finished", checked) for checked in (8, 4, 2, 2, 2)]

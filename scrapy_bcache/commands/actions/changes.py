@@ -4,21 +4,16 @@ import argparse
 import json
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...errors import ConfigError
-from ...monitoring.history import (
-    ItemChange,
-    PageChange,
-    PastCrawl,
-    around_difference,
-    item_changes,
-    one_crawl,
-    page_changes,
-)
+from ...model.excerpts import around_difference
 from ...runtime.options import Options
 from ..printing import add_json_option, local_time, print_json_list, print_table, printable
 from . import opened
+
+if TYPE_CHECKING:
+    from ...monitoring.history import ItemChange, PageChange, PastCrawl
 
 VALUE_WIDTH = 40
 
@@ -34,6 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: Options, args: argparse.Namespace) -> int:
+    from ...monitoring.history import item_changes, one_crawl, page_changes
+
     with opened(options, args.policy) as policy:
         crawl = one_crawl(policy.store, args.crawl, args.spider)
         number = crawl.number if crawl else None
@@ -55,11 +52,11 @@ def run(options: Options, args: argparse.Namespace) -> int:
     return 1 if crawl and crawl.failed else 0
 
 
-def _summary(crawl: PastCrawl, of_items: bool) -> str:
+def _summary(crawl: "PastCrawl", of_items: bool) -> str:
     return f"Crawl {crawl.number} of {local_time(crawl.started)} {crawl.findings(of_items)}."
 
 
-def _page_rows(change: PageChange) -> Iterator[list[str]]:
+def _page_rows(change: "PageChange") -> Iterator[list[str]]:
     if not change.details:
         yield [change.status, change.url, "", "", ""]
     for detail in change.details:
@@ -67,7 +64,7 @@ def _page_rows(change: PageChange) -> Iterator[list[str]]:
         yield [change.status, change.url, detail["query"] or detail["id"], *values]
 
 
-def _item_rows(change: ItemChange) -> Iterator[list[str]]:
+def _item_rows(change: "ItemChange") -> Iterator[list[str]]:
     key = ", ".join(f"{name}={_shown(value)}" for name, value in change.key.items())
     if change.status != "changed":
         yield [change.status, key, "", "", ""]

@@ -7,7 +7,7 @@ from typing import Any
 
 from humanfriendly.text import pluralize
 
-from ...monitoring.history import around_difference
+from ...model.excerpts import around_difference
 from ...runtime.options import Options
 from ...testing.comparison import Diff, Field
 from ...testing.diff import diff

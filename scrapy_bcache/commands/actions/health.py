@@ -2,12 +2,15 @@
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ...errors import ConfigError
-from ...monitoring.health import Alarm, accept, alarms, counted
 from ...runtime.options import Options
 from ..printing import print_json_list, printable
 from . import every_policy, opened
+
+if TYPE_CHECKING:
+    from ...monitoring.health import Alarm
 
 POLICY = "optional"
 
@@ -20,6 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: Options, args: argparse.Namespace) -> int:
+    from ...monitoring.health import accept, alarms, counted
+
     if args.accept:
         if args.policy is None:
             raise ConfigError("name the policy whose alarms to accept")
@@ -37,13 +42,13 @@ def run(options: Options, args: argparse.Namespace) -> int:
     return 1 if broken else 0
 
 
-def _paragraph(alarm: Alarm) -> str:
+def _paragraph(alarm: "Alarm") -> str:
     example = f". For example {alarm.examples[0]}" if alarm.examples and not alarm.old_path else ""
     lines = [f"{_place(alarm)}  {alarm.subject}", f"  {alarm.problem}{example}", f"  {alarm.advice}"]
     return "\n".join(printable(line) for line in lines if line.strip())
 
 
-def _place(alarm: Alarm) -> str:
+def _place(alarm: "Alarm") -> str:
     file, here = Path(alarm.file), Path.cwd()
     shown = file.relative_to(here) if file.is_relative_to(here) else file
     return f"{shown}{f':{alarm.line}' * bool(alarm.query)}" if alarm.file else alarm.spider

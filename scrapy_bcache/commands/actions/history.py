@@ -1,11 +1,14 @@
 """List the last crawls that asked the server about pages."""
 
 import argparse
+from typing import TYPE_CHECKING
 
-from ...monitoring.history import PastCrawl, history
 from ...runtime.options import Options
 from ..printing import add_json_option, local_time, print_json_list, print_table
 from . import opened
+
+if TYPE_CHECKING:
+    from ...monitoring.history import PastCrawl
 
 HEADINGS = ["Crawl", "Started", "Spider", "Ended", "Checked", "Changed", "Gone", "New", "Failed", "Broken"]
 
@@ -17,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: Options, args: argparse.Namespace) -> int:
     with opened(options, args.policy) as policy:
-        crawls = history(policy.store, args.spider)
+        crawls = policy.history(spider=args.spider)
     if args.json:
         print_json_list(crawls)
     else:
@@ -25,7 +28,7 @@ def run(options: Options, args: argparse.Namespace) -> int:
     return 0
 
 
-def _row(crawl: PastCrawl) -> list[object]:
+def _row(crawl: "PastCrawl") -> list[object]:
     checked = "" if crawl.checked is None else crawl.checked
     counts = checked, crawl.changed, crawl.gone, crawl.new, crawl.failed, crawl.broken
     return [crawl.number, local_time(crawl.started), crawl.spider, crawl.reason or "(not yet)", *counts]

@@ -8,36 +8,32 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import scrapy
 from humanfriendly.text import pluralize
 from itemadapter import is_item
-from scrapy.crawler import Crawler
 
 from .. import signals
-from ..crawl.context import HITS_ARE_QUIET
-from ..crawl.coordinator import Coordinator
-from ..crawl.decide import Decision
-from ..crawl.exchange import Exchange, Phase, Source
-from ..crawl.plugin import MONITOR, Plugin
 from ..model.http import GONE_CODES
 from ..model.keys import Identity
 from ..model.secrets import one_line
 from ..runtime import callbacks
+from ..runtime.context import Crawl
+from ..runtime.outcome import Decision, Outcome, Source
 from ..runtime.response import STATUS_META
 from ..runtime.writer import CrawlCache
 from ..store.cache import Cache
-from ..store.history.crawls import FINISHED
-from ..store.history.last_seen import CHANGED, GONE, NEW, UNCHANGED
 from ..tracking.trace import Callback, merge
 from . import health, status
-from .delivery import ItemGate
+from .delivery import ItemGate, PageItems
 from .diff import Readings
 from .health import Alarm, Record
+from .memos import hits_are_quiet_memo
 from .output import Output
 from .recorder import SHARED_QUEUE, CrawlOwner, PageSeen, Recorder, Round
 from .status import Comparison
+from .storage.crawls import FINISHED
+from .storage.last_seen import CHANGED, GONE, NEW, UNCHANGED
 from .survey import Result
 
 logger = logging.getLogger("scrapy_bcache")
@@ -55,18 +51,48 @@ STATS = {
 }
 
 
-class Monitor(Plugin[Exchange]):
+class _Watcher:
+    def __init__(self, observer: "Observer", output: Output | None) -> None:
+        self.observer, self.output = observer, output
+        self.comparison: Comparison | None = None
+        self.items = PageItems()
+
+    async def page_checked(self, outcome: Outcome) -> None:
+        self.comparison = await self.observer._checked(outcome)
+
+    def note_item(self, item: Any) -> None:
+        if self.output and (type(item) is dict or is_item(item)):
+            self.output.add_item(item)
+
+    def note_request(self, request: scrapy.Request) -> None:
+        if self.output:
+            self.output.add_request(request, self.observer._crawl.shown(request.url))
+
+    def finish(self, outcome: Outcome) -> None:
+        self.observer._gate.finish(self.items, outcome)
+        self.observer._finished(outcome, self.comparison, self.output)
+        self.comparison = self.output = None
+
+    async def admit(self, item: Any, outcome: Outcome) -> None:
+        observer = self.observer
+        if outcome.store in observer._recorders and outcome.entry and not observer._crawl.command:
+            name = partial(observer._name_of, outcome)
+            await observer._gate.admit(item, outcome, self.items, observer._recorders[outcome.store], name)
+
+    def take_back(self, item: Any) -> None:
+        self.observer._gate.take_back(item, self.items)
+
+
+class Observer:
     """Observes a crawl's exchanges and items, and hands what it finds to a `Recorder` for each policy.
 
     It is loaded at a crawl's first download, so a plain replay runs nothing of it.
     """
 
-    def __init__(self, crawler: Crawler) -> None:
-        super().__init__(crawler)
-        self._crawl = crawl = Coordinator.of(crawler).crawl
+    def __init__(self, crawl: Crawl) -> None:
+        self._crawl = crawl
+        self.crawler = crawler = crawl.crawler
         self._recorders: dict[CrawlCache, Recorder] = {}
-        self._comparisons: WeakKeyDictionary[Exchange, Comparison] = WeakKeyDictionary()
-        self._outputs: WeakKeyDictionary[Exchange, Output] = WeakKeyDictionary()
         self._places: dict[str, tuple[str, int]] = {}  # the file and line of each callback
         self._gate = ItemGate(crawl)
         self._job_folder = crawl.options.job_folder
@@ -77,8 +103,7 @@ class Monitor(Plugin[Exchange]):
         self._idle_since: float | None = None  # equal to that while the spider has no work
         connect = crawler.signals.connect
         connect(self._looked_up, signals.request_looked_up)
-        connect(self._checked, signals.page_checked)
-        connect(self._finished, signals.exchange_finished)
+        connect(self.stop, signals.spider_stopping)
         connect(self._closing, signals.cache_closing)
         connect(self._closed, signals.cache_closed)
         connect(self._idle, scrapy.signals.spider_idle)
@@ -100,29 +125,30 @@ class Monitor(Plugin[Exchange]):
 
     # One page
 
-    async def _looked_up(self, exchange: Exchange) -> None:
+    async def _looked_up(self, outcome: Outcome) -> _Watcher:
         """Read what a policy remembers at the first sight of it, and ask to see the output of a page that counts."""
+        exchange = outcome
         if (store := exchange.store) is None:
-            return
+            return _Watcher(self, None)
         if store not in self._recorders:
             recorder = Recorder(self._who, self._started, store)
             await store.read(recorder.load)
             self._recorders.setdefault(store, recorder)
-        if exchange.callback and not exchange.original and not self._crawl.command:
+        if exchange.callback and not exchange.is_fetched_in_place and not self._crawl.command:
             is_watched = exchange.callback.name in self._recorders[store].round.survey.watched
             if is_watched or exchange.decision is not Decision.HIT:
-                self._outputs[exchange] = Output(self._crawl.options.ignored_fields)
-                exchange.attach(MONITOR)
+                return _Watcher(self, Output(self._crawl.options.ignored_fields))
+        return _Watcher(self, None)
 
-    async def _checked(self, exchange: Exchange) -> None:
+    async def _checked(self, exchange: Outcome) -> Comparison | None:
         """Give a page its status, before its callback runs."""
-        new, store, page, place = exchange.entry, exchange.store, exchange.page, exchange.place
+        new, store, page, place = exchange.entry, exchange.store, exchange.page, exchange.found
         if new is None or store is None or place is None or (exchange.old is None and not exchange.has_callback):
-            return
+            return None
         recorder = self._recorders[store]
         recorder.round.is_kept |= not self._is_incidental(exchange)
         if status.is_self_redirect(new):
-            return
+            return None
         # The history has taken in a suspect, unless that was nothing like the page.
         old = place.good if exchange.old and status.is_unchecked(exchange.old) else exchange.old
         is_refetch = exchange.decision is Decision.REFETCH
@@ -130,30 +156,17 @@ class Monitor(Plugin[Exchange]):
         await store.read(found.load)
         if exchange.has_callback or found.seen:  # The shell may replace a spider's page, but robots.txt is nobody's.
             found.begin(page.document if page else None)
-            self._comparisons[exchange], exchange.request.meta[STATUS_META] = found, recorder.status_of(found)
+            exchange.request.meta[STATUS_META] = recorder.status_of(found)
             if found.status == CHANGED and old and old.head.has_links:
                 recorder.round.changed_parents.add(place.id)
+            return found
+        return None
 
-    def note_item(self, exchange: Exchange, item: Any) -> None:
-        if (output := self._outputs.get(exchange)) and (type(item) is dict or is_item(item)):
-            output.add_item(item)
-
-    def note_request(self, exchange: Exchange, request: scrapy.Request) -> None:
-        if output := self._outputs.get(exchange):
-            output.add_request(request, self._crawl.shown(request.url))
-
-    async def admit(self, item: Any, exchange: Exchange) -> None:
-        """Take in an item that is about to enter the pipelines, and raise DropItem if it isn't wanted."""
-        if exchange.store in self._recorders and exchange.entry and not self._crawl.command:
-            await self._gate.admit(item, exchange, self._recorders[exchange.store], partial(self._name_of, exchange))
-
-    def _finished(self, exchange: Exchange) -> None:
+    def _finished(self, exchange: Outcome, found: Comparison | None, output: Output | None) -> None:
         """Take in what the callback has read and yielded, or that the page has failed."""
-        found, output = self._comparisons.pop(exchange, None), self._outputs.pop(exchange, None)
-        entry, place, page = exchange.entry, exchange.place, exchange.page
+        entry, place, page = exchange.entry, exchange.found, exchange.page
         recorder = self._recorders.get(exchange.store) if exchange.store else None
         self._last_exchange = time.monotonic()
-        self._gate.finish(exchange)
         if recorder is None or place is None or not (found or exchange.has_callback):
             self._errors += exchange.has_callback and exchange.problem is not None
             return
@@ -172,11 +185,11 @@ class Monitor(Plugin[Exchange]):
         if (is_sound and (found or output)) or (found and not exchange.is_rejected and found.has_same_envelope()):
             self._survey(exchange, recorder, found, readings, output)
 
-    def _record(self, exchange: Exchange, recorder: Recorder, found: Comparison, digests: bytes) -> None:
-        assert exchange.place is not None
+    def _record(self, exchange: Outcome, recorder: Recorder, found: Comparison, digests: bytes) -> None:
+        assert exchange.found is not None
         is_incidental, reported = self._is_incidental(exchange), recorder.status_of(found)
         url, key = found.new.url, found.new.key
-        recorder.round.succeed(exchange.place.name)
+        recorder.round.succeed(exchange.found.name)
         recorder.submit(PageSeen(found.name, url, key, digests, found.status, found.details(), is_incidental))
         counts = recorder.round.counts
         counts["checked"] += not is_incidental
@@ -188,57 +201,57 @@ class Monitor(Plugin[Exchange]):
 
     def _survey(
         self,
-        exchange: Exchange,
+        exchange: Outcome,
         recorder: Recorder,
         found: Comparison | None,
         read: Readings | None,
         out: Output | None,
     ) -> None:
         callback, entry, cache = exchange.callback, exchange.entry, recorder.store.cache
-        is_unread = out is not None and exchange.phase is not Phase.CALLED  # as when it has a meta refresh
+        is_unread = out is not None and not exchange.was_called  # as when it has a meta refresh
         if callback and cache and entry and entry.head.status < 300 and not (self._crawl.command or is_unread):
             code = callback.name, self._place_of(exchange, callback.name), partial(_names, cache, callback)
-            result = Result(*code, entry, read, None if exchange.refetched else out, exchange.error, found)
+            result = Result(*code, entry, read, None if exchange.was_fetched_again else out, exchange.error, found)
             result.is_same = bool(found and found.status == UNCHANGED and recorder.status_of(found) != CHANGED)
             result.is_below_change = exchange.route.parent in recorder.round.changed_parents
             for failing in recorder.round.survey.count(result):
                 recorder.submit(failing)
 
-    def _place_of(self, exchange: Exchange, name: str) -> tuple[str, int]:
+    def _place_of(self, exchange: Outcome, name: str) -> tuple[str, int]:
         if name not in self._places:
             code = callbacks.implementation_of(callbacks.functions_of(exchange.request, self._crawl.spider)[0])
             file, line = getattr(code, "co_filename", ""), getattr(code, "co_firstlineno", 0)
             self._places[name] = ("", 0) if Path(file).parts[-3:-1] == ("scrapy", "spiders") else (file, line)
         return self._places[name]
 
-    def _failed(self, exchange: Exchange, recorder: Recorder, cause: str) -> None:
+    def _failed(self, exchange: Outcome, recorder: Recorder, cause: str) -> None:
         is_stale = exchange.source is Source.STALE
         if (
             (exchange.is_final or is_stale or exchange.is_rejected)
-            and exchange.place
+            and exchange.found
             and not self._crawl.options.offline
         ):
-            recorder.round.fail(exchange.place.name, self._crawl.shown(exchange.request.url), cause)
+            recorder.round.fail(exchange.found.name, self._crawl.shown(exchange.request.url), cause)
             recorder.round.counts["stale"] += is_stale
             recorder.round.is_kept |= exchange.decision is Decision.REVALIDATE
 
     def _callback_failed(self) -> None:
         self._errors += 1
 
-    def _is_incidental(self, exchange: Exchange) -> bool:
+    def _is_incidental(self, exchange: Outcome) -> bool:
         """Return whether a page was fetched for some other end than to see how it is now, as by `scrapy fetch`."""
         return bool(self._crawl.command) or not exchange.has_callback or exchange.decision is Decision.REFETCH
 
-    async def _name_of(self, exchange: Exchange) -> bytes:
+    async def _name_of(self, exchange: Outcome) -> bytes:
         """Return the name of an exchange's page. It leaves out what a redirect has added, such as a session's id."""
-        request, store, place = exchange.request, exchange.store, exchange.place
+        request, store, place = exchange.request, exchange.store, exchange.found
         assert store is not None and store.cache is not None and place is not None
         earlier = request.meta.get("redirect_urls")
         if not earlier or status.bare(request.url) == request.url:
             return place.name
         plain = next((url for url in earlier if status.extends(request.url, url)), None)
         stand_in = request.replace(url=plain or earlier[0])
-        digest = Identity(stand_in, self._crawl.key_rules, place.identity.headers, exchange.variant()).digest
+        digest = Identity(stand_in, self._crawl.key_rules, place.identity.headers, exchange.variant).digest
         alias = store.cache.key(digest if plain else digest + status.bare(request.url).encode())
         return await store.read(self._recorders[store].first_known, [alias, place.name]) or alias
 
@@ -295,7 +308,7 @@ class Monitor(Plugin[Exchange]):
 
     def _note_if_quiet(self, recorder: Recorder, cache: Cache) -> None:
         """Tell the next crawl whether every check is sound, so that its hits needn't be watched."""
-        cache.remember(HITS_ARE_QUIET + self._who.spider, not recorder.round.survey.watched)
+        cache.remember(hits_are_quiet_memo(self._who.spider), not recorder.round.survey.watched)
 
     def _closed(self) -> None:
         self._gate.warn_of_keyless_items()

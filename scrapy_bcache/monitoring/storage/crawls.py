@@ -9,8 +9,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ..store import Store
-from ..writing import WriteTransaction
+from ...store.store import Store
+from ...store.writing import WriteTransaction
 from .tables import change_lists, crawls, from_data, rows_of, to_data
 
 KEPT_CRAWLS = 20  # of each spider

@@ -6,12 +6,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ..database import BATCH, batched
-from ..store import Store
-from . import tables
-from .crawls import FINISHED, PAGE, CrawlRecord, add_changes, all_crawls, drop_crawls, put_crawl
-from .last_seen import NAME_BYTES, LastSeen, row_of
-from .tables import change_lists, crawls, deliveries, failing_pages, from_data, items, last_seen, to_data
+from ..store.database import BATCH, batched
+from ..store.history import LastCrawl
+from ..store.store import Store
+from .storage import tables
+from .storage.checks import spared as spared
+from .storage.crawls import FINISHED, PAGE, CrawlRecord, add_changes, all_crawls, drop_crawls, put_crawl
+from .storage.last_seen import NAME_BYTES, LastSeen, row_of
+from .storage.tables import change_lists, crawls, deliveries, failing_pages, from_data, items, last_seen, to_data
 
 # What a row takes on disk besides its `data`, as measured with SQLite.
 ROW_BYTES = {last_seen: 43, deliveries: 47, items: 56, failing_pages: 120}
@@ -25,6 +27,23 @@ _FORMAT_1_CHANGES = sa.table(
     sa.column("details", sa.LargeBinary),
     sa.column("reported", sa.Boolean),
 )
+
+
+def create_tables(connection: sa.Connection) -> None:
+    """Make the tables that are missing. MySQL makes an index in a step of its own, before which a kill may come."""
+    tables.metadata.create_all(connection)
+    for table in tables.ALL:
+        for index in table.indexes:
+            index.create(connection, checkfirst=True)
+
+
+def last_crawl(store: Store) -> LastCrawl | None:
+    """Sum up the policy's last crawl."""
+    kept = all_crawls(store)
+    if not kept:
+        return None
+    last = kept[-1]
+    return LastCrawl(last.started, last.counts.get("items"), last.counts.get("broken", 0))
 
 
 def migrate(connection: sa.Connection, policy: int, now: float) -> None:
@@ -86,6 +105,12 @@ def _strike_from_lists(connection: sa.Connection, policy: int, urls: set[str]) -
         changes = from_data(connection.execute(sa.select(change_lists.c.data).where(*this)).scalar_one())
         if len(kept := [change for change in changes if change[0] not in urls]) < len(changes):
             connection.execute(sa.update(change_lists).where(*this).values(length=len(kept), data=to_data(kept)))
+
+
+def delete_all(connection: sa.Connection, policy: int) -> None:
+    """Delete all of a policy's history."""
+    for table in tables.ALL:
+        connection.execute(sa.delete(table).where(table.c.policy == policy))
 
 
 def weight(store: Store) -> int:

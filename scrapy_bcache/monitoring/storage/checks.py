@@ -5,8 +5,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ..store import Store
-from ..writing import WriteTransaction
+from ...store.store import Store
+from ...store.writing import WriteTransaction
 from .tables import checks, failing_pages, from_data, rows_of, to_data
 
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from ..store import Store
-from ..writing import WriteTransaction
+from ...store.store import Store
+from ...store.writing import WriteTransaction
 from .tables import deliveries, from_data, items, to_data
 
 ITEM_DIGEST_BYTES = 8

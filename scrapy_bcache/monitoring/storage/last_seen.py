@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from ..store import Store
-from ..writing import WriteTransaction
+from ...store.store import Store
+from ...store.writing import WriteTransaction
 from .tables import last_seen
 
 NEW, CHANGED, GONE, UNCHANGED = STATUSES = ("new", "changed", "gone", "unchanged")

@@ -16,11 +16,11 @@ from statistics import mean
 from humanfriendly import format_size
 from humanfriendly.text import pluralize
 
+from ...commands import pages
+from ...commands.stats import Reason, Stats, stats
 from ...errors import ConfigError
 from ...model.secrets import mask, mask_echoes, redact
 from ...store.cache import Cache
-from .. import pages
-from ..stats import Reason, Stats, stats
 from .history import monitoring_sections
 from .markup import STYLE, escaped, place, section, table
 from .samples import DROPPED, READ, Stretch, Trial, trials

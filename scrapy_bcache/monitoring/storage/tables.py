@@ -5,11 +5,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ..packing import compress, decompress
-from ..schema import Blob, Digest, metadata
-from ..schema import deliveries as deliveries
-from ..store import Store
-from ..writing import WriteTransaction
+from ...store.packing import compress, decompress
+from ...store.schema import Blob, Digest
+from ...store.store import Store
+from ...store.writing import WriteTransaction
+
+metadata = sa.MetaData()
 
 
 def to_data(value: Any) -> bytes:
@@ -55,6 +56,11 @@ last_seen = _table(
     "bcache_sightings",
     {"name": Digest},
     {"key": Digest, "digests": Digest, "status": sa.SmallInteger, "crawl": sa.Integer},
+)
+
+# The digests of the items that were delivered, by their page's name or their own key. `run` is that of `pending`, or 0.
+deliveries = _table(
+    "bcache_deliveries", {"key": Digest, "spider": Digest}, {"delivered": Blob, "pending": Blob, "run": sa.BigInteger}
 )
 
 # The fields of every item that has a key.

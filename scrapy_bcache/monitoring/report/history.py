@@ -5,10 +5,11 @@ from datetime import datetime, timezone
 from itertools import islice
 from typing import Any
 
+from ...model.excerpts import around_difference
 from ...model.secrets import MASK, SECRET_NAME, mask
-from ...monitoring.health import Alarm, alarms
-from ...monitoring.history import PageChange, PastCrawl, around_difference, history, page_changes
 from ...store.cache import Cache
+from ..health import Alarm, alarms
+from ..history import PageChange, PastCrawl, history, page_changes
 from .markup import escaped, place, section, table
 
 MAX_CHANGES, MAX_DETAILS, VALUE_WIDTH = 200, 10, 160
