@@ -38,7 +38,7 @@ class Commands(Plugin[Exchange]):
         latest = []
         for database in options.folder.glob(f"*/{DATABASE_FILE}"):
             try:
-                with Cache.at(Location(database.parent, None, options.data_url)) as cache:
+                with Cache.at(Location(database.parent, None, options.data_url), read_only=True) as cache:
                     entries = _copies(cache, crawl.shown(request.url))
             except BCacheError:
                 continue  # it is that policy's own commands that are to say what is wrong with it

@@ -140,7 +140,7 @@ class CrawlCache:
             Cache.check_urls(self._location)
         else:
             with suppress(NoSuchPolicy, StoreError):
-                self._adopt(Cache.at(self._location))
+                self._adopt(Cache.at(self._location, read_only=not self._writes))
 
     async def open(self) -> Cache | None:
         """Return the cache, or None while it is out of reach. It waits if the writer has fallen behind."""
@@ -156,7 +156,7 @@ class CrawlCache:
         with self._opening, suppress(NoSuchPolicy):
             if self.cache is None and time.monotonic() >= self._retry_at:
                 try:
-                    self._adopt(Cache.at(self._location, create=self._writes and not self._options.offline))
+                    self._adopt(Cache.at(self._location, create=not self._options.offline, read_only=not self._writes))
                 except StoreError as error:
                     self._note(error, pause=True)
 

@@ -15,7 +15,7 @@ from .entry import Entry, Save, load, stored_head
 from .files import open_files
 from .location import Location
 from .opening import open_store
-from .store import OLDER_PAGES, Store, Touch
+from .store import OLDER_PAGES, PAGES_OF_FORMAT_3, Store, Touch
 
 if TYPE_CHECKING:
     from ..compaction.compact import Compaction
@@ -36,10 +36,13 @@ class Cache:
     store: Store
 
     @classmethod
-    def at(cls: type[C], location: Location, create: bool = False) -> C:
-        """Open the policy at a location. With `create`, make it first if there is none."""
+    def at(cls: type[C], location: Location, create: bool = False, read_only: bool = False) -> C:
+        """Open the policy at a location. With `create`, make it first if there is none.
+
+        With `read_only` nothing is written, not even to migrate a policy of an earlier format.
+        """
         cache = cls.__new__(cls)
-        cache.store = open_store(location, create)
+        cache.store = open_store(location, create, read_only)
         return cache
 
     @staticmethod
@@ -97,7 +100,11 @@ class Cache:
 
     def has_older_pages(self) -> bool:
         """Return False unless a migration or an import has given it pages, which have no routes."""
-        return self.store.recall(OLDER_PAGES) is not None
+        return self.store.has_memo(OLDER_PAGES)
+
+    def has_pages_of_format_3(self) -> bool:
+        """Return False unless the policy is or was of storage format 3, or is a copy of such a policy."""
+        return self.store.format == 3 or self.store.has_memo(PAGES_OF_FORMAT_3)
 
     def amend(self, key: bytes, change: Callable[[Head], Head]) -> None:
         """Give the entry with this key, if there is one, the head that `change` makes of its present one."""

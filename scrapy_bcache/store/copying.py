@@ -14,7 +14,7 @@ from .models import Stored
 from .opening import open_store
 from .packing import DAMAGE
 from .schema import entries, memos, policies
-from .store import Store
+from .store import PAGES_OF_FORMAT_3, Store
 
 PAGES_AT_ONCE = 100
 
@@ -31,6 +31,8 @@ def copy_policy(source: Store, target: Location) -> int:
         pages = index.with_traces(source, source.entry_rows())
         count = sum(_copy_pages(source, store, batch) for batch in batched(pages, PAGES_AT_ONCE))
         history.copy(source, store)
+        if source.format == 3:  # it is open only for reading, and so no migration has left the memo
+            store.remember(PAGES_OF_FORMAT_3, b"1")
         _copy_memos(source, store)
         old, new = source.location.folder / "settings.yaml", target.folder / "settings.yaml"
         with store.failures():

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ..model.head import Head
 from .packing import checksum, decompress, is_dictionary
 
-FORMAT = 3
+FORMAT = 4
 BLOCK_BYTES = 4096  # a file takes a whole number of these
 TERM_NAME_BYTES = 10
 # What a row or a file takes beyond its long values: fixed columns, indexes and its name in the folder.

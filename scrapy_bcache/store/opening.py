@@ -1,5 +1,6 @@
 """Open a store. Making or migrating one takes modules that a replay doesn't need, so they are imported late."""
 
+import os
 from collections.abc import Callable
 
 from ..errors import NoSuchPolicy
@@ -10,25 +11,48 @@ from .store import Store
 BEFORE_OPENING: list[Callable[[], None]] = []
 
 
-def open_store(location: Location, create: bool = False) -> Store:
-    """Open the policy at a location, in today's format. With `create`, make it first if there is none."""
+def open_store(location: Location, create: bool = False, read_only: bool = False) -> Store:
+    """Open the policy at a location. With `create`, make it first if there is none.
+
+    A policy of an earlier format is migrated, after which its own release can't open it. So with `read_only`, or in
+    a folder that can't be written to, it is left as it is, and still gives its pages.
+    """
     for write in BEFORE_OPENING:
         write()
-    try:
-        store = Store(location)
-    except NoSuchPolicy:
-        if not create:
-            raise
-        from .migration import create_policy
 
-        create_policy(location)
-        store = Store(location)
+    store = _connect(location, create and not read_only)
+    store.is_read_only = read_only
     try:
-        if store.needs_migration():
-            from .migration import migrate
+        if not store.needs_migration():
+            return store
+        if read_only or is_write_protected(location):
+            from ..older.stand_in import readable
 
-            migrate(store)
+            return readable(store)
+
+        from ..older.migration import migrate
+
+        migrate(store)
+        return store
     except BaseException:
         store.close()
         raise
-    return store
+
+
+def is_write_protected(location: Location) -> bool:
+    """Return whether a policy's database is in a folder that this process can't write to."""
+    if location.database_url:
+        return False
+    return location.folder.is_dir() and not os.access(location.folder, os.W_OK)
+
+
+def _connect(location: Location, create: bool) -> Store:
+    try:
+        return Store(location)
+    except NoSuchPolicy:
+        if not create:
+            raise
+    from .creating import create_policy
+
+    create_policy(location)
+    return Store(location)

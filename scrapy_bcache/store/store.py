@@ -12,7 +12,7 @@ from ..errors import NewerFormat, NoSuchPolicy, StoreError
 from ..tracking.trace import Transaction
 from .blobs import BlobReader, Packed
 from .database import BATCH, MAX_PARAMETERS, Database, Run, SQLite, batched, open_database
-from .files import open_files
+from .files import Files, open_files
 from .location import Location
 from .models import ENTRY_COLUMNS, FORMAT, BlobRow, EntryRow, Stored, TraceRow, url_hash
 from .packing import ZstdError, compress, decompress
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 BLOB_FILE = re.compile("([0-9a-f]{64}|[0-9a-f]{32})(-[0-9a-f]{16})?")
 MIGRATING = b"migrating"  # the name of a memo that stands until all of an earlier format's rows have been moved
 OLDER_PAGES = b"older pages"  # and of one that stands once a migration or an import has added pages
+PAGES_OF_FORMAT_3 = b"pages of format 3"  # and of one that stands in a policy that was migrated from that format
 
 
 def _columns(table: str, names: Iterable[str]) -> str:
@@ -72,10 +73,12 @@ class Store:
     `with store.failures()`.
     """
 
-    def __init__(self, location: Location) -> None:
+    def __init__(self, location: Location, database: Database | None = None, files: Files | None = None) -> None:
+        """`database` and `files` take the place of the location's own."""
         self.location = location
-        self.database = open_database(location)
-        self.files = open_files(location)
+        self.database = database or open_database(location)
+        self.files = files or open_files(location)
+        self.is_read_only = False
         self.blobs = BlobReader(self.blob_rows, self.files)
         self.is_remote = bool(location.data_url) or not isinstance(self.database, SQLite)
         self.recent: dict[bytes, list[Any]] = {}  # what `bases` remembers of the pages that it has lately packed
@@ -96,7 +99,19 @@ class Store:
 
     def needs_migration(self) -> bool:
         """Return whether the policy was opened in an earlier format, or its migration has yet to end."""
-        return self.format < FORMAT or bool(self.quick_rows(_MEMO, name=MIGRATING))
+        return self.format < FORMAT or self.is_half_migrated()
+
+    def is_half_migrated(self) -> bool:
+        """Return whether some of the pages are still in an earlier format's tables."""
+        return self.has_memo(MIGRATING)
+
+    def has_memo(self, name: bytes) -> bool:
+        """Return whether there is a memo with this name, whatever its value."""
+        return bool(self.quick_rows(_MEMO, name=name))
+
+    def _refuse_if_read_only(self) -> None:
+        if self.is_read_only:
+            raise StoreError(f"{self.database.label} is open only for reading")
 
     def close(self) -> None:
         self.database.close()
@@ -217,6 +232,7 @@ class Store:
     @contextmanager
     def _quickly_locked(self, stamps: int) -> Iterator[tuple[Run, range]]:
         """Begin a transaction for plain SQL under the policy's lock, and take some timestamps from its clock."""
+        self._refuse_if_read_only()
         with self._failures:
             with self.database.quick_transaction() as run:
                 run(_ADVANCE_CLOCK, {"policy": self.id, "now": int(self.now() * 1e6), "count": stamps})
@@ -261,6 +277,7 @@ class Store:
     @contextmanager
     def writing(self, offers: Sequence[Packed] = ()) -> Iterator["WriteTransaction"]:
         """Write files, then run one transaction under the policy's lock, then delete the files that it let go."""
+        self._refuse_if_read_only()
         with self._failures:
             sweeps = self.sweeps
             written = {file: offer.file_data for offer in offers if (file := offer.row.file)}
@@ -284,6 +301,7 @@ class Store:
     def _locked(self) -> Iterator["WriteTransaction"]:
         from .writing import WriteTransaction
 
+        self._refuse_if_read_only()
         with self.database.engine.begin() as connection:
             write = WriteTransaction(connection, self.id, self.files, self.now(), self.entry_row)
             yield write

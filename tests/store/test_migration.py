@@ -7,8 +7,11 @@ from dataclasses import replace
 import pytest
 import sqlalchemy as sa
 
-from scrapy_bcache import Policy
-from scrapy_bcache.store import migration
+from scrapy_bcache import Policy, StoreError
+from scrapy_bcache.older import migration, moving
+from scrapy_bcache.store.database import open_database
+from scrapy_bcache.store.files import open_files
+from scrapy_bcache.store.location import Location
 from tests.store import old_formats
 from tests.support import peek
 from tests.support.door import assert_sound, open_at
@@ -73,7 +76,7 @@ class Killed(BaseException):
 
 def test_a_migration_that_stops_at_any_commit_loses_nothing(location, fixture, expected, monkeypatch):
     """Each attempt gets one commit further. `test_faults.py` has real kills, at every statement."""
-    monkeypatch.setattr(migration, "PAGES_AT_ONCE", 2)
+    monkeypatch.setattr(moving, "PAGES_AT_ONCE", 2)
     if location.database_url:
         old_formats.install(fixture, location)
     else:
@@ -94,7 +97,7 @@ def test_a_migration_that_stops_at_any_commit_loses_nothing(location, fixture, e
             continue
         finally:
             sa.event.remove(sa.Engine, "commit", commit)
-    assert allowed > 3
+    assert allowed > (0 if fixture.name == "format-3" else 3)
     with open_at(location) as opened:
         assert facts(opened) == expected
         assert_sound(opened)
@@ -107,9 +110,50 @@ def test_files_that_are_out_of_reach_meanwhile_are_not_lost(old, expected, tmp_p
         assert_sound(opened)
 
 
-def test_a_long_migration_shows_its_progress(old, monkeypatch, capsys):
-    monkeypatch.setattr(migration, "QUIET_SECONDS", 0)
+def test_a_long_migration_shows_its_progress(policy, monkeypatch, capsys):
+    old = shutil.copytree(old_formats.FIXTURES[0], policy)
+    monkeypatch.setattr(moving, "QUIET_SECONDS", 0)
     Policy(old).close()
     assert "6/6" in capsys.readouterr().err
     Policy(old).close()
     assert capsys.readouterr().err == ""
+
+
+def test_only_a_policy_of_format_3_and_its_copies_say_that_they_have_such_pages(old, fixture, tmp_path):
+    is_format_3 = fixture.name == "format-3"
+    for copy, read_only in (tmp_path / "copy of the old", True), (tmp_path / "copy of the migrated", False):
+        with Policy.at(Location(old), read_only=read_only) as opened:
+            assert opened.has_pages_of_format_3() == is_format_3
+            assert opened.has_older_pages() != is_format_3
+            opened.copy_to(copy)
+        with Policy(copy) as opened:
+            assert opened.has_pages_of_format_3() == is_format_3
+    with Policy.create(tmp_path / "new") as opened:
+        assert not opened.has_pages_of_format_3()
+
+
+def test_a_read_only_crawl_replays_an_older_policy_and_leaves_every_byte(old, fixture, crawl):
+    assert crawl(Shop, BCACHE_READ_ONLY=True, BCACHE_OFFLINE=True).items == ITEMS
+    assert peek.contents(old) == peek.contents(fixture)
+
+
+def test_reading_only_leaves_a_shared_policy_as_it_is(location, fixture, expected):
+    if not location.database_url:
+        location = replace(location, database_url=f"sqlite:///{location.folder.parent.parent / 'shared.db'}")
+    old_formats.install(fixture, replace(location, folder=location.folder.with_name("neighbour")), 2)
+    old_formats.install(fixture, location)
+    before = all_rows_and_files(location)
+    with Policy.at(location, read_only=True) as opened:
+        assert facts(opened) == expected
+        with pytest.raises(StoreError, match="only for reading"):
+            opened.delete("*")
+    assert all_rows_and_files(location) == before
+
+
+def all_rows_and_files(location):
+    database, found = open_database(location), sa.MetaData()
+    with database.engine.connect() as connection:
+        found.reflect(connection)
+        rows = {name: connection.execute(sa.select(table)).all() for name, table in found.tables.items()}
+    database.close()
+    return rows, sorted(open_files(location).names())
