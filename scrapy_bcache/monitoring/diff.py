@@ -10,11 +10,11 @@ from itertools import islice, pairwise
 from typing import Any
 
 from ..tracking import ids
-from ..tracking.carry import MAX_COUNTERPARTS
 from ..tracking.document import Document, describe
 from ..tracking.html.tree import LayoutMismatch, Untrackable
 from ..tracking.trace import Answer, Chain, Trace
 from ..tracking.views import LAID_OUT, MARKUP, SOUP_LAID_OUT
+from ..tracking.walk import MAX_COUNTERPARTS
 
 # One way in which a node was read: the view, and "" for the node itself or a step such as "/@href".
 Look = tuple[str, str]

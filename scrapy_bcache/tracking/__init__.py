@@ -2,5 +2,5 @@
 
 Start at `page`, to which selectors and tags put their questions. It answers from a `trace` or from the `document`,
 whose nodes have `ids` or, where thousands are read, are only `numbered`.
-`moves` and `carry` follow a trace to another version of its page.
+`walk` follows a trace over another page, which `moves` does to go on with a download, and `carry` to store one.
 """

@@ -52,9 +52,19 @@ def is_value(node: str) -> bool:
     return node.startswith(("@", TEXT), node.rfind("/") + 1)
 
 
+def is_attribute(node: str) -> bool:
+    """Return whether an id ends in a step such as `@href`, or `@*` for all the attributes."""
+    return step_of(node).startswith("@")
+
+
+def is_element(node: str) -> bool:
+    """Return False for text, a comment or an attribute."""
+    return not step_of(node).startswith(("@", "#"))
+
+
 def element_of(node: str) -> str:
     """Return the element itself, or the one that holds this text, comment or attribute."""
-    return parent_of(node) if step_of(node).startswith(("@", "#")) else node
+    return node if is_element(node) else parent_of(node)
 
 
 def needs_whole_page(node: str) -> bool:

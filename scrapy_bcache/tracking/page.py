@@ -14,6 +14,7 @@ from .moves import Contradiction, Moves
 from .numbered import Handle, Numbered, NumberedTrace
 from .trace import Answer, Trace, Transaction, Value, WholeReason, merge
 from .views import LXML, parser_of
+from .walk import MAX_COUNTERPARTS, Walk
 
 MAX_TRACKED_BYTES = 64 * 2**20
 # A page may record this many matches, and one more for every two bytes of it. Loops that ask each row about
@@ -260,33 +261,32 @@ class Page:
         The traces may be from another version of the page, so matches are paired by position. Their numbered parts
         are left out.
         """
-        trace, url = merge(trace.named for trace in traces), self.document.url
         if not self.is_trimmed:
             return None
+        trace = merge(trace.named for trace in traces)
+        url = self.document.url
         if trace.whole:
             return TrimmedPageMiss(url, trace.whole.cause, trace.whole.file, trace.whole.line)
+
         trial = Page(self.document)
         trial._known = self._known
-        asked = trace.by_context()
-        twins = {ids.DOCUMENT: (ids.DOCUMENT, ""), ids.ROOT: (ids.ROOT, "")}  # each with the query that found it
-        contexts, query = list(twins), ""
+        walk = Walk(trace, MAX_COUNTERPARTS)
+        query = ""
         try:
-            for context in contexts:
-                for query, answer in asked.get(context, ()):
-                    own = trial.ask(twins[context][0], query)
-                    if isinstance(answer, list) and isinstance(own, list):
-                        pairs = zip(answer, own, strict=False)
-                        new = {node: (twin, query) for node, twin in pairs if node not in twins}
-                        twins.update(new)
-                        contexts += new
-            for view, values in trace.reads.items():
-                for node, value in values.items():
-                    found = node if node in twins or "/@" not in node else ids.parent_of(node)
-                    if found in twins:
-                        twin, query = twins[found]
-                        (trial.read if value is None else trial.value)(twin + node[len(found) :], view, query)
+            for place in walk:
+                for query, answer in walk.askings_at(place):
+                    own_answer = trial.ask(place.twin, query)
+                    if isinstance(answer, list) and isinstance(own_answer, list):
+                        walk.follow(place, query, zip(answer, own_answer, strict=False))
+            for place in walk:
+                query = place.found_by
+                for view, step in walk.reads_at(place):
+                    was_kept = trace.reads[view][place.node + step] is not None
+                    read = trial.value if was_kept else trial.read
+                    read(place.twin + step, view, query)
         except TrimmedPageMiss as miss:
-            return TrimmedPageMiss(url, miss.question, *trace.asked_at.get(query, ("", 0)))
+            file, line = trace.asked_at.get(query, ("", 0))
+            return TrimmedPageMiss(url, miss.question, file, line)
         return None
 
     def _given(self) -> Trace:

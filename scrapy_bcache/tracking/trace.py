@@ -15,6 +15,8 @@ Answers = dict[str, dict[str, Answer]]
 Value = Any
 # A query, after the queries whose matches it was asked of. `row.css("b")` is ("css tr", "css b").
 Chain = tuple[str, ...]
+# A query with its answer.
+Asking = tuple[str, Answer]
 
 MAX_CHAIN = 6
 END = ""
@@ -90,9 +92,9 @@ class Trace:
         """Return what a read saw as text, or None if that wasn't kept or the attribute is absent."""
         return views.as_text(self.reads.get(view, {}).get(node), node, view)
 
-    def by_context(self) -> dict[str, list[tuple[str, Answer]]]:
+    def by_context(self) -> dict[str, list[Asking]]:
         """Return the queries and answers of each node that was asked."""
-        asked: dict[str, list[tuple[str, Answer]]] = {}
+        asked: dict[str, list[Asking]] = {}
         for query, answers in self.answers.items():
             for context, answer in answers.items():
                 asked.setdefault(context, []).append((query, answer))
