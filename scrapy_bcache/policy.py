@@ -11,6 +11,9 @@ from typing import TYPE_CHECKING, Any
 from .compaction.compact import Compaction, Progress, compact
 from .compaction.settings import check_settings, load_settings
 from .errors import ConfigError
+from .management import deleting, matching, pages, stats
+from .management.pages import PageInfo, Read, StoredPage
+from .management.stats import Overview, Stats
 from .store import index
 from .store.cache import Cache
 from .store.entry import Entry, load
@@ -20,9 +23,8 @@ from .store.opening import open_store
 if TYPE_CHECKING:
     from scrapy.http import Response
 
-    from .commands.pages import PageInfo, Read, StoredPage
-    from .commands.stats import Stats
     from .importer import Import
+    from .management.export import Export
     from .monitoring.health import Alarm
     from .monitoring.history import ItemChange, PageChange, PastCrawl
     from .store.checking import Check
@@ -47,12 +49,16 @@ class Policy(Cache):
         """Open a policy, making it first if there is none."""
         return cls.at(_location(folder, database_url, data_url), create=True)
 
+    @staticmethod
+    def remove_at(location: Location) -> None:
+        """Remove a policy, even one that is too damaged to open. Files in its folder that aren't its own are left."""
+        deleting.delete_policy(location)
+
     def entries(self, pattern: str | None = None) -> Iterator[Entry]:
         """Yield every sound entry, or those at a URL in which `*` stands for any text. Looking records no read."""
-        from .commands.pages import matching
-
-        pages = index.with_traces(self.store, matching(self.store, pattern))
-        return (entry for page in pages if (entry := load(self.store, page)))
+        for page in index.with_traces(self.store, matching.matching(self.store, pattern)):
+            if entry := load(self.store, page):
+                yield entry
 
     def responses(self, pattern: str | None = None) -> "Iterator[Response]":
         """Yield the entries as Scrapy responses, to try selectors on. Looking records no read.
@@ -72,28 +78,27 @@ class Policy(Cache):
         chosen = load_settings(self.store.location.folder, check_settings(settings or {}))
         return compact(self.store, chosen, dry_run=dry_run, progress=progress)
 
-    def stats(self) -> "Stats":
-        """Return the number of pages, their sizes, and the reasons for those that stay whole."""
-        from .commands.stats import stats
+    def stats(self, *, called: str | None = None) -> Stats:
+        """Return the number of pages, their sizes, and the reasons for those that stay whole.
 
-        return stats(self.store)
+        `called` is how the commands in the reasons' cures are to name the policy, if not by its name.
+        """
+        return stats.stats(self.store, called)
 
-    def pages(self, pattern: str | None = None) -> "Iterator[PageInfo]":
+    def overview(self) -> Overview:
+        """Return the policy's row in the table of all policies. Unlike `stats`, it doesn't look at each page."""
+        return stats.overview(self.store)
+
+    def pages(self, pattern: str | None = None) -> Iterator[PageInfo]:
         """Describe every page, or those at a URL, in which `*` stands for any text."""
-        from .commands import pages
+        return pages.describe_pages(self.store, matching.matching(self.store, pattern))
 
-        return pages.describe_pages(self.store, pages.matching(self.store, pattern))
-
-    def show(self, url: str, *, entry: int | None = None) -> "StoredPage":
+    def show(self, url: str, *, entry: int | None = None) -> StoredPage:
         """Return what is stored for a URL, which of a trimmed page is only a part. To select, use `responses`."""
-        from .commands import pages
-
         return pages.stored_page(self.store, url, entry)
 
-    def reads(self, url: str, *, entry: int | None = None) -> "list[Read]":
+    def reads(self, url: str, *, entry: int | None = None) -> list[Read]:
         """Return the records of a URL's entries, oldest first."""
-        from .commands import pages
-
         return pages.reads(self.store, url, entry)
 
     def history(self, *, spider: str | None = None) -> "list[PastCrawl]":
@@ -124,24 +129,17 @@ class Policy(Cache):
 
     def delete(self, pattern: str) -> int:
         """Delete the pages that match, of which there must be one, and return their number."""
-        from .commands import pages
-
         if not isinstance(pattern, str):  # None must not mean everything
             raise ConfigError(f"delete takes a URL or a pattern, not {pattern!r}")
-        return pages.delete_pages(self.store, pattern)
+        return deleting.delete_pages(self.store, pattern)
 
     def delete_unused(self, seconds: float, pattern: str | None = None) -> int:
         """Delete the pages that have been neither fetched nor read for so long, and return their number."""
-        from .commands import pages
-
-        return pages.delete_unused(self.store, seconds, pattern)
+        return deleting.delete_unused(self.store, seconds, pattern)
 
     def forget_raw_reads(self, pattern: str | None = None) -> int:
         """Let pages that have other reads be trimmed to those, and return their number."""
-        from .commands import pages
-
-        found = self.store.entry_rows() if pattern is None else pages.at_least_one(self.store, pattern)
-        return pages.forget_raw_reads(self.store, found)
+        return deleting.forget_raw_reads(self.store, pattern)
 
     def check(self, *, fix: bool = False) -> "Check":
         """Read back every page and recount what they cost. With `fix`, damaged pages become misses."""
@@ -162,6 +160,19 @@ class Policy(Cache):
 
         return import_httpcache(self, spider_folder(folder, self.name), ignore_headers, ignore_params, progress)
 
+    def export(
+        self,
+        file: str | PathLike[str],
+        pattern: str | None = None,
+        *,
+        private: bool = False,
+        ignore_params: Iterable[str] = (),
+    ) -> "Export":
+        """Write the whole pages to a WARC file. With `private`, include those that belong to a user or a session."""
+        from .management.export import export
+
+        return export(self.store, Path(file).expanduser(), pattern, private, set(ignore_params))
+
     def report(self, file: str | PathLike[str], *, ignore_params: Iterable[str] = ()) -> Path:
         """Write a self-contained HTML report without the values of these parameters, and return its path."""
         from .monitoring.report import write_report
@@ -174,9 +185,13 @@ class Policy(Cache):
         self, folder: str | PathLike[str], *, database_url: str | None = None, data_url: str | None = None
     ) -> int:
         """Copy the policy, reads included, and return the number of pages copied."""
+        return self.copy_to_location(_location(folder, database_url, data_url))
+
+    def copy_to_location(self, target: Location) -> int:
+        """Like `copy_to`, for a location that may carry a project's AWS_* settings."""
         from .store.copying import copy_policy
 
-        return copy_policy(self.store, _location(folder, database_url, data_url))
+        return copy_policy(self.store, target)
 
 
 def response_of(entry: Entry) -> "Response":

@@ -1,8 +1,7 @@
 """The `scrapy bcache-compact` and `scrapy bcache` entry points.
 
 Every `scrapy` command imports this module, so the work is in others that load only when it is to be done.
-`main` parses the command line and runs a module of `actions/`. The modules `pages`, `stats` and `report` do the work
-that `Policy` offers too, so they never import it.
+`main` parses the command line and runs a module of `actions/`, which calls a method of `Policy` and prints the result.
 """
 
 import argparse

@@ -3,6 +3,7 @@
 import argparse
 import json
 from dataclasses import asdict
+from typing import Any
 
 from humanfriendly import format_size
 from humanfriendly.text import pluralize
@@ -25,37 +26,55 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: Options, args: argparse.Namespace) -> int:
-    given = {key: value for key in KEYS if (value := getattr(args, key)) is not None}
-    overrides = options.overrides | {
-        key: check_value(key, value, "--" + key.replace("_", "-")) for key, value in given.items()
-    }
+    overrides = options.overrides | _settings_in(args)
     locations = [options.locate(name) for name in args.policies or every_policy(options)]
+    read_only = args.dry_run  # which is to change nothing, not even the format
+
     # Everything is checked first, so that a mistake changes nothing. A project may have more policies than a
     # process may have open files, so only one is open at a time.
     budgets = []
     for location in locations:
-        with Policy.at(location):
+        with Policy.at(location, read_only=read_only):
             budgets.append(load_settings(location.folder, overrides).max_bytes)
+
     results = []
     for location, budget in zip(locations, budgets, strict=True):
-        with Policy.at(location) as policy, progress_bar(location.name, " pages" if budget is None else "B") as bar:
-            results.append(policy.compact(overrides, dry_run=args.dry_run, progress=bar))
+        unit = " pages" if budget is None else "B"
+        with Policy.at(location, read_only=read_only) as policy, progress_bar(location.name, unit) as bar:
+            done = policy.compact(overrides, dry_run=args.dry_run, progress=bar)
+        results.append(done)
         if not args.json:
-            print(describe(results[-1]))
+            print(describe(done))
     if args.json:
         print(json.dumps([asdict(result) for result in results], indent=2))
     return 0
 
 
+def _settings_in(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the clean values of those of --max-bytes, --strategy and --priority that were given."""
+    settings = {}
+    for key in KEYS:
+        value = getattr(args, key)
+        if value is not None:
+            option = "--" + key.replace("_", "-")
+            settings[key] = check_value(key, value, option)
+    return settings
+
+
+def _size(size: int) -> str:
+    if size < 1000:
+        return f"{size} bytes"
+    return f"{size} bytes ({format_size(size)})"
+
+
 def describe(done: Compaction) -> str:
     """Return what a compaction did as lines for people."""
-    before, after = (
-        f"{size} bytes" + f" ({format_size(size)})" * (size >= 1000) for size in (done.bytes_before, done.bytes_after)
-    )
+    name = printable(done.policy)
+    if done.dry_run:
+        name += " (dry run, nothing changed)"
     lines = [
-        f"{printable(done.policy)}{' (dry run, nothing changed)' * done.dry_run}: "
-        f"{pluralize(done.pages_trimmed, 'page')} trimmed, {pluralize(done.pages_deleted, 'page')} deleted, "
-        f"{before} before, {after} after"
+        f"{name}: {pluralize(done.pages_trimmed, 'page')} trimmed, {pluralize(done.pages_deleted, 'page')} deleted, "
+        f"{_size(done.bytes_before)} before, {_size(done.bytes_after)} after"
     ]
     if done.checks_failed:
         lines.append(

@@ -20,6 +20,12 @@ from .printing import prepare_output, printable
 
 EPILOG = "Scrapy's global options, such as -s NAME=VALUE, work too."
 
+# Exit codes. The last two are those that a shell gives for SIGINT and SIGPIPE.
+FAILED = 1
+WRONG_USE = 2
+INTERRUPTED = 130
+PIPE_CLOSED = 141
+
 
 class Parser(argparse.ArgumentParser):
     """A parser that raises ConfigError where argparse would print several lines and exit."""
@@ -39,8 +45,11 @@ class Parser(argparse.ArgumentParser):
     def parse(self, words: list[str]) -> argparse.Namespace:
         """Parse a command line on which options may stand anywhere among the arguments."""
         args, extra = self.parse_known_intermixed_args(words)
-        if unknown := next((word for word in extra if word.startswith("-")), None):
-            raise ConfigError(f"{self.prog.split()[-1]} has no option {unknown.partition('=')[0]}")
+        for word in extra:
+            if word.startswith("-"):
+                command = self.prog.split()[-1]
+                option = word.partition("=")[0]  # its value may be a password
+                raise ConfigError(f"{command} has no option {option}")
         if extra:
             self.error("there are too many arguments")
         return args
@@ -86,16 +95,18 @@ def run(parse: Callable[[list[str]], argparse.Namespace], words: list[str], sett
         prepare_output(options.ignored_params)
         args.settings = settings
         # An empty option means local storage, whatever the settings say.
-        database_url = options.database_url if args.database_url is None else args.database_url or None
-        data_url = options.data_url if args.data_url is None else args.data_url or None
-        code: int = args.run(replace(options, database_url=database_url, data_url=data_url), args)
+        if args.database_url is not None:
+            options = replace(options, database_url=args.database_url or None)
+        if args.data_url is not None:
+            options = replace(options, data_url=args.data_url or None)
+        code: int = args.run(options, args)
         return code
     except BCacheError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
-        return 2 if isinstance(error, ConfigError) else 1
+        return WRONG_USE if isinstance(error, ConfigError) else FAILED
     except KeyboardInterrupt:
         print("Interrupted. What was done is kept.", file=sys.stderr)
-        return 130
+        return INTERRUPTED
     except BrokenPipeError:  # such as `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        return PIPE_CLOSED

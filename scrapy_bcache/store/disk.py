@@ -24,6 +24,10 @@ class Disk(NamedTuple):
     data: int
     database: int | None  # None on a server
 
+    @property
+    def total(self) -> int:
+        return self.data + (self.database or 0)
+
 
 def kept_for_good(store: Store) -> int:
     """Return the cost of what outlasts the pages, and so can't be evicted: the history and the memos."""

@@ -184,7 +184,8 @@ class Store:
     def terms_of(self, rows: Iterable[TraceRow]) -> dict[bytes, bytes]:
         """Return the queries and callbacks that some traces name, leaving out damaged ones."""
         names = {name for row in rows for name in (row.callback, row.queries) if name}
-        return {name: term for name in names if (term := self.blobs.shared(name)) is not None}
+        with self._failures:
+            return {name: term for name in names if (term := self.blobs.shared(name)) is not None}
 
     def blob_rows(self, names: Collection[bytes]) -> dict[bytes, BlobRow]:
         """Return those of these blobs that exist, by name."""

@@ -21,9 +21,12 @@ from ...store.location import DATABASE_FILE
 
 
 @contextmanager
-def opened(options: Options, name: str, create: bool = False) -> Iterator[Policy]:
-    """Open the policy that the user named. If it turns out damaged, the error says what to do."""
-    with advice_on_damage(), Policy.at(options.locate(name), create) as policy:
+def opened(options: Options, name: str, create: bool = False, read_only: bool = False) -> Iterator[Policy]:
+    """Open the policy that the user named. If it turns out damaged, the error says what to do.
+
+    An action that only looks passes BCACHE_READ_ONLY on, so that it doesn't migrate an older policy.
+    """
+    with advice_on_damage(), Policy.at(options.locate(name), create, read_only) as policy:
         yield policy
 
 

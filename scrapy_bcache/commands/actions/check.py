@@ -5,6 +5,7 @@ import argparse
 from humanfriendly.text import pluralize
 
 from ...runtime.options import Options
+from ...store.checking import Check
 from ..printing import add_json_option, print_json, print_table, printable
 from . import opened
 
@@ -15,14 +16,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: Options, args: argparse.Namespace) -> int:
-    with opened(options, args.policy) as policy:
+    with opened(options, args.policy, read_only=options.read_only and not args.fix) as policy:
         done = policy.check(fix=args.fix)
     if args.json:
         print_json(done)
     else:
         rows = ([problem.kind, problem.file or "", problem.url or problem.detail] for problem in done.problems)
         print_table(["Problem", "File", "About"], rows)
-        found = pluralize(len(done.problems), "problem") + (" fixed" if done.fixed else "; repair with --fix")
-        verdict = found if done.problems else "no problems"
-        print(f"{printable(done.policy)}: {pluralize(done.pages, 'page')}, {verdict}")
-    return int(bool(done.problems) and not done.fixed)
+        print(f"{printable(done.policy)}: {pluralize(done.pages, 'page')}, {_verdict(done)}")
+    if done.problems and not done.fixed:
+        return 1
+    return 0
+
+
+def _verdict(done: Check) -> str:
+    if not done.problems:
+        return "no problems"
+    problems = pluralize(len(done.problems), "problem")
+    return f"{problems} fixed" if done.fixed else f"{problems}; repair with --fix"

@@ -4,8 +4,8 @@ import argparse
 
 from humanfriendly import format_size
 
+from ...management.pages import PageInfo
 from ...runtime.options import Options
-from ..pages import PageInfo
 from ..printing import add_json_option, local_time, print_json_list, print_table
 from . import opened
 
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: Options, args: argparse.Namespace) -> int:
-    with opened(options, args.policy) as policy:
+    with opened(options, args.policy, read_only=options.read_only) as policy:
         found = policy.pages(args.pattern)
         if args.json:
             print_json_list(found)
@@ -30,5 +30,6 @@ def run(options: Options, args: argparse.Namespace) -> int:
 
 def _page_row(page: PageInfo) -> list[object]:
     kept = "trimmed" if page.trimmed else "whole"
-    size, fetched = format_size(page.stored_bytes), local_time(page.fetched)
+    size = format_size(page.stored_bytes)
+    fetched = local_time(page.fetched)
     return [page.entry, page.status, kept, size, fetched, ", ".join(page.callbacks), page.method, page.url]

@@ -5,9 +5,9 @@ import sys
 from dataclasses import asdict
 
 from ...errors import ConfigError
+from ...management.pages import Read, StoredPage
 from ...model.secrets import redact_bytes
 from ...runtime.options import Options
-from ..pages import StoredPage
 from ..printing import add_json_option, local_time, print_json, print_json_list, print_table, printable_lines
 from . import opened
 
@@ -20,25 +20,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: Options, args: argparse.Namespace) -> int:
-    with opened(options, args.policy) as policy:
-        if args.entry is not None and not args.entry.isdecimal():
-            raise ConfigError("--entry takes a number from the first column of `scrapy bcache list`")
-        entry = None if args.entry is None else int(args.entry)
-        if args.reads and args.json:
-            print_json_list(policy.reads(args.url, entry=entry))
-        elif args.reads:
-            rows = ([read.entry, read.id or '""', local_time(read.ts)] for read in policy.reads(args.url, entry=entry))
-            print_table(["Entry", "Id", "Time"], rows)
-        elif args.json:
-            page = policy.show(args.url, entry=entry)
-            print_json({**asdict(page.info), "entries": page.entries, "text": page.text})
-        else:
-            _print_page(policy.show(args.url, entry=entry), options)
-        return 0
+    with opened(options, args.policy, read_only=options.read_only) as policy:
+        entry = _entry_number(args.entry)
+        if args.reads:
+            _print_reads(policy.reads(args.url, entry=entry), args.json)
+            return 0
+        page = policy.show(args.url, entry=entry)
+    if args.json:
+        print_json({**asdict(page.info), "entries": page.entries, "text": page.text})
+    else:
+        _print_page(page, options)
+    return 0
+
+
+def _entry_number(typed: str | None) -> int | None:
+    if typed is None:
+        return None
+    if not typed.isdecimal():
+        raise ConfigError("--entry takes a number from the first column of `scrapy bcache list`")
+    return int(typed)
+
+
+def _print_reads(reads: list[Read], as_json: bool) -> None:
+    if as_json:
+        print_json_list(reads)
+    else:
+        rows = ([read.entry, read.id or '""', local_time(read.ts)] for read in reads)
+        print_table(["Entry", "Id", "Time"], rows)
 
 
 def _print_page(page: StoredPage, options: Options) -> None:
-    if page.entries[1:]:
+    """Give a pipe the bytes as they are stored, and a terminal only text that can't steer it."""
+    if len(page.entries) > 1:
         numbers = ", ".join(map(str, page.entries))
         print(f"This is entry {page.info.entry}; choose one of {numbers} with --entry.", file=sys.stderr)
     if page.info.trimmed:

@@ -5,9 +5,9 @@ import argparse
 from humanfriendly import format_size
 from humanfriendly.text import pluralize
 
+from ...management.stats import Overview, Reason, Stats
 from ...runtime.options import Options
 from ..printing import add_json_option, local_time, print_json, print_json_list, print_table, printable
-from ..stats import Overview, Reason, Stats, overview, stats
 from . import every_policy, opened
 
 POLICY = "optional"
@@ -21,8 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: Options, args: argparse.Namespace) -> int:
     if args.policy is None:
         return _show_project(options, args.json)
-    with opened(options, args.policy) as policy:
-        found = stats(policy.store, args.policy)
+    with opened(options, args.policy, read_only=options.read_only) as policy:
+        found = policy.stats(called=args.policy)
     if args.json:
         print_json(found)
         return 0
@@ -30,7 +30,7 @@ def run(options: Options, args: argparse.Namespace) -> int:
     if found.reasons:
         print("\nWhy pages stay whole:")
         print(*map(_reason, found.reasons[:TOP_REASONS]), sep="\n")
-    if found.reasons[TOP_REASONS:]:
+    if len(found.reasons) > TOP_REASONS:
         print(f"  and {len(found.reasons) - TOP_REASONS} more, which --json lists")
     return 0
 
@@ -38,8 +38,8 @@ def run(options: Options, args: argparse.Namespace) -> int:
 def _show_project(options: Options, as_json: bool) -> int:
     rows = []
     for name in every_policy(options):
-        with opened(options, name) as policy:
-            rows.append(overview(policy.store))
+        with opened(options, name, read_only=options.read_only) as policy:
+            rows.append(policy.overview())
     if as_json:
         print_json_list(rows)
         return 0

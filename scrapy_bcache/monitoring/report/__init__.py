@@ -16,9 +16,9 @@ from statistics import mean
 from humanfriendly import format_size
 from humanfriendly.text import pluralize
 
-from ...commands import pages
-from ...commands.stats import Reason, Stats, stats
 from ...errors import ConfigError
+from ...management import pages
+from ...management.stats import Reason, Stats, stats
 from ...model.secrets import mask, mask_echoes, redact
 from ...store.cache import Cache
 from .history import monitoring_sections
