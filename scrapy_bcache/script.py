@@ -14,10 +14,11 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urljoin
 from weakref import WeakSet
 
+from cachetools import FIFOCache
 from scrapy import Request
 from scrapy.http import Headers, HtmlResponse, Response
 from scrapy.responsetypes import responsetypes
@@ -27,6 +28,7 @@ from .errors import BCacheError, ConfigError, FetchFailed, PageChanged, StoreErr
 from .model.head import HTML
 from .model.http import REDIRECTS, head_of, headers_of, is_cacheable
 from .model.keys import Identity, digest_of, free_copy, without_userinfo
+from .store.batching import Batch, is_full
 from .store.cache import Cache
 from .store.database import sqlite_url
 from .store.entry import Entry, Save
@@ -43,9 +45,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("scrapy_bcache")
 
-# A batch is written when it reaches one of these.
-BATCH_SAVES, BATCH_BYTES, BATCH_SECONDS = 2000, 32 * 2**20, 1.0
-MAX_UNREAD = 200
+BATCH_SECONDS = 1.0  # how long a write waits for others to join it
+MAX_UNREAD = 200  # the pages that wait in memory for their first read
 MAX_REDIRECTS = 20
 TIMEOUT_SECONDS = 180
 
@@ -89,7 +90,8 @@ def Compact(
     folder = Path(policy).expanduser().resolve()
     for other in list(ENGINES):
         other.flush()
-    engine = engine or next((other for other in ENGINES if other.shares(folder)), None)
+    if engine is None:  # the script may keep this policy elsewhere, which only its engine knows
+        engine = next((other for other in ENGINES if other.shares(folder)), None)
     urls = {"database_url": engine.database_url, "data_url": engine.data_url} if engine else {}
     with Policy(folder, **urls) as opened:
         return opened.compact(settings, dry_run=dry_run)
@@ -120,10 +122,17 @@ def _database_url(db: Any) -> str | None:
     if not isinstance(db, sqlite3.Connection):
         raise ConfigError(f"db must be an sqlite3 connection or a database URL, not a {type(db).__name__}")
     # Only the file is taken, so that reads can still be saved at exit when the connection has been closed.
-    path = db.execute("PRAGMA database_list").fetchone()[2]
+    _number, _name, path = db.execute("PRAGMA database_list").fetchone()
     if not path:
         raise ConfigError("db is an in-memory database, which would lose track of the files; use POLICY/requests.db")
     return sqlite_url(Path(path))
+
+
+class _Unread(NamedTuple):
+    """The save that gives an opened page the record `-`, in case it is never read."""
+
+    policy: Cache
+    save: Save
 
 
 class Engine:
@@ -137,15 +146,13 @@ class Engine:
     ) -> None:
         self.fetcher = Fetcher(driver)
         self.render = render
-        self.database_url, self.data_url = database_url, data_url
+        self.database_url = database_url
+        self.data_url = data_url
         self._lazy = lazy
         self._policies: dict[Path, Cache] = {}
-        self._batch: dict[Cache, list[Save]] = {}
-        self._batched_keys: set[bytes] = set()
-        self._batched_downloads: set[bytes] = set()
-        self._batched_bytes = 0
+        self._batches: dict[Cache, Batch] = {}
         self._timer: threading.Thread | None = None
-        self._unread: dict[object, tuple[Cache, Save]] = {}
+        self._unread: FIFOCache[object, _Unread] = FIFOCache(MAX_UNREAD)
         self._has_warned = False
         ENGINES.add(self)
         atexit.register(self.close)
@@ -156,13 +163,19 @@ class Engine:
         with _LOCK:
             policy = self._policies.get(folder)
             if policy is not None and not policy.exists():  # the folder has been deleted since
-                self._batch.pop(policy, None)
-                self._unread = {token: unread for token, unread in self._unread.items() if unread[0] is not policy}
-                policy.close()
+                self._abandon(policy)
                 policy = None
             if policy is None:
-                policy = self._policies[folder] = Cache.at(Location(folder, self.database_url, self.data_url), True)
+                policy = Cache.at(Location(folder, self.database_url, self.data_url), create=True)
+                self._policies[folder] = policy
             return policy
+
+    def _abandon(self, policy: Cache) -> None:
+        self._batches.pop(policy, None)
+        for token, unread in list(self._unread.items()):
+            if unread.policy is policy:
+                del self._unread[token]
+        policy.close()
 
     def shares(self, folder: Path) -> bool:
         """Return whether this engine has opened the policy in a folder, and keeps some of it elsewhere."""
@@ -170,20 +183,18 @@ class Engine:
 
     def save(self, policy: Cache, save: Save) -> None:
         """Write a save with the next batch or, unless the engine is lazy, now."""
-        entry = save.entry
         with _LOCK:
-            batch = self._batch.setdefault(policy, [])
-            batch.append(save)
-            if save.downloaded:
-                self._batched_downloads.add(entry.key)
-            if entry.key not in self._batched_keys:
-                self._batched_keys.add(entry.key)
-                self._batched_bytes += len(entry.content)
-            if not self._lazy or len(batch) >= BATCH_SAVES or self._batched_bytes >= BATCH_BYTES:
+            self._add_to_batch(policy, save)
+            if not self._lazy or is_full(self._batches.values()):
                 self.write()
             elif self._timer is None or not self._timer.is_alive():
                 self._timer = threading.Thread(target=self._write_soon, name="bcache-writer", daemon=False)
                 self._timer.start()
+
+    def _add_to_batch(self, policy: Cache, save: Save) -> None:
+        if policy not in self._batches:
+            self._batches[policy] = Batch()
+        self._batches[policy].add(save)
 
     def _write_soon(self) -> None:
         # This also writes the last batch of a `multiprocessing` child, which ends without running `atexit`.
@@ -195,14 +206,15 @@ class Engine:
     def has_yet_to_write(self, key: bytes) -> bool:
         """Return whether the batch has a download with this key."""
         with _LOCK:
-            return key in self._batched_downloads
+            return any(batch.has_download(key) for batch in self._batches.values())
 
     def expect_reads(self, token: object, policy: Cache, nothing_read: Save) -> None:
         """Keep the save that gives a page the record `-`, in case it is never read."""
         with _LOCK:
-            self._unread[token] = policy, nothing_read
-            if len(self._unread) > MAX_UNREAD:
-                self.save(*self._unread.pop(next(iter(self._unread))))
+            if len(self._unread) == MAX_UNREAD:
+                _, oldest = self._unread.popitem()
+                self.save(oldest.policy, oldest.save)
+            self._unread[token] = _Unread(policy, nothing_read)
 
     def forget_unread(self, token: object) -> None:
         """Undo `expect_reads`, since the page has now been read."""
@@ -212,12 +224,11 @@ class Engine:
     def write(self) -> None:
         """Write the batch."""
         with _LOCK:
-            batch, self._batch = self._batch, {}
-            self._batched_keys, self._batched_downloads, self._batched_bytes = set(), set(), 0
-            for policy, saves in batch.items():
+            batches, self._batches = self._batches, {}
+            for policy, batch in batches.items():
                 try:
                     if policy.exists():
-                        policy.save(saves)
+                        batch.write(policy)
                 except StoreError as error:
                     if not self._has_warned:
                         logger.warning("The cache can't be written, and the script goes on without saving: %s", error)
@@ -226,9 +237,9 @@ class Engine:
     def flush(self) -> None:
         """Write all that is waiting, and give the pages that have yet to be read their record."""
         with _LOCK:
-            for policy, save in self._unread.values():
-                self._batch.setdefault(policy, []).append(save)
-            self._unread = {}
+            while self._unread:
+                _, oldest = self._unread.popitem()
+                self._add_to_batch(oldest.policy, oldest.save)
             self.write()
 
     def close(self) -> None:
@@ -261,16 +272,22 @@ def open_page(engine: Engine, policy: Cache, url: str, render: bool) -> "OpenedP
     """Open the page at a URL, following its redirects."""
     if not url.lower().startswith(("http://", "https://")):
         raise FetchFailed(f"{url!r} is not a full URL; it must start with http:// or https://")
-    request, chain, earlier = Request(url), Redirects(), []
+    request = Request(url)
+    chain = Redirects()
+    visited = []
     for _ in range(MAX_REDIRECTS):
         opened = OpenedPage(engine, policy, request, render, chain)
-        location = opened.entry.head.header("location")
-        if opened.entry.head.status not in REDIRECTS or location is None:
+        head = opened.entry.head
+        location = head.header("location")
+        if head.status not in REDIRECTS or location is None:
             return opened
-        earlier.append(request.url)
-        request = Request(urljoin(request.url, location))
-        if opened.entry.head.header("set-cookie") or request.url in earlier:
-            chain.steps.append(earlier[-1])
+
+        redirect_url = request.url
+        visited.append(redirect_url)
+        request = Request(urljoin(redirect_url, location))
+        # A cookie check sends us away and back, and the same URL then gives another answer.
+        if head.header("set-cookie") or request.url in visited:
+            chain.steps.append(redirect_url)
     raise FetchFailed(f"{without_userinfo(url)} redirects more than {MAX_REDIRECTS} times")
 
 
@@ -278,13 +295,18 @@ class OpenedPage:
     """A page in a script's hands. Each read is saved as a transaction of its own unless it is given one."""
 
     def __init__(self, engine: Engine, policy: Cache, request: Request, render: bool, chain: "Redirects") -> None:
-        self._engine, self._policy, self._request, self._render = engine, policy, request, render
-        self._chain, self._steps = chain, digest_of(*map(str.encode, chain.steps))[:12].hex() if chain.steps else ""
+        self._engine = engine
+        self._policy = policy
+        self._request = request
+        self._render = render
+        self._chain = chain
+        self._steps = chain.digest()
         self._token = object()
         entry = self._look_up()
         self.entry = entry if entry and not entry.must_refetch else self._download()
         self.page = _page(self.entry, request.url)
-        self.page.on_activity, self.page.on_miss = self._save, self._refetch
+        self.page.on_activity = self._save
+        self.page.on_miss = self._refetch
         engine.expect_reads(self._token, policy, Save(self.entry, [(Transaction(), Trace())]))
         if self.entry.head.kind != HTML and self.entry.head.status not in REDIRECTS:
             self.page.use_whole(WholeReason(causes.NOT_HTML))
@@ -295,8 +317,10 @@ class OpenedPage:
         if self._engine.has_yet_to_write(self._key):
             self._engine.write()
             return self._look_up()
-        is_sound = entry and (entry.is_trimmed or is_cacheable(entry.head, "GET", entry.body))  # format 1 kept errors
-        return entry if is_sound else None
+        if entry is None:
+            return None
+        is_an_error = not entry.is_trimmed and not is_cacheable(entry.head, "GET", entry.body)  # format 1 kept those
+        return None if is_an_error else entry
 
     def _download(self, status: int | None = None) -> Entry:
         """Fetch and save the page. `status` is that of a trimmed copy, which a redirect or an error can't stand for."""
@@ -342,6 +366,12 @@ class Redirects:
     steps: list[str] = field(default_factory=list)  # the URLs of the redirects on which later hops may depend
     fetched: set[str] = field(default_factory=set)
     client: Any = None  # holds the cookies
+
+    def digest(self) -> str:
+        """Return a short hash of the steps so far, or nothing if there are none."""
+        if not self.steps:
+            return ""
+        return digest_of(*map(str.encode, self.steps))[:12].hex()
 
 
 class Fetcher:

@@ -52,12 +52,12 @@ def compact(
     settings: PolicySettings,
     *,
     dry_run: bool = False,
-    in_flight: Container[bytes] = (),
+    in_use: Container[bytes] = (),
     progress: Progress | None = None,
 ) -> Compaction:
     """Bring a policy within its budget or, with none, shrink every page. This waits for any other compaction."""
     with store.failures():
-        run = _Run(DryTarget(store) if dry_run else Target(store), settings, in_flight, progress)
+        run = _Run(DryTarget(store) if dry_run else Target(store), settings, in_use, progress)
         result = run.result
         result.dry_run = dry_run
         if dry_run:
@@ -71,14 +71,14 @@ def compact(
     return result
 
 
-def make_room(store: Store, settings: PolicySettings, since: int, in_flight: Container[bytes]) -> Compaction:
+def make_room(store: Store, settings: PolicySettings, since: int, in_use: Container[bytes]) -> Compaction:
     """Keep a policy under twice its budget during a crawl that began at the timestamp `since`.
 
     The pages from before are the ones that the crawl may be about to reach, so it gives up its own first. If another
     compaction is at work, this leaves the policy to that one.
     """
     with store.failures(), store.database.lock(f"compact {store.id}") as held:
-        run = _Run(Target(store), settings, in_flight, None)
+        run = _Run(Target(store), settings, in_use, None)
         if held:
             run.on_the_way(since)
             store.database.release_space()
@@ -106,10 +106,10 @@ class _Run:
     """The state of one compaction."""
 
     def __init__(
-        self, target: Target, settings: PolicySettings, in_flight: Container[bytes], progress: Progress | None
+        self, target: Target, settings: PolicySettings, in_use: Container[bytes], progress: Progress | None
     ) -> None:
         self._target, self._store, self._settings = target, target.store, settings
-        self._in_flight = in_flight
+        self._in_use = in_use
         self._progress = progress or (lambda done, total: None)
         self._budget = settings.max_bytes or 0
         # Pages that a laxer strategy has left can shrink at the cost of no record.
@@ -235,7 +235,7 @@ class _Run:
 
     def _pages(self, entry_ids: Collection[int]) -> list[Stored]:
         """Return those of these entries that may be touched."""
-        rows = [row for row in index.by_id(self._store, entry_ids) if row.key not in self._in_flight]
+        rows = [row for row in index.by_id(self._store, entry_ids) if row.key not in self._in_use]
         spared = history.spared(self._store, [row.key for row in rows]) if self._spares else set()
         self._has_spared |= bool(spared)
         return list(index.with_traces(self._store, (row for row in rows if row.key not in spared)))
@@ -256,7 +256,7 @@ class _Run:
 
         def plan_one(page: Stored, dropped: set[int]) -> Rewrite:
             rewrite = plan.without_records(page, dropped, self._settings.strategy)
-            terms, blob = index.terms_of(store, page.traces), blobs.get(page.row.body)
+            terms, blob = store.terms_of(page.traces), blobs.get(page.row.body)
             if not plan.may_shrink(rewrite, terms):
                 return rewrite
             body = store.blobs.body_of(page.row, blob)

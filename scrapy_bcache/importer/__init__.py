@@ -17,6 +17,7 @@ from w3lib.url import safe_url_string
 from ..model.head import Head
 from ..model.http import REDIRECTS, head_of, is_cacheable, with_pairs
 from ..model.keys import Identity, KeyRules, cookies_in, ignored_pairs, referer_of, swap_pairs, without_userinfo
+from ..store.batching import in_chunks
 from ..store.cache import Cache
 from ..store.entry import Entry, Save
 from ..store.store import OLDER_PAGES
@@ -25,7 +26,7 @@ from .folder import BrokenEntry, Cached, decoded, read_index, spider_folder
 
 __all__ = ["Import", "import_httpcache", "spider_folder"]
 
-BATCH_PAGES, BATCH_BYTES = 200, 16 * 2**20
+BYTES_AT_ONCE = 4 * 2**20
 
 
 @dataclass
@@ -52,9 +53,10 @@ def import_httpcache(
     headers = frozenset(name.strip().lower().encode() for name in ignore_headers)
     keys = _Keys(policy, index, KeyRules(ignored_headers=headers, ignored_params=frozenset(ignore_params)))
     policy.store.remember(OLDER_PAGES, b"1")
-    for batch in _batches(_new_entries(policy, _watched(index, progress), keys, result)):
-        policy.save([Save(entry, downloaded=True) for entry in batch])
-        result.imported += len(batch)
+    entries = _new_entries(policy, _watched(index, progress), keys, result)
+    for saves in in_chunks((Save(entry, downloaded=True) for entry in entries), BYTES_AT_ONCE):
+        policy.save(saves)
+        result.imported += len(saves)
     return result
 
 
@@ -130,15 +132,3 @@ class _Keys:
 
 def _cookies_set(headers: Headers) -> list[tuple[bytes, bytes]]:
     return cookies_in([header.partition(b";")[0] for header in headers.getlist("Set-Cookie")])
-
-
-def _batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
-    batch: list[Entry] = []
-    size = 0
-    for entry in entries:
-        batch.append(entry)
-        size += entry.size
-        if len(batch) >= BATCH_PAGES or size >= BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    yield batch

@@ -1,23 +1,24 @@
 """Policies as a crawl uses them: writes go to a thread of their own, and a failure costs hits, never items."""
 
 import logging
-import os
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from itertools import groupby
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from cachetools import LRUCache
 from scrapy.utils.asyncio import run_in_thread
 
 from ..compaction.settings import load_settings
 from ..errors import NoSuchPolicy, StoreError
 from ..model.head import Head
+from ..store.batching import Batch, BatchWriter, Job, in_chunks, is_full
 from ..store.cache import Cache
 from ..store.entry import Save
 from ..store.location import Location
+from ..store.opening import is_write_protected
 from .options import Options
 from .waiting import wait_while
 
@@ -27,54 +28,66 @@ if TYPE_CHECKING:  # a replay starts sooner without it
 logger = logging.getLogger("scrapy_bcache")
 
 T = TypeVar("T")
-Task = Callable[[Cache], object]
-BatchWriter = Callable[[Cache, list[Any]], object]
 
-RETRY_SECONDS = 2.0
-FLUSH_SECONDS = 0.5
-BATCH_JOBS, BATCH_BYTES = 1000, 16 * 2**20
+RETRY_SECONDS = 2.0  # how long storage that is out of reach is left alone
+FLUSH_SECONDS = 0.5  # how long a write waits for others to join it
+MAX_WAITING_BATCHES = 2  # with more, lookups wait for the writer, so that memory doesn't grow
 # Each open policy takes several file descriptors, of which a process may have as few as 256.
 MAX_CONNECTED = 16
-# Shares of the budget: a crawl makes room above the first, whenever the policy has grown by the second, and saves
-# at most the third at once. With the share that compaction leaves, that stays under twice the budget.
-OVERSHOOT, GROWTH, CHUNK = 1.2, 0.1, 0.2
-ROW_BYTES = 1000  # about what an entry and its traces cost beside the body
+
+# Shares of the budget. With the share that compaction leaves, they keep a policy under twice its budget.
+MAKE_ROOM_ABOVE = 1.2
+MAKE_ROOM_AGAIN_AFTER = 0.1  # of growth, as the pages that are in use may keep it above that
+SAVED_AT_ONCE = 0.2
 
 
 class Writer:
     """The thread that writes to all the policies of one crawl, in batches."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.jobs = self.bytes = 0  # that are waiting
+        self.lock = threading.Lock()  # around the batches, and all else that both threads change
         self.is_closed = False
-        self._stores: list[CrawlCache] = []
-        self._connected: dict[CrawlCache, None] = {}  # the most recently used come last
-        self._may_compact: bool | None = None  # None until the crawl ends
+        self._may_compact = False
+        self._caches: list[CrawlCache] = []
+        self._waiting: dict[CrawlCache, Batch] = {}
+        self._connected: LRUCache[CrawlCache, None] = LRUCache(MAX_CONNECTED)
         self._wake = threading.Event()
         self._thread = threading.Thread(target=self._run, name="bcache-writer", daemon=True)
 
-    def add(self, store: "CrawlCache") -> None:
+    def add(self, cache: "CrawlCache") -> None:
         """Take charge of a policy that has been opened."""
         with self.lock:
-            self._stores.append(store)
-            if len(self._stores) == 1:
+            self._caches.append(cache)
+            if len(self._caches) == 1:
                 self._thread.start()
 
-    def note_use(self, store: "CrawlCache") -> None:
+    def note_use(self, cache: "CrawlCache") -> None:
         """Note that a policy is in use, and disconnect from another if too many are. That one connects again itself."""
-        if len(self._stores) > MAX_CONNECTED:
-            with self.lock:
-                self._connected[store] = self._connected.pop(store, None)
-                idle = list(self._connected)[:-MAX_CONNECTED]
-                for other in idle:
-                    del self._connected[other]
-            for other in idle:
-                other.disconnect()
+        if len(self._caches) <= MAX_CONNECTED:
+            return
+        idle = None
+        with self.lock:
+            if cache not in self._connected and len(self._connected) == MAX_CONNECTED:
+                idle, _ = self._connected.popitem()
+            self._connected[cache] = None
+        if idle is not None:
+            idle.disconnect()
+
+    def batch_of(self, cache: "CrawlCache") -> Batch:
+        """Return the batch that waits for a policy. The caller holds the lock."""
+        if cache not in self._waiting:
+            self._waiting[cache] = Batch()
+        return self._waiting[cache]
+
+    def take_batch(self, cache: "CrawlCache") -> Batch | None:
+        """Return the batch that waits for a policy, if there is one, for the caller to write."""
+        with self.lock:
+            return self._waiting.pop(cache, None)
 
     def has_batches(self, count: int) -> bool:
-        """Return whether this many full batches are waiting."""
-        return self.jobs >= count * BATCH_JOBS or self.bytes >= count * BATCH_BYTES
+        """Return whether this many full batches are waiting, for all the policies together."""
+        with self.lock:
+            return is_full(self._waiting.values(), times=count)
 
     def wake(self) -> None:
         """Write now, without waiting for more."""
@@ -86,19 +99,20 @@ class Writer:
 
     def begin_closing(self, may_compact: bool) -> None:
         """Write what is waiting, compact where there is a budget, and close. `is_running` says when that is done."""
-        self._may_compact, self.is_closed = may_compact, True
+        self._may_compact = may_compact
+        self.is_closed = True
         self.wake()
 
     def _run(self) -> None:
-        may_compact = None
-        while may_compact is None:
+        is_last_round = False
+        while not is_last_round:
             self._wake.wait(FLUSH_SECONDS)
             self._wake.clear()
-            may_compact = self._may_compact
-            for store in list(self._stores):
-                store.write()
-        for store in self._stores:
-            store.close(may_compact)
+            is_last_round = self.is_closed  # asked first, so that what came before the closing is written below
+            for cache in list(self._caches):
+                cache.write()
+        for cache in self._caches:
+            cache.close(self._may_compact)
 
 
 class CrawlCache:
@@ -117,20 +131,23 @@ class CrawlCache:
         self.errors = 0
         self.replayed = 0  # the pages that callbacks have got without the server being asked
         self.compactions: list[Compaction] = []
-        self._location, self._options, self._writer = location, options, writer
+
+        self._location = location
+        self._options = options
+        self._writer = writer
         self._settings = load_settings(location.folder, options.overrides)
         # Offline, a folder that can't be written to is a way of keeping the cache as it is.
-        is_locked = not location.database_url and location.folder.is_dir() and not os.access(location.folder, os.W_OK)
-        self._writes = not (options.read_only or (options.offline and is_locked))
+        self._is_read_only = options.read_only or (options.offline and is_write_protected(location))
         self.compacts = options.compact_on_close and not options.offline and self._settings.max_bytes is not None
-        self._retry_at = self._room_made_at = 0.0
-        self._has_failed = False  # in the last batch
-        self._opening, self._writing = threading.Lock(), threading.Lock()
-        self._in_use: Counter[bytes] = Counter()
+
+        self._is_remote = False
+        self._opening = threading.Lock()
+        self._writing = threading.Lock()
+        self._retry_at = 0.0  # by `time.monotonic`
+        self._last_batch_failed = False
+        self._bytes_after_making_room = 0
+        self._in_use: Counter[bytes] = Counter()  # the keys that compaction must leave alone
         self._forgotten: set[bytes] = set()
-        self._jobs: list[Save | Task] = []
-        self._early_jobs: dict[BatchWriter, list[Any]] = {}
-        self._bytes = 0
 
     # Reading
 
@@ -138,30 +155,37 @@ class CrawlCache:
         """Raise now for what no retry will mend, such as a malformed URL or a newer format."""
         if self._location.database_url:  # connecting would block the reactor
             Cache.check_urls(self._location)
-        else:
-            with suppress(NoSuchPolicy, StoreError):
-                self._adopt(Cache.at(self._location, read_only=not self._writes))
+            return
+        with suppress(NoSuchPolicy, StoreError):
+            self._connect(create=False)
 
     async def open(self) -> Cache | None:
         """Return the cache, or None while it is out of reach. It waits if the writer has fallen behind."""
-        if time.monotonic() < self._retry_at:
+        if self._is_left_alone():
             return None
         if self.cache is None:
             await run_in_thread(self._open)
-        await wait_while(lambda: self._writer.has_batches(2) and self._writer.is_running)
+        await wait_while(lambda: self._writer.has_batches(MAX_WAITING_BATCHES) and self._writer.is_running)
         self.is_ready = self.cache is not None
         return self.cache
 
     def _open(self) -> None:
-        with self._opening, suppress(NoSuchPolicy):
-            if self.cache is None and time.monotonic() >= self._retry_at:
-                try:
-                    self._adopt(Cache.at(self._location, create=not self._options.offline, read_only=not self._writes))
-                except StoreError as error:
-                    self._note(error, pause=True)
+        with self._opening:
+            if self.cache is not None or self._is_left_alone():  # another request has tried meanwhile
+                return
+            try:
+                self._connect(create=not self._options.offline)
+            except NoSuchPolicy:
+                pass  # every request is a miss
+            except StoreError as error:
+                self._note_failure(error)
+                self._leave_alone()
 
-    def _adopt(self, cache: Cache) -> None:
-        self.began, self._is_remote, self.cache = cache.now(), cache.is_remote, cache
+    def _connect(self, create: bool) -> None:
+        cache = Cache.at(self._location, create=create, read_only=self._is_read_only)
+        self.began = cache.now()
+        self._is_remote = cache.is_remote
+        self.cache = cache
         self._writer.add(self)
         self._writer.note_use(self)
 
@@ -169,12 +193,14 @@ class CrawlCache:
         """Call `read` with the open cache and these arguments. Return None if the storage fails."""
         self._writer.note_use(self)
         try:
+            if self._is_remote:
+                return await run_in_thread(read, self.cache, *arguments)
             # A local read takes less time than a hop to a thread and back.
-            return (
-                await run_in_thread(read, self.cache, *arguments) if self._is_remote else read(self.cache, *arguments)
-            )
+            return read(self.cache, *arguments)
         except StoreError as error:
-            self._note(error, pause=self._is_remote)
+            self._note_failure(error)
+            if self._is_remote:
+                self._leave_alone()
             return None
 
     async def recall(self, name: str) -> Any:
@@ -199,25 +225,30 @@ class CrawlCache:
 
     def hold(self, key: bytes, change: int = 1) -> None:
         """Keep this crawl's compactions off a page, until this is called again with -1."""
-        if self.compacts:
-            with self._writer.lock:
-                self._in_use[key] += change
-                if self._in_use[key] <= 0:
-                    del self._in_use[key]
+        if not self.compacts:
+            return
+        with self._writer.lock:
+            self._in_use[key] += change
+            if self._in_use[key] <= 0:
+                del self._in_use[key]
 
     def save(self, save: Save, found_at: int | None = None) -> None:
-        """Store an entry and its traces. `found_at` is what `version` was before its lookup."""
+        """Store an entry and its traces. `found_at` is what `version` was before its lookup.
+
+        A plain hit only moves its traces' timestamps, and the page needn't wait in memory for the writer: that would
+        keep the garbage collector busy for a tenth of a replay. But if the policy has been written to since the
+        lookup, a compaction may have taken the page, and then the writer needs it, to put it back.
+        """
         key = save.entry.key
         if save.downloaded:
             self._forgotten.discard(key)
-        # Pages that waited for the writer would keep the garbage collector busy for a tenth of a replay. But if the
-        # policy has been written to, a compaction may have taken this one, and then the writer must put it back.
-        if (touches := save.touches()) and self._is_still_at(found_at):
+        touches = save.touches()
+        if touches and self._is_still_at(found_at):
             for touch in touches:
                 self.submit_early(Cache.touch, touch)
         elif key not in self._forgotten:  # saving its reads would put it back
             self.hold(key)
-            self.submit(save, len(save.entry.content))
+            self.submit(save)
 
     def _is_still_at(self, version: int | None) -> bool:
         assert self.cache is not None
@@ -227,28 +258,26 @@ class CrawlCache:
             self.version = None
         return version is not None and version == self.version
 
-    def submit(self, job: Save | Task, size: int = 0) -> None:
+    def submit(self, job: Job) -> None:
         """Have the writer do a job, after those that were submitted before it."""
-        writer = self._writer
-        if not self._writes:
+        if self._is_read_only:
             return
-        with writer.lock:
-            self._jobs.append(job)
-            self._bytes += size
-            writer.jobs, writer.bytes = writer.jobs + 1, writer.bytes + size
-        if writer.is_closed:
+        with self._writer.lock:
+            self._writer.batch_of(self).add(job)
+        if self._writer.is_closed:
             self._write_late()
-        elif writer.has_batches(1):
-            self.is_ready = False
-            writer.wake()
+        elif self._writer.has_batches(1):
+            self.is_ready = False  # so that the next lookup goes through `open`, which may make it wait
+            self._writer.wake()
 
     def submit_early(self, write: BatchWriter, job: object) -> None:
         """Have the writer call `write` once with a batch of such jobs, before that batch's saves."""
-        if self._writes:
-            with self._writer.lock:
-                self._early_jobs.setdefault(write, []).append(job)
-            if self._writer.is_closed:
-                self._write_late()
+        if self._is_read_only:
+            return
+        with self._writer.lock:
+            self._writer.batch_of(self).add_early(write, job)
+        if self._writer.is_closed:
+            self._write_late()
 
     def _write_late(self) -> None:
         """Write at once what comes after the crawl's end, such as a read of a response that the spider has kept."""
@@ -260,57 +289,62 @@ class CrawlCache:
     def write(self) -> None:
         """Do the jobs that are waiting."""
         with self._writing:
-            with self._writer.lock:
-                jobs, early_jobs, self._jobs, self._early_jobs = self._jobs, self._early_jobs, [], {}
-                self._writer.jobs -= len(jobs)
-                self._writer.bytes, self._bytes = self._writer.bytes - self._bytes, 0
-            if self.cache is not None and (jobs or early_jobs):
+            batch = self._writer.take_batch(self)
+            if batch and self.cache is not None:
                 self._writer.note_use(self)
-                self._has_failed = not self._write_batch(self.cache, jobs, early_jobs)
+                self._write_batch(self.cache, batch)
 
-    def _write_batch(self, cache: Cache, jobs: list[Any], early_jobs: dict[BatchWriter, list[Any]]) -> bool:
-        """Do some jobs, and return whether the storage took them all."""
-        unwritten = [job for job in reversed(jobs) if isinstance(job, Save)]
+    def _write_batch(self, cache: Cache, batch: Batch) -> None:
+        held = Counter(job.entry.key for job in batch.jobs if isinstance(job, Save))
+
+        def write_saves(cache: Cache, saves: list[Save]) -> None:
+            for chunk in in_chunks(saves, SAVED_AT_ONCE * self._budget):
+                total = cache.save(chunk)
+                for save in chunk:
+                    held[save.entry.key] -= 1
+                    self.hold(save.entry.key, -1)
+                self._make_room_if_due(cache, total)
+
+        self._last_batch_failed = True
         try:
-            for write, batch in early_jobs.items():
-                write(cache, batch)
-            for are_saves, run in groupby(jobs, lambda job: isinstance(job, Save)):
-                if are_saves:
-                    self._write_saves(cache, list(run), unwritten)
-                else:
-                    for task in run:
-                        task(cache)
+            batch.write(cache, write_saves)
+            self._last_batch_failed = False
         except StoreError as error:
-            self._note(error)
-            return False
+            self._note_failure(error)
         except Exception:  # a thread has no caller to raise it to
             logger.exception("Writing to the policy %r failed", cache.name)
-            return False
-        finally:
-            for save in unwritten:
-                self.hold(save.entry.key, -1)
-        return True
+        for key in held.elements():  # those that a failure has left unwritten
+            self.hold(key, -1)
 
-    def _write_saves(self, cache: Cache, saves: list[Save], unwritten: list[Save]) -> None:
-        budget = (self._settings.max_bytes or 0) if self.compacts else float("inf")
-        for chunk in _chunks(saves, CHUNK * budget):
-            total = cache.save(chunk)
-            for _ in chunk:
-                self.hold(unwritten.pop().entry.key, -1)
-            if total > max(OVERSHOOT * budget, self._room_made_at + GROWTH * budget):
-                done = cache.make_room(self._settings, self.began, self._in_use)
-                self._room_made_at = min(done.bytes_after, total)
-                self._note_compaction(done)
+    @property
+    def _budget(self) -> float:
+        """The bytes that this crawl keeps the policy to."""
+        if self.compacts and self._settings.max_bytes is not None:
+            return self._settings.max_bytes
+        return float("inf")
+
+    def _make_room_if_due(self, cache: Cache, total: int) -> None:
+        is_over = total > MAKE_ROOM_ABOVE * self._budget
+        has_grown = total > self._bytes_after_making_room + MAKE_ROOM_AGAIN_AFTER * self._budget
+        if is_over and has_grown:
+            from ..compaction.compact import make_room
+
+            done = make_room(cache.store, self._settings, since=int(self.began * 1e6), in_use=self._in_use)
+            self._bytes_after_making_room = min(done.bytes_after, total)
+            self._note_compaction(done)
 
     def close(self, may_compact: bool) -> None:
         """Compact if there is a budget, and disconnect."""
         assert self.cache is not None
         # After a failure, don't wait for a lock once more.
-        if may_compact and self.compacts and self._writes and not self._has_failed:
+        can_write = not self._is_read_only and not self._last_batch_failed
+        if may_compact and self.compacts and can_write:
+            from ..compaction.compact import compact
+
             try:
-                self._note_compaction(self.cache.fit_budget(self._settings, self._in_use))
+                self._note_compaction(compact(self.cache.store, self._settings, in_use=self._in_use))
             except StoreError as error:
-                self._note(error)
+                self._note_failure(error)
         self.disconnect()
 
     def disconnect(self) -> None:
@@ -323,24 +357,17 @@ class CrawlCache:
         if done.pages_trimmed or done.pages_deleted:
             self.compactions.append(done)
 
-    def _note(self, error: StoreError, pause: bool = False) -> None:
-        """Count a failure of the storage. With `pause`, leave the storage alone for a while."""
-        if pause:
-            self._retry_at, self.is_ready = time.monotonic() + RETRY_SECONDS, False
+    # Failures
+
+    def _note_failure(self, error: StoreError) -> None:
         self.errors += 1
         if self.errors == 1:
             logger.warning("The cache has failed, and the crawl goes on without it where it must: %s", error)
 
+    def _leave_alone(self) -> None:
+        """Stop asking the storage for a while, as each request would otherwise wait for it to fail."""
+        self._retry_at = time.monotonic() + RETRY_SECONDS
+        self.is_ready = False
 
-def _chunks(saves: list[Save], limit: float) -> Iterator[list[Save]]:
-    """Split saves so that no chunk adds more than `limit` bytes, unless a single page does."""
-    chunk: list[Save] = []
-    size = 0
-    for save in saves:
-        added = (save.entry.size + ROW_BYTES) * save.downloaded
-        if chunk and size + added > limit:
-            yield chunk
-            chunk, size = [], 0
-        chunk.append(save)
-        size += added
-    yield chunk
+    def _is_left_alone(self) -> bool:
+        return time.monotonic() < self._retry_at

@@ -179,7 +179,7 @@ def test_settings_beat_the_yaml_file(site, crawl, policy):
 def test_a_long_crawl_stays_under_twice_the_budget_and_hits_on_what_was_kept(site, crawl, policy, monkeypatch):
     budget, totals, save = 60_000, [], Cache.save
     monkeypatch.setattr(Cache, "save", lambda *args: totals.append(save(*args)) or totals[-1])
-    monkeypatch.setattr("scrapy_bcache.runtime.writer.BATCH_JOBS", 10)
+    monkeypatch.setattr("scrapy_bcache.store.batching.BATCH_JOBS", 10)
     settings = {"start_urls": shop(site, 200), "BCACHE_MAX_BYTES": budget, "CONCURRENT_REQUESTS": 4}
     assert len(crawl(Bodies, **settings).items) == 200
     kept = len(peek.urls(policy))
