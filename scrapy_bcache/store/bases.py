@@ -5,6 +5,7 @@ that is trained on those. A head gets a *template*, which has the headers that i
 """
 
 import hashlib
+import threading
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -24,8 +25,9 @@ MIN_BASE_BYTES, MAX_BASE_BYTES = 256, 4 * 2**20
 SMALL_BYTES = 32 * 2**10  # a dictionary is for pages up to this size, and is no larger itself
 MIN_SAMPLES, MAX_SAMPLES = 100, 128
 HEADS_BEFORE_TEMPLATE = 8  # a site with fewer pages wouldn't earn the template's own room back
-MAX_RECENT = 1000  # the sites and sections of which pages are remembered
 PAGES_AT_ONCE = 100
+
+_RECENT_LOCK = threading.Lock()  # several threads may save to one store
 
 
 class Body(NamedTuple):
@@ -146,10 +148,8 @@ def _serving(store: Store, groups: Collection[bytes]) -> dict[bytes, bytes]:
 
 def _recent(store: Store, group: bytes) -> list[Any]:
     """Return the list in which this process remembers a group's pages. The groups used longest ago are forgotten."""
-    recent = store.recent[group] = store.recent.pop(group, [])
-    if len(store.recent) > MAX_RECENT:
-        store.recent.pop(next(iter(store.recent)), None)
-    return recent
+    with _RECENT_LOCK:
+        return store.recent.setdefault(group, [])
 
 
 def _dictionary(store: Store, group: bytes, new: list[Body]) -> Packed | None:

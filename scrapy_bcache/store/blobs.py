@@ -1,15 +1,19 @@
 """Read blobs, and count who needs them."""
 
+import math
 import threading
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
+
+from cachetools import LRUCache
 
 from .files import Files
 from .models import BLOCK_BYTES, BlobRow, EntryRow
 from .packing import NO_BASE, PAGE_LEVEL, Base, Sealed, is_dictionary, pack, unpack
 
 CACHE_BYTES = 16 * 2**20
+CACHE_BYTES_PER_BLOB = 200  # beside its content
 MAX_CHAIN = 16  # bases of bases; a longer chain is a loop in a damaged database
 
 Load = Callable[[Collection[bytes]], Mapping[bytes, BlobRow]]
@@ -40,8 +44,10 @@ class Packed(NamedTuple):
         """
         packed = pack(name, content, base, level)
         size = len(packed)
-        filed = size - size % BLOCK_BYTES if in_blocks or size < BLOCK_BYTES else size
-        return cls(BlobRow(name, base.name or None, size, filed, packed[filed:]), packed[:filed], content)
+        keeps_rest_in_row = in_blocks or size < BLOCK_BYTES
+        filed = size - size % BLOCK_BYTES if keeps_rest_in_row else size
+        row = BlobRow(name, base.name or None, size, filed, data=packed[filed:])
+        return cls(row, file_data=packed[:filed], content=content)
 
     def inlined(self) -> "Packed":
         """Return this for the row of its entry if it needs no file, which saves a blob's row and its index."""
@@ -49,17 +55,18 @@ class Packed(NamedTuple):
 
     def put_in(self, entry: EntryRow) -> EntryRow:
         """Return an entry's row with this as its body."""
-        data, base = (self.row.data, self.row.base) if self.inline else (None, None)
-        return entry._replace(body=self.row.name, data=data, base=base)
+        if self.inline:
+            return entry._replace(body=self.row.name, data=self.row.data, base=self.row.base)
+        return entry._replace(body=self.row.name, data=None, base=None)
 
 
 class BlobReader:
     """Unpacks blobs and checks them. It keeps those that many pages share: bases and terms."""
 
     def __init__(self, load: Load, files: Files) -> None:
-        self._load, self._files = load, files
-        self._shared: OrderedDict[bytes, bytes] = OrderedDict()
-        self._shared_bytes = 0
+        self._load = load
+        self._files = files
+        self._shared: LRUCache[bytes, bytes] = LRUCache(CACHE_BYTES, getsizeof=_memory_of)
         self._lock = threading.Lock()
 
     def read(self, name: bytes) -> bytes | None:
@@ -69,9 +76,7 @@ class BlobReader:
 
     def body_of(self, entry: EntryRow, blob: BlobRow | None = None) -> bytes | Sealed | None:
         """Like `checked`, for an entry's body, wherever that is. Give its blob if that is at hand."""
-        if entry.data is not None:
-            return self.checked(BlobRow(entry.body, entry.base, 0, 0, entry.data))
-        blob = blob or self._load([entry.body]).get(entry.body)
+        blob = entry.inline_body or blob or self._load([entry.body]).get(entry.body)
         return None if blob is None else self.checked(blob)
 
     def content(self, row: BlobRow, depth: int = 0) -> bytes | None:
@@ -81,35 +86,43 @@ class BlobReader:
 
     def checked(self, row: BlobRow, depth: int = 0) -> bytes | Sealed | None:
         """Like `content`, but decompress nothing that has a seal."""
-        content = self.shared(row.base, depth + 1) if row.base else b""
-        start = self._files.read(file) if (file := row.file) else b""
-        if content is None or start is None:
+        base = NO_BASE
+        if row.base:
+            base_content = self.shared(row.base, depth + 1)
+            if base_content is None:
+                return None
+            base = Base(row.base, base_content)
+        start = self._files.read(row.file) if row.file else b""
+        if start is None:
             return None
-        return unpack(row.name, start + row.data, Base(row.base, content) if row.base else NO_BASE)
+        return unpack(row.name, start + row.data, base)
 
     def shared(self, name: bytes, depth: int = 0) -> bytes | None:
         """Like `read`, for a blob that is likely to be wanted again."""
         with self._lock:
-            if name in self._shared:
-                self._shared.move_to_end(name)
+            try:
                 return self._shared[name]
-        row = self._load([name]).get(name) if depth < MAX_CHAIN else None
+            except KeyError:
+                pass
+        if depth >= MAX_CHAIN:
+            return None
+        row = self._load([name]).get(name)
         content = None if row is None else self.content(row, depth)
-        if content is not None:
-            self._keep(name, content)
+        if content is not None and _memory_of(content) <= CACHE_BYTES:
+            with self._lock:
+                self._shared[name] = content
         return content
 
-    def _keep(self, name: bytes, content: bytes) -> None:
-        with self._lock:
-            if name not in self._shared:
-                self._shared[name] = content
-                self._shared_bytes += len(content) + 200
-            while self._shared_bytes > CACHE_BYTES:
-                self._shared_bytes -= len(self._shared.popitem(last=False)[1]) + 200
+
+def _memory_of(content: bytes) -> int:
+    return len(content) + CACHE_BYTES_PER_BLOB
 
 
 class ReferenceCounts:
-    """Counts the references to blobs in memory. A blob goes when nothing needs it, and then lets go of its base."""
+    """Counts the references to blobs in memory. A blob goes when nothing needs it, and then lets go of its base.
+
+    `before` has the blobs that have been looked up as they are stored, and `after` as they are to be.
+    """
 
     def __init__(self, load: Load) -> None:
         self._load = load
@@ -135,8 +148,13 @@ class ReferenceCounts:
         if old is None or not old.is_needed:
             self.after[row.name] = row
         elif replaces:
-            role = {"serves": old.serves or row.serves, "source": old.source or row.source}
-            self._put(row._replace(refs=old.refs, dependents=old.dependents, **role))  # type: ignore[arg-type]
+            with_old_role = row._replace(
+                refs=old.refs,
+                dependents=old.dependents,
+                serves=old.serves or row.serves,
+                source=old.source or row.source,
+            )
+            self._put(with_old_role)
 
     def cost_with_bases(self, name: bytes, depth: int = 0) -> int:
         """Return a blob's cost, with its share of the cost of its base."""
@@ -149,7 +167,7 @@ class ReferenceCounts:
             return 0
         self.look_up([base])
         sharers = self.after[base].dependents if base in self.after else 1
-        return -(-self.cost_with_bases(base, depth) // max(sharers, 1))
+        return math.ceil(self.cost_with_bases(base, depth) / max(sharers, 1))
 
     def refer(self, names: Iterable[bytes], change: int, base: bytes | None = None) -> None:
         """Add `change` to the references of some blobs, and to a base's dependents. It takes effect in `settle`."""
@@ -160,21 +178,30 @@ class ReferenceCounts:
 
     def settle(self) -> int:
         """Apply the references to `after`, and return by how much the cost has changed since the last call."""
-        while names := {name for counter in (self._refs, self._dependents) for name in counter if counter[name]}:
-            refs, dependents, self._refs, self._dependents = self._refs, self._dependents, Counter(), Counter()
-            self.look_up(names)
-            for name in names & self.after.keys():
+        # Each round may free blobs, whose bases then lose a dependent in the next.
+        while self._refs or self._dependents:
+            refs, self._refs = self._refs, Counter()
+            dependents, self._dependents = self._dependents, Counter()
+            changed = {name for name in refs.keys() | dependents.keys() if refs[name] or dependents[name]}
+            self.look_up(changed)
+            for name in changed & self.after.keys():
                 row = self.after[name]
                 row = row._replace(refs=row.refs + refs[name], dependents=row.dependents + dependents[name])
-                # A base whose own page has gone takes no new dependents, so that it can go too one day.
-                self._put(row if row.refs > 0 or is_dictionary(name) else row._replace(serves=None))
+                if row.refs <= 0 and not is_dictionary(name):
+                    # A base whose own page has gone takes no new dependents, so that it can go too one day.
+                    row = row._replace(serves=None)
+                self._put(row)
         change, self._change = self._change, 0
         return change
 
     def _put(self, new: BlobRow) -> None:
-        for row, sign in (self.after[new.name], -1), (new, 1):
-            if row.is_needed:
-                self._change += sign * row.cost
-                if row.base:
-                    self._dependents[row.base] += sign
+        self._count(self.after[new.name], -1)
+        self._count(new, +1)
         self.after[new.name] = new
+
+    def _count(self, row: BlobRow, change: int) -> None:
+        """Put a blob on the books or take it off. One that nothing needs isn't on them."""
+        if row.is_needed:
+            self._change += change * row.cost
+            if row.base:
+                self._dependents[row.base] += change

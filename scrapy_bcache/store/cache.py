@@ -4,9 +4,9 @@ A replay only looks up and touches. The methods that do more import their module
 """
 
 import json
-from collections.abc import Callable, Collection, Container, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from ..model.head import Head
 from ..model.keys import without_userinfo
@@ -16,10 +16,6 @@ from .files import open_files
 from .location import Location
 from .opening import open_store
 from .store import OLDER_PAGES, PAGES_OF_FORMAT_3, Store, Touch
-
-if TYPE_CHECKING:
-    from ..compaction.compact import Compaction
-    from ..compaction.settings import PolicySettings
 
 _LAST_SUFFIX = b"\xff" * 32
 
@@ -122,18 +118,31 @@ class Cache:
 
     def save(self, saves: Sequence[Save]) -> int:
         """Store entries and their traces. Return the bytes that all pages then count against the budget."""
-        found = [save.repeats() for save in saves]
-        touches = [touch for each in found for touch in each or ()]
-        # Touches are written first, which in a mixed batch would change the order of a script's records.
-        keeps_order = None in found and any(save.is_script for save in saves)
-        if touches and not keeps_order and self.store.touch(touches):
-            pairs = zip(saves, found, strict=True)
-            saves = [replace(s, traces=[]) if done else s for s, done in pairs if not (done and s.has_only_traces)]
+        saves = self._touch_repeats(saves)
         if saves:
             from .saving import save_all
 
             save_all(self.store, saves)
         return self.store.total()
+
+    def _touch_repeats(self, saves: Sequence[Save]) -> Sequence[Save]:
+        """Give new timestamps to the traces that are stored already, and return what is left to save."""
+        repeats = [save.repeats() for save in saves]
+        # Touches are written first, which in a mixed batch would change the order of a script's records.
+        is_mixed = None in repeats
+        if is_mixed and any(save.is_script for save in saves):
+            return saves
+        touches = [touch for own in repeats for touch in own or ()]
+        if not touches or not self.store.touch(touches):  # a compaction has taken some, which must be put back
+            return saves
+
+        left = []
+        for save, own in zip(saves, repeats, strict=True):
+            if not own:
+                left.append(save)
+            elif not save.has_only_traces:
+                left.append(replace(save, traces=[]))
+        return left
 
     def touch(self, touches: Sequence[Touch]) -> None:
         """Note that stored traces have been made again. This is all that a replay writes."""
@@ -146,24 +155,14 @@ class Cache:
         edits.delete(self.store, keys)
 
     def recall(self, name: str) -> Any:
-        """Return what `remember` was last given under this name, or None."""
-        return json.loads(self.store.recall(self.key(name.encode())) or "null")
+        """Return what `remember` was last given under this name, or None if that is missing or damaged."""
+        data = self.store.recall(self.key(name.encode()))
+        return None if data is None else json.loads(data)
 
     def remember(self, name: str, value: Any) -> None:
         """Keep a small JSON value with the policy. None forgets it."""
-        self.store.remember(self.key(name.encode()), None if value is None else json.dumps(value).encode())
-
-    def make_room(self, settings: "PolicySettings", since: float, in_use: Container[bytes]) -> "Compaction":
-        """Compact during a crawl that began at the time `since`, sparing the pages that it may yet reach."""
-        from ..compaction.compact import make_room
-
-        return make_room(self.store, settings, int(since * 1e6), in_use)
-
-    def fit_budget(self, settings: "PolicySettings", in_use: Container[bytes]) -> "Compaction":
-        """Compact at the end of a crawl, with settings that are already loaded."""
-        from ..compaction.compact import compact
-
-        return compact(self.store, settings, in_flight=in_use)
+        data = None if value is None else json.dumps(value).encode()
+        self.store.remember(self.key(name.encode()), data)
 
     def close(self) -> None:
         self.store.close()

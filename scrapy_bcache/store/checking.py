@@ -5,7 +5,7 @@ Whatever looks wrong is looked at again, since a crawl at work passes through st
 
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -17,23 +17,28 @@ from ..tracking.html.layout import Layout
 from . import index, traces
 from .blobs import BlobReader
 from .database import BATCH, SQLite, batched
-from .files import Folder
-from .models import BlobRow, Kind, Stored
+from .files import DRAFT_SUFFIX, Folder
+from .models import BlobRow, Kind, Stored, file_name
 from .packing import DAMAGE, decompress
-from .schema import blobs, entries, policies
+from .queries import Queries
+from .schema import blobs, entries, memos, policies
 from .schema import traces as trace_table
-from .store import BLOB_FILE, Store, blob_names
+from .store import BLOB_FILE, MARKS, Store, blob_names
 from .writing import WriteTransaction
 
-BAD_FILE, MISSING_FILE, BAD_BASE, BAD_ROW = "bad file", "missing file", "bad base", "bad row"
-ORPHAN, STRAY = "orphan file", "stray file"
-WRONG_COUNT, WRONG_TOTAL = "wrong reference count", "wrong byte total"
-DAMAGED_PAGE = (BAD_FILE, MISSING_FILE, BAD_BASE, BAD_ROW)
+# The kinds of problem. The first four make a page a miss.
+BAD_FILE = "bad file"
+MISSING_FILE = "missing file"
+BAD_BASE = "bad base"
+BAD_ROW = "bad row"
+BAD_MEMO = "bad memo"
+ORPHAN = "orphan file"  # named like a blob's, but no blob has it
+STRAY = "stray file"  # any other
+WRONG_COUNT = "wrong reference count"
+WRONG_TOTAL = "wrong byte total"
 
 PAUSE_SECONDS = 0.5  # how long a writer gets to add the row for a file that it has written
 DRAFT_SECONDS = 600  # a half-written file that has lain for longer has lost its writer
-
-Query = Callable[[Any], Sequence[Any]]
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ class Problem:
     kind: str
     file: str | None = None  # its name in data/
     url: str | None = None
-    entry: int | None = None
+    entry: int | None = None  # set for a damaged page
     detail: str = ""
 
 
@@ -58,20 +63,25 @@ class Check:
 
 
 def check(store: Store, fix: bool = False) -> Check:
-    """Read back every page and recount what they cost. With `fix`, damaged pages become misses."""
+    """Read back every page and memo, and recount what they cost. With `fix`, damaged pages become misses."""
     with advice_on_damage(), store.failures():
         _check_database(store)
-        pages, problems = 0, []
-        reader = BlobReader(store.blob_rows, store.files)  # the store's own may remember a base from before its damage
+        pages = 0
+        problems = []
+        reader = _fresh_reader(store)
         for page in index.with_traces(store, store.entry_rows()):
             pages += 1
-            if _problem(store, reader, page):
+            if _problem_of(store, reader, page):
                 problems += _present_problems(store, reader, [page.row.id])
-        problems += [*_wrong_counts(store), *_unused_files(store)]
-        if fix and problems:
+        problems += [Problem(BAD_MEMO, detail=f"the memo {name.hex()}") for name in _damaged_memos(store)]
+        problems += _wrong_counts(store)
+        problems += _unused_files(store)
+
+        fixes = fix and bool(problems)
+        if fixes:
             _refuse_wrong_place(store, problems)
             _repair(store, problems)
-    return Check(store.location.name, pages, problems, fix and bool(problems))
+    return Check(store.location.name, pages, problems, fixed=fixes)
 
 
 @contextmanager
@@ -80,7 +90,7 @@ def advice_on_damage() -> Iterator[None]:
     try:
         yield
     except StoreError as error:
-        cause = getattr(error.__cause__, "orig", error.__cause__)
+        cause = getattr(error.__cause__, "orig", error.__cause__)  # SQLAlchemy wraps the driver's error
         if type(cause) is not sqlite3.DatabaseError:  # its subclasses are for locks, full disks and so on
             raise
         raise StoreError(
@@ -95,116 +105,186 @@ def _check_database(store: Store) -> None:
             raise sqlite3.DatabaseError(verdict)
 
 
+# Pages
+
+
+def _fresh_reader(store: Store) -> BlobReader:
+    """Return a reader that remembers nothing. The store's own may have a base from before it was damaged."""
+    return BlobReader(store.blob_rows, store.files)
+
+
 def _present_problems(store: Store, reader: BlobReader, entry_ids: list[int]) -> list[Problem]:
+    """Look at some entries as they are now."""
     pages = index.with_traces(store, index.by_id(store, entry_ids))
-    return [problem for page in pages if (problem := _problem(store, reader, page))]
+    return [problem for page in pages if (problem := _problem_of(store, reader, page))]
 
 
-def _problem(store: Store, reader: BlobReader, page: Stored) -> Problem | None:
+def _problem_of(store: Store, reader: BlobReader, page: Stored) -> Problem | None:
     row = page.row
     blob_rows = store.blob_rows(row.blobs)
-    in_row = None if row.data is None else BlobRow(row.body, row.base, 0, 0, row.data)
-    contents = []
-    for blob in [in_row or blob_rows.get(row.body), *([blob_rows.get(row.screenshot)] if row.screenshot else [])]:
-        content = None if blob is None else reader.content(blob)
-        if content is None:
-            return Problem(_fault(store, reader, blob), blob.file if blob else None, row.url, row.id)
-        contents.append(content)
-    is_sound = _decodes(reader, page, contents[0] if row.layout else b"")
-    return None if is_sound else Problem(BAD_ROW, None, row.url, row.id)
+    body_blob = row.inline_body or blob_rows.get(row.body)
+    body = reader.content(body_blob) if body_blob else None
+    if body is None:
+        return _problem_with_blob(store, reader, page, body_blob)
+
+    if row.screenshot:
+        screenshot_blob = blob_rows.get(row.screenshot)
+        if screenshot_blob is None or reader.content(screenshot_blob) is None:
+            return _problem_with_blob(store, reader, page, screenshot_blob)
+
+    trimmed_body = body if row.layout else b""
+    if not _rows_decode(reader, page, trimmed_body):
+        return Problem(BAD_ROW, url=row.url, entry=row.id)
+    return None
 
 
-def _fault(store: Store, reader: BlobReader, blob: BlobRow | None) -> str:
-    if blob and blob.file and store.files.missing([blob.file]):
-        return MISSING_FILE
-    if blob and blob.base and reader.shared(blob.base) is None:
-        return BAD_BASE
-    return BAD_FILE if blob and blob.file else BAD_ROW
+def _problem_with_blob(store: Store, reader: BlobReader, page: Stored, blob: BlobRow | None) -> Problem:
+    """Say why a blob of a page can't be read."""
+    file = blob.file if blob else None
+    if file and store.files.missing([file]):
+        kind = MISSING_FILE
+    elif blob and blob.base and reader.shared(blob.base) is None:
+        kind = BAD_BASE
+    elif file:
+        kind = BAD_FILE
+    else:
+        kind = BAD_ROW
+    return Problem(kind, file, page.row.url, page.row.id)
 
 
-def _decodes(reader: BlobReader, page: Stored, trimmed_body: bytes) -> bool:
+def _rows_decode(reader: BlobReader, page: Stored, trimmed_body: bytes) -> bool:
     try:
         page.row.decode_head()
         if page.row.layout:
             Layout.decode(decompress(page.row.layout))
     except DAMAGE:
         return False
-    names = set(page.references) - set(page.row.blobs)
-    terms = {name: term for name in names if (term := reader.shared(name)) is not None}
-    made = (row for row in page.traces if row.kind != Kind.ROOT)
-    return len(terms) == len(names) and all(traces.decode(row, terms, trimmed_body) is not None for row in made)
+
+    terms = {}
+    for name in set(page.references) - set(page.row.blobs):
+        term = reader.shared(name)
+        if term is None:
+            return False
+        terms[name] = term
+    trace_rows = [row for row in page.traces if row.kind != Kind.ROOT]
+    return all(traces.decode(row, terms, trimmed_body) is not None for row in trace_rows)
+
+
+# Memos
+
+
+def _damaged_memos(store: Store) -> list[bytes]:
+    """Return the names of the memos whose values don't decompress. Crawls take those for missing."""
+    damaged = []
+    for memo in store.scan(memos, [memos.c.name]):
+        if memo.name in MARKS:
+            continue
+        try:
+            decompress(memo.value)
+        except DAMAGE:
+            damaged.append(memo.name)
+    return damaged
+
+
+# Counts. Each question is one statement, and so sees one moment.
 
 
 def _wrong_counts(store: Store) -> Iterator[Problem]:
-    """Yield the wrong counts and totals. Each question is one statement, and so sees one moment."""
-    for row in _miscounted(store.rows, store.id):
-        detail = f"{row.refs + row.dependents} on record, {row.used + row.based} in fact"
-        yield Problem(WRONG_COUNT, row.name.hex(), detail=detail)
-    select = sa.select(policies.c.total, _sum_of_costs(store.id))
-    ((total, actual),) = store.rows(select.where(policies.c.id == store.id))
-    if total != actual:
-        yield Problem(WRONG_TOTAL, detail=f"{total} on record, {actual} in fact")
+    for blob in _miscounted_blobs(store, store.id):
+        on_record = blob.refs + blob.dependents
+        in_fact = blob.true_refs + blob.true_dependents
+        yield Problem(WRONG_COUNT, blob.name.hex(), detail=f"{on_record} on record, {in_fact} in fact")
+
+    select = sa.select(policies.c.total, _sum_of_costs(store.id)).where(policies.c.id == store.id)
+    ((total, true_total),) = store.rows(select)
+    if total != true_total:
+        yield Problem(WRONG_TOTAL, detail=f"{total} on record, {true_total} in fact")
 
 
-def _miscounted(query: Query, policy: int) -> Sequence[Any]:
-    """Find the blobs whose counts differ from the rows that name them. Those with no row are their pages' problem."""
-    one, zero = sa.literal_column("1", sa.Integer), sa.literal_column("0", sa.Integer)
-    namers = entries.c.body, entries.c.screenshot, entries.c.template, trace_table.c.callback, trace_table.c.queries
-    references = [
-        sa.select(column, *((zero, one) if column.name == "base" else (one, zero)), zero, zero, zero).where(
-            column.table.c.policy == policy, entries.c.data.is_(None) if column.name == "body" else column.is_not(None)
-        )
-        for column in (*namers, entries.c.base, blobs.c.base)
-    ]
-    counts = zero.label("used"), zero.label("based"), blobs.c.refs, blobs.c.dependents, one.label("listed")
-    both = sa.union_all(sa.select(blobs.c.name, *counts).where(blobs.c.policy == policy), *references).subquery()
-    used, based, refs, dependents, listed = (sa.func.sum(column).label(column.name) for column in list(both.c)[1:])
-    sums = sa.select(both.c.name, used, based, refs, dependents, listed).group_by(both.c.name).subquery()
-    differs = (sums.c.used != sums.c.refs) | (sums.c.based != sums.c.dependents) | (sums.c.used + sums.c.based == 0)
-    return query(sa.select(sums).where(sums.c.listed > 0, differs))
+def _miscounted_blobs(source: Queries, policy: int) -> Sequence[Any]:
+    """Find the blobs whose counts differ from the rows that name them, and those that nothing names.
+
+    Every mention of a name becomes a row of numbers, and these are summed by name. A name that has no blob is left
+    out, since that is a problem of its page.
+    """
+    zero = sa.literal_column("0", sa.Integer)
+    one = sa.literal_column("1", sa.Integer)
+    counts = ("refs", "dependents", "true_refs", "true_dependents", "blobs")
+
+    def mentions(name: Any, condition: Any, **numbers: Any) -> Any:
+        values = [numbers.get(count, zero).label(count) for count in counts]
+        return sa.select(name.label("name"), *values).where(name.table.c.policy == policy, condition)
+
+    referring = (entries.c.screenshot, entries.c.template, trace_table.c.callback, trace_table.c.queries)
+    every_mention = sa.union_all(
+        mentions(blobs.c.name, sa.true(), refs=blobs.c.refs, dependents=blobs.c.dependents, blobs=one),
+        mentions(entries.c.body, entries.c.data.is_(None), true_refs=one),
+        *(mentions(column, column.is_not(None), true_refs=one) for column in referring),
+        *(mentions(column, column.is_not(None), true_dependents=one) for column in (entries.c.base, blobs.c.base)),
+    ).subquery()
+    totals = [sa.func.sum(every_mention.c[count]).label(count) for count in counts]
+    sums = sa.select(every_mention.c.name, *totals).group_by(every_mention.c.name).subquery()
+    is_wrong = sa.or_(
+        sums.c.true_refs != sums.c.refs,
+        sums.c.true_dependents != sums.c.dependents,
+        sums.c.true_refs + sums.c.true_dependents == 0,
+    )
+    return source.rows(sa.select(sums).where(sums.c.blobs > 0, is_wrong))
 
 
 def _sum_of_costs(policy: int) -> Any:
-    first, second, third = (
-        sa.select(sa.func.coalesce(sa.func.sum(table.c.cost), 0)).where(table.c.policy == policy).scalar_subquery()
-        for table in (entries, trace_table, blobs)
-    )
-    return first + second + third
+    def costs_in(table: sa.Table) -> Any:
+        total = sa.func.coalesce(sa.func.sum(table.c.cost), 0)
+        return sa.select(total).where(table.c.policy == policy).scalar_subquery()
+
+    return costs_in(entries) + costs_in(trace_table) + costs_in(blobs)
+
+
+# Files
 
 
 def _unused_files(store: Store) -> list[Problem]:
     files = store.files
-    suspects = [name for batch in batched(files.names(), BATCH) for name in _unlisted(store, batch)]
+    unused = [name for batch in batched(files.names(), BATCH) for name in _without_blobs(store, batch)]
     if isinstance(files, Folder):
-        suspects = [name for name in suspects if not name.endswith(".tmp") or files.age(name) > DRAFT_SECONDS]
-    if not suspects:
+        unused = [name for name in unused if not name.endswith(DRAFT_SUFFIX) or files.age(name) > DRAFT_SECONDS]
+    if not unused:
         return []
+
     time.sleep(PAUSE_SECONDS)
-    suspects = _unlisted(store, suspects)
-    left = sorted(set(suspects) - set(files.missing(suspects)))
-    return [Problem(ORPHAN if BLOB_FILE.fullmatch(name) else STRAY, name) for name in left]
+    unused = _without_blobs(store, unused)
+    still_there = set(unused) - set(files.missing(unused))
+    return [Problem(ORPHAN if BLOB_FILE.fullmatch(name) else STRAY, name) for name in sorted(still_there)]
 
 
-def _unlisted(store: Store, names: list[str]) -> list[str]:
-    listed = {row.file for row in store.blob_rows(blob_names(names)).values()}
-    return [name for name in names if name not in listed]
+def _without_blobs(store: Store, files: list[str]) -> list[str]:
+    in_use = {row.file for row in store.blob_rows(blob_names(files)).values()}
+    return [name for name in files if name not in in_use]
+
+
+# Repairs
 
 
 def _refuse_wrong_place(store: Store, problems: list[Problem]) -> None:
     """Raise ConfigError if the data URL seems wrong, as repairing would throw away a sound policy."""
     location = store.location
-    is_plainly_local = not (location.database_url or location.data_url) and (location.folder / "data").is_dir()
-    if is_plainly_local or not any(problem.kind in (MISSING_FILE, BAD_BASE) for problem in problems):
-        return
-    columns = [blobs.c.id, blobs.c.name, blobs.c.base]
-    rows = store.scan(blobs, columns[:1], blobs.c.filed > 0, columns=columns)
-    files = batched((BlobRow(row.name, row.base, 1, 1, b"").file or "" for row in rows), BATCH)
-    missing = [len(store.files.missing(batch)) == len(batch) for batch in files]
-    if missing and all(missing):
+    is_plainly_local = not location.database_url and not location.data_url and (location.folder / "data").is_dir()
+    lacks_files = any(problem.kind in (MISSING_FILE, BAD_BASE) for problem in problems)
+    if lacks_files and not is_plainly_local and _lacks_every_file(store):
         raise ConfigError(
             f"not one file of {location.name} is where it was looked for, so nothing was changed; give the "
             "right --data-url or, if the files are gone for good, use `scrapy bcache delete` with '*'"
         )
+
+
+def _lacks_every_file(store: Store) -> bool:
+    rows = store.scan(blobs, [blobs.c.id], blobs.c.filed > 0, columns=[blobs.c.id, blobs.c.name, blobs.c.base])
+    should_have_files = False
+    for files in batched((file_name(row.name, row.base) for row in rows), BATCH):
+        if len(store.files.missing(files)) < len(files):
+            return False
+        should_have_files = True
+    return should_have_files
 
 
 def _repair(store: Store, problems: list[Problem]) -> None:
@@ -213,20 +293,27 @@ def _repair(store: Store, problems: list[Problem]) -> None:
         has_entry = sa.exists().where(entries.c.id == trace_table.c.entry)
         write.connection.execute(sa.delete(trace_table).where(trace_table.c.policy == store.id, ~has_entry))
         _correct_counts(write)
-    for batch in batched((p.entry for p in problems if p.entry and p.kind in DAMAGED_PAGE), BATCH):
+
+    for entry_ids in batched((problem.entry for problem in problems if problem.entry), BATCH):
         with store.writing() as write:
             # A crawl may have fetched some of them again meanwhile.
-            still_bad = _present_problems(store, BlobReader(store.blob_rows, store.files), batch)
-            write.delete_entries(index.by_id(store, [problem.entry or 0 for problem in still_bad]))
+            still_damaged = _present_problems(store, _fresh_reader(store), entry_ids)
+            write.delete_entries(index.by_id(store, [problem.entry for problem in still_damaged if problem.entry]))
+
     with store.writing() as write:
+        write.change(sa.delete(memos).where(memos.c.policy == store.id), memos.c.name, _damaged_memos(store))
         write.total = int(write.connection.scalar(sa.select(_sum_of_costs(store.id))) or 0)
-    for files in batched((p.file for p in problems if p.file and p.kind in (ORPHAN, STRAY)), BATCH):
+
+    unused = (problem.file for problem in problems if problem.file and problem.kind in (ORPHAN, STRAY))
+    for files in batched(unused, BATCH):
         store.sweep(files)
 
 
 def _correct_counts(write: WriteTransaction) -> None:
     """Write the true counts, plus a reference that the transaction takes away again, deleting what nothing needs."""
-    wrong = _miscounted(lambda select: write.connection.execute(select).all(), write.policy)
-    true = [{"name": row.name, "refs": int(row.used) + 1, "dependents": int(row.based)} for row in wrong]
-    write.update(blobs, true, "name")
-    write.counts.refer([row.name for row in wrong], -1)
+    wrong = _miscounted_blobs(write, write.policy)
+    corrected = [
+        {"name": blob.name, "refs": int(blob.true_refs) + 1, "dependents": int(blob.true_dependents)} for blob in wrong
+    ]
+    write.update(blobs, corrected, by="name")
+    write.counts.refer([blob.name for blob in wrong], -1)

@@ -9,7 +9,7 @@ from . import history, index
 from .bases import Body, pack_bodies
 from .database import BATCH, batched
 from .files import open_files
-from .location import Location, make_private_folder
+from .location import SETTINGS_FILE, Location, make_private_folder
 from .models import Stored
 from .opening import open_store
 from .packing import DAMAGE
@@ -34,11 +34,8 @@ def copy_policy(source: Store, target: Location) -> int:
         if source.format == 3:  # it is open only for reading, and so no migration has left the memo
             store.remember(PAGES_OF_FORMAT_3, b"1")
         _copy_memos(source, store)
-        old, new = source.location.folder / "settings.yaml", target.folder / "settings.yaml"
         with store.failures():
-            if old.exists() and not new.exists():
-                make_private_folder(target.folder)
-                shutil.copyfile(old, new)
+            _copy_settings(source.location, target)
     return count
 
 
@@ -53,19 +50,30 @@ def _adopt_salt(source: Store, target: Store) -> None:
 
 
 def _copy_pages(source: Store, target: Store, pages: list[Stored]) -> int:
-    there = index.by_key(target, [page.row.key for page in pages])
-    with source.failures():
-        read = [(page, _bodies(source, page)) for page in pages if page.traces and page.row.key not in there]
-        terms = index.terms_of(source, (row for page in pages for row in page.traces))
-    bodies = [body for _, own in read for body in own]
+    """Copy those of some pages that are sound and that the target lacks, and return their number."""
+    terms = source.terms_of(trace for page in pages for trace in page.traces)
+    already_there = target.entries_by_key([page.row.key for page in pages])
+    sound = []
+    bodies: list[Body] = []
+    for page in pages:
+        has_traces = bool(page.traces) and terms.keys() >= page.terms
+        if has_traces and page.row.key not in already_there:
+            with source.failures():
+                own_bodies = _bodies(source, page)
+            if own_bodies:
+                sound.append(page)
+                bodies += own_bodies
+
     with target.failures(), target.writing(pack_bodies(target, bodies)) as write:
-        there = write.entries_by_key([page.row.key for page in pages])
-        new = [page for page, own in read if own and page.row.key not in there and terms.keys() >= page.terms]
+        stored_meanwhile = write.entries_by_key([page.row.key for page in sound])
+        new = [page for page in sound if page.row.key not in stored_meanwhile]
         write.supply({body.name: body.content for body in bodies})
         write.offer_terms(terms)
         entry_ids = write.add_entries([page.row._replace(data=None, base=None) for page in new])
-        write.add_traces([(entry_ids[page.row.key], row) for page in new for row in page.traces])
-        write.clock = max([write.clock, *(page.traces[-1].ts for page in new)])
+        traces = [(entry_ids[page.row.key], trace) for page in new for trace in page.traces]
+        write.add_traces(traces)
+        # What the target stamps from now on must be later than these, whatever its own clock says.
+        write.clock = max([write.clock, *(trace.ts for _, trace in traces)])
     return len(new)
 
 
@@ -91,3 +99,11 @@ def _copy_memos(source: Store, target: Store) -> None:
         with target.writing() as write:
             there = {name for (name,) in write.select(known, memos.c.name, [row.name for row in rows])}
             write.insert(memos, [{"name": row.name, "value": row.value} for row in rows if row.name not in there])
+
+
+def _copy_settings(source: Location, target: Location) -> None:
+    old = source.folder / SETTINGS_FILE
+    new = target.folder / SETTINGS_FILE
+    if old.exists() and not new.exists():
+        make_private_folder(target.folder)
+        shutil.copyfile(old, new)

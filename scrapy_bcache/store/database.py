@@ -8,7 +8,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import cached_property
 from itertools import islice
@@ -18,13 +18,12 @@ from urllib.parse import quote
 
 from ..errors import ConfigError
 from .location import DATABASE_FILE, Location
+from .locking import Run
 
 if TYPE_CHECKING:
     import sqlalchemy as sa
 
 T = TypeVar("T")
-# Runs plain SQL with a dict of parameters, or once for each in a list, and returns the cursor.
-Run = Callable[[str, Any], Any]
 
 BATCH = 500  # rows at a time
 MAX_PARAMETERS = 900
@@ -64,6 +63,9 @@ class Database(Protocol):
     def quick_transaction(self) -> AbstractContextManager[Run]:
         """Begin a transaction for plain SQL."""
 
+    def run_on(self, connection: "sa.Connection") -> Run:
+        """Return a way to run plain SQL in a transaction that SQLAlchemy has begun."""
+
     def after_commit(self) -> None:
         """Do the upkeep that writing calls for."""
 
@@ -85,7 +87,8 @@ class SQLite:
     def __init__(self, path: Path, label: str, policy_name: bytes = b"") -> None:
         self._path = path.absolute()
         self._log = f"{self._path}-wal"
-        self.label, self.policy_name = label, policy_name
+        self.label = label
+        self.policy_name = policy_name
         self.errors: tuple[type[Exception], ...] = (sqlite3.Error,)
         self._reader: sqlite3.Connection | None = None
         self._reading = threading.Lock()
@@ -101,32 +104,49 @@ class SQLite:
         )
 
     def _connect(self) -> sqlite3.Connection:
-        # Even reading a write-ahead-log database makes files beside it, unless nothing can change it.
-        frozen = not os.access(self._path.parent, os.W_OK) and not os.path.exists(self._log)
-        path = self._path.as_posix()  # not `as_uri`, as SQLite refuses the host that it makes of a UNC path's server
-        uri = "file://" + "/" * (not path.startswith("/")) + quote(os.fsencode(path)) + "?immutable=1" * frozen
-        connection = sqlite3.connect(uri, uri=True, timeout=LOCK_WAIT_SECONDS, check_same_thread=False)
+        connection = sqlite3.connect(self._uri(), uri=True, timeout=LOCK_WAIT_SECONDS, check_same_thread=False)
         connection.execute("PRAGMA synchronous = NORMAL")
         connection.execute("PRAGMA wal_autocheckpoint = 0")  # see `_checkpoint`
         connection.execute("PRAGMA journal_size_limit = 0")
         connection.execute("PRAGMA secure_delete = ON")  # small pages live in their rows
         return connection
 
+    def _uri(self) -> str:
+        path = self._path.as_posix()  # not `as_uri`, as SQLite refuses the host that it makes of a UNC path's server
+        if not path.startswith("/"):  # it starts with a drive
+            path = "/" + path
+        uri = "file://" + quote(os.fsencode(path))
+        # Even reading a write-ahead-log database makes files beside it, unless SQLite is told that it can't change.
+        can_change = os.access(self._path.parent, os.W_OK) or os.path.exists(self._log)
+        return uri if can_change else uri + "?immutable=1"
+
     def quick_rows(self, statement: Any, parameters: Mapping[str, Any]) -> Sequence[Any]:
         # SQLAlchemy's pool and result objects take several times as long as the query.
-        if type(statement) is not str:
-            if statement not in self._compiled:
-                dialect: Any = type(self.engine.dialect)
-                self._compiled[statement] = str(statement.compile(dialect=dialect(paramstyle="named")))
-            statement = self._compiled[statement]
+        sql = statement if isinstance(statement, str) else self._as_plain_sql(statement)
         with self._reading:
-            self._reader = self._reader or self._connect()
-            return self._reader.execute(statement, parameters).fetchall()
+            if self._reader is None:
+                self._reader = self._connect()
+            return self._reader.execute(sql, parameters).fetchall()
+
+    def _as_plain_sql(self, statement: Any) -> str:
+        if statement not in self._compiled:
+            dialect: Any = type(self.engine.dialect)
+            self._compiled[statement] = str(statement.compile(dialect=dialect(paramstyle="named")))
+        return self._compiled[statement]
 
     @contextmanager
     def quick_transaction(self) -> Iterator[Run]:
         with closing(self._connect()) as connection, connection:
-            yield lambda sql, given: (connection.executemany if type(given) is list else connection.execute)(sql, given)
+
+            def run(sql: str, parameters: Any) -> Any:
+                if isinstance(parameters, list):
+                    return connection.executemany(sql, parameters)
+                return connection.execute(sql, parameters)
+
+            yield run
+
+    def run_on(self, connection: "sa.Connection") -> Run:
+        return connection.exec_driver_sql  # sqlite3 understands `:name` itself
 
     def after_commit(self) -> None:
         with suppress(FileNotFoundError, sqlite3.OperationalError):  # if it is busy, the next writer will try
@@ -148,14 +168,17 @@ class SQLite:
 
     def version(self) -> int | None:
         with self._reading:
-            return self._reader.execute("PRAGMA data_version").fetchone()[0] if self._reader else None
+            if self._reader is None:  # each connection counts for itself
+                return None
+            version: int = self._reader.execute("PRAGMA data_version").fetchone()[0]
+            return version
 
     def close(self) -> None:
         with self._reading:
             if self._reader is not None:
                 self._reader.close()
             self._reader = None
-        if "engine" in vars(self):
+        if "engine" in vars(self):  # asking for it would make one
             self.engine.dispose()
 
     def exists(self) -> bool:
@@ -228,8 +251,9 @@ def open_database(location: Location) -> Database:
         raise ConfigError("the database URL is malformed; write it as postgresql://USER:PASSWORD@HOST/NAME") from None
     if url.get_backend_name() == "sqlite" and url.database and url.database != ":memory:":
         path = Path(url.database)
-        own = path.resolve() == (location.folder / DATABASE_FILE).resolve()
-        return SQLite(path, f"{location.name} in {path}", b"" if own else location.name.encode())
+        is_its_own_file = path.resolve() == (location.folder / DATABASE_FILE).resolve()
+        policy_name = b"" if is_its_own_file else location.name.encode()
+        return SQLite(path, f"{location.name} in {path}", policy_name)
     return open_server(url, location.name)
 
 

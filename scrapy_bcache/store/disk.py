@@ -14,7 +14,8 @@ from .schema import blobs
 from .store import Store
 
 # A database may be this much larger than its rows count for before it is written anew.
-WASTE_SHARE, WASTE_BYTES = 1.05, 32 * 2**10
+WASTE_SHARE = 1.05
+WASTE_BYTES = 32 * 2**10
 MAX_REBUILT_BYTES = 2**29  # other writers would give up waiting for a larger one
 
 
@@ -38,17 +39,19 @@ def measure(store: Store) -> Disk:
     """Return the disk that a policy's files and its database take."""
     blocks = (blobs.c.filed + BLOCK_BYTES - 1) // BLOCK_BYTES
     select = sa.select(sa.func.sum(blocks)).where(blobs.c.policy + 0 == store.id)
-    data = int(store.rows(select)[0][0] or 0) * BLOCK_BYTES
+    ((block_count,),) = store.rows(select)
+    data = int(block_count or 0) * BLOCK_BYTES
     with store.failures():
-        return Disk(data + (store.files.own_size() if isinstance(store.files, Folder) else 0), store.database.size())
+        if isinstance(store.files, Folder):
+            data += store.files.own_size()
+        return Disk(data, store.database.size())
 
 
 def taken(store: Store) -> int | None:
     """Return the disk that a policy takes in all, or None if its database isn't its own."""
     if store.database.policy_name:
         return None
-    data, database = measure(store)
-    return data + (database or 0)
+    return measure(store).total
 
 
 def release(store: Store, at_most: int | None = None) -> None:
@@ -61,9 +64,18 @@ def release(store: Store, at_most: int | None = None) -> None:
         database.release_space()
         if isinstance(store.files, Folder) and not store.location.data_url:
             store.files.shrink()
-        if isinstance(database, SQLite) and not database.policy_name and database.size() <= MAX_REBUILT_BYTES:
-            size, data = database.size(), measure(store).data
-            rows = store.total() + kept_for_good(store) - data
-            if size > WASTE_SHARE * rows + WASTE_BYTES or (at_most is not None and size + data > at_most):
-                with suppress(sqlite3.OperationalError):  # it is busy, or there is no room for a second copy
-                    database.rebuild()
+        if isinstance(database, SQLite) and _is_worth_rebuilding(store, database, at_most):
+            with suppress(sqlite3.OperationalError):  # it is busy, or there is no room for a second copy
+                database.rebuild()
+
+
+def _is_worth_rebuilding(store: Store, database: SQLite, at_most: int | None) -> bool:
+    is_shared = bool(database.policy_name)
+    size = database.size()
+    if is_shared or size > MAX_REBUILT_BYTES:
+        return False
+    in_files = measure(store).data
+    if at_most is not None and size + in_files > at_most:
+        return True
+    in_rows = store.total() + kept_for_good(store) - in_files
+    return size > WASTE_SHARE * in_rows + WASTE_BYTES

@@ -13,6 +13,7 @@ from .location import Location, make_private_folder, path_in
 from .models import BLOCK_BYTES
 
 READ_BYTES = 2**16
+DRAFT_SUFFIX = ".tmp"  # of a file that is still being written
 IN_USE = (5, 32)  # the codes with which Windows refuses to delete or replace a file that somebody has open
 
 
@@ -73,7 +74,7 @@ class Folder:
                 self._write(name, data)
 
     def _write(self, name: str, data: bytes) -> None:
-        draft = f"{self._prefix}.{secrets.token_hex(8)}.tmp"
+        draft = f"{self._prefix}.{secrets.token_hex(8)}{DRAFT_SUFFIX}"
         try:
             with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
                 file.write(data)
@@ -106,7 +107,8 @@ class Folder:
         with suppress(OSError):
             fresh.mkdir(exist_ok=True)
             shutil.copymode(self._path, fresh)
-            if self._path.stat()[4:6] == fresh.stat()[4:6]:  # the same owner and group
+            old, new = self._path.stat(), fresh.stat()
+            if old.st_uid == new.st_uid and old.st_gid == new.st_gid:  # or its owner might lose the folder
                 fresh.rename(self._path)
         with suppress(OSError):
             fresh.rmdir()

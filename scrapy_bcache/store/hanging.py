@@ -20,7 +20,8 @@ class Breaker:
     """A circuit breaker. After a call times out, the next ones fail at once, until a probe on a thread is answered."""
 
     def __init__(self, label: str, probe: Callable[[], object]) -> None:
-        self._label, self._probe = label, probe
+        self._label = label
+        self._probe = probe
         self._is_hanging = False
         self._probing = threading.Lock()
 

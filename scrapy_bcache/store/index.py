@@ -11,6 +11,7 @@ from .schema import ENTRY, TRACE, entries, memos, traces
 from .store import Store
 
 MEMO_BYTES = 50  # what a memo's row takes beside its value
+ID_LIMIT = 2**64  # every row's id is below this
 
 
 class Record(NamedTuple):
@@ -23,12 +24,6 @@ class Record(NamedTuple):
 def at_url(store: Store, url: str) -> list[EntryRow]:
     """Return the entries at exactly this URL, oldest first."""
     return list(store.entry_rows(entries.c.url_hash == url_hash(url), entries.c.url == url))
-
-
-def by_key(store: Store, keys: Iterable[bytes]) -> dict[bytes, EntryRow]:
-    """Return those of these keys' entries that exist, by key."""
-    rows = store.select(sa.select(*ENTRY).where(entries.c.policy == store.id), entries.c.key, keys)
-    return {row.key: store.entry_row(row) for row in rows}
 
 
 def by_id(store: Store, entry_ids: Iterable[int]) -> list[EntryRow]:
@@ -48,24 +43,28 @@ def with_traces(store: Store, rows: Iterable[EntryRow]) -> Iterator[Stored]:
         yield from (Stored.of(row, found[row.id]) for row in batch)
 
 
-terms_of = Store.terms_of
-
-
 def oldest(store: Store, kind: Kind, since: int = 0) -> Iterator[Record]:
     """Yield the root records or those of reads from a timestamp on, oldest first.
 
     They are sorted here, since an index by age would have to be stored, and changed by every hit.
     """
-    if kind == Kind.ROOT:
-        columns = [entries.c.root, entries.c.id]
-        rooted = (entries.c.shape == int(shape) for shape in (Shape.ROOTED, Shape.UNREAD))
-        scans = [store.scan(entries, columns[1:], each, entries.c.root >= since, columns=columns) for each in rooted]
-    else:
-        columns = [traces.c.ts, traces.c.entry, traces.c.id]
-        scans = [store.scan(traces, columns[2:], traces.c.kind == int(kind), traces.c.ts >= since, columns=columns)]
+    records = _root_records(store, since) if kind == Kind.ROOT else _trace_records(store, kind, since)
     # One number takes a third of the memory of a pair.
-    for both in sorted(row[0] << 64 | row[1] for rows in scans for row in rows):
-        yield Record(*divmod(both, 2**64))
+    for packed in sorted(ts * ID_LIMIT + entry for ts, entry in records):
+        yield Record(*divmod(packed, ID_LIMIT))
+
+
+def _root_records(store: Store, since: int) -> Iterator[Record]:
+    for shape in (Shape.ROOTED, Shape.UNREAD):
+        conditions = (entries.c.shape == int(shape), entries.c.root >= since)
+        for row in store.scan(entries, [entries.c.id], *conditions, columns=[entries.c.root, entries.c.id]):
+            yield Record(row.root, row.id)
+
+
+def _trace_records(store: Store, kind: Kind, since: int) -> Iterator[Record]:
+    conditions = (traces.c.kind == int(kind), traces.c.ts >= since)
+    for row in store.scan(traces, [traces.c.id], *conditions, columns=[traces.c.ts, traces.c.entry, traces.c.id]):
+        yield Record(row.ts, row.entry)
 
 
 def shaped(store: Store, shapes: Collection[Shape]) -> Iterator[int]:
@@ -78,10 +77,12 @@ def shaped(store: Store, shapes: Collection[Shape]) -> Iterator[int]:
 def count_shaped(store: Store, shapes: Collection[Shape]) -> int:
     """Return how many entries have one of these shapes."""
     wanted = entries.c.policy == store.id, entries.c.shape.in_([int(shape) for shape in shapes])
-    return int(store.rows(sa.select(sa.func.count()).where(*wanted))[0][0])
+    ((count,),) = store.rows(sa.select(sa.func.count()).where(*wanted))
+    return int(count)
 
 
 def memo_bytes(store: Store) -> int:
     """Return about how much disk the memos take."""
     select = sa.select(sa.func.sum(sa.func.length(memos.c.value) + MEMO_BYTES)).where(memos.c.policy == store.id)
-    return int(store.rows(select)[0][0] or 0)
+    ((size,),) = store.rows(select)
+    return int(size or 0)

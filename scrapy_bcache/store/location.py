@@ -12,7 +12,8 @@ from urllib.parse import quote, unquote, urlsplit
 from ..errors import ConfigError
 
 DATABASE_FILE = "requests.db"
-OWN_NAMES = (DATABASE_FILE, "data", "settings.yaml", ".lock")
+SETTINGS_FILE = "settings.yaml"
+OWN_NAMES = (DATABASE_FILE, "data", SETTINGS_FILE, ".lock")
 MAX_NAME_LENGTH = 120
 # Windows takes the first kind for devices, and drops a dot or a space at the end.
 _RESERVED = re.compile(r"(con|prn|aux|nul|(com|lpt)[0-9¹²³]) *(\..*)?|.*[. ]", re.IGNORECASE)
@@ -56,25 +57,34 @@ def policy_folder(parent: Path, policy: str) -> Path:
         neighbours = os.listdir(parent)
     except OSError:
         neighbours = []
-    is_unsafe = _RESERVED.fullmatch(name) or name.casefold() in map(str.casefold, neighbours)
-    return parent / (prefixed if prefixed in neighbours or (is_unsafe and name not in neighbours) else name)
+    if prefixed in neighbours:
+        return parent / prefixed
+    if name in neighbours:
+        return parent / name
+    differs_only_in_case = name.casefold() in map(str.casefold, neighbours)
+    if differs_only_in_case or _RESERVED.fullmatch(name):
+        return parent / prefixed
+    return parent / name
 
 
 def path_in(file_url: str, on_windows: bool = os.name == "nt") -> str:
     """Return the path that a `file:` URL names. On Windows it may have a drive, or a host for a UNC path."""
     parts = urlsplit(file_url)
-    host, path = parts.netloc, unquote(parts.path)
+    host = parts.netloc
+    path = unquote(parts.path)
     if host.lower() in ("", "localhost"):
         return re.sub("^/(?=[A-Za-z]:)", "", path) if on_windows else path
     if not on_windows:
         raise ConfigError("a file:// data URL can't name a host here; write file:///FOLDER, with three slashes")
-    return host + path if host.endswith(":") else f"//{host}{path}"
+    is_a_drive = host.endswith(":")  # as in file://C:/cache
+    return host + path if is_a_drive else f"//{host}{path}"
 
 
 def make_private_folder(path: Path) -> None:
     """Make a folder that only its owner can read, since pages may be private."""
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
     # A folder that holds other things too is left as it is; what the policy puts there is private anyway.
-    if path.stat().st_mode & 0o077 and all(name.startswith(OWN_NAMES) for name in os.listdir(path)):
+    is_open_to_others = path.stat().st_mode & 0o077
+    if is_open_to_others and all(name.startswith(OWN_NAMES) for name in os.listdir(path)):
         with suppress(PermissionError):  # it is somebody else's, who chose to share it
             path.chmod(0o700)

@@ -1,5 +1,6 @@
 """The rows that the store holds, and what each costs of the budget."""
 
+import math
 import zlib
 from enum import IntEnum
 from operator import attrgetter
@@ -12,7 +13,10 @@ FORMAT = 4
 BLOCK_BYTES = 4096  # a file takes a whole number of these
 TERM_NAME_BYTES = 10
 # What a row or a file takes beyond its long values: fixed columns, indexes and its name in the folder.
-ENTRY_BYTES, TRACE_BYTES, BLOB_BYTES, FILE_NAME_BYTES = 180, 100, 50, 130
+ENTRY_BYTES = 180
+TRACE_BYTES = 100
+BLOB_BYTES = 50
+FILE_NAME_BYTES = 130
 SLACK = 1.1  # a database's pages are never quite full
 
 
@@ -21,8 +25,8 @@ class Shape(IntEnum):
 
     ROOTED = 0  # its root record and others stand
     LOOSE = 1  # no root record, and it may shrink
-    FAT = 2
-    THIN = 3
+    FAT = 2  # no root record, and the strategy `fat` has done what it can
+    THIN = 3  # likewise for `thin`
     UNREAD = 4  # only its root record stands
 
 
@@ -31,7 +35,7 @@ class Kind(IntEnum):
 
     ROOT = 0  # the download itself, which keeps the page whole
     READS = 1
-    QUERIES = 2  # a script's queries: they make no record, and go when the entry does
+    QUERIES = 2  # only queries, of a script or an earlier version of a callback: no record, so they go with the entry
 
 
 class EntryRow(NamedTuple):
@@ -57,9 +61,19 @@ class EntryRow(NamedTuple):
     template_text: bytes = b""  # its content, or nothing if that is damaged; this is no column
 
     @property
+    def inline_body(self) -> "BlobRow | None":
+        """Its body, if that is in the row, in the form of a blob."""
+        if self.data is None:
+            return None
+        return BlobRow(self.body, self.base, size=len(self.data), filed=0, data=self.data)
+
+    @property
     def blobs(self) -> list[bytes]:
         """The blobs that hold its body and its screenshot."""
-        return [name for name in (self.body if self.data is None else None, self.screenshot) if name]
+        names = [self.body] if self.data is None else []
+        if self.screenshot:
+            names.append(self.screenshot)
+        return names
 
     @property
     def references(self) -> list[bytes]:
@@ -68,12 +82,15 @@ class EntryRow(NamedTuple):
 
     @property
     def cost(self) -> int:
-        values = self.url.encode(errors="replace"), self.head, self.layout, self.screenshot, self.data, self.base
-        return _row_cost(ENTRY_BYTES, *values, self._written_body)
+        url = self.url.encode(errors="replace")
+        body = self._body_column
+        return _row_cost(ENTRY_BYTES, url, self.head, self.layout, self.screenshot, self.data, self.base, body)
 
     @property
-    def _written_body(self) -> bytes:
-        return b"" if self.data is not None and self.body == self.checksum else self.body
+    def _body_column(self) -> bytes:
+        """The body's name as it is stored. A whole page that is in the row doesn't repeat its checksum."""
+        is_implied = self.data is not None and self.body == self.checksum
+        return b"" if is_implied else self.body
 
     def decode_head(self) -> Head:
         """Return its head. A damaged one raises one of the errors in `packing.DAMAGE`."""
@@ -81,12 +98,17 @@ class EntryRow(NamedTuple):
 
     def values(self) -> dict[str, Any]:
         """Return the columns to write, which are all but the id."""
-        values = {**self._asdict(), "shape": int(self.shape), "url_hash": url_hash(self.url), "cost": self.cost}
+        values = self._asdict()
         del values["id"], values["template_text"]
-        return {**values, "body": self._written_body}
+        values["body"] = self._body_column
+        values["shape"] = int(self.shape)
+        values["must_refetch"] = bool(self.must_refetch)  # SQLite gives a number, which PostgreSQL wouldn't take
+        values["url_hash"] = url_hash(self.url)
+        values["cost"] = self.cost
+        return values
 
 
-ENTRY_COLUMNS = EntryRow._fields[:-1]
+ENTRY_COLUMNS = tuple(name for name in EntryRow._fields if name != "template_text")
 
 
 class TraceRow(NamedTuple):
@@ -111,6 +133,7 @@ class TraceRow(NamedTuple):
     def cost(self) -> int:
         if self.kind == Kind.ROOT:
             return 0
+        # The digest is in the index too.
         return _row_cost(TRACE_BYTES, self.digest, self.digest, self.callback, self.queries, self.records, self.data)
 
     def values(self, entry_id: int) -> dict[str, Any]:
@@ -118,7 +141,7 @@ class TraceRow(NamedTuple):
         return {**self._asdict(), "kind": int(self.kind), "entry": entry_id, "cost": self.cost}
 
 
-ROOT_RECORD = TraceRow(Kind.ROOT, b"", b"", b"", "", b"")
+ROOT_RECORD = TraceRow(Kind.ROOT, digest=b"", callback=b"", queries=b"", records="", data=b"")
 _BY_AGE = attrgetter("ts")
 
 
@@ -132,7 +155,7 @@ class Stored(NamedTuple):
     def of(cls, row: EntryRow, traces: list[TraceRow]) -> "Stored":
         """Put together an entry's row and the rows of its traces, which come in any order."""
         if row.root:
-            traces.append(TraceRow(*ROOT_RECORD[:-1], row.root))  # type: ignore[call-arg, unused-ignore]
+            traces.append(ROOT_RECORD._replace(ts=row.root))
         traces.sort(key=_BY_AGE)
         return cls(row, traces)
 
@@ -171,16 +194,18 @@ class BlobRow(NamedTuple):
 
     @property
     def file(self) -> str | None:
-        """Its name in `data/`. It includes the base, as two writers may pack one body in different ways."""
-        if not self.filed:
-            return None
-        return self.name.hex() + (f"-{self.base[:8].hex()}" if self.base else "")
+        """Its name in `data/`, if it has a file."""
+        return file_name(self.name, self.base) if self.filed else None
 
     @property
     def cost(self) -> int:
-        file = -(-self.filed // BLOCK_BYTES) * BLOCK_BYTES + FILE_NAME_BYTES if self.filed else 0
-        sources = self.source if is_dictionary(self.name) else None
-        return file + _row_cost(BLOB_BYTES + self.size - self.filed, self.name, self.name, self.base, sources)
+        bytes_in_row = self.size - self.filed  # not `len(data)`, as a dry run keeps its blobs without their data
+        sources = self.source if is_dictionary(self.name) else None  # only those are long
+        # The name is in the index too.
+        cost = _row_cost(BLOB_BYTES + bytes_in_row, self.name, self.name, self.base, sources)
+        if self.filed:
+            cost += math.ceil(self.filed / BLOCK_BYTES) * BLOCK_BYTES + FILE_NAME_BYTES
+        return cost
 
     @property
     def is_needed(self) -> bool:
@@ -191,6 +216,11 @@ class BlobRow(NamedTuple):
         return {**self._asdict(), "cost": self.cost}
 
 
+def file_name(name: bytes, base: bytes | None) -> str:
+    """Return the name of a blob's file. It includes the base, as two writers may pack one body in different ways."""
+    return f"{name.hex()}-{base[:8].hex()}" if base else name.hex()
+
+
 def root_among(traces: list[TraceRow]) -> int:
     """Return the timestamp of the root record among some traces, or 0."""
     return next((row.ts for row in traces if row.kind == Kind.ROOT), 0)
@@ -198,13 +228,13 @@ def root_among(traces: list[TraceRow]) -> int:
 
 def term_name(term: bytes) -> bytes:
     """Return the name of the blob that holds a term, or nothing for an empty one."""
-    return term and checksum(term)[:TERM_NAME_BYTES]
+    return checksum(term)[:TERM_NAME_BYTES] if term else b""
 
 
 def url_hash(url: str) -> int:
     """Return a small number to index a URL by, since URLs may be of any length."""
-    return zlib.crc32(url.encode(errors="replace")) >> 1
+    return zlib.crc32(url.encode(errors="replace")) >> 1  # so that it fits a signed column of 32 bits
 
 
 def _row_cost(fixed: int, *values: bytes | str | None) -> int:
-    return int((fixed + sum(len(value) for value in values if value)) * SLACK)
+    return int((fixed + sum(map(len, filter(None, values)))) * SLACK)

@@ -7,6 +7,7 @@ will decompress to the right content, so the decompressing can wait until somebo
 import hashlib
 import sys
 import zlib
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -20,7 +21,9 @@ ZstdError = zstd.ZstdError
 DAMAGE = (ZstdError, ValueError, TypeError, LookupError, MemoryError, OverflowError)
 
 MAGIC = b"\x28\xb5\x2f\xfd"  # how a zstd frame starts
-QUICK_LEVEL, PAGE_LEVEL = 3, 7
+QUICK_LEVEL = 3  # for rows, and for bodies that get no base
+PAGE_LEVEL = 7
+MIN_WINDOW_LOG = 10
 MAX_WINDOW_LOG = 25
 SEAL_BYTES = 4
 DICTIONARY_NAME_BYTES = 12  # no other blob has a name of this length
@@ -50,7 +53,8 @@ _Option = zstd.CompressionParameter
 
 def compress(data: bytes, like: bytes = b"") -> bytes:
     """Compress a value for a row. `like` is text that it quotes from, which `decompress` then needs too."""
-    return _frame(data, Base(b"", like + NO_BASE.content), QUICK_LEVEL, with_checksum=True)[len(MAGIC) :]
+    frame = _frame(data, Base(b"", like + NO_BASE.content), QUICK_LEVEL, with_checksum=True)
+    return frame.removeprefix(MAGIC)  # which would be four bytes more in every row
 
 
 def decompress(data: bytes, like: bytes = b"") -> bytes:
@@ -95,7 +99,8 @@ class Sealed:
     __slots__ = ("_base", "_content", "_frame", "_length")
 
     def __init__(self, frame: bytes, base: Base) -> None:
-        self._frame, self._base = frame, base
+        self._frame = frame
+        self._base = base
         self._length = zstd.get_frame_info(frame).decompressed_size or 0
         self._content: bytes | None = None
 
@@ -111,8 +116,11 @@ class Sealed:
 def pack(name: bytes, content: bytes, base: Base = NO_BASE, level: int = PAGE_LEVEL) -> bytes:
     """Compress and seal a blob's content. Content that wouldn't get smaller stays as it is."""
     frame = _frame(content, base, level)
-    is_worth_it = len(frame) + SEAL_BYTES < len(content) or content.startswith(MAGIC)
-    return frame + _seal(name, frame, base) if is_worth_it else content
+    gets_smaller = len(frame) + SEAL_BYTES < len(content)
+    would_look_packed = content.startswith(MAGIC)
+    if gets_smaller or would_look_packed:
+        return frame + _seal(name, frame, base)
+    return content
 
 
 def unpack(name: bytes, data: bytes, base: Base = NO_BASE) -> bytes | Sealed | None:
@@ -120,13 +128,15 @@ def unpack(name: bytes, data: bytes, base: Base = NO_BASE) -> bytes | Sealed | N
     frame = data[:-SEAL_BYTES]
     if frame.startswith(MAGIC) and data.endswith(_seal(name, frame, base)):
         return Sealed(frame, base)
-    # Format 1 sealed nothing, and left small bodies as they were, even those that look compressed.
-    try:
-        # Unlike `_unframe`, this refuses bytes after the frame, such as a broken seal.
-        content = zstd.decompress(data, _prepared(base)) if data.startswith(MAGIC) else data
-    except DAMAGE:
-        content = data
-    return next((each for each in (content, data) if checksum(each).startswith(name)), None)
+    # With no seal, the name decides. Format 1 sealed nothing, and left small bodies as they were, even those that
+    # look compressed.
+    if data.startswith(MAGIC):
+        with suppress(*DAMAGE):
+            # Unlike `_unframe`, this refuses bytes after the frame, such as a broken seal.
+            content = zstd.decompress(data, _prepared(base))
+            if checksum(content).startswith(name):
+                return content
+    return data if checksum(data).startswith(name) else None
 
 
 def _seal(name: bytes, frame: bytes, base: Base) -> bytes:
@@ -135,14 +145,16 @@ def _seal(name: bytes, frame: bytes, base: Base) -> bytes:
 
 def _frame(data: bytes, base: Base, level: int, with_checksum: bool = False) -> bytes:
     # The window has to reach from the end of the data back to the start of the base.
-    window_log = min(max((len(data) + len(base.content)).bit_length(), 10), MAX_WINDOW_LOG)
+    reach = len(data) + len(base.content)
+    window_log = min(max(reach.bit_length(), MIN_WINDOW_LOG), MAX_WINDOW_LOG)
     options: dict[int, int] = {
         _Option.compression_level: level,
         _Option.window_log: window_log,
         _Option.checksum_flag: with_checksum,
         _Option.dict_id_flag: False,
     }
-    dictionary = _prepared(base) if base.name or base is NO_BASE else _prepared.__wrapped__(base)
+    is_used_again = bool(base.name) or base is NO_BASE  # unlike the text that one row quotes from
+    dictionary = _prepared(base) if is_used_again else _prepare(base)
     return zstd.compress(data, options=options, zstd_dict=dictionary)
 
 
@@ -155,8 +167,10 @@ def _unframe(frame: bytes, dictionary: Any) -> bytes:
     return content
 
 
-@lru_cache(maxsize=8)  # preparing one copies it, and pages in a row tend to share theirs
-def _prepared(base: Base) -> "tuple[zstd.ZstdDict, int]":
+def _prepare(base: Base) -> "tuple[zstd.ZstdDict, int]":
     if is_dictionary(base.name):
         return zstd.ZstdDict(base.content).as_digested_dict
     return zstd.ZstdDict(base.content, is_raw=True).as_prefix
+
+
+_prepared = lru_cache(maxsize=8)(_prepare)  # preparing one copies it, and pages in a row tend to share theirs

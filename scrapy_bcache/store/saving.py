@@ -10,7 +10,7 @@ from ..tracking.moves import Contradiction, Moves
 from ..tracking.trace import Callback, Trace, Transaction, merge
 from . import edits, index, traces
 from .bases import Body, pack_bodies, with_head
-from .edits import Update
+from .edits import NewTrace, Update
 from .entry import Entry, Save, load, reads_alike, stored_head
 from .models import ROOT_RECORD, EntryRow, Kind, Stored
 from .packing import DAMAGE, checksum, compress
@@ -36,10 +36,14 @@ class _Job:
     uses: list[_Use]
     download: Transaction = field(default_factory=Transaction)  # for the root record
 
-    def only_adds_to(self, row: EntryRow | None) -> bool:
-        """Tell whether it can be planned without the traces that a row has, of which a script makes thousands."""
+    @property
+    def key(self) -> bytes:
+        return self.save.entry.key
+
+    def needs_traces_of(self, row: EntryRow) -> bool:
+        """Return whether planning takes the traces that a row has. A script that only adds one may have thousands."""
         entry = self.save.entry
-        return row is not None and row.body == _body_name(entry) and _is_same_page(row, entry)
+        return row.body != _body_name(entry) or not _is_same_page(row, entry)
 
 
 def save_all(store: Store, saves: Sequence[Save]) -> None:
@@ -48,7 +52,7 @@ def save_all(store: Store, saves: Sequence[Save]) -> None:
         for jobs in _rounds(saves):
             while jobs:
                 overtaken = _write(store, jobs)
-                jobs = [job for job in jobs if job.save.entry.key in overtaken]
+                jobs = [job for job in jobs if job.key in overtaken]
 
 
 def _rounds(saves: Sequence[Save]) -> Iterator[list[_Job]]:
@@ -69,16 +73,18 @@ def _rounds(saves: Sequence[Save]) -> Iterator[list[_Job]]:
 
 
 def _is_same_copy(first: Entry, second: Entry) -> bool:
-    return (first.checksum, first.fetched, _body_name(first)) == (second.checksum, second.fetched, _body_name(second))
+    is_same_download = first.checksum == second.checksum and first.fetched == second.fetched
+    return is_same_download and _body_name(first) == _body_name(second)
 
 
 def _write(store: Store, jobs: list[_Job]) -> set[bytes]:
-    current = index.by_key(store, [job.save.entry.key for job in jobs])
-    # Each query has to win the interpreter back from the crawl, so one for every page would hold the writer up.
-    adding = {job.save.entry.key for job in jobs if job.only_adds_to(current.get(job.save.entry.key))}
-    with_traces = index.with_traces(store, (row for key, row in current.items() if key not in adding))
-    pages = {page.row.key: page for page in with_traces} | {key: Stored(current[key], []) for key in adding}
-    planned = [(job, update) for job in jobs if (update := _plan(store, job, pages.get(job.save.entry.key)))]
+    """Plan some jobs and apply the plans. Return the keys of those that were overtaken."""
+    pages = _stored_pages(store, jobs)
+    planned = []
+    for job in jobs:
+        stored = pages.get(job.key)
+        if update := _plan(store, job, stored):
+            planned.append((job, update))
     bodies = [
         Body.of(update.after, name, content, job.save.entry.head)
         for job, update in planned
@@ -88,9 +94,24 @@ def _write(store: Store, jobs: list[_Job]) -> set[bytes]:
     return edits.update(store, [update for _, update in planned], pack_bodies(store, bodies))
 
 
+def _stored_pages(store: Store, jobs: list[_Job]) -> dict[bytes, Stored]:
+    """Return what the jobs' keys have now.
+
+    It is fetched for all of them at once. Each query has to win the interpreter back from the crawl, so one for
+    every page would hold the writer up.
+    """
+    rows = store.entries_by_key([job.key for job in jobs])
+    pages = {key: Stored(row, []) for key, row in rows.items()}
+    with_traces = [rows[job.key] for job in jobs if job.key in rows and job.needs_traces_of(rows[job.key])]
+    for page in index.with_traces(store, with_traces):
+        pages[page.row.key] = page
+    return pages
+
+
 def _plan(store: Store, job: _Job, stored: Stored | None) -> Update | None:
     """Decide what a job makes of the entry that its key has now."""
-    save, entry = job.save, job.save.entry
+    save = job.save
+    entry = save.entry
     if stored is None:  # a download, or a page that was evicted while it was in use
         has_records = save.downloaded or any(use.kind == Kind.READS for use in job.uses)
         return _put(store, job, None, []) if has_records and not save.rejected else None
@@ -113,8 +134,11 @@ def _is_same_page(row: EntryRow, entry: Entry) -> bool:
 
 def _has_more_of_the_page(job: _Job, stored: Stored) -> bool:
     """Tell whether a job's copy should take the place of a trimmed one of the same page."""
-    entry, row = job.save.entry, stored.row
-    if row.body == _body_name(entry) or (entry.is_trimmed and entry.fetched != row.fetched):
+    entry = job.save.entry
+    row = stored.row
+    if row.body == _body_name(entry):
+        return False
+    if entry.is_trimmed and entry.fetched != row.fetched:  # it is what was left of an earlier download
         return False
     if job.save.downloaded:
         return True
@@ -125,11 +149,14 @@ def _has_more_of_the_page(job: _Job, stored: Stored) -> bool:
 
 
 def _meet_other_version(store: Store, job: _Job, stored: Stored) -> Update:
-    entry, row = job.save.entry, stored.row
-    if job.save.downloaded or (job.save.revalidated and row.checksum == entry.checksum and not entry.is_trimmed):
-        # Most of a whole page's traces can be read even if its body is damaged.
-        old = load(store, stored) or (None if row.layout else Entry.unpack(stored, b"", store.terms_of(stored.traces)))
-        return _put(store, job, stored, _carried(_uses(old), entry))
+    """Plan a job whose key now has another body, or one that is decoded in another way."""
+    entry = job.save.entry
+    row = stored.row
+    # A 304 may name another charset, under which the same bytes are another page.
+    is_decoded_anew = job.save.revalidated and row.checksum == entry.checksum and not entry.is_trimmed
+    if job.save.downloaded or is_decoded_anew:
+        return _put(store, job, stored, _carried(_uses(_with_traces_at_least(store, stored)), entry))
+
     # Somebody has fetched another version while this one was in use.
     newer = load(store, stored)
     if newer is not None and not newer.is_trimmed:
@@ -138,6 +165,14 @@ def _meet_other_version(store: Store, job: _Job, stored: Stored) -> Update:
         return _put(store, job, stored, _carried(_uses(newer), entry))
     # This changes nothing, but has the job planned again if the row has gone stale, and its body with it.
     return Update(row, row, seen=stored.traces)
+
+
+def _with_traces_at_least(store: Store, stored: Stored) -> Entry | None:
+    """Load an entry for the sake of its traces. Most of a whole page's can be read even if its body is damaged."""
+    entry = load(store, stored)
+    if entry is None and stored.row.layout is None:
+        return Entry.unpack(stored, b"", store.terms_of(stored.traces))
+    return entry
 
 
 def _can_serve_both(whole: Entry, trimmed: Entry) -> bool:
@@ -152,44 +187,53 @@ def _can_serve_both(whole: Entry, trimmed: Entry) -> bool:
 def _put(store: Store, job: _Job, before: Stored | None, inherited: list[_Use]) -> Update:
     """Plan to store a job's copy as a new entry."""
     entry = job.save.entry
-    update = Update(before.row if before else None, _row(store, job.save), seen=before.traces if before else None)
-    update.contents = _contents(entry)
-    if before and not job.save.downloaded:
-        update.traces += [(None, row) for row in before.traces if row.kind == Kind.ROOT]
+    update = Update(before=None, after=_row(store, job.save), contents=_contents(entry))
+    if before is not None:
+        update.before = before.row
+        update.seen = before.traces
+        if not job.save.downloaded:  # a download makes a root record of its own
+            update.traces += [NewTrace(None, row) for row in before.traces if row.kind == Kind.ROOT]
     return _with_traces(update, job, [*inherited, *job.uses], entry.trimmed_body)
 
 
 def _put_with_same_traces(store: Store, job: _Job, trimmed: Stored) -> Update:
     """Plan to put a job's copy in the place of a trimmed one of the same page, whose traces hold for it as they are."""
-    update, old_body = _put(store, job, trimmed, []), store.read(trimmed.row)
-    terms, inherited = store.terms_of(trimmed.traces), []
+    update = _put(store, job, trimmed, [])
+    old_body = store.read(trimmed.row)
+    if old_body is None:  # its traces were compressed against that
+        return update
+    terms = store.terms_of(trimmed.traces)
+    inherited = []
     for row in trimmed.traces:
-        if row.kind != Kind.ROOT and old_body is not None and terms.keys() >= {row.queries, row.callback} - {b""}:
+        if row.kind != Kind.ROOT and terms.keys() >= set(row.blobs):
             with suppress(*DAMAGE):
-                inherited.append((None, traces.repacked(row, old_body, job.save.entry.trimmed_body)))
-    update.traces[:0] = inherited
+                inherited.append(NewTrace(None, traces.repacked(row, old_body, job.save.entry.trimmed_body)))
+    update.traces = inherited + update.traces
     update.terms.update(terms)
     return update
 
 
 def _add_to(store: Store, job: _Job, row: EntryRow) -> Update:
     """Plan to add a job's traces to the entry that has the same page."""
-    save, entry = job.save, job.save.entry
+    save = job.save
+    entry = save.entry
     update = Update(row, row._replace(must_refetch=row.must_refetch or save.must_refetch))
     if save.downloaded:
-        update.after, update.contents = _row(store, save)._replace(id=row.id), _contents(entry)
+        update.after = _row(store, save)._replace(id=row.id)
+        update.contents = _contents(entry)
     elif save.revalidated:
         must_refetch = row.must_refetch or save.must_refetch or entry.must_refetch
         update.after = with_head(store, row._replace(fetched=entry.fetched, must_refetch=must_refetch), entry.head)
-    return _with_traces(update, job, job.uses, entry.trimmed_body if row.body == _body_name(entry) else b"")
+    trimmed_body = entry.trimmed_body if row.body == _body_name(entry) else b""
+    return _with_traces(update, job, job.uses, trimmed_body)
 
 
 def _with_traces(update: Update, job: _Job, uses: Iterable[_Use], trimmed_body: bytes) -> Update:
     if job.save.downloaded:
-        update.traces.append((job.download, ROOT_RECORD))
+        update.traces.append(NewTrace(job.download, ROOT_RECORD))
     for use in uses:
         row, terms = traces.encode(use.trace, use.kind, use.callback, trimmed_body)
-        update.traces.append((use.transaction, row._replace(ts=use.ts)))
+        update.traces.append(NewTrace(use.transaction, row._replace(ts=use.ts)))
         update.terms.update(terms)
     return update
 
@@ -207,20 +251,27 @@ def _body_name(entry: Entry) -> bytes:
 
 
 def _contents(entry: Entry) -> dict[bytes, bytes]:
-    picture = {checksum(entry.screenshot): entry.screenshot} if entry.screenshot else {}
-    return {_body_name(entry): entry.body, **picture}
+    """Return an entry's body and its screenshot, by the names of their blobs."""
+    contents = {_body_name(entry): entry.body}
+    if entry.screenshot:
+        contents[checksum(entry.screenshot)] = entry.screenshot
+    return contents
 
 
 def _uses(entry: Entry | None) -> list[_Use]:
-    return [_Use(trace, row.kind, trace.callback, ts=row.ts) for row, trace in entry.decoded] if entry else []
+    if entry is None:
+        return []
+    return [_Use(trace, row.kind, trace.callback, ts=row.ts) for row, trace in entry.decoded]
 
 
 def _carried(uses: list[_Use], whole: Entry) -> list[_Use]:
     """Return uses of another version of a page as they would have been on this one."""
     if whole.head.kind != HTML:
         return [replace(use, trace=Trace(whole=use.trace.whole)) for use in uses]
-    document, uses = whole.document(), [replace(use, trace=use.trace.with_ids()) for use in uses]
-    # Ids from different parsers can't be mixed.
-    stamps = {use.trace.versions for use in uses}
-    carriers = {each: Carrier(document, merge(u.trace for u in uses if u.trace.versions == each)) for each in stamps}
+    document = whole.document()
+    uses = [replace(use, trace=use.trace.with_ids()) for use in uses]
+    # Ids from different versions of the parsers can't be mixed, so each version has a carrier of its own.
+    carriers = {}
+    for versions in {use.trace.versions for use in uses}:
+        carriers[versions] = Carrier(document, merge(use.trace for use in uses if use.trace.versions == versions))
     return [replace(use, trace=carriers[use.trace.versions].carry(use.trace)) for use in uses]

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import math
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from ..errors import ConfigError
 from . import hanging, schema
+from .locking import Run
 
 LOCK_WAIT_SECONDS = 15
 MAX_SECONDS = 2_000_000  # 23 days, about the most that every server takes as a timeout
@@ -70,13 +71,18 @@ class Server:
         return connection
 
     def quick_rows(self, statement: Any, parameters: Mapping[str, Any]) -> Sequence[Any]:
+        if isinstance(statement, str):
+            statement = sa.text(statement)
         with self.engine.connect() as connection:
-            return connection.execute(sa.text(statement) if type(statement) is str else statement, parameters).all()
+            return connection.execute(statement, parameters).all()
 
     @contextmanager
-    def quick_transaction(self) -> Iterator[Callable[[str, Any], Any]]:
+    def quick_transaction(self) -> Iterator[Run]:
         with self.engine.begin() as connection:
-            yield lambda sql, given: connection.execute(sa.text(sql), given)
+            yield self.run_on(connection)
+
+    def run_on(self, connection: sa.Connection) -> Run:
+        return lambda sql, parameters: connection.execute(sa.text(sql), parameters)
 
     def after_commit(self) -> None:
         """Do nothing, as servers look after their own logs."""
@@ -146,7 +152,8 @@ def _limit_silence(connection: Any, seconds: float) -> None:
                 ready = yield exchange.send(ready)
             except StopIteration as done:
                 return done.value
-            heard = time.monotonic() if ready else heard
+            if ready:
+                heard = time.monotonic()
         connection.close()
         raise connection.OperationalError(f"no answer within the read_timeout of {seconds} seconds")
 

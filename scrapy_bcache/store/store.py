@@ -1,4 +1,4 @@
-"""An open policy: finding its entries, touching their traces, and the lock that every writer takes."""
+"""An open policy: finding its entries, touching their traces, its memos, and beginning a write."""
 
 import hashlib
 import re
@@ -8,14 +8,18 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from cachetools import LRUCache
+
 from ..errors import NewerFormat, NoSuchPolicy, StoreError
 from ..tracking.trace import Transaction
 from .blobs import BlobReader, Packed
-from .database import BATCH, MAX_PARAMETERS, Database, Run, SQLite, batched, open_database
+from .database import BATCH, Database, SQLite, open_database
 from .files import Files, open_files
 from .location import Location
-from .models import ENTRY_COLUMNS, FORMAT, BlobRow, EntryRow, Stored, TraceRow, url_hash
-from .packing import ZstdError, compress, decompress
+from .locking import Locked
+from .models import ENTRY_COLUMNS, FORMAT, BlobRow, EntryRow, Shape, Stored, TraceRow, url_hash
+from .packing import DAMAGE, ZstdError, compress, decompress
+from .queries import Queries, columns
 
 if TYPE_CHECKING:
     import sqlalchemy as sa
@@ -23,39 +27,49 @@ if TYPE_CHECKING:
     from .writing import WriteTransaction
 
 BLOB_FILE = re.compile("([0-9a-f]{64}|[0-9a-f]{32})(-[0-9a-f]{16})?")
-MIGRATING = b"migrating"  # the name of a memo that stands until all of an earlier format's rows have been moved
-OLDER_PAGES = b"older pages"  # and of one that stands once a migration or an import has added pages
-PAGES_OF_FORMAT_3 = b"pages of format 3"  # and of one that stands in a policy that was migrated from that format
+MAX_RECENT_GROUPS = 1000  # the sites and sections of which `bases` remembers pages
 
+# Marks are memos that say something by being there. Their values are never read.
+MIGRATING = b"migrating"  # some of the pages are still in the tables of format 1 or 2
+OLDER_PAGES = b"older pages"  # a migration from those formats, or an import, has added pages
+PAGES_OF_FORMAT_3 = b"pages of format 3"  # the policy was migrated from that format
+MARKS = (MIGRATING, OLDER_PAGES, PAGES_OF_FORMAT_3)
 
-def _columns(table: str, names: Iterable[str]) -> str:
-    return ", ".join(f"{table}.{name}" for name in names)
-
-
+_FORMAT = "SELECT format FROM bcache_policies WHERE name = :name"
 _POLICY = "SELECT id, format, salt, sweeps FROM bcache_policies WHERE name = :name"
+_TOTAL = "SELECT total FROM bcache_policies WHERE id = :policy"
 _MEMO = "SELECT value FROM bcache_memos WHERE policy = :policy AND name = :name"
-_BLOB = f"SELECT {_columns('b', BlobRow._fields)} FROM bcache_blobs b WHERE b.policy = :policy AND b.name = :name"
+_DELETE_MEMO = "DELETE FROM bcache_memos WHERE policy = :policy AND name = :name"
+_INSERT_MEMO = "INSERT INTO bcache_memos (policy, name, value) VALUES (:policy, :name, :value)"
+_TOUCH = "UPDATE bcache_page_traces SET ts = :ts WHERE entry = :entry AND digest = :digest"
 _KEYS = "SELECT e.key FROM bcache_pages e WHERE e.policy = :policy AND e.key BETWEEN :low AND :high"
 _AT_URL = f"""
-SELECT {_columns("e", ENTRY_COLUMNS)} FROM bcache_pages e
+SELECT {columns("e", ENTRY_COLUMNS)} FROM bcache_pages e
 WHERE e.policy = :policy AND e.url_hash = :hash AND e.url = :url ORDER BY e.id DESC LIMIT :most
 """
-_ANY_TRIMMED = "SELECT id FROM bcache_pages WHERE policy = :policy AND shape IN (1, 2, 3) LIMIT 1"
-# An entry comes once for each of its traces. Its blob has the columns that reading it takes.
-_PAGES = f"""
-SELECT {{0}}, {_columns("e", ENTRY_COLUMNS)}, b.name, b.base, b.size, b.filed, b.data, {_columns("t", TraceRow._fields)}
+_ANY_WITHOUT_ROOT = f"""
+SELECT id FROM bcache_pages WHERE policy = :policy AND shape IN ({Shape.LOOSE:d}, {Shape.FAT:d}, {Shape.THIN:d}) LIMIT 1
+"""
+
+# A lookup is one statement, in which an entry comes once for each of its traces. `{0}` is the number of a range of
+# keys. The blob is the body's, and has only the columns that reading it takes.
+_READABLE_BLOB_COLUMNS = ("name", "base", "size", "filed", "data")
+_PAGES_IN_RANGE = f"""
+SELECT {{0}}, {columns("e", ENTRY_COLUMNS)}, {columns("b", _READABLE_BLOB_COLUMNS)}, {columns("t", TraceRow._fields)}
 FROM bcache_pages e
 LEFT JOIN bcache_blobs b ON e.data IS NULL AND b.policy = e.policy AND b.name = e.body
 LEFT JOIN bcache_page_traces t ON t.entry = e.id
 WHERE e.policy = :policy AND e.key BETWEEN :low{{0}} AND :high{{0}}
 """
-_BLOB_AT = 1 + len(ENTRY_COLUMNS)
-_TRACE_AT = _BLOB_AT + 5
-_CHECKSUM, _BODY = ENTRY_COLUMNS.index("checksum"), ENTRY_COLUMNS.index("body")
-_ADVANCE_CLOCK = """
-UPDATE bcache_policies SET clock = CASE WHEN clock < :now THEN :now ELSE clock END + :count WHERE id = :policy
-"""
-_TOUCH = "UPDATE bcache_page_traces SET ts = :ts WHERE entry = :entry AND digest = :digest"
+# Where each part is in a row of that statement.
+_RANGE_AND_KEY = slice(0, 2)
+_ENTRY = slice(1, 1 + len(ENTRY_COLUMNS))
+_BLOB = slice(_ENTRY.stop, _ENTRY.stop + len(_READABLE_BLOB_COLUMNS))
+_TRACE = slice(_BLOB.stop, None)
+# And where these are among an entry's columns.
+_CHECKSUM = ENTRY_COLUMNS.index("checksum")
+_BODY = ENTRY_COLUMNS.index("body")
+_TEMPLATE = ENTRY_COLUMNS.index("template")
 
 
 class Touch(NamedTuple):
@@ -66,8 +80,17 @@ class Touch(NamedTuple):
     transaction: Transaction
 
 
-class Store:
-    """The database and the files of one policy. `opening.open_store` opens it in today's format.
+class PolicyRow(NamedTuple):
+    """What opening a policy reads of its row."""
+
+    id: int
+    format: int
+    salt: bytes
+    sweeps: int
+
+
+class Store(Queries):
+    """The database and the files of one policy. `opening.open_store` opens it, and migrates it if need be.
 
     Its methods raise StoreError if the storage fails. Code that calls the database or the files itself does so inside
     `with store.failures()`.
@@ -78,10 +101,10 @@ class Store:
         self.location = location
         self.database = database or open_database(location)
         self.files = files or open_files(location)
-        self.is_read_only = False
         self.blobs = BlobReader(self.blob_rows, self.files)
+        self.is_read_only = False
         self.is_remote = bool(location.data_url) or not isinstance(self.database, SQLite)
-        self.recent: dict[bytes, list[Any]] = {}  # what `bases` remembers of the pages that it has lately packed
+        self.recent: LRUCache[bytes, list[Any]] = LRUCache(MAX_RECENT_GROUPS)  # see `bases`
         self._failures = Failures(self.database)
         try:
             with self._failures:
@@ -92,10 +115,10 @@ class Store:
         except BaseException:
             self.close()
             raise
-        self.id: int = row[0]
-        self.format: int = row[1]
-        self.salt: bytes = row[2]
-        self.sweeps: int = row[3]
+        self.id = row.id
+        self.format = row.format
+        self.salt = row.salt
+        self._known_sweeps = row.sweeps
 
     def needs_migration(self) -> bool:
         """Return whether the policy was opened in an earlier format, or its migration has yet to end."""
@@ -104,14 +127,6 @@ class Store:
     def is_half_migrated(self) -> bool:
         """Return whether some of the pages are still in an earlier format's tables."""
         return self.has_memo(MIGRATING)
-
-    def has_memo(self, name: bytes) -> bool:
-        """Return whether there is a memo with this name, whatever its value."""
-        return bool(self.quick_rows(_MEMO, name=name))
-
-    def _refuse_if_read_only(self) -> None:
-        if self.is_read_only:
-            raise StoreError(f"{self.database.label} is open only for reading")
 
     def close(self) -> None:
         self.database.close()
@@ -134,44 +149,51 @@ class Store:
         """Return a salted hash of an identity, which may hold credentials and so can't be stored itself."""
         return hashlib.blake2b(identity, digest_size=16, key=self.salt).digest()
 
-    # What a replay needs, in plain SQL.
+    # Reading in plain SQL, which is all that a replay needs.
 
-    def quick_rows(self, statement: Any, **parameters: Any) -> Sequence[Any]:
-        """Run a query in plain SQL, which may use `:policy` for this policy's id. It doesn't import SQLAlchemy."""
+    def quick_rows(self, statement: str, **parameters: Any) -> Sequence[Any]:
         parameters["policy"] = self.id
         with self._failures:
             return self.database.quick_rows(statement, parameters)
 
     def find(self, ranges: Sequence[tuple[bytes, bytes]]) -> list[tuple[Stored, BlobRow | None]]:
-        """Return the entries in some ranges of keys, each with its body's blob if it has one. It takes one statement.
+        """Return the entries in some ranges of keys, each with its body's blob if it has one.
 
         They come in the order of the ranges, and then of their keys.
         """
-        statement, names = _pages_in(len(ranges))
-        bounds = dict(zip(names, [bound for each in ranges for bound in each], strict=True))
-        found: dict[tuple[int, bytes], tuple[Any, list[TraceRow]]] = {}
-        for row in self.quick_rows(statement, **bounds) if ranges else ():
-            traces = found.setdefault(row[:2], (row, []))[1]
-            if row[_TRACE_AT] is not None:
-                traces.append(TraceRow._make(row[_TRACE_AT:]))
+        if not ranges:
+            return []
+        bounds = {}
+        for number, (low, high) in enumerate(ranges):
+            bounds[f"low{number}"] = low
+            bounds[f"high{number}"] = high
+        rows_by_entry: dict[tuple[int, bytes], list[Any]] = {}
+        for row in self.quick_rows(_pages_in(len(ranges)), **bounds):
+            rows_by_entry.setdefault(row[_RANGE_AND_KEY], []).append(row)
+
         pages = []
-        for place in sorted(found):
-            row, traces = found[place]
-            blob = BlobRow(*row[_BLOB_AT:_TRACE_AT]) if row[_BLOB_AT] else None
-            pages.append((Stored.of(self.entry_row(row[1:_BLOB_AT]), traces), blob))
+        for range_and_key in sorted(rows_by_entry):
+            rows = rows_by_entry[range_and_key]
+            first = rows[0]
+            # The columns of a blob or a trace that the entry doesn't have are NULL.
+            blob = None if first[_BLOB.start] is None else BlobRow(*first[_BLOB])
+            traces = [TraceRow._make(row[_TRACE]) for row in rows if row[_TRACE.start] is not None]
+            pages.append((Stored.of(self.entry_row(first[_ENTRY]), traces), blob))
         return pages
 
-    def entry_row(self, columns: Sequence[Any]) -> EntryRow:
-        """Make an entry's row from its columns, undoing what `EntryRow.values` did."""
-        template = columns[-1]
-        values = [*columns, (template and self.blobs.shared(template)) or b""]
-        values[_BODY] = values[_BODY] or values[_CHECKSUM]
-        return EntryRow._make(values)
+    def entry_row(self, values: Sequence[Any]) -> EntryRow:
+        """Make an entry's row from the values of its columns, undoing what `EntryRow.values` did."""
+        template = values[_TEMPLATE]
+        template_text = self.blobs.shared(template) if template else None
+        fields = [*values, template_text or b""]
+        if not fields[_BODY]:
+            fields[_BODY] = fields[_CHECKSUM]
+        return EntryRow._make(fields)
 
     def newest_at(self, url: str, limit: int) -> list[EntryRow]:
         """Return the entries at exactly this URL, newest first."""
-        with self._failures:
-            return list(map(self.entry_row, self.quick_rows(_AT_URL, hash=url_hash(url), url=url, most=limit)))
+        rows = self.quick_rows(_AT_URL, hash=url_hash(url), url=url, most=limit)
+        return [self.entry_row(row) for row in rows]
 
     def keys(self, low: bytes, high: bytes) -> list[bytes]:
         """Return the keys in a range."""
@@ -179,24 +201,16 @@ class Store:
 
     def has_trimmed_pages(self) -> bool:
         """Return False if no entry has lost its root record, as it must before it is trimmed."""
-        return bool(self.quick_rows(_ANY_TRIMMED))
+        return bool(self.quick_rows(_ANY_WITHOUT_ROOT))
 
     def terms_of(self, rows: Iterable[TraceRow]) -> dict[bytes, bytes]:
         """Return the queries and callbacks that some traces name, leaving out damaged ones."""
-        names = {name for row in rows for name in (row.callback, row.queries) if name}
-        with self._failures:
-            return {name: term for name in names if (term := self.blobs.shared(name)) is not None}
-
-    def blob_rows(self, names: Collection[bytes]) -> dict[bytes, BlobRow]:
-        """Return those of these blobs that exist, by name."""
-        if len(names) <= 1:
-            rows = [row for name in names for row in self.quick_rows(_BLOB, name=name)]
-        else:
-            from .schema import BLOB, blobs
-
-            mine = blobs.select().with_only_columns(*BLOB).where(blobs.c.policy == self.id)
-            rows = self.select(mine, blobs.c.name, names)
-        return {row[0]: BlobRow._make(row) for row in rows}
+        terms = {}
+        for row in rows:
+            for name in (row.callback, row.queries):
+                if name and (term := self.blobs.shared(name)) is not None:
+                    terms[name] = term
+        return terms
 
     def read(self, row: EntryRow) -> bytes | None:
         """Return an entry's body, or None if it is missing or damaged."""
@@ -206,40 +220,59 @@ class Store:
 
     def total(self) -> int:
         """Return what the entries, traces and blobs cost."""
-        return int(self.quick_rows("SELECT total FROM bcache_policies WHERE id = :policy")[0][0])
+        ((total,),) = self.quick_rows(_TOTAL)
+        return int(total)
+
+    def has_memo(self, name: bytes) -> bool:
+        """Return whether there is a memo with this name, whatever its value."""
+        return bool(self.quick_rows(_MEMO, name=name))
 
     def recall(self, name: bytes) -> bytes | None:
-        """Return a memo's value."""
-        with self._failures:
-            return next((decompress(value) for (value,) in self.quick_rows(_MEMO, name=name)), None)
+        """Return a memo's value. A damaged one counts as missing, and the next `remember` replaces it."""
+        rows = self.quick_rows(_MEMO, name=name)
+        if not rows:
+            return None
+        ((value,),) = rows
+        try:
+            return decompress(value)
+        except DAMAGE:
+            return None
+
+    # Writing in plain SQL.
 
     def remember(self, name: bytes, value: bytes | None) -> None:
         """Keep a value under a name. None forgets it."""
-        row = {"policy": self.id, "name": name, "value": value and compress(value)}
-        with self._quickly_locked(0) as (run, _):
-            run("DELETE FROM bcache_memos WHERE policy = :policy AND name = :name", row)
+        memo = {"policy": self.id, "name": name}
+        with self._quickly_locked() as locked:
+            locked.run(_DELETE_MEMO, memo)
             if value is not None:
-                run("INSERT INTO bcache_memos (policy, name, value) VALUES (:policy, :name, :value)", row)
+                locked.run(_INSERT_MEMO, {**memo, "value": compress(value)})
 
     def touch(self, touches: Sequence[Touch]) -> bool:
         """Give stored traces their transactions' time. Return False if any of them has gone."""
-        new = dict.fromkeys(each.transaction for each in touches if self.salt not in each.transaction.stamps)
-        with self._quickly_locked(len(new)) as (run, stamps):
-            for transaction, ts in zip(new, stamps, strict=True):
-                transaction.stamps[self.salt] = ts
-            rows = [{"entry": entry, "digest": digest, "ts": t.stamps[self.salt]} for entry, digest, t in touches]
-            return not rows or bool(run(_TOUCH, rows).rowcount == len(rows))
+        if not touches:
+            return True
+        with self._quickly_locked() as locked:
+            rows = [
+                {"entry": touch.entry, "digest": touch.digest, "ts": locked.stamp(touch.transaction)}
+                for touch in touches
+            ]
+            touched: int = locked.run(_TOUCH, rows).rowcount
+        return touched == len(touches)
 
     @contextmanager
-    def _quickly_locked(self, stamps: int) -> Iterator[tuple[Run, range]]:
-        """Begin a transaction for plain SQL under the policy's lock, and take some timestamps from its clock."""
+    def _quickly_locked(self) -> Iterator[Locked]:
         self._refuse_if_read_only()
         with self._failures:
             with self.database.quick_transaction() as run:
-                run(_ADVANCE_CLOCK, {"policy": self.id, "now": int(self.now() * 1e6), "count": stamps})
-                ((last,),) = run("SELECT clock FROM bcache_policies WHERE id = :policy", {"policy": self.id})
-                yield run, range(last - stamps + 1, last + 1)
+                locked = Locked(run, self.id, self.now())
+                yield locked
+                locked.settle()
             self.database.after_commit()
+
+    def _refuse_if_read_only(self) -> None:
+        if self.is_read_only:
+            raise StoreError(f"{self.database.label} is open only for reading")
 
     # The rest, with SQLAlchemy.
 
@@ -248,10 +281,6 @@ class Store:
         with self._failures, self.database.engine.connect() as connection:
             return connection.execute(statement, parameters).all()
 
-    def select(self, statement: Any, column: Any, values: Iterable[Any]) -> list[Any]:
-        """Run a query for the rows in which a column has one of these values."""
-        return [row for part in batched(values, MAX_PARAMETERS) for row in self.rows(statement.where(column.in_(part)))]
-
     def entry_rows(self, *conditions: Any) -> Iterator[EntryRow]:
         """Yield the entries, or those that meet some conditions, oldest first."""
         from .schema import ENTRY, entries
@@ -259,44 +288,52 @@ class Store:
         return map(self.entry_row, self.scan(entries, [entries.c.id], *conditions, columns=ENTRY))
 
     def scan(self, table: "sa.Table", order: list[Any], *conditions: Any, columns: Any = None) -> Iterator[Any]:
-        """Yield this policy's rows of a table, a batch at a time, so that neither memory nor a transaction grows."""
+        """Yield this policy's rows of a table, a batch at a time, so that neither memory nor a transaction grows.
+
+        The columns in `order` must tell the rows apart, and be among those that are selected.
+        """
         import sqlalchemy as sa
 
-        # With nothing else to narrow it down, an index on the policy would be sorted anew for every batch.
-        is_unindexed = order[0].name == "id" and not (conditions and "shape" in table.c)
-        policy = table.c.policy + 0 if is_unindexed else table.c.policy
-        select = sa.select(*(columns or [table])).where(policy == self.id, *conditions)
-        select = select.order_by(*order).limit(BATCH)
+        # Only the entries have indexes that narrow a scan down and end in the id. With any other index on the policy,
+        # the database would sort all its rows anew for every batch. `+ 0` keeps it from using one.
+        has_fitting_index = order[0].name != "id" or (bool(conditions) and "shape" in table.c)
+        policy = table.c.policy if has_fitting_index else table.c.policy + 0
+        select = sa.select(*(columns or [table])).where(policy == self.id, *conditions).order_by(*order).limit(BATCH)
+
         rows = self.rows(select)
-        while True:
+        yield from rows
+        while len(rows) == BATCH:
+            last = tuple(rows[-1]._mapping[column] for column in order)
+            # The first condition follows from the second, but not every database uses an index for a tuple.
+            rows = self.rows(select.where(order[0] >= last[0], sa.tuple_(*order) > last))
             yield from rows
-            if len(rows) < BATCH:
-                return
-            last = [rows[-1]._mapping[column] for column in order]
-            rows = self.rows(select.where(order[0] >= last[0], sa.tuple_(*order) > tuple(last)))
 
     @contextmanager
     def writing(self, offers: Sequence[Packed] = ()) -> Iterator["WriteTransaction"]:
-        """Write files, then run one transaction under the policy's lock, then delete the files that it let go."""
+        """Write files, then run one transaction under the policy's lock, then delete the files that it let go.
+
+        In this order, a kill can leave a file too many, but never one too few.
+        """
         self._refuse_if_read_only()
         with self._failures:
-            sweeps = self.sweeps
-            written = {file: offer.file_data for offer in offers if (file := offer.row.file)}
-            self.files.write(written)
+            sweeps_before = self._known_sweeps
+            files = {offer.row.file: offer.file_data for offer in offers if offer.row.file}
+            self.files.write(files)
             with self._locked() as write:
-                if write.sweeps != sweeps:  # somebody may have taken these for orphans
-                    self.files.write({name: written[name] for name in self.files.missing(written)})
+                if write.sweeps != sweeps_before:  # somebody may have taken the new files for orphans
+                    self.files.write({name: files[name] for name in self.files.missing(files)})
                 write.offer(offers)
                 yield write
             self.sweep(write.unused_files)
 
     def sweep(self, files: Collection[str]) -> None:
         """Delete those of these files that no blob has."""
-        if files:
-            with self._failures, self._locked() as write:
-                needed = {row.file for row in write.blob_rows(blob_names(files)).values()}
-                self.files.delete([file for file in files if file not in needed])
-                write.sweeps += 1
+        if not files:
+            return
+        with self._failures, self._locked() as write:
+            needed = {row.file for row in write.blob_rows(blob_names(files)).values()}
+            self.files.delete([file for file in files if file not in needed])
+            write.sweeps += 1
 
     @contextmanager
     def _locked(self) -> Iterator["WriteTransaction"]:
@@ -304,15 +341,19 @@ class Store:
 
         self._refuse_if_read_only()
         with self.database.engine.begin() as connection:
-            write = WriteTransaction(connection, self.id, self.files, self.now(), self.entry_row)
+            run = self.database.run_on(connection)
+            write = WriteTransaction(connection, run, self.id, self.now(), self.files, self.entry_row)
             yield write
             write.settle()
-        self.sweeps = write.sweeps
+        self._known_sweeps = write.sweeps
         self.database.after_commit()
 
 
 class Failures:
-    """A context that turns the errors of a database and of file systems into StoreError."""
+    """A context that turns the errors of a database and of file systems into StoreError.
+
+    It is a class, and no `contextmanager`, because every lookup enters it several times.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -322,29 +363,31 @@ class Failures:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error is not None and isinstance(error, (OSError, ZstdError, *self._database.errors)):
-            cause = " ".join(str(getattr(error, "orig", None) or error).split())
+            drivers_error = getattr(error, "orig", None)  # SQLAlchemy's own message has the whole statement
+            cause = " ".join(str(drivers_error or error).split())
             raise StoreError(f"{self._database.label}: {cause}") from error
 
 
-def policy_row(database: Database) -> Any:
-    """Return the id, format, salt and sweeps of a database's policy, or None if it has yet to be made."""
-    if not (database.exists() and database.has_table("bcache_policies")):
+def policy_row(database: Database) -> PolicyRow | None:
+    """Return the row of a database's policy, or None if it has yet to be made."""
+    if not database.exists() or not database.has_table("bcache_policies"):
         return None
     mine = {"name": database.policy_name}
-    for (found,) in database.quick_rows("SELECT format FROM bcache_policies WHERE name = :name", mine):
+    # The format is read by itself, since a later one may not have the other columns.
+    for (found,) in database.quick_rows(_FORMAT, mine):
         if found > FORMAT:
             raise NewerFormat(
                 f"{database.label} has storage format {found}, and this version of scrapy-bcache "
                 f"reads up to {FORMAT}; upgrade it"
             )
-    return next(iter(database.quick_rows(_POLICY, mine)), None)
+    rows = database.quick_rows(_POLICY, mine)
+    return PolicyRow(*rows[0]) if rows else None
 
 
 @cache
-def _pages_in(ranges: int) -> tuple[str, list[str]]:
-    """Return the query for the entries in so many ranges of keys, and the names of its bounds."""
-    names = [f"{bound}{number}" for number in range(ranges) for bound in ("low", "high")]
-    return "UNION ALL".join(map(_PAGES.format, range(ranges))), names
+def _pages_in(range_count: int) -> str:
+    """Return the query for the entries in so many ranges of keys."""
+    return "UNION ALL".join(_PAGES_IN_RANGE.format(number) for number in range(range_count))
 
 
 def blob_names(files: Iterable[str]) -> set[bytes]:

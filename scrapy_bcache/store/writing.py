@@ -1,56 +1,71 @@
-"""One write transaction, which keeps the policy's clock, the references to blobs and the total cost."""
+"""One write transaction, which keeps the references to blobs and the total cost in step with the rows."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from .blobs import Packed, ReferenceCounts
 from .database import MAX_PARAMETERS, batched
 from .files import Files
+from .locking import Locked, Run
 from .models import BlobRow, EntryRow, Kind, TraceRow
 from .packing import pack
-from .schema import BLOB, ENTRY, blobs, entries, policies, traces
+from .queries import Queries
+from .schema import blobs, entries, traces
 
-# As much of a trace's row as deleting it takes.
-TRACE_STUB = sa.select(*(traces.c[name] for name in ("id", "entry", "digest", "ts", "cost", "callback", "queries")))
+_ENTRY_IDS = "SELECT e.key, e.id FROM bcache_pages e WHERE e.policy = :policy AND e.key IN"
 
 
-class WriteTransaction:
+class TraceStub(NamedTuple):
+    """As much of a trace's row as it takes to recognise it and to delete it."""
+
+    id: int
+    entry: int
+    digest: bytes
+    ts: int
+    cost: int
+    callback: bytes
+    queries: bytes
+
+
+class WriteTransaction(Locked, Queries):
     """The changes made under the policy's lock, in one transaction.
 
     `Store.writing` gives one out. Rows go in and out through it, so that two counts stay right: what the policy costs
     in all, and how many rows name each blob.
+
+    A blob is never inserted or deleted by hand. It is *offered*, and `settle` keeps it if some row names it by then.
     """
 
     def __init__(
-        self, connection: sa.Connection, policy: int, files: Files, now: float, entry_row: Callable[[Any], EntryRow]
+        self,
+        connection: sa.Connection,
+        run: Run,
+        policy: int,
+        now: float,
+        files: Files,
+        entry_row: Callable[[Sequence[Any]], EntryRow],
     ) -> None:
-        self.connection, self.policy = connection, policy
-        self._files, self._entry_row = files, entry_row
-        self._inline: dict[bytes, Packed] = {}
-        mine = policies.c.id == policy
-        # A write, even one that changes nothing, takes the lock in every database.
-        connection.execute(sa.update(policies).where(mine).values(clock=policies.c.clock))
-        row = connection.execute(sa.select(policies).where(mine)).one()
-        self.total: int = row.total
-        self.sweeps: int = row.sweeps
-        self.clock: int = max(row.clock, int(now * 1e6))
-        self.unused_files: set[str] = set()
+        super().__init__(run, policy, now)
+        self.connection = connection
         self.counts = ReferenceCounts(self.blob_rows)
+        self.unused_files: set[str] = set()  # complete after `settle`
+        self._files = files
+        self._entry_row = entry_row
+        self._inline: dict[bytes, Packed] = {}  # the offered bodies that go into their entries' rows, by name
 
-    def stamp(self) -> int:
-        """Return a timestamp later than every other in the policy, whatever the writers' clocks say."""
-        self.clock += 1
-        return self.clock
+    # Any table
 
-    def select(self, statement: Any, column: Any, values: Iterable[Any]) -> list[Any]:
-        """Run a query for the rows in which a column has one of these values."""
-        return [
-            row
-            for part in batched(values, MAX_PARAMETERS)
-            for row in self.connection.execute(statement.where(column.in_(part)))
-        ]
+    def quick_rows(self, statement: str, **parameters: Any) -> Sequence[Any]:
+        rows: Sequence[Any] = self.run(statement, {"policy": self.policy, **parameters}).fetchall()
+        return rows
+
+    def rows(self, statement: Any) -> Sequence[Any]:
+        return self.connection.execute(statement).all()
+
+    def entry_row(self, values: Sequence[Any]) -> EntryRow:
+        return self._entry_row(values)
 
     def change(self, statement: Any, column: Any, values: Iterable[Any]) -> None:
         """Run an update or a delete on the rows in which a column has one of these values."""
@@ -59,129 +74,154 @@ class WriteTransaction:
 
     def insert(self, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
         """Insert rows for this policy. Entries and traces have methods of their own, which keep the counts."""
-        if rows:
-            self.connection.execute(sa.insert(table), [{"policy": self.policy, **row} for row in rows])
-
-    def update(self, table: sa.Table, rows: Sequence[Mapping[str, Any]], *by: str) -> int:
-        """Set the columns in each row, finding it by those named in `by`. Return how many were found."""
         if not rows:
-            return 0
-        found = (table.c[name] == sa.bindparam("by_" + name) for name in by)
-        names = {name: "by_" * (name in by) + name for name in rows[0]}
-        renamed = [{names[name]: value for name, value in row.items()} for row in rows]
-        return self.connection.execute(sa.update(table).where(table.c.policy == self.policy, *found), renamed).rowcount
+            return
+        # SQLAlchemy would take longer over the values of each row than SQLite takes to insert it.
+        own_rows = [{"policy": self.policy, **row} for row in rows]
+        quote = self.connection.dialect.identifier_preparer.quote
+        names = ", ".join(quote(name) for name in own_rows[0])
+        placeholders = ", ".join(f":{name}" for name in own_rows[0])
+        self.run(f"INSERT INTO {table.name} ({names}) VALUES ({placeholders})", own_rows)
 
-    def entries_by_key(self, keys: Iterable[bytes]) -> dict[bytes, EntryRow]:
-        """Return those of these keys' entries that exist, by key."""
-        rows = self.select(sa.select(*ENTRY).where(entries.c.policy == self.policy), entries.c.key, keys)
-        return {row.key: self._entry_row(row) for row in rows}
+    def update(self, table: sa.Table, rows: Sequence[Mapping[str, Any]], by: str) -> None:
+        """Set the columns in each of these rows, finding it by its value in the column `by`."""
+        if not rows:
+            return
+        quote = self.connection.dialect.identifier_preparer.quote
+        assignments = ", ".join(f"{quote(name)} = :{name}" for name in rows[0] if name != by)
+        statement = f"UPDATE {table.name} SET {assignments} WHERE policy = :policy AND {quote(by)} = :{by}"
+        self.run(statement, [{"policy": self.policy, **row} for row in rows])
+
+    # Entries
 
     def add_entries(self, new: Sequence[EntryRow]) -> dict[bytes, int]:
         """Insert entries, and return their ids by key."""
         new = self._completed(new)
         self.insert(entries, [row.values() for row in new])
-        self._count(new, 1)
-        select = sa.select(entries.c.key, entries.c.id).where(entries.c.policy == self.policy)
-        return {row.key: row.id for row in self.select(select, entries.c.key, [row.key for row in new])}
+        for row in new:
+            self._count(row, +1)
+        return dict(map(tuple, self.quick_select(_ENTRY_IDS, [row.key for row in new])))
 
     def update_entries(self, pairs: Sequence[tuple[EntryRow, EntryRow]]) -> None:
         """Replace the first row of each pair with the second."""
+        olds = [old for old, _ in pairs]
         news = self._completed([new for _, new in pairs])
-        changed = [(old, new) for (old, _), new in zip(pairs, news, strict=True) if old != new]
-        self.update(entries, [{**new.values(), "id": old.id} for old, new in changed], "id")
-        self._count([old for old, _ in changed], -1)
-        self._count([new for _, new in changed], 1)
+        changes = []
+        for old, new in zip(olds, news, strict=True):
+            if old != new:
+                changes.append({**new.values(), "id": old.id})
+                self._count(old, -1)
+                self._count(new, +1)
+        self.update(entries, changes, by="id")
+
+    def delete_entries(self, old: Sequence[EntryRow]) -> None:
+        """Delete entries with their traces."""
+        entry_ids = [row.id for row in old]
+        self.delete_traces(self.trace_stubs(entry_ids))
+        self.change(sa.delete(entries), entries.c.id, entry_ids)
+        for row in old:
+            self._count(row, -1)
 
     def _completed(self, rows: Sequence[EntryRow]) -> list[EntryRow]:
         """Put the bodies that were offered inline into the rows that name them, and offer the rows' templates."""
         self.offer_terms({row.template: row.template_text for row in rows if row.template and row.template_text})
         return [self._inline[row.body].put_in(row) if row.body in self._inline else row for row in rows]
 
-    def delete_entries(self, old: Sequence[EntryRow]) -> None:
-        """Delete entries with their traces."""
-        row_ids = [row.id for row in old]
-        self.delete_traces(self.trace_stubs(row_ids))
-        self.change(sa.delete(entries), entries.c.id, row_ids)
-        self._count(old, -1)
+    def _count(self, row: EntryRow, change: int) -> None:
+        self.total += change * row.cost
+        self.counts.refer(row.references, change, row.base)
 
-    def trace_stubs(self, entry_ids: Iterable[int], digests: Collection[bytes] | None = None) -> list[Any]:
-        """Return what `delete_traces` needs of the traces of these entries."""
-        select = TRACE_STUB if digests is None else TRACE_STUB.where(traces.c.digest.in_(digests))
-        return self.select(select, traces.c.entry, entry_ids)
+    # Traces
+
+    def trace_stubs(self, entry_ids: Iterable[int], digests: Collection[bytes] | None = None) -> list[TraceStub]:
+        """Return the traces of these entries, or only those that have one of these digests."""
+        select = sa.select(*(traces.c[name] for name in TraceStub._fields))
+        if digests is not None:
+            select = select.where(traces.c.digest.in_(digests))
+        return [TraceStub._make(row) for row in self.select(select, traces.c.entry, entry_ids)]
 
     def add_traces(self, new: Sequence[tuple[int, TraceRow]]) -> None:
         """Insert traces, each with the id of its entry."""
-        new = [(entry_id, row) for entry_id, row in new if row.kind != Kind.ROOT]  # that is in the entry's own row
-        self.insert(traces, [row.values(entry_id) for entry_id, row in new])
-        for _, row in new:
-            self.total += row.cost
-            self.counts.refer(row.blobs, 1)
+        values = []
+        for entry_id, row in new:
+            if row.kind != Kind.ROOT:  # that is only a timestamp in the entry's own row
+                values.append(row.values(entry_id))
+                self.total += row.cost
+                self.counts.refer(row.blobs, +1)
+        self.insert(traces, values)
 
-    def delete_traces(self, stubs: Sequence[Any]) -> None:
+    def delete_traces(self, stubs: Sequence[TraceStub]) -> None:
         """Delete the traces that `trace_stubs` has found."""
         self.change(sa.delete(traces), traces.c.id, [stub.id for stub in stubs])
         for stub in stubs:
             self.total -= stub.cost
             self.counts.refer(filter(None, (stub.callback, stub.queries)), -1)
 
-    def _count(self, rows: Iterable[EntryRow], sign: int) -> None:
-        for row in rows:
-            self.total += sign * row.cost
-            self.counts.refer(row.references, sign, row.base)
-
-    def blob_rows(self, names: Collection[bytes]) -> dict[bytes, BlobRow]:
-        """Return those of these blobs that exist, by name."""
-        rows = self.select(sa.select(*BLOB).where(blobs.c.policy == self.policy), blobs.c.name, names)
-        return {row.name: BlobRow._make(row) for row in rows}
+    # Blobs
 
     def offer(self, offers: Sequence[Packed]) -> None:
-        """Make blobs available whose files are in place. Those that no row comes to name are deleted again."""
-        counts = self.counts
-        counts.look_up(name for offer in offers for name in (offer.row.name, offer.row.base) if name)
+        """Make blobs available whose files are in place.
+
+        They were packed without the lock, so what they were made from may have gone since.
+        """
+        names = [offer.row.name for offer in offers]
+        bases = [offer.row.base for offer in offers if offer.row.base]
+        self.counts.look_up(names + bases)
         for offer in offers:
-            self.unused_files.update(filter(None, [offer.row.file]))
-            if len(self.entries_by_key(offer.sampled)) < len(offer.sampled):
-                continue  # a page in this dictionary has been deleted since it was trained
+            if offer.row.file:
+                self.unused_files.add(offer.row.file)
+            if offer.sampled and len(self.entries_by_key(offer.sampled)) < len(offer.sampled):
+                continue  # this dictionary would keep the text of a page that has just been deleted
             if self._has_lost_base(offer.row):
                 self.supply({offer.row.name: offer.content}, offer.replaces)
             elif offer.inline:
                 self._inline[offer.row.name] = offer
             else:
-                counts.offer(offer.row, offer.replaces)
+                self.counts.offer(offer.row, offer.replaces)
 
     def _has_lost_base(self, row: BlobRow) -> bool:
-        """Tell whether, since a blob was packed, its base has been retired or it has become a base itself."""
+        """Return whether, since a blob was packed, its base has been retired or it has become a base itself."""
         if row.base is None:
             return False
-        base, stored = self.counts.after.get(row.base), self.counts.after.get(row.name)
-        return base is None or base.serves is None or (stored is not None and stored.dependents > 0)
+        base = self.counts.after.get(row.base)
+        if base is None or base.serves is None:
+            return True
+        stored = self.counts.after.get(row.name)
+        return stored is not None and stored.dependents > 0
 
     def supply(self, contents: Mapping[bytes, bytes], replaces: bool = False) -> None:
         """Pack and offer those of these blobs that aren't there. It is slow for work under the lock, but rare."""
         self.counts.look_up(contents)
         for name, content in contents.items():
-            if replaces or not (name in self.counts.after or name in self._inline):
-                offer = Packed.of(name, content)
-                if file := offer.row.file:
-                    self._files.write({file: offer.file_data})
-                    self.unused_files.add(file)
-                self.counts.offer(offer.row, replaces)
+            is_there = name in self.counts.after or name in self._inline
+            if is_there and not replaces:
+                continue
+            offer = Packed.of(name, content)
+            if file := offer.row.file:
+                self._files.write({file: offer.file_data})
+                self.unused_files.add(file)
+            self.counts.offer(offer.row, replaces)
 
     def offer_terms(self, terms: Mapping[bytes, bytes]) -> None:
         """Offer terms. They always live in their rows, and mend damaged ones."""
         self.counts.look_up(terms)
         for name, term in terms.items():
             packed = pack(name, term)
-            self.counts.offer(BlobRow(name, None, len(packed), 0, packed), replaces=True)
+            self.counts.offer(BlobRow(name, base=None, size=len(packed), filed=0, data=packed), replaces=True)
 
     def settle(self) -> None:
-        """Write the blobs' rows and the policy's counters."""
+        """Write the blobs' rows and the policy's counters, and work out which files nothing needs any more."""
         self.total += self.counts.settle()
-        before, after = self.counts.before, {name: row for name, row in self.counts.after.items() if row.is_needed}
-        self.change(sa.delete(blobs).where(blobs.c.policy == self.policy), blobs.c.name, before.keys() - after.keys())
-        self.insert(blobs, [row.values() for name, row in after.items() if name not in before])
-        self.update(blobs, [row.values() for name, row in after.items() if before.get(name, row) != row], "name")
+        before = self.counts.before
+        after = {name: row for name, row in self.counts.after.items() if row.is_needed}
+
+        gone = before.keys() - after.keys()
+        new = [row for name, row in after.items() if name not in before]
+        changed = [row for name, row in after.items() if name in before and before[name] != row]
+        self.change(sa.delete(blobs).where(blobs.c.policy == self.policy), blobs.c.name, gone)
+        self.insert(blobs, [row.values() for row in new])
+        self.update(blobs, [row.values() for row in changed], by="name")
+
         self.unused_files.update(row.file for row in before.values() if row.file)
         self.unused_files.difference_update(row.file for row in after.values())
-        counters = {"total": self.total, "clock": self.clock, "sweeps": self.sweeps}
-        self.connection.execute(sa.update(policies).where(policies.c.id == self.policy), counters)
+        super().settle()

@@ -56,6 +56,21 @@ def test_a_damaged_file_is_found(urls, bcache, policy, damage):
     assert (bcache("check", "test").code, peek.urls(policy)) == (0, urls[1:])
 
 
+def test_a_damaged_memo_is_found_and_costs_a_crawl_no_more_than_a_missing_one(site, urls, crawl, bcache, policy):
+    with Policy(policy) as opened:
+        opened.remember("note", [1])
+    peek.query(policy, "UPDATE bcache_memos SET value = x'00'")
+    memos = len(peek.query(policy, "SELECT name FROM bcache_memos"))
+    assert kinds(bcache("check", "test", "--json")) == ["bad memo"] * memos
+
+    done = crawl(Prices, start_urls=urls)
+    assert (len(done.items), done.warnings, site.take()) == (5, [], [])
+    with Policy(policy) as opened:
+        assert opened.recall("note") is None
+    assert set(kinds(bcache("check", "test", "--fix", "--json"))) == {"bad memo"}
+    assert bcache("check", "test").code == 0
+
+
 def test_damaged_files_are_found_and_become_misses(site, urls, crawl, bcache, policy):
     file_of(policy, 3).unlink()
     for file in (policy / "data" / ("0" * 64), policy / "data" / ".0123456789abcdef.tmp"):

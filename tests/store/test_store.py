@@ -10,6 +10,7 @@ import pytest
 import sqlalchemy as sa
 
 from scrapy_bcache import ConfigError, NewerFormat
+from scrapy_bcache.compaction.compact import make_room
 from scrapy_bcache.compaction.settings import PolicySettings
 from scrapy_bcache.store import edits, index, schema
 from scrapy_bcache.store.location import Location
@@ -111,8 +112,8 @@ def test_a_read_is_not_lost_if_a_newer_version_is_trimmed_while_it_is_being_save
     save(opened, download(opened, "http://h/", product(0)))
     _, late = look_up(opened, "http://h/", "footer::text")
     save(opened, download(opened, "http://h/", product(0, token="new")))
-    by_key = index.by_key
-    monkeypatch.setattr(index, "by_key", lambda *args: (by_key(*args), opened.compact())[0])
+    by_key = opened.store.entries_by_key
+    monkeypatch.setattr(opened.store, "entries_by_key", lambda keys: (by_key(keys), opened.compact())[0])
     save(opened, late)
     opened.compact()
     assert look_up(opened, "http://h/", "footer::text")[0] == "Footer 0"
@@ -193,7 +194,7 @@ def test_one_compaction_runs_at_a_time_and_a_dead_ones_lock_frees_itself(opened,
     ]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.readline() == b"True\n"
-        assert opened.make_room(PolicySettings(1), 0, ()).pages_trimmed == 0
+        assert make_room(opened.store, PolicySettings(1), 0, ()).pages_trimmed == 0
         save(opened, download(opened, "http://h/1", product(1)))
         holder.kill()
         assert opened.compact().pages_trimmed == 2
