@@ -15,6 +15,7 @@ from .entry import Entry, Save, load, reads_alike, stored_head
 from .models import ROOT_RECORD, EntryRow, Kind, Stored
 from .packing import DAMAGE, checksum, compress
 from .store import Store
+from .superseding import supersede
 
 
 @dataclass
@@ -42,6 +43,8 @@ class _Job:
 
     def needs_traces_of(self, row: EntryRow) -> bool:
         """Return whether planning takes the traces that a row has. A script that only adds one may have thousands."""
+        if self.save.callback is not None:  # its traces may supersede some
+            return True
         entry = self.save.entry
         return row.body != _body_name(entry) or not _is_same_page(row, entry)
 
@@ -84,6 +87,7 @@ def _write(store: Store, jobs: list[_Job]) -> set[bytes]:
     for job in jobs:
         stored = pages.get(job.key)
         if update := _plan(store, job, stored):
+            _supersede_earlier_traces(store, job, stored, update)
             planned.append((job, update))
     bodies = [
         Body.of(update.after, name, content, job.save.entry.head)
@@ -106,6 +110,30 @@ def _stored_pages(store: Store, jobs: list[_Job]) -> dict[bytes, Stored]:
     for page in index.with_traces(store, with_traces):
         pages[page.row.key] = page
     return pages
+
+
+def _supersede_earlier_traces(store: Store, job: _Job, stored: Stored | None, update: Update) -> None:
+    """Amend a plan, so that earlier versions of the job's callback keep only what its new traces lack."""
+    entry = job.save.entry
+    callback = job.save.callback
+    if callback is None or stored is None or update.after is None:
+        return
+    if update.after.body != _body_name(entry):  # the traces are compressed against a body that isn't at hand
+        return
+
+    inherited = [row for transaction, row in update.traces if transaction is None]
+    old_rows = stored.traces if update.keeps_entry else inherited
+    new_rows = [row for transaction, row in update.traces if transaction is not None and row.kind != Kind.ROOT]
+    if not new_rows:
+        return
+    terms = store.terms_of(stored.traces) | update.terms
+    superseded = supersede(old_rows, new_rows, callback, terms, entry.trimmed_body)
+
+    update.superseded = {row.digest for row in superseded.rows}
+    update.traces = [new for new in update.traces if new.transaction is not None or new.row not in superseded.rows]
+    if superseded.remainder is not None:
+        update.traces.append(NewTrace(None, superseded.remainder.row))
+        update.terms.update(superseded.remainder.terms)
 
 
 def _plan(store: Store, job: _Job, stored: Stored | None) -> Update | None:
