@@ -211,11 +211,11 @@ def test_a_page_compacted_while_a_callback_reads_it_loses_no_read(site, crawl, c
 
 
 def test_a_repeat_run_adds_no_rows_and_deleting_gives_space_back(site, crawl, compact, policy):
-    for number in range(5):
-        site[f"/{number}"] = "<table>" + "".join(f"<tr><td>{row * 7919**number}</td></tr>" for row in range(6000))
+    for number in range(12):
+        site[f"/{number}"] = "<table>" + "".join(f"<tr><td>{row * 7919**number}</td></tr>" for row in range(2000))
     Cells = spider(
         lambda self, r: {"cells": r.css("td::text").getall()},
-        start_urls=[site.url(f"/{n}") for n in range(5)],
+        start_urls=[site.url(f"/{n}") for n in range(12)],
     )
     sizes = []
     for _ in range(2):
