@@ -112,6 +112,19 @@ class Spider(scrapy.Spider):
         yield item
 """,
 }
+SHOP = r"""
+import scrapy
+
+class Spider(scrapy.Spider):
+    name = "shop"
+    start_urls = ["ORIGIN/listing/PRODUCTS"]
+
+    def parse(self, response):
+        yield from response.follow_all(css="li a", callback=self.parse_product)
+
+    def parse_product(self, response):
+        yield {"name": response.css("h1::text").get(), "price": response.css(".price::text").get().strip()}
+"""
 EDITS = {
     "manual": [
         ("import re\n", "import re  # for the chapter\n"),
@@ -149,6 +162,10 @@ class Pages(BaseHTTPRequestHandler):
         _, kind, name = self.path.split("/")
         if kind == "api":
             body = site.api_answer(WORDS, int(name))
+        elif kind == "listing":
+            body = "".join(f'<li><a href="/product/{number}">More</a>' for number in range(int(name))).encode()
+        elif kind == "product":
+            body = f'<h1>Product {name}</h1><p class="price"> {name}.99 </p>{"<p>Some text." * 500}'.encode()
         else:
             body = (MANUAL / name if kind == "manual" else self.files[int(name)]).read_bytes()
         self.send_response(200)
@@ -168,14 +185,19 @@ class Project:
     folder: Path
     origin: str
     name: str
+    source: str = ""  # if it is none of SPIDERS
 
     def __post_init__(self) -> None:
         (self.folder / "spiders").mkdir(parents=True)
         settings = {**COMMON, "SPIDER_MODULES": ["spiders"], "ADDONS": {"scrapy_bcache.Addon": 100}}
         (self.folder / "settings.py").write_text("".join(f"{name} = {value!r}\n" for name, value in settings.items()))
         (self.folder / "scrapy.cfg").write_text("[settings]\ndefault = settings\n")
+        (self.folder / ".gitignore").write_text(".scrapy\n")
         (self.folder / "spiders/__init__.py").touch()
-        self.write(SPIDERS[self.name])
+        self.write(self.source or SPIDERS[self.name])
+        self.commit()
+
+    def commit(self) -> None:
         for git in ["init"], ["add", "."], ["-c", "user.name=b", "-c", "user.email=b@b.test", "commit", "-m", "First"]:
             subprocess.run(["git", *git], cwd=self.folder, check=True, capture_output=True)
 
@@ -244,6 +266,31 @@ def speed(work: Path, origin: str) -> None:
             usage = (median(turn[label][2][column] for turn in turns) for column in range(3))
             rows.append([name, label, turns[0][label][1].partition(":")[0], *usage])
     print(table(["Spider", "Command", "Of", "Seconds", "CPU seconds", "Peak MB"], rows))
+
+
+def loop(work: Path, origin: str) -> None:
+    """The seconds from an edit to the answer of `diff`, beside one replay. Medians of five turns."""
+    rows = []
+    for products, other_spiders, options in [
+        (69, 0, []),
+        (69, 5000, []),
+        (10_000, 0, ["--limit", "200"]),
+        (10_000, 0, ["--url", "*/product/77*"]),
+    ]:
+        source = SHOP.replace("PRODUCTS", str(products))
+        project = Project(work / str(len(rows)), origin, "shop", source)
+        project.run("scrapy", "crawl", "shop")
+        replay = project.run("scrapy", "crawl", "shop")[2][0]
+        if other_spiders:
+            for number in range(other_spiders):
+                (project.folder / f"spiders/s{number}.py").write_text(source.replace('"shop"', f'"s{number}"'))
+            project.commit()
+        project.write(source.replace(".strip()", ""))
+        turns = [project.run("scrapy", "bcache", "diff", "shop", *options) for _ in range(5)]
+        seconds, cpu_seconds = (median(usage[column] for _, _, usage in turns) for column in range(2))
+        found = turns[0][1].partition(":")[0]
+        rows.append([products + 1, other_spiders + 1, " ".join(options), found, seconds, cpu_seconds, replay])
+    print(table(["Pages", "Spiders", "Options", "Compared", "Seconds", "CPU seconds", "Whole replay"], rows))
 
 
 def broken_versions(source: str) -> Iterator[tuple[str, str]]:
@@ -333,7 +380,7 @@ def sizes(work: Path, origin: str) -> None:
 
 
 def main() -> None:
-    measures = {measure.__name__: measure for measure in (agreement, speed, breaks, sizes)}
+    measures = {measure.__name__: measure for measure in (agreement, speed, loop, breaks, sizes)}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.edits", description=__doc__)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("sites", type=Path, nargs="?", help="a folder of SET/HOST/*.html; `sizes` needs it")

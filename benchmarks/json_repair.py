@@ -12,6 +12,7 @@ from pathlib import Path
 
 import jmespath
 
+from scrapy_bcache.model import embedded
 from scrapy_bcache.monitoring import json_data
 
 from .repair import CHANGED_SHARE, OUTCOMES, WORDS
@@ -21,7 +22,7 @@ ALL = None  # the step into every member of a list
 
 
 def documents(page):
-    return [one for script in json_data.SCRIPT.findall(page) for one in json_data.split(script)[0]]
+    return [one for script in embedded.SCRIPT.findall(page) for one in embedded.split(script)[0]]
 
 
 def leaves(value, steps=()):

@@ -12,8 +12,9 @@ import operator
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable
-from types import SimpleNamespace
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from types import FrameType, SimpleNamespace
 from typing import Any
 
 import scrapy
@@ -240,3 +241,32 @@ def time_delays_by_monotonic_clock() -> None:
     if "twisted.internet.reactor" in sys.modules:
         reactor: Any = sys.modules["twisted.internet.reactor"]
         reactor.seconds = time.monotonic
+
+
+# What a replay changes while it runs
+
+
+@contextmanager
+def replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    """Give an attribute of a module, a class or an object another value, and afterwards put the old one back."""
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+@contextmanager
+def clock_read_from(nanoseconds: Callable[[int, FrameType], int]) -> Iterator[None]:
+    """Have `time.time`, `datetime.now` and their like ask a function, which gets the real time and the caller.
+
+    time-machine has no hook for that, but each of its replacements asks the traveller's `time_ns`.
+    """
+    import time_machine
+
+    def time_ns() -> int:
+        return nanoseconds(time_machine.escape_hatch.time.time_ns(), sys._getframe(1))
+
+    with time_machine.travel(0) as traveller, replaced(traveller, "time_ns", time_ns):
+        yield

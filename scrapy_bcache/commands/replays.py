@@ -1,40 +1,80 @@
-"""What the actions `diff` and `record` have in common: a spider, its arguments, and a count of the pages done."""
+"""What the actions `diff` and `record` have in common: a spider, its arguments, and the processes that replay it."""
 
 import argparse
+import os
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
+import psutil
+from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings, Settings
+from scrapy.utils.conf import closest_scrapy_cfg
+
+from ..errors import ConfigError
 from ..runtime.options import Options
-from ..testing.runner import Job, Progress
+from ..testing.replay.job import Job, Pipelines
+from ..testing.replay.workers import Workers
 from .printing import progress_bar
 
 # Both sides of a diff must look for their pages in one place and under the same keys, whatever a commit's settings say.
 SHARED_SETTINGS = ("BCACHE_POLICY", "BCACHE_IGNORE_HEADERS", "BCACHE_IGNORE_PARAMS", "BCACHE_KEY_META")
 
 
-def add_spider_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("spider", metavar="SPIDER", help="the spider's name")
-    parser.add_argument(
-        "-a", dest="arguments", metavar="NAME=VALUE", action="append", default=[], help="a spider argument"
-    )
-    parser.add_argument("--fetch", action="store_true", help="download the pages that the cache can't answer")
-    parser.add_argument("--pipelines", action="store_true", help="run the project's item pipelines and extensions too")
+def take_word_after_pipelines(args: argparse.Namespace) -> str:
+    """Return the word that argparse has taken for the value of `--pipelines`, which is then left without one.
+
+    In `diff --pipelines books` that word is the spider.
+    """
+    word: str = args.pipelines[-1]
+    args.pipelines[-1] = None
+    return word
 
 
 def job_of(options: Options, args: argparse.Namespace) -> Job:
     """Return the replay that a command line asks for."""
-    defaults = {
-        **{name: args.settings[name] for name in SHARED_SETTINGS},
-        "BCACHE_DIR": str(options.folder),
-        "BCACHE_DATABASE_URL": options.database_url,
-        "BCACHE_DATA_URL": options.data_url,
-    }
-    return replace(Job.in_project(args.settings, args.spider, args.arguments, args.pipelines), defaults=defaults)
+    if not all("=" in argument for argument in args.arguments):
+        raise ConfigError("write -a as -a NAME=VALUE")
+    config = closest_scrapy_cfg()
+    pipeline_names = [name.strip() for names in args.pipelines if names for name in names.split(",")]
+    return Job(
+        project=Path(config).parent if config else Path.cwd(),
+        settings_module=os.environ.get("SCRAPY_SETTINGS_MODULE"),
+        spider=args.spider or "",
+        arguments=dict(argument.split("=", 1) for argument in args.arguments),
+        settings=_given_with_s(args.settings),
+        defaults={
+            **{name: args.settings[name] for name in SHARED_SETTINGS},
+            "BCACHE_DIR": str(options.folder),
+            "BCACHE_DATABASE_URL": options.database_url,
+            "BCACHE_DATA_URL": options.data_url,
+        },
+        pipelines=Pipelines(all_of_them=None in args.pipelines, names=tuple(filter(None, pipeline_names))),
+    )
+
+
+def _given_with_s(settings: Settings) -> dict[str, Any]:
+    given = {}
+    for name in settings:
+        if settings.getpriority(name) == SETTINGS_PRIORITIES["cmdline"]:
+            value = settings[name]
+            # Scrapy has parsed the JSON of a setting such as ITEM_PIPELINES.
+            given[str(name)] = value.copy_to_dict() if isinstance(value, BaseSettings) else value
+    return given
 
 
 @contextmanager
-def page_counter(spider: str) -> Iterator[Progress]:
-    """Show how many pages a replay has done, if standard error is a terminal."""
-    with progress_bar(spider, " pages") as bar:
-        yield None if bar is None else lambda done: bar(done, 0)
+def command_workers(title: str) -> Iterator[Workers]:
+    """Yield the workers for a command. If standard error is a terminal, it shows how many pages they have done."""
+    # The project's settings have been imported here, and may have set variables that the old side must not get.
+    environment_at_start = psutil.Process().environ()
+    with progress_bar(title, " pages") as bar:
+        progress = None if bar is None else lambda done: bar(done, 0)
+        try:
+            with Workers(progress, environment_at_start) as workers:
+                yield workers
+        except BrokenPipeError:
+            raise
+        except (OSError, sqlite3.Error) as error:
+            raise ConfigError(f"a file can't be read or written, as on a full disk: {error}") from None

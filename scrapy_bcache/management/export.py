@@ -15,7 +15,8 @@ from typing import IO
 from urllib.parse import quote
 
 from ..errors import ConfigError
-from ..model.secrets import one_line, redact, redact_bytes
+from ..model.fields import Field, drop_userinfo, replace_fields
+from ..model.secrets import REDACTED, Naming, one_line, redact, redact_bytes, seems_secret
 from ..store import index
 from ..store.entry import Entry, load
 from ..store.store import Store
@@ -25,12 +26,6 @@ from .matching import matching
 HEADERS = re.compile(
     r"(?i)content-(type|encoding|language|disposition)|location|refresh|link|date|last-modified|etag|expires"
     r"|cache-control|vary|server|access-control-allow-origin|x-robots-tag"
-)
-USERINFO = re.compile(r"(?<=//)[^/?#\s]*@")
-SECRET_PARAMETER = re.compile(
-    r"(?i)([?&;#](?:key|sig|auth|sid|pass|pwd|jwt|[\w.-]*"
-    r"(?:(?:api|access|auth)[_-]?key|(?<!page)(?<!page_)token|secret|passw(?:or)?d|signature|credential|sess(?:ion)?_?id)"
-    r")=)(?!REDACTED\b)([^&#;>\s]+)"
 )
 
 
@@ -126,11 +121,12 @@ class _Archive:
     def _cleaned(self, text: str) -> str:
         """Return a URL or a header's value as one line of ASCII, without credentials."""
         text = redact(text, self._ignored_params)
-        text = USERINFO.sub("", text)
+        text = drop_userinfo(text)
         text = quote(text, safe=punctuation + " ", encoding="latin-1", errors="replace")
-        return SECRET_PARAMETER.sub(self._masked, text)
+        return replace_fields(text, self._masked)
 
-    def _masked(self, parameter: "re.Match[str]") -> str:
+    def _masked(self, parameter: Field) -> str | None:
         """Put a salted hash in a secret's place, so that different URLs stay different and redirects find theirs."""
-        name, value = parameter.groups()
-        return f"{name}masked-{self._salted_hash(value.encode())[:6].hex()}"
+        if parameter.value == REDACTED or not seems_secret(parameter.name, parameter.value, enough=Naming.DOUBTFUL):
+            return None
+        return f"masked-{self._salted_hash(parameter.value.encode())[:6].hex()}"

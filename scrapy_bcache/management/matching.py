@@ -10,13 +10,13 @@ from urllib.parse import unquote
 from w3lib.url import safe_url_string
 
 from ..errors import ConfigError
+from ..model.keys import without_userinfo
 from ..model.secrets import REDACTED, redact
 from ..store import index
 from ..store.models import EntryRow
 from ..store.store import Store
 
 MAX_SPELLINGS = 256
-USERINFO = re.compile(r"(?<=://)[^/?#]*@")
 NOT_STORABLE = re.compile("[\0\ud800-\udfff]")  # no database takes a NUL or half a character
 BARE_HOST = re.compile(r"(\w+://[^/?#*]+)/?")
 PARAMETER_NAME = re.compile(r"[?&]([^=&*?]+)=")
@@ -63,7 +63,7 @@ def at_url(store: Store, url: str) -> list[EntryRow]:
 
 def no_such_page(store: Store, pattern: str) -> NoSuchPage:
     """Return the error for a pattern that matches nothing. It shows no password."""
-    shown = USERINFO.sub("", pattern, count=1)
+    shown = without_userinfo(pattern)
     return NoSuchPage(f'{store.location.name} has no page "{shown}"; `scrapy bcache list` shows its URLs')
 
 
@@ -84,7 +84,7 @@ def matcher(pattern: str, literal: bool = False) -> Callable[[str], bool]:
 
 def _spellings(typed: str) -> list[str]:
     """Return a URL as typed, as Scrapy would escape it, and with or without the slash after a bare host."""
-    url = USERINFO.sub("", typed.strip(), count=1)
+    url = without_userinfo(typed.strip())
     url = NOT_STORABLE.sub("\ufffd", url)
     escaped = url
     with suppress(ValueError):

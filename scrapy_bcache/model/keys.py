@@ -12,7 +12,7 @@ from base64 import b64decode
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
-from urllib.parse import unquote, unquote_plus, urlsplit
+from urllib.parse import unquote, unquote_plus
 
 from scrapy import Request
 from scrapy.settings.default_settings import DEFAULT_REQUEST_HEADERS
@@ -230,8 +230,7 @@ def without_userinfo(url: str) -> str:
     """Return a URL without its user name and password."""
     if "@" not in url:
         return url
-    netloc = urlsplit(url).netloc
-    return url.replace(netloc, netloc.rpartition("@")[2], 1)
+    return re.sub(r"^([^/?#]*//)[^/?#]*@", r"\1", url)
 
 
 def ignored_pairs(url: str, ignored: frozenset[str]) -> list[str]:

@@ -9,44 +9,22 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from difflib import SequenceMatcher
 from itertools import islice
 from typing import Any
 
-# The monitor parses no longer text, since that would hold up the crawl and take several times its size in memory.
-MAX_LENGTH = 4 * 2**20
-MAX_FALSE_STARTS, MAX_MEMBERS, MAX_NODES, MAX_VALUE_LENGTH, MAX_CANDIDATES = 50, 60, 50_000, 200, 12
+from ..model.embedded import split
+
+MAX_MEMBERS, MAX_NODES, MAX_VALUE_LENGTH, MAX_CANDIDATES = 60, 50_000, 200, 12
 # A suggestion must give this share of the old values. A page agrees with it if it gives the second share.
 MIN_AGREEMENT, PAGE_AGREES = 0.65, 0.75
 MIN_LEAD = 0.02  # in likeness to the old path, over another path that gives the same values
 
-SCRIPT = re.compile(r"(?is)<script\b[^<>]*>(.*?)(?:</script|\Z)")
-_START = re.compile(r'(\[\s*){0,3}\{\s*"')
 _NUMBER = re.compile(r"-?\d{1,15}(\.\d+)?")
-_decode = json.JSONDecoder(strict=False).raw_decode
 
 Columns = dict[str, list[Any]]
 # What one page shows: the path at which the old values were, and the share of them that each new path gives.
 Moves = tuple[str, dict[str, float]]
-
-
-def split(text: str) -> tuple[list[Any], str]:
-    """Return the JSON documents in a text such as `var data = {"a": 1};`, and the text that is left around them."""
-    documents, rest, end, at, false_starts = [], [], 0, 0, 0
-    with suppress(ValueError, RecursionError):
-        if len(text) <= MAX_LENGTH and text.lstrip()[:1] in ("[", "{"):
-            return [json.loads(text)], ""
-    while len(text) <= MAX_LENGTH and false_starts < MAX_FALSE_STARTS and (start := _START.search(text, at)):
-        try:
-            document, at = _decode(text, start.start())
-        except (ValueError, RecursionError):
-            at, false_starts = start.start() + 1, false_starts + 1
-        else:
-            documents.append(document)
-            rest.append(text[end : start.start()])
-            end = at
-    return documents, "".join(rest) + text[end:]
 
 
 def columns_of(texts: Iterable[str]) -> Columns:

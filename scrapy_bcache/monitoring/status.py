@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urljoin, urlsplit
 
+from ..model import embedded
 from ..model.head import HTML
 from ..model.http import GONE_CODES
 from ..model.keys import TOKEN
@@ -23,7 +24,6 @@ from ..store.entry import Entry
 from ..tracking.document import Document
 from ..tracking.ids import WHOLE_RECORD
 from ..tracking.trace import Trace, WholeReason, merge
-from . import json_data
 from .diff import Difference, Readings, json_differences, page_differences
 from .output import DIGEST_BYTES, HAS_ITEMS, Output
 from .storage import last_seen
@@ -108,7 +108,7 @@ class Comparison:
     def has_same_envelope(self) -> bool:
         """Return whether both versions are JSON with the same outermost keys, as an API's answer with no data is."""
         texts = [text for one in (self.old, self.new) if one and one.head.kind != HTML for text in texts_of(one)]
-        keys = [set(one) if isinstance(one, dict) else [] for text in texts for one in json_data.split(text)[0][:1]]
+        keys = [set(one) if isinstance(one, dict) else [] for text in texts for one in embedded.split(text)[0][:1]]
         return len(keys) == 2 and keys[0] == keys[1]
 
     def details(self) -> list[dict[str, Any]]:
@@ -158,10 +158,10 @@ def texts_of(entry: Entry, readings: Readings | None = None) -> list[str]:
     if readings is not None and not readings.trace.whole:
         reads = readings.trace.named.reads.items()
         return [readings.value(node, (view, "")) or "" for view, nodes in reads for node in nodes]
-    if entry.size > json_data.MAX_LENGTH or entry.head.kind == "binary":
+    if entry.size > embedded.MAX_LENGTH or entry.head.kind == "binary":
         return []
     text = entry.body.decode((not entry.is_trimmed and entry.head.encoding) or "utf-8", "replace").lstrip("\ufeff")
-    scripts = json_data.SCRIPT.findall(text) if entry.head.kind == HTML else []
+    scripts = embedded.SCRIPT.findall(text) if entry.head.kind == HTML else []
     return scripts or [text]
 
 
@@ -169,7 +169,7 @@ def _text_differences(
     old: list[str], new: list[str], in_all: Difference, is_part: bool = False
 ) -> Iterator[Difference]:
     """Yield the paths at which the JSON in some texts differs, and `in_all` unless that is all that can differ."""
-    before, after = ([json_data.split(text) for text in texts] for texts in (old, new))
+    before, after = ([embedded.split(text) for text in texts] for texts in (old, new))
     documents = [[document for found, _ in side for document in found] for side in (before, after)]
     for pair in zip(*documents, strict=True) if len(documents[0]) == len(documents[1]) else ():
         for path, *values in json_differences(*pair):

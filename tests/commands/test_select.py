@@ -71,6 +71,17 @@ def test_json_xml_and_callbacks(site, crawl, bcache):
     assert bcache("select", "test", "title", "--callback", "nobody").failed_with("no page")
 
 
+def test_jmespath_is_tried_on_the_json_in_scripts(site, crawl, compact, bcache):
+    scripts = '<script>var data = {"price": 1};</script><script type="application/ld+json">{"price": 2}</script>'
+    site["/trimmed"] = scripts + product(0)
+    site["/whole"] = scripts + product(1)
+    site["/bare"] = product(2)
+    crawl(Names, start_urls=[site.url("/trimmed")])
+    compact(strategy="thin")
+    crawl(Bodies, start_urls=[site.url("/whole"), site.url("/bare")])
+    assert values(bcache("select", "test", "price", "--jmes", "--json")) == [None, [1, 2]]
+
+
 @pytest.mark.parametrize("query", [["//p"], ["p[", "--xpath"], ["a..", "--jmes"], ["p::txt"]])
 def test_a_malformed_query_is_a_mistake(urls, bcache, query):
     ran = bcache("select", "test", *query, "--json")

@@ -5,13 +5,17 @@ import os
 import runpy
 import subprocess
 import sys
+import sysconfig
 from textwrap import dedent
 
 import pytest
 
+import scrapy_bcache
 from tests.support.crawling import ADDON, run_crawl
 from tests.support.pages import filler
 
+# `python -m scrapy` would put the project's folder before the standard library.
+SCRAPY = os.path.join(sysconfig.get_path("scripts"), "scrapy")
 SETTINGS = """
 ADDONS = {"scrapy_bcache.Addon": 100}
 SPIDER_MODULES = ["project.spiders"]
@@ -65,13 +69,16 @@ class Project:
         assert old in text
         self.write(name, text.replace(old, new))
 
-    def run(self, *command, **variables):
+    def environment(self, **variables):
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST", "SCRAPY"))}
-        env = {**inherited, "PYTHONDONTWRITEBYTECODE": "1", "TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS": "", **variables}
+        return {**inherited, "PYTHONDONTWRITEBYTECODE": "1", "TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS": "", **variables}
+
+    def run(self, *command, **variables):
+        env = self.environment(**variables)
         return subprocess.run(command, cwd=self.folder, env=env, capture_output=True, encoding="utf-8", timeout=120)
 
     def scrapy(self, *arguments, code=0, **variables):
-        done = self.run(sys.executable, "-m", "scrapy", *arguments, **variables)
+        done = self.run(SCRAPY, *arguments, **variables)
         assert done.returncode == code, done.stdout + done.stderr
         return done.stdout or done.stderr
 
@@ -79,12 +86,21 @@ class Project:
         self.scrapy("crawl", "shop", *arguments, **variables)
         self.site.take()
 
+    def crawl_here(self, name="shop", **arguments):
+        """Crawl without the time that it takes to start a process. The spider can't import from the project."""
+        spider = runpy.run_path(str(self.folder / f"project/spiders/{name}.py"))["Shop"]
+        run_crawl(spider, {**ADDON, "BCACHE_DIR": str(self.folder / ".scrapy/bcache")}, **arguments)
+        self.site.take()
+
+    def compact(self):
+        scrapy_bcache.Compact(self.folder / ".scrapy/bcache/shop")
+
     def commit(self):
         for command in ["init"], ["add", "."], ["-c", "user.name=t", "-c", "user.email=t@t.test", "commit", "-m", "t"]:
             assert self.run("git", *command).returncode == 0
 
-    def diff(self, *arguments, code):
-        return json.loads(self.scrapy("bcache", "diff", "shop", "--json", *arguments, code=code))
+    def diff(self, *arguments, code, **variables):
+        return json.loads(self.scrapy("bcache", "diff", "shop", "--json", *arguments, code=code, **variables))
 
     def record(self, *arguments, **variables):
         return self.scrapy("bcache", "record", "shop", "tests/shop", *arguments, **variables)
@@ -120,8 +136,5 @@ def shop(project, site):
         )
     project.spider(SHOP)
     project.commit()
-    # This is `project.crawl()`, without the time that it takes to start a process.
-    spider = runpy.run_path(str(project.folder / "project/spiders/shop.py"))["Shop"]
-    run_crawl(spider, {**ADDON, "BCACHE_DIR": str(project.folder / ".scrapy/bcache")})
-    site.take()
+    project.crawl_here()
     return project

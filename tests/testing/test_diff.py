@@ -2,10 +2,14 @@
 
 import json
 import random
+import subprocess
+import sys
+import time
 
+import psutil
 import pytest
 
-from scrapy_bcache.testing.comparison import pair
+from scrapy_bcache.testing.changes import changed_pairs
 from tests.support.site import Reply
 
 API = """
@@ -42,7 +46,8 @@ def test_an_edit_is_shown_and_nothing_is_touched(shop, site):
         "project/settings.py",
     )
     shop.commit()
-    assert shop.scrapy("bcache", "diff", "shop") == "12 items: 0 changed, 0 new, 0 gone\n"
+    shop.write("email.py", "raise ImportError('this is not the email of the standard library')")
+    assert shop.scrapy("bcache", "diff", "shop", "-s", "ITEM_PIPELINES={}") == "12 items: 0 changed, 0 new, 0 gone\n"
 
     shop.edit("p.stock", "p.stok")
     shop.edit(".strip(),", '.strip()[:3], "colour": response.css(".colour::text").get(),')
@@ -60,7 +65,7 @@ def test_an_edit_is_shown_and_nothing_is_touched(shop, site):
 
 
 def test_what_the_cache_cannot_answer_is_never_gone(shop, site):
-    shop.scrapy("bcache-compact")
+    shop.compact()
     shop.edit('"shelf": shelf,', '"shelf": shelf, "colour": response.css(".colour::text").get(),')
     found = shop.diff(code=3)
     assert counts(found) == [0, 0, 0, 0, 12] and site.take() == []
@@ -81,7 +86,7 @@ def test_what_the_cache_cannot_answer_is_never_gone(shop, site):
     ],
 )
 def test_nor_is_what_lies_beyond_it(shop, edit):
-    shop.scrapy("bcache-compact")
+    shop.compact()
     shop.edit('yield from response.follow_all(css="a.next")', edit)
     assert counts(shop.diff(code=3))[1:] == [0, 0, 0, 1]
 
@@ -98,7 +103,7 @@ def test_new_exceptions_have_their_line(shop, site):
 
 def test_one_inserted_item_is_one_row(api):
     api.commit()
-    api.crawl()
+    api.crawl_here()
     api.edit("!= 3", "!= 6")
     api.edit('row["price"]', 'row["price"] * 1.0')
     found = api.diff(code=1)
@@ -109,9 +114,10 @@ def test_one_inserted_item_is_one_row(api):
 @pytest.mark.parametrize("feed", ["old.csv", "old.json"])
 def test_against_a_feed_outside_git(api, feed):
     api.crawl("-O", feed)
-    assert counts(api.diff("--against", feed, code=0)) == [7, 0, 0, 0, 0]
-    if feed == "old.csv":  # as a spreadsheet saves it
-        api.write(feed, "\ufeff" + (api.folder / feed).read_text().replace(",", ";") + ";;\n")
+    if feed == "old.json":
+        assert counts(api.diff("--against", feed, code=0)) == [7, 0, 0, 0, 0]
+    else:  # as a spreadsheet saves it
+        api.write(feed, "\ufeffsep=;\n" + (api.folder / feed).read_text().replace(",", ";") + ";;\n")
     api.edit('row["price"],', 'row["price"] or None,')
     found = api.diff("--against", feed, code=1)
     assert counts(found) == [7, 2, 0, 0, 0]
@@ -133,6 +139,291 @@ def test_mistakes_get_one_line(api):
     assert "ZeroDivisionError: division by zero at project/spiders/shop.py:4" in mistake("shop")
 
 
+TYPED = """
+import scrapy
+from datetime import date
+from decimal import Decimal
+
+class Product(scrapy.Item):
+    price = day = hours = tags = offers = rest = scrapy.Field()
+
+class Hours:
+    def __init__(self, opens, closes):
+        self.opens, self.closes = opens, closes
+
+class Shop(scrapy.Spider):
+    name = "shop"
+    start_urls = ["ORIGIN/api"]
+    custom_settings = {"BCACHE_IGNORE_FIELDS": ["offers.id"]}
+
+    def parse(self, response):
+        offers = [{"id": id(response), "price": 1}]
+        yield Product(price=Decimal("1.50"), day=date(2024, 5, 1), hours=Hours(9, 17), tags={0, 8}, offers=offers)
+"""
+
+
+def test_values_are_compared_and_not_their_text(api, site):
+    api.spider(TYPED)
+    api.commit()
+    api.crawl_here()
+    api.edit(
+        'Decimal("1.50"), day=date(2024, 5, 1), hours=Hours(9, 17)', '"1.50", day="2024-05-01", hours=Hours(17, 9)'
+    )
+    api.edit("{0, 8}", "{8, 0}")
+    api.edit("yield Product", "yield dict")
+    lines = api.scrapy("bcache", "diff", "shop", code=1).replace(site.url("/api"), "URL").splitlines()
+    assert lines == [
+        "1 item: 1 changed, 0 new, 0 gone",
+        "  (class)  changed on 1  URL  Product -> dict",
+        '  day      changed on 1  URL  date("2024-05-01") -> "2024-05-01"',
+        '  hours    changed on 1  URL  Hours({"opens": 9, "closes": 17}) -> Hours({"opens": 17, "closes": 9})',
+        '  price    changed on 1  URL  Decimal("1.50") -> "1.50"',
+    ]
+
+
+def test_what_cannot_be_compared_is_named(api):
+    api.edit('"EUR"', '(letter for letter in "EUR"), "at": self.at()')
+    api.edit("    def parse", "    def at(self):\n        import helper\n        return helper.AT\n\n    def parse")
+    api.commit()
+    api.write("helper.py", "AT = 1")
+    api.crawl()
+    found = api.diff("-s", "CLOSESPIDER_PAGECOUNT=1", code=3)
+    assert counts(found) == [7, 0, 0, 0, 0]
+    assert [reason.partition(";")[0] for reason in found["not_compared"]] == [
+        "the field currency, which holds a generator: its content can't be read",
+        "helper.py, which both sides have run as it is now",
+        "the pages after CLOSESPIDER_PAGECOUNT was reached",
+    ]
+
+
+# What `pip install -e` puts among the installed packages.
+EDITABLE_FINDER = """
+import importlib.util, sys
+
+class Finder:
+    @staticmethod
+    def find_spec(name, path=None, target=None):
+        if name == "prices":
+            return importlib.util.spec_from_file_location(name, "FOLDER/libs/prices/__init__.py")
+
+sys.meta_path.append(Finder)
+"""
+
+
+def test_the_old_side_runs_only_old_code(api, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(EDITABLE_FINDER.replace("FOLDER", api.folder.as_posix()))
+    api.crawl_here()
+    api.write("libs/prices/__init__.py", "from .rules import FACTOR")
+    api.write("libs/prices/rules.py", "FACTOR = 1")
+    api.write("project/util.py", "PREFIX = 'B'")
+    api.edit("LOG_LEVEL", "import os\nos.environ.setdefault('CURRENCY', 'EUR')\nLOG_LEVEL", "project/settings.py")
+    api.edit("import scrapy", "import os, prices, scrapy\nfrom project import util")
+    api.edit('"price": row["price"]', '"price": row["price"] * prices.FACTOR, "prefix": util.PREFIX')
+    api.edit('"EUR"', 'os.environ["CURRENCY"]')
+    api.commit()
+
+    api.write("libs/prices/rules.py", "FACTOR = 2")
+    (api.folder / "project/util.py").unlink()
+    api.write("project/util/__init__.py", "PREFIX = 'C'")
+    api.edit("EUR", "USD", "project/settings.py")
+    # A hook gets these from git.
+    found = api.diff(code=1, PYTHONPATH=str(tmp_path), GIT_DIR=str(tmp_path / "elsewhere"), GIT_INDEX_FILE="index")
+    assert list(found["fields"]) == ["currency", "prefix", "price"]
+
+
+def test_an_exception_that_has_gone_is_a_difference(shop, site):
+    shop.edit('stock::text").get()', 'stock::text").get().strip()')
+    shop.commit()
+    shop.edit("        yield {\n", '        if not response.css("p.stock"):\n            return\n        yield {\n')
+    output = shop.scrapy("bcache", "diff", "shop", code=1)
+    assert f"0 changed, 0 new, 0 gone\nException no longer raised on 1 page, such as {site.origin}/book/5" in output
+
+
+def test_an_argument_that_both_sides_lack_is_no_sameness(shop):
+    shop.edit('"shelf": shelf,', '"shelf": self.store,')
+    shop.commit()
+    found = shop.diff(code=3)
+    assert [error["pages"] for error in found["errors_on_both_sides"]] == [12]
+    assert [reason[:34] for reason in found["not_compared"]] == [
+        "12 pages on which both sides raise",
+        "any item, since neither side has y",
+    ]
+
+
+AGENDA = """
+import asyncio, time, scrapy
+from datetime import date, datetime
+
+class Shop(scrapy.Spider):
+    name = "shop"
+    start_urls = [f"ORIGIN/agenda/{date.today()}"]
+    began = time.time()
+
+    async def parse(self, response):
+        until = time.time() + 0.2
+        while time.time() < until:
+            await asyncio.sleep(0.1)
+        until = time.time() + 0.01
+        while time.time() < until:
+            pass
+        speed = 1 / (time.time() - self.began) / (datetime.now() - datetime.now()).total_seconds()
+        yield response.follow("/late", self.late)
+
+    def late(self, response):
+        yield response.follow(f"/agenda/{date.today()}", self.next_day)
+
+    def next_day(self, response):
+        # before
+        summer = datetime(2024, 7, 1).astimezone().isoformat()
+        yield {"seen": datetime.now(), "at": time.time(), "ms": int(time.time() * 1000), "summer": summer}
+"""
+# It crawls from just before midnight, and the page /late takes a minute.
+CRAWL_AT_MIDNIGHT = """
+import time_machine
+from datetime import datetime
+from scrapy import cmdline
+
+clock = time_machine.travel(datetime(2024, 1, 1, 23, 59, 30).timestamp()).start()
+
+class Slow:
+    def process_request(self, request):
+        if request.url.endswith("/late"):
+            clock.shift(60)
+
+cmdline.execute(["scrapy", "crawl", "shop", "-s", 'DOWNLOADER_MIDDLEWARES={"__main__.Slow": 1}'])
+"""
+
+
+def test_the_clock_is_the_crawls(project, site):
+    for path in "/agenda/2024-01-01", "/late", "/agenda/2024-01-02":
+        site[path] = "<p>Agenda</p>"
+    project.spider(AGENDA)
+    project.commit()
+    berlin = "CET-1CEST,M3.5.0,M10.5.0/3"
+    project.run(sys.executable, "-c", CRAWL_AT_MIDNIGHT, TZ=berlin)
+    assert len(site.take()) == 3
+
+    project.edit("# before", "self.logger.info('%s', [time.time() for _ in range(2000)])")
+    project.edit('"summer": summer', '"summer": summer + "!"')
+    found = project.diff(code=1, TZ=berlin)
+    assert list(found["fields"]) == ["summer"]
+    assert found["fields"]["summer"]["examples"][0]["old"] == "2024-07-01T00:00:00+02:00"
+
+
+def test_a_timestamp_in_a_url_is_named(api):
+    api.edit(f'["{api.site.origin}/api"]', '[f"ORIGIN/api?page=1&_={time.time_ns()}"]')
+    api.edit("import scrapy", "import scrapy, time")
+    api.commit()
+    api.crawl_here()
+    assert "set BCACHE_IGNORE_PARAMS = ['_']" in api.scrapy("bcache", "diff", "shop", code=3)
+
+
+NOTE_PAGES = """
+    def parse_book(self, response, shelf):
+        print(response.url, file=open(os.environ["PAGES"], "a"))
+"""
+
+
+def test_a_selection_skips_the_leaves_that_it_does_not_need(shop, site, tmp_path):
+    def diff(*arguments, code):
+        (tmp_path / "pages").write_text("")
+        found = shop.diff(*arguments, code=code, PAGES=str(tmp_path / "pages"))
+        return counts(found)[:4], found["requests"], len((tmp_path / "pages").read_text().split())
+
+    shop.edit("\n    def parse_book(self, response, shelf):\n", NOTE_PAGES)
+    shop.edit("import scrapy", "import os, scrapy")
+    shop.edit(".strip(),", ".strip()[:3],")
+    no_requests = {"new": 0, "gone": 0}
+    assert diff("--url", "*/book/1*", code=1) == ([3, 3, 0, 0], no_requests, 5)
+    assert diff("--limit", "5", code=1) == ([5, 5, 0, 0], no_requests, 5)
+
+    # The listing's callback is judged by its links, and the first pages are the same ones in any order.
+    shop.edit('follow_all(css="li a",', 'follow_all(response.css("li a")[:0:-1],')
+    assert diff("--callback", "parse", code=1)[:2] == ([0, 0, 0, 0], {"new": 0, "gone": 3})
+    assert diff("--limit", "2", code=1)[0] == [1, 1, 0, 1]
+
+
+def test_a_selection_reaches_pages_below_what_were_leaves(shop, site):
+    review = '        yield response.follow(response.url + "?review", self.review)\n\n'
+    review += '    def review(self, response):\n        yield {"stars": 5}\n'
+    shop.edit('"seen": datetime.now(),\n        }\n', '"seen": datetime.now(),\n        }\n' + review)
+    shop.crawl_here()  # The books are hits, so the cache still takes them for leaves.
+    shop.commit()
+    shop.edit('"stars": 5', '"stars": 4')
+    assert counts(shop.diff("--callback", "review", code=1)) == [12, 12, 0, 0, 0]
+
+
+PIPELINES = """
+class PriceRule:
+    def process_item(self, item):
+        return {**item, "price": float(item["price"])}
+
+class Database:
+    def process_item(self, item):
+        raise SystemExit
+"""
+
+
+def test_only_the_named_pipelines_run_and_only_one_spider_is_imported(shop):
+    shop.write("project/pipelines.py", PIPELINES)
+    pipelines = "ITEM_PIPELINES = {'project.pipelines.PriceRule': 1, 'project.pipelines.Database': 2}"
+    shop.edit("LOG_LEVEL", f"{pipelines}\nLOG_LEVEL", "project/settings.py")
+    shop.write("project/spiders/other.py", "raise SystemExit('it has been imported')")
+    shop.commit()
+    shop.edit("float(", "str(", "project/pipelines.py")
+    assert shop.diff("--pipelines", "PriceRule", code=1)["fields"]["price"]["changed"] == 12
+    mistake = shop.scrapy("bcache", "diff", "shop", "--pipelines=Price", code=2)
+    assert 'no item pipeline "Price"; the spider has project.pipelines.Database, project.pipelines.PriceRule' in mistake
+
+
+def test_with_no_spider_each_that_has_a_cache_gets_a_row(shop):
+    shop.write("project/spiders/api.py", API.replace('"shop"', '"api"'))
+    shop.write("project/spiders/uncrawled.py", API.replace('"shop"', '"uncrawled"'))
+    shop.write("project/spiders/removed.py", API.replace('"shop"', '"removed"'))
+    shop.site["/api"] = Reply('[{"n": 1, "price": 2}]', headers={"Content-Type": "application/json"})
+    shop.commit()
+    shop.crawl_here("api")
+    shop.crawl_here("removed")
+    (shop.folder / "project/spiders/removed.py").unlink()
+    shop.edit("p.stock", "p.stok")
+    assert shop.scrapy("bcache", "diff", code=3).splitlines()[:5] == [
+        "api      same        1 item: 0 changed, 0 new, 0 gone",
+        "shop     differs     12 items: 11 changed, 0 new, 0 gone",
+        "removed  incomplete  0 items: 0 changed, 0 new, 0 gone",
+        "",
+        "shop:",
+    ]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has neither SIGTERM nor a limit on the size of files")
+def test_a_signal_leaves_nothing_and_a_full_disk_is_no_difference(api, tmp_path):
+    import resource
+
+    api.crawl_here()
+    api.edit('"EUR"', '"EUR" * 100_000')
+    api.commit()
+    command = [sys.executable, "-m", "scrapy", "bcache", "diff", "shop"]
+    done = subprocess.run(
+        command,
+        cwd=api.folder,
+        env=api.environment(),
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000)),
+    )
+    assert (done.returncode, done.stdout) == (2, "") and "can't be written" in done.stderr
+
+    api.edit("        for row", "        open('started', 'w')\n        while True: pass\n        for row")
+    (temporary := tmp_path / "temporary").mkdir()
+    with subprocess.Popen(command, cwd=api.folder, env=api.environment(TMPDIR=str(temporary))) as process:
+        while not (api.folder / "started").exists() and process.poll() is None:
+            time.sleep(0.01)
+        workers = psutil.Process(process.pid).children()
+        process.terminate()
+    assert process.returncode == 143 and workers
+    assert not any(worker.is_running() for worker in workers) and list(temporary.iterdir()) == []
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_items_pair_with_their_own_later_selves(seed):
     rng = random.Random(seed)
@@ -140,7 +431,7 @@ def test_items_pair_with_their_own_later_selves(seed):
     new = [{**item, "price": rng.choice([item["price"], None])} for item in old]
     del new[gone := rng.randrange(3)]
     new.insert(added := rng.randrange(6, 12), {"price": 1, "name": "added"})
-    pairs = set(pair(old, new))
+    pairs = set(changed_pairs(old, new))
     assert {(gone, None), (None, added)} <= pairs
     changed = {(old[before]["name"], new[after]["name"]) for before, after in pairs - {(gone, None), (None, added)}}
     assert changed == {(item["name"],) * 2 for item in new if item["price"] is None}

@@ -10,6 +10,7 @@ The module's name is the action's, less a final underscore, and the first line o
 Every `scrapy bcache` imports all of them, so import an optional package inside `run`.
 """
 
+import argparse
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -38,3 +39,19 @@ def every_policy(options: Options) -> list[str]:
     if not found:
         raise ConfigError(f"there is no policy in {options.folder}; crawl first, or give a policy's path")
     return found
+
+
+def add_replay_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options of an action that runs a spider."""
+    parser.add_argument(
+        "-a", dest="arguments", metavar="NAME=VALUE", action="append", default=[], help="a spider argument"
+    )
+    parser.add_argument("--fetch", action="store_true", help="download the pages that the cache can't answer")
+    parser.add_argument(
+        "--pipelines",
+        metavar="NAME,NAME",
+        nargs="?",
+        action="append",
+        default=[],
+        help="run these item pipelines too or, with no name, all of the project's and its extensions",
+    )

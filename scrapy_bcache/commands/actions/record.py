@@ -16,7 +16,7 @@ from ...policy import Policy
 from ...runtime.options import Options
 from ...testing.recorder import record
 from ..printing import add_json_option, print_json, printable
-from ..replays import add_spider_arguments, job_of, page_counter
+from ..replays_old import add_spider_arguments, job_of, page_counter
 
 POLICY = None
 COVERED = {"callback": "callbacks", "selector": "selector outcomes", "field": "field outcomes", "branch": "branches"}

@@ -2,9 +2,12 @@
 
 import argparse
 import json
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
 from cssselect import SelectorError
@@ -13,16 +16,27 @@ from parsel import Selector
 from scrapy.http import HtmlResponse
 
 from ...errors import ConfigError, TrimmedPageMiss
+from ...model import embedded
 from ...policy import response_of
 from ...runtime.options import Options
 from ...store.entry import Entry
 from ..printing import add_json_option, print_json_list, printable
 from . import opened
 
-EXAMPLES, COMMONEST = 3, 10
-MAX_COUNTED_VALUES, VALUE_WIDTH = 100_000, 100
+EXAMPLES = 3
+COMMONEST = 10
+MAX_COUNTED_VALUES = 100_000
+VALUE_WIDTH = 100
 # The kinds of page that each language is for. APIs often send their JSON under another content type.
 KINDS = {"css": ("html", "xml"), "xpath": ("html", "xml"), "jmespath": ("json", "text", "html")}
+
+
+class Answer(Enum):
+    """Whether a page matches. The value is how that is said of several."""
+
+    YES = "match"
+    NO = "don't"
+    UNKNOWN = "can't tell"
 
 
 @dataclass(frozen=True)
@@ -31,6 +45,12 @@ class Selected:
 
     url: str
     values: list[Any] | None  # None if the page is trimmed too far to tell
+
+    @property
+    def answer(self) -> Answer:
+        if self.values is None:
+            return Answer.UNKNOWN
+        return Answer.YES if self.values else Answer.NO
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -64,48 +84,65 @@ def _is_wanted(entry: Entry, language: str, callback: str | None) -> bool:
 
 def _results(entries: Iterable[Entry], language: str, query: str) -> Iterator[Selected]:
     for entry in entries:
-        page: Any
-        if language == "jmespath":
-            try:
-                page = Selector(root=json.loads(entry.document().text), type="json")
-            except ValueError:
-                continue
-        elif entry.head.kind == "html" and not entry.is_trimmed:  # nothing need be tracked
-            page = HtmlResponse(entry.url, body=entry.body, encoding=entry.head.encoding)
+        try:
+            subjects = _json_in(entry) if language == "jmespath" else [_response_of(entry)]
+            values = [value for subject in subjects for value in _select(subject, language, query)]
+        except TrimmedPageMiss:
+            yield Selected(entry.url, None)
         else:
-            page = response_of(entry)
-        yield Selected(entry.url, _select(page, language, query))
+            if subjects:
+                yield Selected(entry.url, values)
 
 
-def _select(page: Any, language: str, query: str) -> list[Any] | None:
+def _response_of(entry: Entry) -> Any:
+    if entry.head.kind == "html" and not entry.is_trimmed:  # Nothing need be tracked.
+        return HtmlResponse(entry.url, body=entry.body, encoding=entry.head.encoding)
+    return response_of(entry)
+
+
+def _json_in(entry: Entry) -> list[Selector]:
+    """Return the JSON that a page is, or else each piece of JSON in its scripts, such as `var data = {...};`."""
+    if not entry.is_trimmed:
+        with suppress(ValueError, RecursionError):
+            return [Selector(root=json.loads(entry.document().text), type="json")]
+    if entry.head.kind != "html":
+        return []
+    scripts = _response_of(entry).css("script::text").getall()
+    documents = (document for script in scripts for document in embedded.split(script, sys.maxsize).documents)
+    return [Selector(root=document, type="json") for document in documents]
+
+
+def _select(subject: Any, language: str, query: str) -> list[Any]:
     try:
-        return list(getattr(page, language)(query).getall())
+        return list(getattr(subject, language)(query).getall())
     except TrimmedPageMiss:
-        return None
+        raise
     except (SelectorError, ValueError) as error:
-        hint = "; for XPath add --xpath, and for JMESPath --jmes" * (language == "css")
+        hint = "; for XPath add --xpath, and for JMESPath --jmes" if language == "css" else ""
         raise ConfigError(f"the query can't be run: {str(error).splitlines()[0]}{hint}") from None
 
 
 def _print_summary(results: Iterable[Selected]) -> None:
-    pages: Counter[str] = Counter()
-    examples: dict[str, list[str]] = {"match": [], "don't": [], "can't tell": []}
+    pages: Counter[Answer] = Counter()
+    examples: dict[Answer, list[str]] = {answer: [] for answer in Answer}
     values: Counter[str] = Counter()
     for result in results:
-        outcome = "can't tell" if result.values is None else "match" if result.values else "don't"
-        pages[outcome] += 1
-        if pages[outcome] <= EXAMPLES:
-            examples[outcome].append(result.url)
+        pages[result.answer] += 1
+        if pages[result.answer] <= EXAMPLES:
+            examples[result.answer].append(result.url)
         values.update(json.dumps(value, ensure_ascii=False)[: 10 * VALUE_WIDTH] for value in result.values or ())
         if len(values) > MAX_COUNTED_VALUES:
             values = Counter(dict(values.most_common(MAX_COUNTED_VALUES // 2)))
     if not pages:
         raise ConfigError("there is no page to try it on; `scrapy bcache list` shows the URLs and the callbacks")
-    print(f"{pluralize(pages.total(), 'page')}: " + ", ".join(f"{pages[outcome]} {outcome}" for outcome in examples))
-    for outcome, heading in ("don't", "No match"), ("can't tell", "Trimmed too far to tell"):
-        if examples[outcome]:
-            print(f"{heading}:", *map(printable, examples[outcome]), sep="\n  ")
+
+    counts = ", ".join(f"{pages[answer]} {answer.value}" for answer in Answer)
+    print(f"{pluralize(pages.total(), 'page')}: {counts}")
+    for answer, heading in (Answer.NO, "No match"), (Answer.UNKNOWN, "Trimmed too far to tell"):
+        if examples[answer]:
+            print(f"{heading}:", *map(printable, examples[answer]), sep="\n  ")
     if values:
         print("Commonest values:")
     for value, count in values.most_common(COMMONEST):
-        print(f"{count:8}  {printable(value)[:VALUE_WIDTH]}{'…' * (len(value) > VALUE_WIDTH)}")
+        ellipsis = "…" if len(value) > VALUE_WIDTH else ""
+        print(f"{count:8}  {printable(value)[:VALUE_WIDTH]}{ellipsis}")

@@ -1,0 +1,60 @@
+"""What the cache knows of the crawl that is being replayed: what its pages led to, and which raised."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.settings import BaseSettings
+
+from ...errors import NoSuchPolicy
+from ...model.head import Head
+from ...model.keys import ignored_pairs, swap_pairs, without_userinfo
+from ...runtime.options import Options
+from ...store.cache import Cache
+from ...store.location import Location
+
+
+def policy_location(settings: BaseSettings, spider: str) -> Location:
+    """Return where a spider with these settings keeps its pages."""
+    options = Options.from_settings(settings)
+    return options.location(options.policy or spider)
+
+
+class StoredPages:
+    """The pages of a spider's own policy, by the URLs of their requests."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._location = policy_location(crawler.settings, crawler.spidercls.name)
+        self._ignored_params = Options.from_settings(crawler.settings).ignored_params
+
+    def url_of(self, request: Request) -> str:
+        """Return a request's URL as the cache has it: without a password or the values of ignored parameters."""
+        url = without_userinfo(request.url)
+        if not self._ignored_params:
+            return url
+        return swap_pairs(url, ignored_pairs(url, self._ignored_params), hide=True)
+
+    def led_nowhere(self, request: Request) -> bool:
+        """Return whether the cache has a request's page, and its callback is known to have yielded no request."""
+        copies = self._copies(request)
+        # A page that was imported, or stored by an early release, has no note of its links.
+        return bool(copies) and not any(copy.has_links or copy.older is not None for copy in copies)
+
+    def has_raised(self, request: Request) -> bool:
+        """Return whether a page's callback raised when the page was downloaded."""
+        return any(getattr(copy, "has_raised", False) for copy in self._copies(request))
+
+    def close(self) -> None:
+        if policy := vars(self).get("_policy"):
+            policy.close()
+
+    def _copies(self, request: Request) -> Sequence[Head]:
+        return self._policy.heads_at(self.url_of(request)) if self._policy else ()
+
+    @cached_property
+    def _policy(self) -> Cache | None:
+        try:
+            return Cache.at(self._location, read_only=True)
+        except NoSuchPolicy:
+            return None
