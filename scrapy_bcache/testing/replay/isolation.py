@@ -26,6 +26,8 @@ FIXED_SETTINGS = {
     "BCACHE_ONLY_CHANGED": False,
     "BCACHE_REFRESH": False,
 }
+# These are switched off by the settings above, and just to import them would take a fifth of a short replay.
+SERVING_EXTENSIONS = ("scrapy.extensions.remote_control.", "scrapy.extensions.telnet.")
 # A recording holds each response as the spider got it, so most downloader middlewares have nothing left to do.
 # These of Scrapy's change what the spider sees of its request, and those of these packages give callbacks arguments.
 STOCK_MIDDLEWARES_FOR_RECORDINGS = ("OffsiteMiddleware", "DefaultHeadersMiddleware", "UserAgentMiddleware")
@@ -44,6 +46,11 @@ def source_settings(source: Source) -> dict[str, bool]:
 def last_word(job: Job, settings: BaseSettings, scratch: Path | None) -> dict[str, Any]:
     """Return the settings to change once the project, the spider and the add-ons have made theirs."""
     changes: dict[str, Any] = {**FIXED_SETTINGS, "FEEDS": {}}
+    changes["EXTENSIONS_BASE"] = {
+        extension: order
+        for extension, order in settings.getdict("EXTENSIONS_BASE").items()
+        if not path_of(extension).startswith(SERVING_EXTENSIONS)
+    }
     if job.feed:
         changes["FEEDS"] = {job.feed.as_uri(): {"format": job.feed.suffix.removeprefix(".")}}
     if "redis" in str(settings["DUPEFILTER_CLASS"]).lower():

@@ -1,5 +1,6 @@
 """The process in which `Workers` runs a job. Its argument is the file of the pickled job."""
 
+import gc
 import logging
 import os
 import pickle
@@ -17,6 +18,8 @@ from twisted.python.failure import Failure
 from ...errors import ConfigError
 from .crawling import replay
 from .workers import JobFiles
+
+OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class WithReactor:
@@ -50,6 +53,9 @@ def main() -> None:
     _end_with_parent()
     logging.disable()
     job = pickle.loads(files.job.read_bytes())
+    # What has been imported so far stays to the end. The project's objects come later, so they are still finalized.
+    gc.freeze()
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     failure = None
     with files.progress.open("ab", buffering=16) as progress:
         try:
