@@ -1,19 +1,18 @@
 """Measure scrapy-bcache beside Scrapy's own caches, on pages served on loopback, and print Markdown."""
 
 import argparse
-import compileall
-import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks import chart, races, site, space, speed
-from benchmarks.running import ROOT, Bench
+from benchmarks import chart, races, space, speed, targets
+from benchmarks.running import Bench, add_common_options, compile_package, open_bench
+from benchmarks.site import Sources
 
-NAMES = [measure.__name__ for measure in (*races.MEASURES, *speed.MEASURES, *space.MEASURES)]
+TIMED = [*targets.MEASURES, *races.MEASURES, *speed.MEASURES]
+NAMES = [measure.__name__ for measure in (*TIMED, *space.MEASURES)]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -21,9 +20,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("pages", type=Path, help="a folder of distinct .html or .html.gz pages in UTF-8")
     parser.add_argument("sites", type=Path, help="a folder of SET/HOST/*.html, with several pages to a host")
     parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
-    parser.add_argument("--count", type=int, default=3000, help="how many pages a timed crawl has (default: 3000)")
-    parser.add_argument("--rounds", type=int, default=5, help="replays to take the median of (default: 5)")
-    parser.add_argument("--cpu", action="store_true", help="give CPU time, for a machine that isn't idle")
+    add_common_options(parser)
     parser.add_argument("--chart", type=Path, help="write an SVG of the `field` and `thin_pages` figures here")
     return parser.parse_args()
 
@@ -38,7 +35,7 @@ def run(bench: Bench, only: list[str]) -> dict:
         took = time.monotonic() - start
         print(f"## {measure.__name__} ({took:.0f} s)\n\n{measure.__doc__}\n\n{text}\n", flush=True)
 
-    for measure in (*races.MEASURES, *speed.MEASURES):
+    for measure in TIMED:
         if measure.__name__ in only:
             report(measure)
     with ThreadPoolExecutor(2) as pool:
@@ -50,16 +47,10 @@ def main() -> None:
     options = parse_arguments()
     if options.chart and not {"field", "thin_pages"} <= set(options.only):
         sys.exit("the chart needs the measures field and thin_pages")
-    compileall.compile_dir(ROOT / "scrapy_bcache", quiet=1)  # as an installed package is, and as the peers are
-    pages, sites = site.load(options.pages), site.site_files(options.sites)
-    command = [sys.executable, "-m", "benchmarks.site", options.pages.absolute(), options.sites.absolute()]
-    with tempfile.TemporaryDirectory() as work, subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as server:
-        try:
-            origin = f"http://127.0.0.1:{int(server.stdout.readline())}"
-            bench = Bench(Path(work), origin, pages, sites, options.count, options.rounds, options.cpu)
-            figures = run(bench, options.only)
-        finally:
-            server.terminate()
+    compile_package()
+    sources = Sources(options.pages, options.sites, options.manual)
+    with open_bench(sources, options.count, options.rounds, options.cpu) as bench:
+        figures = run(bench, options.only)
     if options.chart:
         options.chart.write_text(chart.draw(figures))
 

@@ -1,18 +1,24 @@
 """Run whole `scrapy` processes and measure them."""
 
+import argparse
+import compileall
 import json
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
+from benchmarks.site import MANUAL, Sources
+
 os.environ["TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS"] = ""  # or the first cookie has that list downloaded
 
 ROOT = Path(__file__).parent.parent
+SPIDER = ROOT / "benchmarks/spiders.py"
 COMMON = {
     "LOG_LEVEL": "WARNING",
     "CONCURRENT_REQUESTS_PER_DOMAIN": 16,
@@ -62,14 +68,19 @@ def bcache(folder: Path, **more: object) -> dict:
 
 
 def scrapy(*arguments: object, settings: dict | None = None, python: list[str] | None = None) -> Measured:
-    command = [sys.executable, *(python or ["-m", "scrapy"]), *map(str, arguments)]
+    """Run a command of Scrapy's. `python` is what Python is given in the place of `-m scrapy`."""
+    command = [*(python or ["-m", "scrapy"]), *map(str, arguments)]
     for name, value in (settings or {}).items():
         command += ["-s", f"{name}={json.dumps(value) if isinstance(value, dict) else value}"]
-    done = subprocess.run(
-        [sys.executable, "-S", "-c", STOPWATCH, *command], cwd=ROOT, stdout=subprocess.PIPE, text=True
-    )
+    return run_python(command)
+
+
+def run_python(arguments: list[str]) -> Measured:
+    """Run Python as a process of its own. A failure ends the benchmark."""
+    command = [sys.executable, "-S", "-c", STOPWATCH, sys.executable, *arguments]
+    done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)
     if done.returncode:
-        sys.exit(f"failed: {' '.join(command)}")
+        sys.exit(f"failed: python {' '.join(arguments)}")
     output, _, usage = done.stdout.rstrip().rpartition("\n")
     return Measured(*map(float, usage.split()), output)
 
@@ -83,12 +94,16 @@ class Job:
     urls: list[str]
     digest: int | None = None
     session: str = ""  # the URL of a page that sets a cookie and leads to the others
+    spider: Path = SPIDER
+    page_count: int | None = None  # if the spider finds more pages than it is given
+    item_count: int | None = None  # if that isn't one for each page
 
     @property
     def count(self) -> int:
-        return len(self.urls)
+        return self.page_count or len(self.urls)
 
-    def crawl(self, settings: dict, downloads: int | None) -> Measured:
+    def crawl(self, settings: dict, downloads: int | None, python: list[str] | None = None) -> Measured:
+        """Run the spider. Unless `downloads` is None, it must make just so many requests."""
         with tempfile.TemporaryDirectory() as work:
             urls, report = Path(work, "urls"), Path(work, "report")
             urls.write_text("\n".join(self.urls))
@@ -100,9 +115,9 @@ class Job:
                 "session": self.session,
             }
             arguments = [part for name, value in given.items() for part in ("-a", f"{name}={value}")]
-            done = scrapy("runspider", ROOT / "benchmarks/spiders.py", *arguments, settings={**COMMON, **settings})
+            done = scrapy("runspider", self.spider, *arguments, settings={**COMMON, **settings}, python=python)
             done.stats = json.loads(report.read_text())
-        if done.stats.get("item_scraped_count") != self.count:
+        if done.stats.get("item_scraped_count") != (self.item_count or self.count):
             sys.exit(f"{self.reader} lost items with {settings}")
         if settings is not FLOOR:
             self.digest = done.stats["digest"] if self.digest is None else self.digest
@@ -113,7 +128,7 @@ class Job:
         return done
 
     def fill(self, settings: dict) -> Measured:
-        return self.crawl(settings, self.count + bool(self.session))
+        return self.crawl(settings, self.count + 1 if self.session else self.count)
 
     def replay(self, settings: dict) -> Measured:
         return self.crawl(settings, 0)
@@ -135,8 +150,7 @@ class Bench:
 
     work: Path
     server: str
-    pages: list[bytes]
-    sites: dict[str, list[Path]]
+    sources: Sources
     count: int
     rounds: int
     by_cpu: bool
@@ -159,6 +173,32 @@ class Bench:
             for name, settings in caches.items():
                 times[name].append(self.seconds(job.crawl(settings, None if settings is FLOOR else 0)))
         return {name: median(seconds) for name, seconds in times.items()}
+
+
+@contextmanager
+def open_bench(sources: Sources, count: int, rounds: int, by_cpu: bool) -> Iterator[Bench]:
+    """Serve the pages from a process of their own, and give a folder to work in."""
+    folders = [sources.pages_folder, sources.sites_folder, sources.manual_folder]
+    command = [sys.executable, "-m", "benchmarks.server", *(folder.absolute() if folder else "" for folder in folders)]
+    with tempfile.TemporaryDirectory() as work, subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as server:
+        try:
+            origin = f"http://127.0.0.1:{int(server.stdout.readline())}"
+            yield Bench(Path(work), origin, sources, count, rounds, by_cpu)
+        finally:
+            server.terminate()
+
+
+def add_common_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that say how much is measured, and how."""
+    parser.add_argument("--manual", type=Path, default=MANUAL, help=f"a manual in HTML (default: {MANUAL})")
+    parser.add_argument("--count", type=int, default=3000, help="how many pages a timed crawl has (default: 3000)")
+    parser.add_argument("--rounds", type=int, default=5, help="runs to take the median of (default: 5)")
+    parser.add_argument("--cpu", action="store_true", help="give CPU time, for a machine that isn't idle")
+
+
+def compile_package() -> None:
+    """Compile our modules beforehand, as those of an installed package are, and as those of the peers are."""
+    compileall.compile_dir(ROOT / "scrapy_bcache", quiet=1)
 
 
 def table(headings: list[str], rows: Iterable[Iterable[object]]) -> str:

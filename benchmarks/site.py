@@ -1,23 +1,62 @@
-"""The pages, and a loopback server for them: `python -m benchmarks.site PAGES SITES` prints its port.
+"""The pages that the benchmarks crawl: real ones from folders, and made-up ones. `server` serves them."""
 
-It also answers as a proxy, which lets each site have a host name of its own. It never connects anywhere.
-"""
-
-import asyncio
 import gzip
 import json
 import random
 import re
 import sys
 import uuid
-import zlib
-from email.utils import formatdate
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 TABLE_ROWS, TABLE_COLUMNS = 500, 10
 PRODUCTS_PER_ANSWER, PRODUCTS_PER_SMALL_ANSWER = 25, 6
 LINKS = 50_000
-MANUAL = Path("/usr/share/doc/postgresql-doc-15/html")  # from Debian's package of that name
+MANUAL = Path("/usr/share/doc/sqlite3")  # from Debian's sqlite3-doc
+SMALL_BYTES = 20_000
+MENU_LINKS, CHILD_LINKS, OTHER_LINKS = 80, 5, 15  # on each page of a catalogue
+ENTRIES_PER_FEED = 10
+
+
+@dataclass
+class Sources:
+    """The folders of real pages. Each is read when a measure first needs it."""
+
+    pages_folder: Path | None = None
+    sites_folder: Path | None = None
+    manual_folder: Path = MANUAL
+
+    @cached_property
+    def pages(self) -> list[bytes]:
+        if self.pages_folder is None:
+            sys.exit("this measure needs a folder of news pages")
+        return load(self.pages_folder)
+
+    @cached_property
+    def sites(self) -> dict[str, list[Path]]:
+        return site_files(self.sites_folder) if self.sites_folder else {}
+
+    @cached_property
+    def manual(self) -> dict[str, bytes]:
+        """The manual's pages by their paths."""
+        files = sorted(file for file in self.manual_folder.rglob("*.html") if file.is_file())
+        if not files:
+            sys.exit(f"{self.manual_folder} has no .html files; install sqlite3-doc, or give another with --manual")
+        return {file.relative_to(self.manual_folder).as_posix(): file.read_bytes() for file in files}
+
+    @cached_property
+    def manual_pages(self) -> list[bytes]:
+        return list(self.manual.values())
+
+    @cached_property
+    def small_manual_pages(self) -> list[bytes]:
+        return [page for page in self.manual_pages if len(page) < SMALL_BYTES]
+
+    @cached_property
+    def words(self) -> list[str]:
+        """What the texts of made-up pages are drawn from."""
+        return vocabulary(self.pages if self.pages_folder else self.manual_pages)
 
 
 def load(folder: Path) -> list[bytes]:
@@ -52,8 +91,32 @@ def links_page(number: int) -> bytes:
     return _page("Links", f"<ul>{''.join(links)}</ul>")
 
 
-def manual_files() -> list[Path]:
-    return sorted(MANUAL.glob("*.html"))
+def catalogue_page(words: list[str], number: int, count: int) -> bytes:
+    """One of so many pages that link to each other, each with 100 links.
+
+    Most are a menu that every page has. A few lead to the page's children, by which page 0 reaches all the others.
+    """
+    rng = random.Random(number)
+    first_child = number * CHILD_LINKS + 1
+    targets = [*range(MENU_LINKS), *range(first_child, first_child + CHILD_LINKS)]
+    targets += rng.choices(range(count), k=OTHER_LINKS)
+    links = "".join(f'<li><a href="{target % count}">Shelf {target}</a></li>' for target in targets)
+    return _page(f"Shelf {number}", f"<ul>{links}</ul><p>{' '.join(rng.choices(words, k=500))}</p>")
+
+
+def feed(words: list[str], number: int) -> bytes:
+    rng = random.Random(number)
+    entries = (
+        f"<item><title>{' '.join(rng.choices(words, k=6))}</title><link>https://news.test/{number}/{entry}</link>"
+        f"<description>{' '.join(rng.choices(words, k=60))}</description></item>"
+        for entry in range(ENTRIES_PER_FEED)
+    )
+    return f'<?xml version="1.0"?><rss version="2.0"><channel>{"".join(entries)}</channel></rss>'.encode()
+
+
+def sitemap(urls: list[str]) -> bytes:
+    entries = "".join(f"<url><loc>{url}</loc></url>" for url in urls)
+    return f'<urlset xmlns="http://www.sitemaps.org/schemas/sitemap/0.9">{entries}</urlset>'.encode()
 
 
 def small_page(number: int) -> bytes:
@@ -121,51 +184,3 @@ def vocabulary(pages: list[bytes]) -> list[str]:
     """Return the words of some paragraphs, each as often as it occurs."""
     paragraphs = (text for page in pages[:40] for text in re.findall(rb"<p>([^<]+)", page))
     return [word.decode() for text in paragraphs for word in re.findall(rb"[A-Za-z]+", text)] or ["word"]
-
-
-async def serve(pages: list[bytes], sites: dict[str, list[Path]]) -> None:
-    words, manual = vocabulary(pages), [file.read_bytes() for file in manual_files()]
-    makers = {
-        "real": lambda n: real_page(pages, n),
-        "api": lambda n: api_answer(words, n),
-        "answer": lambda n: api_answer(words, n, PRODUCTS_PER_SMALL_ANSWER),
-        "manual": lambda n: real_page(manual, n),
-        "tagged": lambda n: real_page(manual, n),
-        "session": small_page,
-        "links": links_page,
-        "table": table_page,
-        "small": small_page,
-        "rows": lambda n: table_page(0, n),
-        "nested": nested_page,
-        "siblings": siblings_page,
-        **{name: lambda n, files=files: files[n].read_bytes() for name, files in sites.items()},
-    }
-
-    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        try:
-            while True:
-                request = await reader.readuntil(b"\r\n\r\n")
-                kind, _, number = re.sub("^(http://[^/]+)?/", "", request.split()[1].decode()).rpartition("/")
-                status, body = "200 OK", makers[kind](int(number))
-                headers = {
-                    "Date": formatdate(usegmt=True),
-                    "Content-Type": "application/json" if kind in ("api", "answer") else "text/html; charset=utf-8",
-                    **({"ETag": f'"{zlib.crc32(body):08x}"'} if kind in ("answer", "tagged") else {}),
-                    **({"Set-Cookie": f"session={uuid.uuid4()}; Path=/"} if kind == "session" else {}),
-                    **(many_headers(int(number)) if kind == "answer" else {}),
-                }
-                if b"if-none-match" in request.lower():
-                    status, body = "304 Not Modified", b""
-                lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-                writer.write(f"HTTP/1.1 {status}\r\nContent-Length: {len(body)}\r\n{lines}\r\n".encode() + body)
-                await writer.drain()
-        except (asyncio.IncompleteReadError, ConnectionError):
-            writer.close()
-
-    server = await asyncio.start_server(answer, "127.0.0.1", 0)
-    print(server.sockets[0].getsockname()[1], flush=True)
-    await server.serve_forever()
-
-
-if __name__ == "__main__":
-    asyncio.run(serve(load(Path(sys.argv[1])), site_files(Path(sys.argv[2]))))

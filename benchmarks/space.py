@@ -11,6 +11,17 @@ SCALE_HEADINGS = ["Crawl", "First crawl", "Compaction", "Replay"]
 THIN_HEADINGS = ["Spider", "Whole", "`fat`", "`thin`", "Files left", "Checks failed"]
 API_ANSWERS = 1000
 BUDGET_PAGES, BUDGET_BYTES = 3000, 1_000_000
+THIN_READERS = [f"{kind}-{api}" for kind in ("field", "article", "link", "positional") for api in ("css", "find")]
+LOOPS = {"390 unclosed `<div>`s": ("nested", 390), "`following-sibling`": ("siblings", 2000)}
+EDITS, EDITED_PAGES = 8, 300
+EDITED_SPIDER = """
+from benchmarks.spiders import Bench
+
+class Edited(Bench):
+    def parse(self, response):
+        title = response.css("title:not(.version-{version})::text").get()
+        yield {{"url": response.url, "value": [title, response.css("a::attr(href)").getall()]}}
+"""
 
 
 def _empty_policy(bench: Bench) -> Path:
@@ -30,14 +41,14 @@ def _growth(folder: Path, job: Job, settings: dict) -> int:
 def later_pages(bench: Bench, figures: dict) -> str:
     """Whole pages: what a site's pages add after its first, in kB a page."""
     rows = []
-    for kind in sorted({name.partition("/")[0] for name in bench.sites}):
-        sites = {name: files for name, files in bench.sites.items() if name.startswith(kind + "/")}
+    for kind in sorted({name.partition("/")[0] for name in bench.sources.sites}):
+        sites = {name: files for name, files in bench.sources.sites.items() if name.startswith(kind + "/")}
         urls = {name: f"http://{name.replace('/', '-')}.test/{name}/" for name in sites}
         first = Job(bench.server, "field-css", [f"{url}0" for url in urls.values()])
         later = Job(bench.server, "field-css", [f"{urls[n]}{i}" for n in sites for i in range(1, len(sites[n]))])
         pages = [file.read_bytes() for files in sites.values() for file in files[1:]]
         rows.append(_later_row(bench, f"`{kind}`", first, later, pages))
-    words = site.vocabulary(bench.pages)
+    words = bench.sources.words
     answers = [site.api_answer(words, number + 1) for number in range(API_ANSWERS)]
     first, later = bench.job("json", "api", 1), bench.job("json", "api", API_ANSWERS, first=1)
     rows.append(_later_row(bench, "a JSON API", first, later, answers))
@@ -55,7 +66,7 @@ def _later_row(bench: Bench, name: str, first: Job, later: Job, pages: list[byte
 
 def small_answers(bench: Bench, figures: dict) -> str:
     """An API's answers of about 1 kB gzipped, each with 20 headers, from an empty policy on, in bytes an answer."""
-    words, folder = site.vocabulary(bench.pages), _empty_policy(bench)
+    words, folder = bench.sources.words, _empty_policy(bench)
     answers = (site.api_answer(words, number, site.PRODUCTS_PER_SMALL_ANSWER) for number in range(bench.count))
     gzipped = sum(len(gzip.compress(answer)) for answer in answers)
     ours = _growth(folder, bench.job("json", "answer"), bcache(folder))
@@ -69,7 +80,7 @@ def thin_field(bench: Bench, figures: dict) -> str:
 
 
 def _thin_row(bench: Bench, reader: str) -> list:
-    job, folder = bench.job(reader, count=len(bench.pages)), _empty_policy(bench)
+    job, folder = bench.job(reader, count=len(bench.sources.pages)), _empty_policy(bench)
     job.fill({})
     empty, sizes, failed = du(folder), [_growth(folder, job, bcache(folder))], 0
     for strategy in ("fat", "thin"):
@@ -81,8 +92,8 @@ def _thin_row(bench: Bench, reader: str) -> list:
 
 def thin_pages(bench: Bench, figures: dict) -> str:
     """Each of the pages once, in kB a page. Each spider's items equal its uncached ones after `fat` and `thin`."""
-    count, kinds = len(bench.pages), ("field", "article", "link", "positional")
-    rows = [_thin_row(bench, f"{kind}-{api}") for kind in kinds for api in ("css", "find")]
+    count = len(bench.sources.pages)
+    rows = [_thin_row(bench, reader) for reader in THIN_READERS]
     figures.update(whole_kb=rows[0][1], thin_kb=rows[0][3])
     for kind in HTTPCACHES:
         job, folder = bench.job("field-css", count=count), bench.folder()
@@ -139,11 +150,27 @@ def _scale_row(bench: Bench, job: Job, stride: int) -> list[str]:
 def loops(bench: Bench, figures: dict) -> str:
     """The peak memory in MB on one page whose rows each match all the later ones."""
     rows = []
-    for name, kind, count in ("390 unclosed `<div>`s", "nested", 390), ("`following-sibling`", "siblings", 2000):
+    for name, (kind, count) in LOOPS.items():
         job, settings = bench.job(f"{kind}-css", kind, 1, first=count), bcache(bench.folder())
         runs = job.fill({}), job.fill(settings), compact(settings)[0], job.replay(settings)
         rows.append([name, *(round(run.peak_mb) for run in runs)])
     return table(["Page", "No cache", "First crawl", "Compaction", "Replay"], rows)
 
 
-MEASURES = [scale, thin_pages, hosts, later_pages, small_answers, thin_field, budget, loops]
+def edits(bench: Bench, figures: dict) -> str:
+    """The manual's small pages, replayed after each of eight edits to one selector. Bytes a page, by the budget."""
+    from scrapy_bcache import Policy
+
+    folder = bench.folder()
+    job = bench.job("edited", "short", EDITED_PAGES)
+    sizes = []
+    for version in range(EDITS + 1):
+        job.spider = bench.folder() / "edited.py"
+        job.spider.write_text(EDITED_SPIDER.format(version=version))
+        job.crawl(bcache(folder), downloads=job.count if version == 0 else 0)
+        with Policy(folder / "bench") as policy:
+            sizes.append(policy.stats().counted_bytes // job.count)
+    return table(["Edits", *map(str, range(EDITS + 1))], [["Bytes a page", *sizes]])
+
+
+MEASURES = [scale, thin_pages, hosts, later_pages, small_answers, thin_field, budget, loops, edits]

@@ -1,5 +1,6 @@
 """The measures of time. Each returns its figures as Markdown, and needs the machine to itself."""
 
+import math
 import shutil
 from contextlib import ExitStack
 from statistics import median
@@ -64,7 +65,7 @@ def spiders(bench: Bench, figures: dict) -> str:
         bench.job("field-css").fill(plain := httpcache("plain", bench.folder()))
     rows = []
     for reader, share in SPIDERS.items():
-        job = bench.job(reader, count=int(bench.count * share))
+        job = bench.job(reader, count=math.ceil(bench.count * share))
         ours, first, compaction = _whole_and_thin(bench, job)
         replay = bench.race(job, {"plain": plain, **ours}, 1 if reader.endswith("find") else None)
         speed_ups = (replay["plain"] / replay[kind] for kind in ours)

@@ -1,4 +1,4 @@
-"""The spider that every benchmark runs, and the floor."""
+"""The spider that most benchmarks run, and the floor."""
 
 import hashlib
 import json
@@ -74,19 +74,39 @@ READERS = {
 }
 
 
-class Bench(scrapy.Spider):
-    """Fetches the URLs in the file `urls`, and writes a digest of its items and its stats to the file `report`.
+class Reporting(scrapy.Spider):
+    """Is given a file of URLs in `urls`, and writes a digest of its items and its stats to the file `report`."""
+
+    name = "bench"
+    allowed_domains = ["127.0.0.1", "test"]
+    digest = 0
+
+    @classmethod
+    def from_crawler(cls, crawler, **arguments):
+        spider = super().from_crawler(crawler, **arguments)
+        crawler.signals.connect(spider.add, signals.item_scraped)
+        return spider
+
+    def given_urls(self):
+        return Path(self.urls).read_text().split()
+
+    def add(self, item):
+        self.digest ^= int.from_bytes(hashlib.sha256(json.dumps(item).encode()).digest(), "big")
+
+    def closed(self, reason):
+        stats = {name: value for name, value in self.crawler.stats.get_stats().items() if isinstance(value, int)}
+        Path(self.report).write_text(json.dumps({**stats, "digest": self.digest}))
+
+
+class Bench(Reporting):
+    """Fetches the given URLs, and reads each page with one of `READERS`.
 
     With `session`, it first opens that URL, which sets a cookie, and the others are that page's links.
     """
 
-    name = "bench"
-    allowed_domains = ["127.0.0.1", "test"]
     session = None
 
     async def start(self):
-        self.digest = 0
-        self.crawler.signals.connect(self.add, signals.item_scraped)
         if self.session:
             yield scrapy.Request(self.session, self.enter, dont_filter=True)
             return
@@ -99,18 +119,11 @@ class Bench(scrapy.Spider):
                 yield scrapy.Request(url, meta=meta, dont_filter=True)
 
     def enter(self, response):
-        yield from map(scrapy.Request, Path(self.urls).read_text().split())
+        yield from map(scrapy.Request, self.given_urls())
 
     def parse(self, response):
         page = _soup(response) if self.reader.endswith("find") else response
         yield {"url": response.url, "value": READERS[self.reader](page)}
-
-    def add(self, item):
-        self.digest ^= int.from_bytes(hashlib.sha256(json.dumps(item).encode()).digest(), "big")
-
-    def closed(self, reason):
-        stats = {name: value for name, value in self.crawler.stats.get_stats().items() if isinstance(value, int)}
-        Path(self.report).write_text(json.dumps({**stats, "digest": self.digest}))
 
 
 class Floor:
