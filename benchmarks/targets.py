@@ -28,7 +28,7 @@ from benchmarks.running import (
 )
 
 STYLES = ROOT / "benchmarks/styles"
-HEADINGS = ["Row", "What", "Pages", "Peer", "Peer, s", "Ours, s", "Share", "Lowest", "Highest", "Target"]
+HEADINGS = ["Row", "What", "Pages", "Peer", "Peer, s", "Ours, s", "Share", "Lowest", "Highest", "Requests", "Target"]
 
 
 # What is crawled
@@ -116,16 +116,21 @@ class Race(NamedTuple):
     ours: Callable[[list[str] | None], Measured]
 
 
-def replay(bench: Bench, job: Job, peer: str = "plain", **settings: object) -> Race:
+def replay(bench: Bench, job: Job, peer: str = "plain", downloads: int | None = 0, **settings: object) -> Race:
     theirs = {**httpcache(peer, bench.folder()), **settings}
     ours = bcache(bench.folder(), **settings)
     job.fill(theirs)
     job.fill(ours)
-    return Race(f"`HTTPCACHE`, {peer}", lambda: job.replay(theirs), lambda python: job.crawl(ours, 0, python))
+    return Race(f"`HTTPCACHE`, {peer}", lambda: job.replay(theirs), lambda python: job.crawl(ours, downloads, python))
 
 
 def replay_against_gzip(bench: Bench, job: Job) -> Race:
     return replay(bench, job, "gzip")
+
+
+def replay_in_any_order(bench: Bench, job: Job) -> Race:
+    """In a session, a page is downloaded if a link wins the way to it that never has before. Those are counted."""
+    return replay(bench, job, downloads=None)
 
 
 def replay_with_debug_log(bench: Bench, job: Job) -> Race:
@@ -167,7 +172,7 @@ ROWS = {
     "small": Row("Replay of the manual's pages under 20 kB", small_pages, target=0.8),
     "news": Row("Replay of news pages", news, target=0.45),
     "follow_all": Row("`follow_all` on 100 links a page, most already seen", catalogue, target=0.8),
-    "follow_all_cookie": Row("The same with a session cookie", catalogue_with_cookie, target=0.9),
+    "follow_all_cookie": Row("The same with a session cookie", catalogue_with_cookie, replay_in_any_order, target=0.9),
     "link_extractor": Row("A `LinkExtractor` over the manual", linked_manual, target=0.8),
     "item_loader": Row("An `ItemLoader` on small pages", loaded_items, target=1.0),
     "xml_feed": Row("An `XMLFeedSpider`", feeds, target=1.0),
@@ -190,15 +195,18 @@ def measure_row(bench: Bench, name: str, profiles: Path | None = None) -> list[o
     race = row.race(bench, job)
     theirs = []
     ours = []
+    most_requests = 0
     for _ in range(bench.rounds):
         theirs.append(bench.seconds(race.theirs()))
-        ours.append(bench.seconds(race.ours(None)))
+        our_run = race.ours(None)
+        ours.append(bench.seconds(our_run))
+        most_requests = max(most_requests, our_run.downloads)
     if profiles is not None:
         race.ours(["-m", "cProfile", "-o", str(profiles.absolute() / f"{name}.prof"), "-m", "scrapy"])
 
     shares = [our_time / their_time for our_time, their_time in zip(ours, theirs, strict=True)]
     figures = [median(theirs), median(ours), median(shares), min(shares), max(shares)]
-    return [f"`{name}`", row.what, job.count, race.peer, *figures, row.target or ""]
+    return [f"`{name}`", row.what, job.count, race.peer, *figures, most_requests, row.target or ""]
 
 
 def targets(bench: Bench, figures: dict) -> str:
