@@ -20,6 +20,9 @@ _LIBRARY_FOLDERS = (
 
 NEARBY_FRAMES = 8  # enough to get from a page, through a selector and a response, to a callback
 
+# What calls callbacks. Beyond its frames, the stack says nothing about who asked.
+_ENGINES = ("asyncio", "twisted", "scrapy.core")
+
 # Helpers that read the whole page for the user, by the start of their module's name.
 HELPERS = {
     "scrapy.loader": "ItemLoader(response=)",
@@ -33,14 +36,18 @@ HELPERS = {
 @lru_cache(maxsize=4096)
 def is_library_file(file: str) -> bool:
     """Return whether a source file is Python's, ours or an installed package's."""
-    return file.startswith(_LIBRARY_FOLDERS) or "site-packages" in file or "dist-packages" in file
+    is_installed = "site-packages" in file or "dist-packages" in file
+    return is_installed or file.startswith(_LIBRARY_FOLDERS)
 
 
 def is_library_module(name: str) -> bool:
     """Like `is_library_file`, for a module that has been imported."""
     module = sys.modules.get(name)
     file = getattr(module, "__file__", None)
-    return is_library_file(file) if file else module is not None and name != "__main__"
+    if file:
+        return is_library_file(file)
+    # With no file it is built into Python, unless it is what the user has typed at a prompt.
+    return module is not None and name != "__main__"
 
 
 def asking_line() -> tuple[str, int]:
@@ -49,7 +56,8 @@ def asking_line() -> tuple[str, int]:
     for _ in range(NEARBY_FRAMES):
         if frame is None:
             break
-        if not is_library_file(file := frame.f_code.co_filename):
+        file = frame.f_code.co_filename
+        if not is_library_file(file):
             return file, frame.f_lineno
         frame = frame.f_back
     reason = blame("")
@@ -57,17 +65,32 @@ def asking_line() -> tuple[str, int]:
 
 
 def blame(cause: str) -> WholeReason:
-    """Return a reason that names the line of the user's code that is running, and the helper that it called."""
+    """Return a reason that names the line of the user's code that is running, and the helper that it called.
+
+    `ItemLoader(response=response)` reads `response.text` deep inside Scrapy. The user can do nothing with that line,
+    so the reason names the loader, and the line of the callback that made it.
+    """
     frame: FrameType | None = sys._getframe(1)
-    library = None
-    while frame is not None and is_library_file(frame.f_code.co_filename):
-        module = frame.f_globals.get("__name__", "")
-        if module.startswith(("asyncio", "twisted", "scrapy.core")):
+    culprit = None
+    while frame is not None:
+        if not is_library_file(frame.f_code.co_filename):
+            culprit = frame
             break
-        cause = next((helper for start, helper in HELPERS.items() if module.startswith(start)), cause)
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith(_ENGINES):
+            break
+        cause = _helper_in(module) or cause
+        # A CrawlSpider's rules run with none of the user's code on the stack. Then the outermost library is named.
         if not module.startswith("scrapy_bcache"):
-            library = frame
+            culprit = frame
         frame = frame.f_back
-    # A CrawlSpider's rules run with none of the user's code on the stack.
-    culprit = library if frame is None or is_library_file(frame.f_code.co_filename) else frame
-    return WholeReason(cause, culprit.f_code.co_filename, culprit.f_lineno) if culprit else WholeReason(cause)
+    if culprit is None:
+        return WholeReason(cause)
+    return WholeReason(cause, culprit.f_code.co_filename, culprit.f_lineno)
+
+
+def _helper_in(module: str) -> str | None:
+    for start, helper in HELPERS.items():
+        if module.startswith(start):
+            return helper
+    return None

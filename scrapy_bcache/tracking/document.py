@@ -59,7 +59,9 @@ class Document:
 
     @property
     def text(self) -> str:
-        return self._as_downloaded.text if self.layout is None else self.body.decode()
+        if self.layout is None:
+            return self._as_downloaded.text
+        return self.body.decode()
 
     @cached_property
     def _as_downloaded(self) -> HtmlResponse:
@@ -73,9 +75,12 @@ class Document:
             return self.layout.prelude
         if self._is_unsteered:
             return ""
-        # Half a character may be cut off at the end, so a start that is only just long enough won't do.
-        start = html_to_unicode(f"charset={self.encoding}", self.body[: 2 * PRELUDE_LENGTH])[1]
-        return (start if len(start) > PRELUDE_LENGTH + 8 else self.text)[:PRELUDE_LENGTH]
+        # Decoding only the start is far quicker. But half a character may be cut off at its end, so a start that is
+        # only just long enough won't do.
+        _encoding, start = html_to_unicode(f"charset={self.encoding}", self.body[: 2 * PRELUDE_LENGTH])
+        if len(start) > PRELUDE_LENGTH + 8:
+            return start[:PRELUDE_LENGTH]
+        return self.text[:PRELUDE_LENGTH]
 
     @property
     def steering(self) -> bytes:
@@ -89,7 +94,8 @@ class Document:
     @property
     def base_url(self) -> str:
         if SCRAPY_READS_BODY:
-            return frostwork.navigation(self.steering, self.url, self.encoding, meta_refresh=False).base_url or self.url
+            navigation = frostwork.navigation(self.steering, self.url, self.encoding, meta_refresh=False)
+            return navigation.base_url or self.url
         return get_base_url(self.prelude, self.url, self.encoding)
 
     def tree(self, parser: str) -> Tree:
@@ -121,13 +127,15 @@ class Document:
 
     def holds(self, node: str, view: str) -> bool:
         """Return whether a node is here exactly as it was on the whole page."""
-        layout = self.layout
-        return layout is None or (parser_of(view) in layout.usable_parsers and layout.holds(node))
+        if self.layout is None:
+            return True
+        return parser_of(view) in self.layout.usable_parsers and self.layout.holds(node)
 
     def can_answer(self, context: str, query: str) -> bool:
         """Return whether a query from this node provably gives the whole page's answer."""
-        layout = self.layout
-        return layout is None or (parser_of(query) in layout.usable_parsers and is_local(layout, context, query))
+        if self.layout is None:
+            return True
+        return parser_of(query) in self.layout.usable_parsers and is_local(self.layout, context, query)
 
     def evaluate(self, context: str, query: str) -> Answer:
         """Run a query from a node, and return the ids of its matches or its computed value."""
@@ -154,5 +162,6 @@ class Document:
         for query, answers in trace.answers.items():
             tree = self.tree(parser_of(query))
             for answer in answers.values():
-                for node in answer if isinstance(answer, list) else ():
-                    tree.pin(node)
+                if isinstance(answer, list):
+                    for node in answer:
+                        tree.pin(node)

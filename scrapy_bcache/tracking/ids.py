@@ -13,7 +13,8 @@ from typing import Any
 from lxml import etree
 
 DOCUMENT = ""
-ROOT = "/html:0"
+ROOT_STEP = "html:0"
+ROOT = f"/{ROOT_STEP}"
 TOPS = (DOCUMENT, ROOT)  # Beautiful Soup's queries start from the first, and parsel's from the second
 TEXT = "#text"
 COMMENT = "#comment"
@@ -22,8 +23,11 @@ ALL_ATTRIBUTES = "@*"
 WHOLE_RECORD = "/"
 EMPTY_RECORD = "-"
 MORE_RECORDS = "*"  # stands in the `requests` view for the reads whose ids have yet to be derived
+ABOVE_ROOT = ".."  # starts the record of a node beside <html>, such as a comment before it
 
+END = ""  # in what `nest` gives, the key at which an id ends
 MAX_DEPTH = 400
+_LONGEST_TOP = 20  # no id that needs the whole page is this long, which settles it quickly for nearly all
 
 
 def parent_of(node: str) -> str:
@@ -38,7 +42,8 @@ def step_of(node: str) -> str:
 
 def name_of(node: str) -> str:
     """Return the name in an id's last step, such as `p`."""
-    return step_of(node).rpartition(":")[0]
+    name, _, _index = step_of(node).rpartition(":")
+    return name
 
 
 def kind_of(node: str) -> str:
@@ -69,26 +74,33 @@ def element_of(node: str) -> str:
 
 def needs_whole_page(node: str) -> bool:
     """Return whether reading this node counts as reading everything."""
+    if len(node) >= _LONGEST_TOP:
+        return False
     # lxml's tree, which trimming works on, has no doctype node and no text beside <html>.
-    return len(node) < 20 and (node in TOPS or node.startswith(("/#text", "/#doctype")))
+    return node in TOPS or node.startswith(("/#text", "/#doctype"))
 
 
 def common_parent(nodes: Iterable[str]) -> str:
     """Return the lowest element that is or contains each of these nodes."""
-    first, *others = (element_of(node) for node in nodes)
+    common, *others = map(element_of, nodes)
     for node in others:
-        while node != first and not node.startswith(first + "/"):
-            first = parent_of(first)
-    return first
+        while node != common and not node.startswith(common + "/"):
+            common = parent_of(common)
+    return common
 
 
 def record_id(node: str) -> str:
     """Return the id that users see, which starts below <html>."""
-    return node[len(ROOT) + 1 :] if node.startswith(ROOT + "/") else ".." + node
+    if node.startswith(ROOT + "/"):
+        return node.removeprefix(ROOT + "/")
+    return ABOVE_ROOT + node
 
 
-def nest(nodes: Iterable[str], mark: str) -> dict[str, Any]:
-    """Return ids as nested dicts of steps, with the key `mark` wherever one ends."""
+def nest(nodes: Iterable[str]) -> dict[str, Any]:
+    """Return ids as nested dicts of steps, with the key `END` wherever one ends.
+
+    `/html:0/p:1` becomes `{"html:0": {"p:1": {END: 1}}}`.
+    """
     top: dict[str, Any] = {}
     branches = {DOCUMENT: top}
 
@@ -96,25 +108,38 @@ def nest(nodes: Iterable[str], mark: str) -> dict[str, Any]:
         found = branches.get(node)
         if found is None:
             parent, _, step = node.rpartition("/")
-            found = branches[node] = branch(parent)[step] = {}
+            found = {}
+            branches[node] = found
+            branch(parent)[step] = found
         return found
 
     for node in nodes:
-        branch(node)[mark] = 1
+        branch(node)[END] = 1
     return top
 
 
 @cache
 def parser_versions() -> str:
     """Return the versions of libxml2, parsel and Beautiful Soup, separated by spaces."""
-    return " ".join([".".join(map(str, etree.LIBXML_VERSION)), version("parsel"), version("beautifulsoup4")])
+    libxml2 = ".".join(map(str, etree.LIBXML_VERSION))
+    return f"{libxml2} {version('parsel')} {version('beautifulsoup4')}"
 
 
 def versions_agree(first: str, second: str, with_soup: bool) -> bool:
-    """Tell whether two sets of versions build the same trees. Beautiful Soup's matters only to those who use it."""
-    return first == second or (not with_soup and first.split()[:2] == second.split()[:2])
+    """Return whether two sets of versions build the same trees. Beautiful Soup's matters only to those who use it."""
+    if with_soup:
+        return first == second
+    return _without_soup(first) == _without_soup(second)
+
+
+def _without_soup(versions: str) -> list[str]:
+    return versions.split()[:2]
 
 
 def parse_alike(first: str, second: str) -> bool:
-    """Tell whether both have one series of libxml2. Its series are known to read some pages differently."""
-    return first.split(".")[:2] == second.split(".")[:2]
+    """Return whether both have one series of libxml2. Its series, such as 2.9 and 2.14, read some pages differently."""
+    return _libxml2_series(first) == _libxml2_series(second)
+
+
+def _libxml2_series(versions: str) -> list[str]:
+    return versions.split(".")[:2]

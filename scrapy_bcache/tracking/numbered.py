@@ -15,12 +15,13 @@ from typing import Any
 from . import causes, ids
 from .document import Document
 from .html.tree import Untrackable
-from .trace import Answer, Answers, Chain, Trace, Value, WholeReason, chains_in, merge
+from .trace import Answer, Answers, Chain, Trace, Value, WholeReason, chains_in, merge, shares_found
 from .views import MARKUP
 
 MAX_NAMED = 1000
 
-Handle = str | tuple[int, Any]  # a node's id, or its number with the node itself
+# A node's id, or its number with the node itself. A plain pair, as a page may make 50,000 of them.
+Handle = str | tuple[int, Any]
 
 
 @dataclass
@@ -46,11 +47,12 @@ class Numbered:
         return self.askings[context, query]
 
     def add_read(self, number: int, view: str, step: str, value: Value) -> None:
-        """Record that a node was read."""
+        """Record that a node was read or, with a step such as `/@href`, an attribute of it."""
         numbers = self.reads.get((view, step))
         if numbers is None:
             numbers = self.reads[view, step] = {}
-            self.hasher = self.hasher or hashlib.blake2b(digest_size=16)
+            if self.hasher is None:
+                self.hasher = hashlib.blake2b(digest_size=16)
         numbers[number] = None
         text = value if type(value) is str else repr(value)
         self.hasher.update(text.encode() + b"\0")
@@ -63,9 +65,13 @@ class NumberedTrace(Trace):
 
     def __init__(self, named: Trace, numbered: Numbered, document: Callable[[], Document]) -> None:
         """`named` is the part that has ids, and `document` gives the page as it was before anybody changed its tree."""
-        self._named, self.numbered, self._document = named, numbered, document
-        self.whole, self.asked_at = named.whole, named.asked_at
-        self.versions, self.callback = named.versions, named.callback
+        self._named = named
+        self._document = document
+        self.numbered = numbered
+        self.whole = named.whole
+        self.asked_at = named.asked_at
+        self.versions = named.versions
+        self.callback = named.callback
 
     @property
     def named(self) -> Trace:
@@ -84,30 +90,12 @@ class NumberedTrace(Trace):
 
     @cached_property
     def _with_ids(self) -> Trace:
-        document, rest = self._document(), Trace()
-        nodes: list[str | None] = []  # None where other versions of the parsers find less
-        for (asked, query), result in self.numbered.askings.items():
-            context = nodes[asked] if isinstance(asked, int) else asked
-            answer: Answer = []
-            try:
-                if context is not None:
-                    answer = rest.answers.setdefault(query, {})[context] = document.evaluate(context, query)
-            except Untrackable as error:
-                rest.whole = WholeReason(str(error))
-            except (LookupError, TypeError):
-                pass
-            if isinstance(result, range):
-                nodes += [*(answer if isinstance(answer, list) else ()), *[None] * len(result)][: len(result)]
-        for (view, step), numbers in self.numbered.reads.items():
-            for node in filter(None, map(nodes.__getitem__, numbers)):
-                if ids.needs_whole_page(node + step):
-                    rest.whole = WholeReason(causes.ROOT_READ)
-                else:
-                    rest.reads.setdefault(view, {})[node + step] = None
-        return merge([self.named, rest])
+        return merge([self.named, _derive_ids(self.numbered, self._document())])
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, NumberedTrace) and (self.named, self.numbered) == (other.named, other.numbered)
+        if not isinstance(other, NumberedTrace):
+            return False
+        return self.named == other.named and self.numbered == other.numbered
 
     def __repr__(self) -> str:
         return f"NumberedTrace({self.named}, {self.numbered})"
@@ -129,18 +117,58 @@ class NumberedTrace(Trace):
         return chains_in(asked)
 
     def found(self) -> Mapping[Chain, float]:
-        if self.numbered.reads and self.numbered.hasher is None:  # it has been stored, which forgets the blanks
+        has_been_stored = bool(self.numbered.reads) and self.numbered.hasher is None
+        if has_been_stored:  # which forgets what was blank
             return self._with_ids.found()
-        return {chain: sum(map(self._is_something, found)) / len(found) for chain, found in self._chains().items()}
+        return shares_found(self._chains(), self._is_something)
 
     def _is_something(self, answer: Answer | range) -> bool:
         if not isinstance(answer, range):
             return self._named._is_something(answer)
-        read, blank = self.numbered.reads.get((MARKUP, ""), ()), self.numbered.blank
+        read = self.numbered.reads.get((MARKUP, ""), ())
+        blank = self.numbered.blank
         if any(number in read and number not in blank for number in answer):
             return True
         return bool(answer) and blank.isdisjoint(answer)
 
     def summary(self, value_of: Callable[[str, str], Value]) -> object:
         sizes = [len(result) if isinstance(result, range) else result for result in self.numbered.askings.values()]
-        return self._named.summary(value_of), sizes, self.numbered.hasher and self.numbered.hasher.digest()
+        hasher = self.numbered.hasher
+        hash_of_values = None if hasher is None else hasher.digest()
+        return self._named.summary(value_of), sizes, hash_of_values
+
+
+def _derive_ids(numbered: Numbered, document: Document) -> Trace:
+    """Ask the page the numbered queries again, in order, and return that part of a trace with ids."""
+    trace = Trace()
+    nodes: list[str | None] = []  # by number; None where other versions of the parsers find less
+    for (asked, query), result in numbered.askings.items():
+        context = nodes[asked] if isinstance(asked, int) else asked
+        matches = [] if context is None else _ask_again(document, context, query, trace)
+        if isinstance(result, range):  # the later numbers are right only if this takes as many as it did
+            nodes += matches[: len(result)]
+            nodes += [None] * (len(result) - len(matches))
+
+    for (view, step), numbers in numbered.reads.items():
+        for number in numbers:
+            node = nodes[number]
+            if not node:
+                continue
+            if ids.needs_whole_page(node + step):
+                trace.whole = WholeReason(causes.ROOT_READ)
+            else:
+                trace.reads.setdefault(view, {})[node + step] = None
+    return trace
+
+
+def _ask_again(document: Document, context: str, query: str, trace: Trace) -> list[str]:
+    """Add a query's answer to a trace, and return its matches."""
+    try:
+        answer = document.evaluate(context, query)
+    except Untrackable as error:
+        trace.whole = WholeReason(str(error))
+        return []
+    except (LookupError, TypeError):  # other versions of the parsers have no such node, or one of another kind
+        return []
+    trace.answers.setdefault(query, {})[context] = answer
+    return answer if isinstance(answer, list) else []

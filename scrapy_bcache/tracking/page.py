@@ -45,13 +45,19 @@ class Page:
         self.read_whole = False
         # Called on a miss. It may call `switch_to`, and then the question is answered after all.
         self.on_miss: Callable[[TrimmedPageMiss], None] | None = None
+        # Called after each thing that is recorded, by whoever can't know when the page's use has ended.
         self.on_activity: Callable[[Page], None] | None = None
-        self._transactions: dict[Transaction, Trace] = {}
-        self._drained: list[Trace] = []
-        self._moves: Moves | None = None
-        self._matches = self._named = self._characters = 0
-        self._rest = Numbered()  # the numbered part of `trace`
+
+        self._transactions: dict[Transaction, Trace] = {}  # the reads that were given a `t=`
+        self._drained: list[Trace] = []  # the traces already taken, whose handles may still be in use
+        self._moves: Moves | None = None  # set by `switch_to`
+        self._numbered = Numbered()  # the numbered part of `trace`
         self._gives_numbers = document.layout is None  # until its first trace is taken, or tracking ends
+
+        # What has been recorded, in order to keep to the limits.
+        self._matches = 0
+        self._named_matches = 0
+        self._characters = 0
         if document.layout is None and len(document.content) > MAX_TRACKED_BYTES:
             self.hand_over(causes.TOO_LARGE)
 
@@ -64,44 +70,59 @@ class Page:
         if not self._gives_numbers or self.on_activity or context in self._known.answers.get(query, _NOTHING):
             return self.ask(self.id_of(context), query)
         tree: Any = self.document.tree(LXML)
-        asked, node = (context, tree.node(context)) if isinstance(context, str) else context
+        asked: str | int
+        if isinstance(context, str):
+            asked = context
+            node = tree.node(context)
+        else:
+            asked, node = context
         result = xpath.run(query, node)
         count = len(result) if isinstance(result, list) else 0
-        if isinstance(asked, str) and self._named + count < numbered.MAX_NAMED:
+
+        if isinstance(asked, str) and self._named_matches + count < numbered.MAX_NAMED:
             try:
                 answer: Answer = tree.named(result)
             except Untrackable:
                 return self.ask(asked, query)
             self._record_answer(asked, query, answer)
             return answer
-        numbers = self._rest.add_asking(asked, query, result if isinstance(result, list) else tree.named(result))
-        self._answers_to(query)
+
+        if not isinstance(result, list):
+            result = tree.named(result)
+        numbers = self._numbered.add_asking(asked, query, result)
+        self._answers_to(query)  # which notes the line that asked
         self._count_matches(count)
-        return numbers if isinstance(numbers, dict) else list(zip(numbers, result, strict=True))
+        if isinstance(numbers, dict):  # a computed result
+            return numbers
+        return list(zip(numbers, result, strict=True))
 
     def id_of(self, handle: Handle) -> str:
         """Return a handle as an id."""
         if isinstance(handle, str):
             return handle
+        _number, node = handle
         tree: Any = self.document.tree(LXML)
         try:
-            return str(tree.id_of_match(handle[1]))
+            return str(tree.id_of_match(node))
         except Untrackable as error:
-            self.hand_over(str(error))
+            self.hand_over(str(error))  # after which the tree makes ids up
             return self.id_of(handle)
 
     def kind_of(self, handle: Handle) -> str:
         """Return a node's tag, or `#text`, `#comment` or `@NAME`."""
-        return ids.kind_of(handle) if isinstance(handle, str) else lxml_tree.kind_of(handle[1])
+        if isinstance(handle, str):
+            return ids.kind_of(handle)
+        _number, node = handle
+        return lxml_tree.kind_of(node)
 
     def ask(self, context: str, query: str) -> Answer:
         """Run a query from a node, and record its answer."""
-        node = context if self._moves is None else self._moves.node(context)
+        node = context if self._moves is None else self._moves.node(context)  # `_node_of`, but this is a hot path
         answer = self._known.answers.get(query, _NOTHING).get(node)
         if answer is None:
             if self.is_trimmed and not self._can_answer(node, query):
                 self._fail(describe(query))
-                return self.ask(context, query)
+                return self.ask(context, query)  # of the whole page, which has taken its place
             try:
                 answer = self.document.evaluate(node, query)
             except Untrackable as error:
@@ -113,7 +134,7 @@ class Page:
 
     def _record_answer(self, context: str, query: str, answer: Answer) -> None:
         self._answers_to(query)[context] = answer
-        self._named += len(answer) + 1
+        self._named_matches += len(answer) + 1
         self._count_matches(len(answer))
         if self.on_activity:
             self.on_activity(self)
@@ -127,13 +148,12 @@ class Page:
 
     def _count_matches(self, count: int) -> None:
         self._matches += count + 1
-        if (
-            self._matches > BASE_MATCHES
-            and not self.is_trimmed
-            and self._matches > BASE_MATCHES + len(self.document.content) // 2
-        ):
+        if self._matches <= BASE_MATCHES or self.is_trimmed:
+            return
+        if self._matches > BASE_MATCHES + len(self.document.content) // 2:
             self.hand_over(causes.TOO_MANY_MATCHES)
-            self.trace, self._rest = Trace(whole=self.trace.whole), Numbered()
+            self.trace = Trace(whole=self.trace.whole)
+            self._numbered = Numbered()
 
     def _can_answer(self, context: str, query: str) -> bool:
         if self.document.can_answer(context, query):
@@ -155,10 +175,9 @@ class Page:
         """
         if not isinstance(handle, str):
             if self._gives_numbers:
-                found = handle[1]
-                if step:
-                    found = dict(found.items()) if step[1:] == ids.ALL_ATTRIBUTES else found.get(step[2:])
-                self._rest.add_read(handle[0], view, step, value := lxml_tree.value_of(found))
+                number, found = handle
+                value = lxml_tree.value_at(found, step)
+                self._numbered.add_read(number, view, step, value)
                 return value
             handle = self.id_of(handle)
         handle += step
@@ -171,14 +190,16 @@ class Page:
                 return value
         if self.tracking:
             self._characters += len(value) if type(value) is str else len(repr(value))
-            self._record_read(node, view, value if self._characters <= MAX_KEPT_CHARACTERS else None, t)
+            kept = value if self._characters <= MAX_KEPT_CHARACTERS else None
+            self._record_read(node, view, kept, t)
         return value
 
     def read(self, handle: Handle, view: str, query: str = "", t: Transaction | None = None) -> Any:
         """Read the real node, for the caller to look into but not to change, leave or give away."""
         if not isinstance(handle, str) and self._gives_numbers:
             self.value(handle, view)
-            return handle[1]
+            _number, found = handle
+            return found
         handle = self.id_of(handle)
         node = self._reach(handle, view, query, t)
         if self.tracking and not ids.needs_whole_page(node):
@@ -187,31 +208,35 @@ class Page:
 
     def _reach(self, handle: str, view: str, query: str, t: Transaction | None) -> str:
         """Make sure that the document holds a node, and return the node's id there."""
-        node = handle if self._moves is None else self._moves.node(handle)
+        node = self._node_of(handle)
         if ids.needs_whole_page(node):
             self.use_whole(causes.ROOT_READ if node == ids.ROOT else causes.DOCUMENT_READ, t)
-        elif self.document.layout is not None and not (self.document.holds(node, view) and self._parses(view)):
-            self._fail(f"{describe(query)} at {ids.record_id(node)}" if query else ids.record_id(node))
-        return handle if self._moves is None else self._moves.node(handle)
+        elif self.document.layout is None:
+            return node
+        elif not (self.document.holds(node, view) and self._parses(view)):
+            place = ids.record_id(node)
+            self._fail(f"{describe(query)} at {place}" if query else place)
+        return self._node_of(handle)  # a miss may have brought another document
 
     def _record_read(self, node: str, view: str, value: Value, t: Transaction | None) -> None:
-        reads = (self.trace if t is None else self._trace_of(t)).reads
-        values = reads.get(view)
+        trace = self.trace if t is None else self._trace_of(t)
+        values = trace.reads.get(view)
         if values is None:
-            values = reads[view] = {}
+            values = trace.reads[view] = {}
         if value is not None or node not in values:
             values[node] = value
         if self.on_activity:
             self.on_activity(self)
 
     def use_whole(self, cause: str | WholeReason, t: Transaction | None = None) -> None:
-        """Count the whole page as read."""
+        """Count the whole page as read, as after `response.text`. On a trimmed page that is a miss."""
         if self.read_whole and t is None:
             return
         reason = blame(cause) if isinstance(cause, str) else cause
         if self.is_trimmed:
             self._fail(reason.cause)
-        self.read_whole = self.read_whole or t is None
+        if t is None:
+            self.read_whole = True
         self._trace_of(t).whole = reason
         if self.on_activity:
             self.on_activity(self)
@@ -220,29 +245,44 @@ class Page:
         """Give out a real node. Its holder may go anywhere and change the tree, so tracking ends."""
         self.use_whole(cause)
         if self.tracking:
-            # Ids that came from a stored trace must be tied to their nodes before the tree can change.
-            self.document.pin(self._given() if self._known else Trace())
-            self.document.stop_tracking()
-            self.tracking, self._known, self._drained = False, Trace(), []
-            self._gives_numbers = False
+            self._stop_tracking()
         if handle is None:
             return None
-        handle = self.id_of(handle)
-        return self.document.node(handle if self._moves is None else self._moves.node(handle), parser)
+        return self.document.node(self._node_of(self.id_of(handle)), parser)
+
+    def _stop_tracking(self) -> None:
+        if self._known:  # ids that came from a stored trace must be tied to their nodes before the tree can change
+            self.document.pin(self._given())
+        self.document.stop_tracking()
+        self.tracking = False
+        self._gives_numbers = False
+        self._known = Trace()
+        self._drained = []
 
     def drain(self) -> list[tuple[Transaction | None, Trace]]:
         """Take what has been recorded since the last call. The page's own trace comes last, even if empty."""
-        traces: list[tuple[Transaction | None, Trace]] = [*self._transactions.items(), (None, self.trace)]
-        self._transactions, self.trace = {}, Trace()
+        traces: list[tuple[Transaction | None, Trace]] = list(self._transactions.items())
+        own = self.trace
+        self._transactions = {}
+        self.trace = Trace()
+        # Numbers count from the first query of a trace, so only one trace of a page can have them.
+        self._gives_numbers = False
+
         for _, trace in traces:
-            trace.versions = self.document.versions
-            if trace and (self._known or self.is_trimmed):
-                self._drained.append(trace)
-        rest, self._gives_numbers = self._rest, False
-        if rest.askings:
+            self._finish(trace)
+        self._finish(own)
+        if self._numbered.askings:
             as_downloaded = partial(Document, self.document.url, self.document.content, self.document.encoding)
-            traces[-1], self._rest = (None, NumberedTrace(traces[-1][1], rest, as_downloaded)), Numbered()
+            own = NumberedTrace(own, self._numbered, as_downloaded)
+            self._numbered = Numbered()
+        traces.append((None, own))
         return traces
+
+    def _finish(self, trace: Trace) -> None:
+        """Get a trace ready to be taken. `switch_to` and `hand_over` may still need to know what it gave out."""
+        trace.versions = self.document.versions
+        if trace and (self._known or self.is_trimmed):
+            self._drained.append(trace)
 
     def switch_to(self, whole: "Page") -> None:
         """Go on with the whole page and the same handles. Raise PageChanged if an earlier answer doesn't hold there."""
@@ -251,7 +291,10 @@ class Page:
         except Contradiction:
             url = self.document.url
             raise PageChanged(f"{url} has changed since it was cached, in a part that was already read") from None
-        self.document, self._moves, self._known, self._drained = whole.document, moves, Trace(), []
+        self.document = whole.document
+        self._moves = moves
+        self._known = Trace()
+        self._drained = []
         self.trace = moves.translate(self.trace)
         self._transactions = {t: moves.translate(trace) for t, trace in self._transactions.items()}
 
@@ -289,11 +332,20 @@ class Page:
             return TrimmedPageMiss(url, miss.question, file, line)
         return None
 
+    def _node_of(self, handle: str) -> str:
+        """Return the id that a handle's node has in the present document."""
+        return handle if self._moves is None else self._moves.node(handle)
+
     def _given(self) -> Trace:
+        """Return all the answers and values that the page's user has had."""
         return merge([*self._drained, *self._transactions.values(), self.trace])
 
     def _trace_of(self, t: Transaction | None) -> Trace:
-        return self.trace if t is None else self._transactions.setdefault(t, Trace())
+        if t is None:
+            return self.trace
+        if t not in self._transactions:
+            self._transactions[t] = Trace()
+        return self._transactions[t]
 
     def _fail(self, question: str) -> None:
         """Report a miss. This returns only if the page has been switched to a whole one."""

@@ -1,11 +1,18 @@
-"""A trace: what one transaction asked of one page and what it was told, as plain data."""
+"""A trace: what one transaction asked of one page and what it was told, as plain data.
+
+After `response.css("h1::text").get()`, it has:
+
+    answers = {"css h1::text": {"/html:0": ["/html:0/body:0/h1:0/#text:0"]}}
+    reads = {"lxml": {"/html:0/body:0/h1:0/#text:0": "Green tea"}}
+
+The answers let a replay do without parsing, and the reads say what trimming must keep.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from json.encoder import encode_basestring_ascii
 from typing import Any
 
-from . import ids, views
+from . import ids, records, views
 
 # The ids of the nodes that a query matched, or {"value": ...} for a computed result.
 Answer = list[str] | dict[str, Any]
@@ -18,9 +25,7 @@ Chain = tuple[str, ...]
 # A query with its answer.
 Asking = tuple[str, Answer]
 
-MAX_CHAIN = 6
-END = ""
-_LEAF = {END: 1}
+MAX_CHAIN = 6  # or a loop from each sibling to the next would make a chain for every row
 
 
 class Transaction:
@@ -82,11 +87,14 @@ class Trace:
         return self
 
     def fits(self, versions: str) -> bool:
-        """Tell whether its ids are right for the trees that these versions of the parsers build."""
-        if versions == self.versions or not ((named := self.named).answers or named.reads):
+        """Return whether its ids are right for the trees that these versions of the parsers build."""
+        if versions == self.versions:
             return True
-        with_soup = views.SOUP in map(views.parser_of, [*named.answers, *named.reads])
-        return ids.versions_agree(versions, self.versions, with_soup)
+        named = self.named
+        parsers = {views.parser_of(query_or_view) for query_or_view in [*named.answers, *named.reads]}
+        if not parsers:  # it has no ids
+            return True
+        return ids.versions_agree(versions, self.versions, with_soup=views.SOUP in parsers)
 
     def value(self, view: str, node: str) -> str | None:
         """Return what a read saw as text, or None if that wasn't kept or the attribute is absent."""
@@ -110,13 +118,12 @@ class Trace:
         Text that was read and is only white space doesn't count, as a value that has moved into a new tag leaves
         that behind. This needs neither the page nor, for a long trace, its nodes' ids.
         """
-        return {chain: sum(map(self._is_something, found)) / len(found) for chain, found in self.chains().items()}
+        return shares_found(self.chains(), self._is_something)
 
     def _is_something(self, answer: Answer) -> bool:
         if isinstance(answer, dict):
-            value = answer["value"]
-            return bool(value.strip()) if isinstance(value, str) else value is False or abs(value) > 0
-        is_blank = False
+            return _is_a_result(answer["value"])
+        has_blank_text = False
         for node in answer:
             if ids.TEXT not in ids.step_of(node):
                 return True
@@ -125,17 +132,20 @@ class Trace:
                     text = self.value(view, node)
                     if text is None or text.strip():
                         return True
-                    is_blank = True
-        return bool(answer) and not is_blank
+                    has_blank_text = True
+        # Texts that were only counted may be anything.
+        return bool(answer) and not has_blank_text
 
     def summary(self, value_of: Callable[[str, str], Value]) -> object:
         """Return plain data that is equal for two versions of a page if they gave the same answers.
 
         `value_of` is the page's `Document.value`, for the values that weren't kept. Like `found`, it derives no ids.
         """
-        sizes = [[len(each) if isinstance(each, list) else each for each in found] for found in self.chains().values()]
-        reads = ((view, node, kept) for view, nodes in self.reads.items() for node, kept in nodes.items())
-        return sizes, [value_of(node, view) if kept is None else kept for view, node, kept in reads]
+        sizes = [list(map(_size_or_result, answers)) for answers in self.chains().values()]
+        values = []
+        for view, nodes in self.reads.items():
+            values += [value_of(node, view) if kept is None else kept for node, kept in nodes.items()]
+        return sizes, values
 
     def nodes_read(self) -> dict[str, None]:
         """Return the ids of the nodes that were read in any view, each once and in order."""
@@ -143,62 +153,58 @@ class Trace:
 
     def record_ids(self) -> list[str]:
         """Return the ids of its records, as `show --reads` lists them."""
-        whole = [ids.WHOLE_RECORD] if self.whole else []
-        return [*whole, *map(ids.record_id, self.nodes_read())] or [ids.EMPTY_RECORD]
+        record_ids = [ids.record_id(node) for node in self.nodes_read()]
+        if self.whole:
+            return [ids.WHOLE_RECORD, *record_ids]
+        return record_ids or [ids.EMPTY_RECORD]
 
     def record_tree(self, has_more: bool = False) -> str:
-        """Return the record ids as nested JSON objects of steps, which is small and which SQL can unfold.
-
-        An id ends at a value 1 or a key "". Siblings with the same ids below them share a key, `td/[0,2]`,
-        and so do steps that lead only to one another: `div:0/p:1`.
-        """
-        outside = ids.nest(self.nodes_read(), END)
-        tree = outside.pop(ids.ROOT[1:], {})
-        if outside:
-            tree[".."] = outside
+        """Return the same ids in the form in which they are stored. `has_more` adds a mark for those not yet known."""
+        marks = []
         if self.whole:
-            tree[ids.WHOLE_RECORD] = _LEAF
+            marks.append(ids.WHOLE_RECORD)
         if has_more:
-            tree[ids.MORE_RECORDS] = _LEAF
-        return _as_object(_members(tree or {ids.EMPTY_RECORD: _LEAF}))
+            marks.append(ids.MORE_RECORDS)
+        return records.record_tree(self.nodes_read(), marks)
 
 
-def chains_in(waiting: dict[Any, list[tuple[str, Any]]]) -> dict[Chain, list[Any]]:
-    """Sort answers by their chains of queries, given what `Trace.by_context` gives, which this uses up."""
+def _is_a_result(value: str | float) -> bool:
+    """Return False for what XPath computes of a part that the page lacks: no text, a count of 0, or NaN."""
+    if isinstance(value, str):
+        return bool(value.strip())
+    if isinstance(value, bool):  # False is as much of an answer as True
+        return True
+    return abs(value) > 0
+
+
+def _size_or_result(answer: Answer) -> int | dict[str, Any]:
+    return len(answer) if isinstance(answer, list) else answer
+
+
+def shares_found(chains: Mapping[Chain, list[Any]], is_something: Callable[[Any], bool]) -> dict[Chain, float]:
+    """Return for each chain the share of its answers that are something."""
+    shares = {}
+    for chain, answers in chains.items():
+        successes = [answer for answer in answers if is_something(answer)]
+        shares[chain] = len(successes) / len(answers)
+    return shares
+
+
+def chains_in(unvisited: dict[Any, list[tuple[str, Any]]]) -> dict[Chain, list[Any]]:
+    """Sort answers by their chains of queries, given what `Trace.by_context` gives, which this uses up.
+
+    It goes down from the top of the page. A node that two queries have matched belongs to the first one's chain.
+    """
     chains: dict[Chain, list[Any]] = {}
-    todo: list[tuple[Any, Chain]] = [(top, ()) for top in ids.TOPS]
-    for context, outer in todo:
-        for query, answer in waiting.pop(context, ()):
-            chain = (*outer, query)
+    queue: list[tuple[Any, Chain]] = [(top, ()) for top in ids.TOPS]
+    for context, outer_chain in queue:
+        for query, answer in unvisited.pop(context, ()):
+            chain = (*outer_chain, query)
             chains.setdefault(chain, []).append(answer)
-            if waiting and not isinstance(answer, dict) and len(chain) < MAX_CHAIN:
-                todo += [(node, chain) for node in answer if node in waiting]
+            has_matches = not isinstance(answer, dict)
+            if unvisited and has_matches and len(chain) < MAX_CHAIN:
+                queue += [(node, chain) for node in answer if node in unvisited]
     return chains
-
-
-_Members = tuple[tuple[str, str], ...]  # the keys of a JSON object, each with its value as JSON
-
-
-def _members(tree: dict[str, Any]) -> _Members:
-    groups: dict[tuple[str, _Members], list[str]] = {}
-    for step, below in tree.items():
-        name = step if step.startswith("@") else step.rpartition(":")[0] or step
-        groups.setdefault((name, () if step == END or below == _LEAF else _members(below)), []).append(step)
-    members = []
-    for (name, below), steps in groups.items():
-        if steps[1:]:
-            members.append((f"{name}/[{','.join([step[len(name) + 1 :] for step in steps])}]", _as_object(below)))
-        elif len(below) == 1:
-            members.append((f"{steps[0]}/{below[0][0]}", below[0][1]))
-        else:
-            members.append((steps[0], _as_object(below)))
-    return tuple(members)
-
-
-def _as_object(members: _Members) -> str:
-    return (
-        "{" + ",".join([f"{encode_basestring_ascii(key)}:{value}" for key, value in members]) + "}" if members else "1"
-    )
 
 
 def merge(traces: Iterable[Trace]) -> Trace:
@@ -211,8 +217,15 @@ def merge(traces: Iterable[Trace]) -> Trace:
         for query, answers in trace.answers.items():
             merged.answers.setdefault(query, {}).update(answers)
         for view, values in trace.reads.items():
-            known = merged.reads.setdefault(view, {})
-            known.update({node: value for node, value in values.items() if value is not None or node not in known})
-        merged.whole, merged.versions = merged.whole or trace.whole, trace.versions
+            _add_reads(merged.reads.setdefault(view, {}), values)
+        merged.whole = merged.whole or trace.whole
+        merged.versions = trace.versions
         merged.asked_at.update(trace.asked_at)
     return merged
+
+
+def _add_reads(known: dict[str, Value], more: dict[str, Value]) -> None:
+    """Add reads to others. One whose value wasn't kept doesn't take away the value that another has kept."""
+    for node, value in more.items():
+        if value is not None or node not in known:
+            known[node] = value

@@ -1,4 +1,7 @@
-"""Views: the ways in which a node can be read. A view names its parser, and decides what counts as a change."""
+"""Views: the ways in which a node can be read. A view names its parser, and decides what counts as a change.
+
+If a site gives `<p>12 EUR</p>` a class, `str(tag)` sees a change and `tag.text` doesn't.
+"""
 
 import json
 from functools import cache
@@ -47,8 +50,12 @@ def as_text(value: Any, node: str, view: str) -> str | None:
     if view == SOUP_TEXT:
         return "".join(value)
     if isinstance(value, str):
-        return lay_out(value) if view in (LAID_OUT, SOUP_LAID_OUT) and not is_value(node) else value
-    return str(value[1]) if "/#" in node else json.dumps(value, ensure_ascii=False)
+        is_laid_out = view in (LAID_OUT, SOUP_LAID_OUT) and not is_value(node)
+        return lay_out(value) if is_laid_out else value
+    if "/#" in node:  # one of Beautiful Soup's strings
+        _class_name, text = value
+        return str(text)
+    return json.dumps(value, ensure_ascii=False)
 
 
 def lay_out(html: str) -> str:
@@ -64,6 +71,6 @@ def _config() -> Any:
     from inscriptis.model.config import ParserConfig
 
     strict = CSS_PROFILES["strict"]
-    return ParserConfig(
-        css={**dict.fromkeys(BLOCKS, strict["div"]), **dict.fromkeys(HIDDEN, strict["script"]), **strict}
-    )
+    blocks = dict.fromkeys(BLOCKS, strict["div"])
+    hidden = dict.fromkeys(HIDDEN, strict["script"])
+    return ParserConfig(css={**blocks, **hidden, **strict})

@@ -6,6 +6,10 @@ from typing import Any
 
 from cssselect import SelectorError, parse, parser
 
+TO_DESCENDANT = (" ", ">")
+TO_SIBLING = ("+", "~")
+SCOPE = ":scope"  # stands for the tag of a step that matches the node that was asked
+
 # These look at nothing but an element, its contents and its siblings.
 LOCAL_PSEUDO_CLASSES = frozenset(
     {f"{which}-{what}" for which in ("first", "last", "only", "nth", "nth-last") for what in ("child", "of-type")}
@@ -25,7 +29,7 @@ class Compound:
 
 
 class _Unknown(Exception):
-    pass
+    """A selector has something, such as `:has()`, of which we can't say what it looks at."""
 
 
 @lru_cache(maxsize=1024)
@@ -44,23 +48,29 @@ def _chain(node: Any) -> list[Compound]:
 
 
 def _step(node: Any, step: Compound) -> Compound:
+    """Add to a step what a node of cssselect's asks for. Each wraps the one before it, with the tag innermost."""
     if isinstance(node, parser.Element) and node.namespace is None:
         if node.element:
             step.tag = node.element.lower()
             step.tokens.append(step.tag)
         return step
-    if isinstance(node, parser.Class | parser.Hash):
+    if isinstance(node, parser.Class):
         step.tests_attributes = True
-        step.tokens.append("." + node.class_name if isinstance(node, parser.Class) else "#" + node.id)
+        step.tokens.append("." + node.class_name)
+    elif isinstance(node, parser.Hash):
+        step.tests_attributes = True
+        step.tokens.append("#" + node.id)
     elif isinstance(node, parser.Attrib):
         step.tests_attributes = True
     elif isinstance(node, parser.Negation):
         step.tests_attributes = True
-        step.tests_position |= _step(node.subselector, Compound()).tests_position
+        negated = _step(node.subselector, Compound())
+        if negated.tests_position:
+            step.tests_position = True
     elif _is_local_pseudo_class(node):
         step.tests_position = True
     elif isinstance(node, parser.Pseudo) and node.ident == "scope":
-        step.tag = ":scope"
+        step.tag = SCOPE
     else:
         raise _Unknown
     return _step(node.selector, step)
@@ -68,5 +78,6 @@ def _step(node: Any, step: Compound) -> Compound:
 
 def _is_local_pseudo_class(node: Any) -> bool:
     if isinstance(node, parser.Function):
-        return node.name in LOCAL_PSEUDO_CLASSES and all(token.value != "of" for token in node.arguments)
+        has_a_selector = any(token.value == "of" for token in node.arguments)  # as in `:nth-child(2 of .a .b)`
+        return node.name in LOCAL_PSEUDO_CLASSES and not has_a_selector
     return isinstance(node, parser.Pseudo) and node.ident in LOCAL_PSEUDO_CLASSES

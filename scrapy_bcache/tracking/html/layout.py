@@ -1,4 +1,9 @@
-"""A layout: which nodes of the original page a trimmed file holds."""
+"""A layout: which nodes of the original page a trimmed file holds.
+
+If only the third paragraph is kept, the file has one `<p>`, whose id must still end in `p:2`. The skeleton says so:
+
+    {"html:0": {"body:0": {"p:2": KEPT}}}
+"""
 
 import base64
 import json
@@ -35,7 +40,7 @@ class Layout:
 
     def encode(self) -> bytes:
         """Return the layout as JSON."""
-        outside = None if self.outside is None else base64.b64encode(b"".join(sorted(self.outside))).decode()
+        outside = None if self.outside is None else _hashes_as_text(self.outside)
         parts = [self.skeleton, self.parsers, self.prelude, outside, self.versions]
         if self.steering is not None:
             parts.append(self.steering.decode("latin-1"))
@@ -45,11 +50,10 @@ class Layout:
     def decode(cls, data: bytes) -> "Layout":
         """Undo `encode`. One from storage format 1 gets the versions of the parsers that are installed."""
         skeleton, parsers, prelude, outside, *later = json.loads(data)
-        if outside is not None:
-            joined = base64.b64decode(outside)
-            outside = frozenset(joined[at : at + TOKEN_BYTES] for at in range(0, len(joined), TOKEN_BYTES))
-        versions = later[0] if later else ids.parser_versions()
-        return cls(skeleton, parsers, prelude, outside, versions, later[1].encode("latin-1") if later[1:] else None)
+        versions = later.pop(0) if later else ids.parser_versions()
+        steering = later.pop(0).encode("latin-1") if later else None
+        hashes = None if outside is None else _hashes_in(outside)
+        return cls(skeleton, parsers, prelude, hashes, versions, steering)
 
     @property
     def is_outdated(self) -> bool:
@@ -63,20 +67,19 @@ class Layout:
         now = ids.parser_versions()
         if now == self.versions:
             return self.parsers
-        return [parser for parser in self.parsers if ids.versions_agree(now, self.versions, parser == SOUP)]
+        return [parser for parser in self.parsers if ids.versions_agree(now, self.versions, with_soup=parser == SOUP)]
 
     @cached_property
     def kept(self) -> set[str]:
         """The ids of the topmost nodes that are kept in full."""
         kept = set()
-        parents, branches = [ids.DOCUMENT], [self.skeleton]
-        for parent, branch in zip(parents, branches, strict=True):
+        queue = [(ids.DOCUMENT, self.skeleton)]
+        for parent, branch in queue:
             for step, below in branch.items():
                 if below == KEPT:
                     kept.add(f"{parent}/{step}")
                 else:
-                    parents.append(f"{parent}/{step}")
-                    branches.append(below)
+                    queue.append((f"{parent}/{step}", below))
         return kept
 
     def holder_of(self, node: str) -> str | None:
@@ -92,14 +95,28 @@ class Layout:
         """Return whether a node was kept in full, by itself or inside another."""
         if self.holder_of(node) is not None:
             return True
-        parent, _, step = node.rpartition("/")
-        return step.startswith("@") and f"{parent}/{ids.ALL_ATTRIBUTES}" in self.kept
+        return ids.is_attribute(node) and f"{ids.parent_of(node)}/{ids.ALL_ATTRIBUTES}" in self.kept
 
     def only_inside(self, tokens: Iterable[str]) -> bool:
         """Return whether one of these tags, `.classes` or `#ids` surely occurred only in the kept subtree."""
-        return self.outside is not None and any(token_hash(token) not in self.outside for token in tokens)
+        if self.outside is None:
+            return False
+        return any(token_hash(token) not in self.outside for token in tokens)
+
+
+def _hashes_as_text(hashes: frozenset[bytes]) -> str:
+    return base64.b64encode(b"".join(sorted(hashes))).decode()
+
+
+def _hashes_in(text: str) -> frozenset[bytes]:
+    joined = base64.b64decode(text)
+    return frozenset(joined[start : start + TOKEN_BYTES] for start in range(0, len(joined), TOKEN_BYTES))
 
 
 def token_hash(token: str) -> bytes:
-    """Return the short hash under which a tag, `.class` or `#id` is noted as occurring outside."""
-    return zlib.crc32(token.lower().encode(errors="replace")).to_bytes(4, "big")[:TOKEN_BYTES]
+    """Return the short hash under which a tag, `.class` or `#id` is noted as occurring outside.
+
+    A collision only makes a query seem to look outside, which costs a download.
+    """
+    checksum = zlib.crc32(token.lower().encode(errors="replace"))
+    return checksum.to_bytes(4, "big")[:TOKEN_BYTES]

@@ -1,4 +1,15 @@
-"""Decide whether a new query provably gives the same answer on a trimmed page as on the whole one."""
+"""Decide whether a new query provably gives the same answer on a trimmed page as on the whole one.
+
+A spider has read all of `div.product`, and is then edited to ask it for `.price`. That needs no download, as whatever
+the query can look at has been kept. `../h2` would need one. In doubt the answer is no, which costs only a download.
+
+Two kinds of query are *local*:
+
+- one that is asked inside a kept node, and stays inside it;
+- on a fat page, one that is asked from above, and starts with a tag, class or id that occurred only in the kept part.
+
+The *edge* is a topmost kept node with its ancestors. Their siblings are lost, and the ancestors have only their names.
+"""
 
 import re
 from functools import lru_cache
@@ -8,9 +19,11 @@ from typing import Any
 from .. import ids
 from . import css, soup_query, xpath
 from .layout import Layout
+from .xpath import Role, Token
 
 DOWNWARD_AXES = {"attribute", "child", "descendant", "descendant-or-self", "self"}
 SIBLING_AXES = {"following-sibling", "preceding-sibling"}
+SOUP_SELECTS = {"select", "select_one"}
 SOUP_DOWNWARD = {"find", "find_all", "contents", "descendants", "string", "strings"}
 SOUP_NEIGHBOURS = {
     "parent",
@@ -21,7 +34,16 @@ SOUP_NEIGHBOURS = {
     "find_previous_sibling",
     "find_previous_siblings",
 }
-FIRST_STEP = re.compile(r"(?:\.//?)?(?:child::|descendant::|(descendant-or-self::))?([\w-]+|\*)(?:/|$)")
+PAGE_WIDE_FUNCTIONS = {"id", "lang"}
+FIRST_STEP = re.compile(
+    r"""
+    (?:\.//?)?
+    (?: child:: | descendant:: | (?P<or_self>descendant-or-self::) )?
+    (?P<name>[\w-]+|\*)
+    (?:/|$)
+    """,
+    re.VERBOSE,
+)
 
 
 def is_local(layout: Layout, context: str, query: str) -> bool:
@@ -31,94 +53,153 @@ def is_local(layout: Layout, context: str, query: str) -> bool:
         return _is_above_kept(layout, context) and _starts_inside(layout, query)
     if query.startswith(soup_query.PREFIX):
         return _soup_stays_inside(layout, holder, context, query)
-    return _xpath_stays_inside(xpath.parts(query)[0], ids.name_of(context), context == holder)
+    return _xpath_stays_inside(xpath.parts(query).expression, ids.name_of(context), at_edge=context == holder)
+
+
+# Queries that are asked inside a kept node
 
 
 @lru_cache(maxsize=1024)
-def _xpath_stays_inside(expression: str, name: str, at_edge: bool) -> bool:
-    """Return whether an expression looks only down or sideways. `at_edge` says that siblings are lost."""
+def _xpath_stays_inside(expression: str, context_name: str, at_edge: bool) -> bool:
+    """Return whether an expression looks only down or sideways. `at_edge` says that the context's siblings are lost."""
     tokens = list(xpath.tokens(expression))
-    for word, role in tokens:
-        if role == "root" or word == ".." or (role == "function" and word in ("id", "lang")):
-            return False
-        if role == "operator" and word[0].isalpha() and word not in xpath.OPERATOR_WORDS:
-            return False
-    axes = {word for word, role in tokens if role == "axis"}
+    if any(map(_may_lead_out, tokens)):
+        return False
+    axes = {word for word, role in tokens if role is Role.AXIS}
     if axes <= DOWNWARD_AXES:
         return True
-    return axes <= DOWNWARD_AXES | SIBLING_AXES and (not at_edge or _descends_first(tokens, name))
+    if not axes <= DOWNWARD_AXES | SIBLING_AXES:
+        return False
+    # `dt/following-sibling::dd` is safe even at the edge, as it has gone down before it goes sideways.
+    return not at_edge or _descends_first(tokens, context_name)
 
 
-def _descends_first(tokens: list[tuple[str, str]], name: str) -> bool:
+def _may_lead_out(token: Token) -> bool:
+    if token.role is Role.ROOT or token.word == "..":
+        return True
+    if token.role is Role.FUNCTION:
+        return token.word in PAGE_WIDE_FUNCTIONS
+    # libxml2 reads `a orparent::b` as `a or parent::b`, so a word that we take for an operator may hide an axis.
+    return token.role is Role.OPERATOR and token.word[0].isalpha() and token.word not in xpath.OPERATOR_WORDS
+
+
+def _descends_first(tokens: list[Token], context_name: str) -> bool:
     """Return whether this is a union of paths whose first steps can't select the context itself."""
-    depth, outline = 0, ""
-    for word, role in tokens:
-        depth += word in ("[", "(")
-        if depth == 0:
-            if role == "operator":
-                return False
-            outline += word + "()" * (role == "function")
-        depth -= word in ("]", ")")
-    firsts = [FIRST_STEP.match(path) for path in outline.split("|")]
-    return all(first and not (first[1] and first[2] in ("*", name)) for first in firsts)
-
-
-def _soup_stays_inside(layout: Layout, holder: str, context: str, query: str) -> bool:
-    name, args, kwargs = soup_query.parts(query)
-    if name in ("select", "select_one"):
-        edge = {step.rpartition(":")[0] for step in holder.split("/")}
-        chains = _selector_steps(args, kwargs)
-        return chains is not None and all(_ignores_edge(layout, chain, edge) for chain in chains)
-    return name in SOUP_DOWNWARD or (name in SOUP_NEIGHBOURS and context != holder)
-
-
-def _ignores_edge(layout: Layout, chain: list[css.Compound], edge: set[str]) -> bool:
-    """Return whether a selector needs only the names (`edge`) of ancestors, which is all that is left of them."""
-    for step, following in pairwise(chain):
-        if following.combinator in "+~" and following is not chain[-1]:
+    outline = _outline(tokens)
+    if outline is None:
+        return False
+    for path in outline.split("|"):
+        first = FIRST_STEP.match(path)
+        if first is None:
             return False
-        by_name_only = not (step.tests_attributes or step.tests_position)
-        off_edge = step.tag not in (None, ":scope", *edge)
-        if not (by_name_only or off_edge or (layout.only_inside(step.tokens) and not step.tests_position)):
+        if first["or_self"] and first["name"] in ("*", context_name):
             return False
     return True
 
 
+def _outline(tokens: list[Token]) -> str | None:
+    """Return an expression without what is in brackets, or None if it computes something and so isn't a path."""
+    depth = 0
+    outline = ""
+    for word, role in tokens:
+        if word in ("[", "("):
+            depth += 1
+        if depth == 0:
+            if role is Role.OPERATOR:
+                return None
+            outline += f"{word}()" if role is Role.FUNCTION else word
+        if word in ("]", ")"):
+            depth -= 1
+    return outline
+
+
+def _soup_stays_inside(layout: Layout, holder: str, context: str, query: str) -> bool:
+    call = soup_query.parts(query)
+    if call.name in SOUP_SELECTS:
+        # Unlike parsel's, these selectors are matched against the whole page: `tag.select("body p")` finds its <p>s.
+        selectors = _css_of(call)
+        edge = set(map(ids.name_of, holder.split("/")))
+        return selectors is not None and all(_ignores_edge(layout, steps, edge) for steps in selectors)
+    if call.name in SOUP_NEIGHBOURS:
+        return context != holder
+    return call.name in SOUP_DOWNWARD
+
+
+def _ignores_edge(layout: Layout, steps: list[css.Compound], edge: set[str]) -> bool:
+    """Return whether a selector needs no more of the edge than its names, which are given."""
+    last = steps[-1]
+    for step, following in pairwise(steps):
+        goes_by_sibling_of_ancestor = following.combinator in css.TO_SIBLING and following is not last
+        if goes_by_sibling_of_ancestor:
+            return False
+        needs_only_name = not (step.tests_attributes or step.tests_position)
+        is_not_on_edge = step.tag not in (None, css.SCOPE, *edge)
+        if not (needs_only_name or is_not_on_edge or _matches_only_inside(layout, step)):
+            return False
+    return True
+
+
+# Queries that are asked from above the kept part of a fat page
+
+
 def _is_above_kept(layout: Layout, context: str) -> bool:
-    return layout.outside is not None and all(kept.startswith(context + "/") for kept in layout.kept)
+    is_fat = layout.outside is not None
+    return is_fat and all(kept.startswith(context + "/") for kept in layout.kept)
 
 
 def _starts_inside(layout: Layout, query: str) -> bool:
-    """Return whether a page-level query can match only in the kept subtree, going by its first step."""
+    """Return whether a query can match only in the kept subtree, going by its first step."""
+    selectors = None
     if query.startswith("css "):
-        chains = css.steps(query[len("css ") :])
+        selectors = css.steps(query.removeprefix("css "))
     elif query.startswith(soup_query.PREFIX):
-        name, args, kwargs = soup_query.parts(query)
-        if name in ("find", "find_all"):
-            return layout.only_inside(_find_tokens(*args, **kwargs))
-        chains = _selector_steps(args, kwargs) if name in ("select", "select_one") else None
-    else:
-        chains = None
-    return chains is not None and all(
-        layout.only_inside(first.tokens) and not first.tests_position and all(step.combinator in " >" for step in rest)
-        for first, *rest in chains
-    )
+        call = soup_query.parts(query)
+        if call.name in ("find", "find_all"):
+            return layout.only_inside(_find_tokens(*call.args, **call.kwargs))
+        if call.name in SOUP_SELECTS:
+            selectors = _css_of(call)
+    if selectors is None:
+        return False
+
+    for first, *rest in selectors:
+        goes_only_down = all(step.combinator in css.TO_DESCENDANT for step in rest)
+        if not (goes_only_down and _matches_only_inside(layout, first)):
+            return False
+    return True
 
 
-def _selector_steps(args: list[Any], kwargs: dict[str, Any]) -> list[list[css.Compound]] | None:
-    plain = len(args) == 1 and isinstance(args[0], str) and set(kwargs) <= {"limit"}
-    return css.steps(args[0]) if plain else None
+def _matches_only_inside(layout: Layout, step: css.Compound) -> bool:
+    """Return whether a step matches only kept nodes. One that tests a position may count siblings that are lost."""
+    return layout.only_inside(step.tokens) and not step.tests_position
+
+
+def _css_of(call: soup_query.Parts) -> list[list[css.Compound]] | None:
+    """Return the selectors of a `select`, or None if it has arguments that may change their meaning."""
+    if len(call.args) != 1 or not set(call.kwargs) <= {"limit"}:
+        return None
+    (selector,) = call.args
+    return css.steps(selector) if isinstance(selector, str) else None
 
 
 def _find_tokens(name: Any = None, attrs: Any = None, *_: Any, **keywords: Any) -> list[str]:
-    """Return the tag, class and id that every result of `find` with these arguments has."""
-    attrs = attrs if isinstance(attrs, dict) else {"class": attrs}
-    # bs4 takes several filters for one attribute as alternatives.
-    classes = [v for v in (attrs.get("class"), keywords.get("class"), keywords.get("class_")) if v is not None]
-    names = [v for v in (attrs.get("id"), keywords.get("id")) if v is not None]
-    tokens = [name] if isinstance(name, str) and name and ":" not in name else []
-    if len(classes) == 1 and isinstance(classes[0], str):
-        tokens += ["." + word for word in classes[0].split()]
-    if len(names) == 1 and isinstance(names[0], str) and names[0]:
-        tokens.append("#" + names[0])
+    """Return the tag, `.classes` and `#id` that every result of `find` with these arguments has."""
+    if not isinstance(attrs, dict):  # as in `find("p", "price")`
+        attrs = {"class": attrs}
+    classes = _only_text(attrs.get("class"), keywords.get("class"), keywords.get("class_"))
+    element_id = _only_text(attrs.get("id"), keywords.get("id"))
+    tag = _only_text(name)
+
+    tokens = ["." + word for word in classes.split()]
+    if element_id:
+        tokens.append("#" + element_id)
+    if tag and ":" not in tag:  # `svg:a` may match by its prefix and its name apart
+        tokens.append(tag)
     return tokens
+
+
+def _only_text(*filters: Any) -> str:
+    """Return the one filter that is given, if it is plain text. Beautiful Soup takes several as alternatives."""
+    given = [each for each in filters if each is not None]
+    if len(given) == 1 and isinstance(given[0], str):
+        return given[0]
+    return ""

@@ -23,6 +23,7 @@ class _Parsers(threading.local):
 
 _parsers = _Parsers()
 _FIRST_TEXT = f"{ids.TEXT}:0"
+_ALL_ATTRIBUTES_STEP = f"/{ids.ALL_ATTRIBUTES}"
 
 
 class LxmlTree(Tree):
@@ -35,10 +36,11 @@ class LxmlTree(Tree):
 
     def __init__(self, root: Any, layout: Layout | None, page_size: int) -> None:
         # lxml has no document node. Comments, and a second <html> for what follows </html>, stand beside the root.
-        self._top = [*reversed(list(root.itersiblings(preceding=True))), root, *root.itersiblings()]
-        self._tails: dict[str, str] = {}
-        self._firsts: dict[tuple[str, str], str] = {}  # so that equal ids share one string
-        self._adopted: dict[object, str] = {}
+        before_root = list(root.itersiblings(preceding=True))
+        self._top = [*reversed(before_root), root, *root.itersiblings()]
+        self._tails: dict[str, str] = {}  # the id of the text that follows each element
+        self._owned: dict[tuple[str, str], str] = {}  # by element and step, so that equal ids share one string
+        self._adopted: dict[object, str] = {}  # the ids that were made up for texts after tracking had ended
         super().__init__(self._top, layout, page_size)
         self.children(ids.DOCUMENT)
         self._nodes[ids.ROOT] = root
@@ -62,10 +64,11 @@ class LxmlTree(Tree):
             super()._number(parent, child)
             return
         # lxml picks these out itself, so the other siblings never become Python objects.
-        nodes, known, prefix = self._nodes, self._ids, f"{parent}/{name}:"
-        for index, sibling in enumerate(nodes[parent].iterchildren(name)):
-            sibling_id = known[id(sibling)] = f"{prefix}{index}"
-            nodes[sibling_id] = sibling
+        prefix = f"{parent}/{name}:"
+        for index, sibling in enumerate(self._nodes[parent].iterchildren(name)):
+            sibling_id = f"{prefix}{index}"
+            self._ids[id(sibling)] = sibling_id
+            self._nodes[sibling_id] = sibling
             self._room_for_ids -= len(prefix)
 
     def first_text(self, node: Any) -> Any:
@@ -83,8 +86,9 @@ class LxmlTree(Tree):
     def likeness(self, node: Any) -> object:
         if not isinstance(node, etree._Element):
             return node
-        parts = [(part.tag, part.items(), part.text, part is node or part.tail) for part in node.iter()]
-        return parts, markup(node)
+        parts = [(part.tag, part.items(), part.text) for part in node.iter()]
+        tails = [part.tail for part in node.iterdescendants()]  # the node's own is outside it
+        return parts, tails, markup(node)
 
     def evaluate(self, context: str, query: str) -> Answer:
         return self.named(xpath.run(query, self.node(context)))
@@ -93,28 +97,34 @@ class LxmlTree(Tree):
         """Turn what `xpath.run` gave into an answer."""
         if isinstance(result, list):
             return list(map(self.id_of_match, result))
-        return {"value": str(result) if isinstance(result, str) else result}
+        if isinstance(result, str):  # lxml's own kind of string would keep the tree alive
+            result = str(result)
+        return {"value": result}
 
     def id_of_match(self, found: Any) -> str:
         """Like `id_of`, but for texts and attributes too."""
         if isinstance(found, etree._Element):
             return self.id_of(found)
         if not self.tracking:
-            plain = str(found) if isinstance(found, str) else found
-            if plain not in self._adopted:
-                self._adopted[plain] = self.adopt(plain, ids.TEXT)
-            return self._adopted[plain]
+            return self._adopt_value(found)
         owner = self.id_of(found.getparent())
         if found.is_tail:
             return self._tail_id(owner)
         step = "@" + found.attrname if found.is_attribute else _FIRST_TEXT
         if step == ids.ALL_ATTRIBUTES:
             raise Untrackable(causes.STAR_ATTRIBUTE)
-        node_id = self._firsts.get((owner, step))
+        node_id = self._owned.get((owner, step))
         if node_id is None:
-            node_id = self._firsts[owner, step] = f"{owner}/{step}"
+            node_id = f"{owner}/{step}"
+            self._owned[owner, step] = node_id
             self._nodes[node_id] = str(found)
         return node_id
+
+    def _adopt_value(self, found: Any) -> str:
+        plain = str(found) if isinstance(found, str) else found
+        if plain not in self._adopted:
+            self._adopted[plain] = self.adopt(plain, ids.TEXT)
+        return self._adopted[plain]
 
     def _tail_id(self, owner: str) -> str:
         if owner not in self._tails:
@@ -127,7 +137,20 @@ def value_of(node: Any) -> Value:
     """Return an element, a text, or one or all of an element's attributes, as `Document.value` describes it."""
     if isinstance(node, (str, tuple)):
         return str(node)
-    return ABSENT if node is None else node if isinstance(node, dict) else markup(node)
+    if node is None:
+        return ABSENT
+    if isinstance(node, dict):
+        return node
+    return markup(node)
+
+
+def value_at(match: Any, step: str) -> Value:
+    """Like `value_of`, for a match itself or, with a step such as `/@href`, for an attribute of it."""
+    if not step:
+        return value_of(match)
+    if step == _ALL_ATTRIBUTES_STEP:
+        return dict(match.items())
+    return match.get(step.removeprefix("/@"), ABSENT)
 
 
 def kind_of(match: Any) -> str:

@@ -36,9 +36,10 @@ class Reader(ABC):
         base = document.base_url
         links: dict[str, None] = {}
         for href in hrefs:
-            with suppress(ValueError):
+            with suppress(ValueError):  # such as for `http://[broken`
                 url = urldefrag(urljoin(base, strip_html5_whitespace(href))).url
-                if (parts := urlsplit(url)).scheme in ("http", "https") and parts.hostname:
+                parts = urlsplit(url)
+                if parts.scheme in ("http", "https") and parts.hostname:
                     links[safe_url_string(url, document.encoding)] = None
         return list(links)
 

@@ -13,6 +13,9 @@ from ..page import Page
 from ..views import ABSENT, MARKUP
 from . import xpath
 
+_NOT_ELEMENTS = ("@", "#")  # how the kinds of attributes, texts and comments start
+_ALL_ATTRIBUTES = "/" + ids.ALL_ATTRIBUTES
+
 
 class TrackedSelector(Selector):
     """Scrapy's selector on a tracked page. It asks the page, so it works even where its node was trimmed away."""
@@ -23,7 +26,8 @@ class TrackedSelector(Selector):
     _handle: Handle
     query: str
     _namespaces: dict[str, str]  # xpath.NAMESPACES itself, until somebody might change them
-    type, response = "html", None
+    type = "html"
+    response = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         """Make a plain selector, for code that calls `type(selector)(text=...)`. Tracked ones come from `on`."""
@@ -33,7 +37,9 @@ class TrackedSelector(Selector):
     def on(cls, page: Page, handle: Handle, query: str, namespaces: dict[str, str]) -> "TrackedSelector":
         """Make a selector for a node that a query has found. A page of links makes hundreds, so it does little."""
         self = object.__new__(cls)
-        self.page, self._handle, self.query = page, handle, query
+        self.page = page
+        self._handle = handle
+        self.query = query
         self._namespaces = namespaces if namespaces is xpath.NAMESPACES else dict(namespaces)
         return self
 
@@ -58,7 +64,7 @@ class TrackedSelector(Selector):
 
     @property
     def _expr(self) -> str | None:  # type: ignore[override]
-        return xpath.parts(self.query)[0] if self.query else None
+        return xpath.parts(self.query).expression if self.query else None
 
     @property
     def root(self) -> Any:
@@ -79,13 +85,14 @@ class TrackedSelector(Selector):
         return SelectorList(found)
 
     def _select(self, query: str) -> SelectorList:
-        page, namespaces = self.page, self._namespaces
+        page = self.page
         answer = page.select(self._handle, query)
         if isinstance(answer, dict):
-            expression = xpath.parts(query)[0]
+            expression = xpath.parts(query).expression
             return SelectorList([Selector(root=answer["value"], type="html", _expr=expression)])
         on = TrackedSelector.on
-        return SelectorList([on(page, node, query, namespaces) for node in answer])
+        namespaces = self._namespaces
+        return SelectorList([on(page, handle, query, namespaces) for handle in answer])
 
     def get(self) -> Any:
         return self.page.value(self._handle, MARKUP, self.query)
@@ -94,9 +101,9 @@ class TrackedSelector(Selector):
 
     @property
     def attrib(self) -> dict[str, str]:
-        if self.page.kind_of(self._handle).startswith(("@", "#")):
+        if self.page.kind_of(self._handle).startswith(_NOT_ELEMENTS):
             return self.read().attrib
-        return dict(self.page.value(self._handle, MARKUP, self.query, None, "/" + ids.ALL_ATTRIBUTES))
+        return dict(self.page.value(self._handle, MARKUP, self.query, step=_ALL_ATTRIBUTES))
 
     def jmespath(self, query: str, **kwargs: Any) -> Any:
         return self.read().jmespath(query, **kwargs)
@@ -108,11 +115,13 @@ class TrackedSelector(Selector):
         self._real("remove_namespaces()").remove_namespaces()
 
     def __repr__(self) -> str:
-        return "<Selector " + super().__repr__().partition(" ")[2]
+        _class_name, _, rest = super().__repr__().partition(" ")
+        return "<Selector " + rest
 
     def __bool__(self) -> bool:
-        # Only an attribute can be empty.
-        return bool(self.get()) if self.page.kind_of(self._handle).startswith("@") or not self.page.tracking else True
+        """Return whether it isn't empty. Parsel reads the node to find out, but `if row:` shouldn't keep the row."""
+        may_be_empty = self.page.kind_of(self._handle).startswith("@") or not self.page.tracking
+        return bool(self.get()) if may_be_empty else True
 
     def __copy__(self) -> "TrackedSelector":
         return self
@@ -128,12 +137,17 @@ class TrackedSelector(Selector):
     def as_link(self) -> Selector:
         """Return a plain selector with as much of this one as `response.follow` looks at."""
         name = self.page.kind_of(self._handle)
-        if name.startswith(("@", "#")) or not self.page.tracking:
+        if name.startswith(_NOT_ELEMENTS) or not self.page.tracking:
             return self.read()
-        href = self.page.value(self._handle, MARKUP, self.query, None, "/@href") if name in ("a", "link") else ABSENT
-        return self._plain(html.Element(name if name.isalnum() else "other") if href is ABSENT else href)
+        if name in ("a", "link"):
+            href = self.page.value(self._handle, MARKUP, self.query, step="/@href")
+            if href is not ABSENT:
+                return self._plain(href)
+        # For an empty element of the same name, Scrapy raises the same error. lxml refuses to make some names.
+        return self._plain(html.Element(name if name.isalnum() else "other"))
 
     def _real(self, cause: str) -> Selector:
+        """Return a plain selector on the real node. For an element that ends the tracking, as it leads anywhere."""
         if self.is_value:
             return self.read()
         return self._plain(self.page.hand_over(cause, self._handle))

@@ -41,8 +41,10 @@ class SoupTree(Tree):
 
     def value(self, node_id: str, view: str) -> Value:
         node = self.node(node_id)
+        if isinstance(node, Tag) and view == SOUP_TEXT:
+            return list(map(str, node.strings))
         if isinstance(node, Tag):
-            return list(map(str, node.strings)) if view == SOUP_TEXT else str(node)
+            return str(node)
         if isinstance(node, NavigableString):
             return [type(node).__name__, str(node)]
         if isinstance(node, dict):
@@ -50,16 +52,20 @@ class SoupTree(Tree):
         return ABSENT if node is None else _plain(node)
 
     def likeness(self, node: Any) -> object:
-        if not isinstance(node, Tag):
-            return type(node), str(node)
-        return [
-            (part.name, part.attrs, len(part.contents)) if isinstance(part, Tag) else (type(part), str(part))
-            for part in (node, *node.descendants)
-        ]
+        descendants = node.descendants if isinstance(node, Tag) else ()
+        return [_own_likeness(part) for part in (node, *descendants)]
 
     def evaluate(self, context: str, query: str) -> Answer:
-        return [self.id_of(found) for found in soup_query.call(self.node(context), *soup_query.parts(query))]
+        matches = soup_query.call(self.node(context), *soup_query.parts(query))
+        return [self.id_of(match) for match in matches]
+
+
+def _own_likeness(node: Any) -> object:
+    if isinstance(node, Tag):
+        return node.name, node.attrs, len(node.contents)
+    return type(node), str(node)
 
 
 def _plain(attribute: Any) -> Any:
+    """Return an attribute without Beautiful Soup's own classes. That of `class` is a list."""
     return list(attribute) if isinstance(attribute, list) else str(attribute)

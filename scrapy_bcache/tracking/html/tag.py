@@ -1,4 +1,12 @@
-"""Beautiful Soup tags and strings whose searches and reads are tracked."""
+"""Beautiful Soup tags and strings whose searches and reads are tracked.
+
+A tracked tag holds no node, only an id, so it works even where its element was trimmed away. Each of Beautiful Soup's
+members is one of three kinds:
+
+- A search or a step, such as `find` or `parent`, is a query. It keeps nothing of the page.
+- A read, such as `text` or `tag["href"]`, keeps that much.
+- Anything else, such as `decompose`, gets the real tag. The page then stays whole.
+"""
 
 import copy
 import re
@@ -32,6 +40,7 @@ ALIASES = {
     "previous": "previous_element",
     "has_key": "has_attr",
 }
+STRING_READS = {"get_text", "text", "strings", "stripped_strings", "output_ready"}
 _set = object.__setattr__  # assigning an attribute would change the tag
 TAG_MEMBERS = frozenset(dir(bs4.Tag(name="a")))
 
@@ -68,7 +77,8 @@ class TrackedElement:
             t = kwargs.pop("t", None) or t
         if "text" in kwargs and "string" not in kwargs:
             kwargs["string"] = kwargs.pop("text")
-        page, query = self._page, soup_query.signature(name, args, kwargs)
+        page = self._page
+        query = soup_query.signature(name, args, kwargs)
         if query is None:
             found = soup_query.call(self._real(causes.FUNCTION_FILTER), name, args, kwargs)
             nodes: Collection[str] = list(map(page.document.tree(SOUP).id_of, found))
@@ -104,7 +114,7 @@ class TrackedElement:
             return self._one(name)
         if name in WALKS:
             return self._walk(WALKS[name])
-        modern = ALIASES.get(name) or re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), name)
+        modern = _modern_name(name)
         if modern != name and name in TAG_MEMBERS and modern in TAG_MEMBERS:
             return getattr(self, modern)
         return self._other(name)
@@ -114,7 +124,11 @@ class TrackedElement:
         member = getattr(self._real(f"tag.{name}"), name)
         if not callable(member) or isinstance(member, bs4.element.PageElement):
             return member
-        return lambda *args, **kwargs: member(*map(_unwrap, args), **kwargs)
+
+        def with_real_arguments(*args: Any, **kwargs: Any) -> Any:
+            return member(*map(_unwrap, args), **kwargs)
+
+        return with_real_arguments
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._real(causes.TAG_CHANGED), name, value)
@@ -182,7 +196,8 @@ class TrackedTag(TrackedElement, Reader):
         return _Attributes(self, {name: _plain(value) for name, value in attributes.items()})
 
     def get(self, key: str, default: Any = None) -> Any:
-        if not isinstance(key, str) or "/" in key or key == "*":
+        fits_in_an_id = isinstance(key, str) and "/" not in key and key != "*"
+        if not fits_in_an_id:
             return self.attrs.get(key, default)
         value = self._value(suffix="/@" + key)
         return default if value is ABSENT else _plain(value)
@@ -192,7 +207,9 @@ class TrackedTag(TrackedElement, Reader):
 
     def get_attribute_list(self, key: str, default: Any = None) -> list[Any]:
         value = self.get(key, default)
-        return value if isinstance(value, list) else [] if value is None else [value]
+        if value is None:
+            return []
+        return value if isinstance(value, list) else [value]
 
     def __getitem__(self, key: str) -> Any:
         value = self.get(key)
@@ -207,17 +224,22 @@ class TrackedTag(TrackedElement, Reader):
         del self._real(causes.TAG_CHANGED)[key]
 
     def _other(self, name: str) -> Any:
-        if name in ("children", "descendants", "strings"):
-            return self._each("contents" if name == "children" else name)
+        if name == "children":
+            return self._each("contents")
+        if name in ("descendants", "strings"):
+            return self._each(name)
         if name in WRITERS:
             return getattr(self._read(), name)
-        return super()._other(name) if name in TAG_MEMBERS else self.find(name)
+        if name in TAG_MEMBERS:
+            return super()._other(name)
+        return self.find(name)  # as in `soup.h1`
 
     def __iter__(self) -> Iterator[Any]:
         return self._each("contents")
 
     def __len__(self) -> int:
-        return len(self._ask("contents")[0])
+        children, _wrap_child = self._ask("contents")
+        return len(children)
 
     def __contains__(self, other: Any) -> bool:
         return other in self.contents
@@ -227,7 +249,8 @@ class TrackedTag(TrackedElement, Reader):
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, TrackedTag):
-            return (self._page, self._id) == (other._page, other._id) or bool(self._read() == other._read())
+            is_same_node = self._page is other._page and self._id == other._id
+            return is_same_node or bool(self._read() == other._read())
         return isinstance(other, bs4.Tag) and bool(self._read() == other)
 
     def __hash__(self) -> int:
@@ -238,7 +261,9 @@ class TrackedTag(TrackedElement, Reader):
 
     def plain_text(self) -> str:
         if self._id == ids.DOCUMENT:
-            return "\n".join(filter(None, (tag.plain_text() for tag in self.select("html > :not(head)"))))
+            # Reading the document itself would keep the page whole, with its <head>.
+            texts = [tag.plain_text() for tag in self.select("html > :not(head)")]
+            return "\n".join(filter(None, texts))
         return lay_out(self._value(SOUP_LAID_OUT))
 
     def _hrefs(self) -> tuple[Document, Iterable[str]]:
@@ -282,7 +307,7 @@ class TrackedString(TrackedElement, str):
         return super().__getattr__(name)
 
     def _other(self, name: str) -> Any:
-        if name in ("get_text", "text", "strings", "stripped_strings", "output_ready"):
+        if name in STRING_READS:
             return getattr(self.materialize(), name)
         return super()._other(name)
 
@@ -313,8 +338,16 @@ for _name in ("__delitem__", "__setitem__", "clear", "pop", "popitem", "setdefau
     setattr(_Attributes, _name, _passing_on(_name))
 
 
+def _modern_name(name: str) -> str:
+    """Return the present name of a member from Beautiful Soup 3: `findAll` is `find_all`."""
+    if name in ALIASES:
+        return ALIASES[name]
+    return re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), name)
+
+
 def _wrap(page: Page, query: str, t: Transaction | None, node_id: str) -> Any:
-    if "/#" in node_id:
+    is_text_or_comment = "/#" in node_id
+    if is_text_or_comment:
         return TrackedString.at(page, node_id, query, t)
     return TrackedTag(page, node_id, query, t)
 

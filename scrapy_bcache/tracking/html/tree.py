@@ -9,7 +9,8 @@ from ..trace import Answer, Value
 from .layout import KEPT, Layout
 
 # The ids of a page may take this many characters, and some more for each character of the page.
-BASE_ID_CHARACTERS, ID_CHARACTERS_PER_CHARACTER = 2**24, 16
+BASE_ID_CHARACTERS = 2**24
+ID_CHARACTERS_PER_CHARACTER = 16
 
 _ONLY_TEXT = {f"{ids.TEXT}:0": KEPT}
 
@@ -35,7 +36,7 @@ class Tree(ABC):
         # By id(), as bs4 compares tags by content. _nodes keeps the objects alive.
         self._ids: dict[int, str] = {id(document): ids.DOCUMENT}
         self._children: dict[str, list[str]] = {}
-        self._bare: dict[str, dict[str, Any]] = {}
+        self._bare: dict[str, dict[str, Any]] = {}  # of a trimmed page, the skeleton of each element that is bare
         if layout is not None:
             self._unfold(layout.skeleton)
 
@@ -74,10 +75,11 @@ class Tree(ABC):
         if step.startswith("@"):
             attributes = self.attributes(self.node(parent))
             return attributes if step == ids.ALL_ATTRIBUTES else attributes.get(step[1:])
-        line = [parent]
-        while line[-1] not in self._nodes:
-            line.append(ids.parent_of(line[-1]))
-        for ancestor in reversed(line):
+        # Go up to the nearest ancestor that has its id, and give ids to the children of each from there down.
+        ancestors = [parent]
+        while ancestors[-1] not in self._nodes:
+            ancestors.append(ids.parent_of(ancestors[-1]))
+        for ancestor in reversed(ancestors):
             if ancestor not in self._nodes:
                 raise KeyError(ancestor)
             self.children(ancestor)
@@ -94,18 +96,22 @@ class Tree(ABC):
             return known
         if not self.tracking:
             return self.adopt(node)
-        line = [node]
-        while id(ancestor := self.parent(line[-1])) not in self._ids:
-            line.append(ancestor)
-        parent = self._ids[id(ancestor)]
-        if len(line) + parent.count("/") > ids.MAX_DEPTH:
+
+        nameless = [node]
+        ancestor = self.parent(node)
+        while id(ancestor) not in self._ids:
+            nameless.append(ancestor)
+            ancestor = self.parent(ancestor)
+        node_id = self._ids[id(ancestor)]
+        if node_id.count("/") + len(nameless) > ids.MAX_DEPTH:
             raise Untrackable(causes.TOO_DEEP)
-        for child in reversed(line):
-            self._number(parent, child)
+
+        for child in reversed(nameless):
+            self._number(node_id, child)
             if self._room_for_ids < 0:
                 raise Untrackable(causes.TOO_DEEP)
-            parent = self._ids[id(child)]
-        return parent
+            node_id = self._ids[id(child)]
+        return node_id
 
     def _number(self, parent: str, child: Any) -> None:
         """Give ids to this child and to at least its namesakes among its siblings."""
@@ -113,85 +119,105 @@ class Tree(ABC):
 
     def adopt(self, node: Any, name: str = "?") -> str:
         """Make up an id, for a tree that may have been changed and so isn't tracked any more."""
-        node_id = self._ids[id(node)] = f"/?/{name}:{len(self._nodes)}"
+        node_id = f"/?/{name}:{len(self._nodes)}"
+        self._ids[id(node)] = node_id
         self._nodes[node_id] = node
         return node_id
 
     def children(self, parent: str) -> list[str]:
         """Return the ids of a node's children, in page order."""
-        children = self._children.get(parent)
-        if children is None and parent in self._bare:
-            children = [f"{parent}/{step}" for step in self._bare[parent] if step[0] != "@"]
-        elif children is None:
-            children = []
-            counts: dict[str, int] = {}
-            nodes, known = self._nodes, self._ids
-            for name, child in self.contents(self.node(parent)):
-                index = counts[name] = counts.get(name, -1) + 1
-                child_id = known[id(child)] = f"{parent}/{name}:{index}"
-                nodes[child_id] = child
-                children.append(child_id)
-            self._children[parent] = children
-            self._room_for_ids -= len(parent) * len(children)
+        if parent in self._children:
+            return self._children[parent]
+        if parent in self._bare:
+            return [f"{parent}/{step}" for step in self._bare[parent] if not step.startswith("@")]
+
+        children = []
+        counts: dict[str, int] = {}
+        for name, child in self.contents(self.node(parent)):
+            index = counts.get(name, 0)
+            counts[name] = index + 1
+            child_id = f"{parent}/{name}:{index}"
+            self._ids[id(child)] = child_id
+            self._nodes[child_id] = child
+            children.append(child_id)
+        self._children[parent] = children
+        self._room_for_ids -= len(parent) * len(children)
         return children
 
-    def pick(self, parent: str, steps: Container[str], count: int) -> list[tuple[str, str, Any]]:
-        """Return the step, id and node of the `count` children that have these steps, in page order.
+    def pick(self, parent: str, steps: Container[str], count: int) -> Iterator[tuple[str, str, Any]]:
+        """Yield the step, id and node of the `count` children that have these steps, in page order.
 
-        It is quicker than `children`, as it makes no ids for the others.
+        It is quicker than `children`, as it makes no ids for the others, and stops at the last that is wanted.
         """
         if parent in self._bare:
-            found = ((ids.step_of(child), child) for child in self.children(parent))
-            return [(step, child, self._nodes[child]) for step, child in found if step in steps]
-        picked = []
+            for child_id in self.children(parent):
+                step = ids.step_of(child_id)
+                if step in steps:
+                    yield step, child_id, self._nodes[child_id]
+            return
+
         counts: dict[str, int] = {}
-        for name, node in self.contents(self._nodes[parent]) if count else ():
-            index = counts[name] = counts.get(name, -1) + 1
-            if (step := f"{name}:{index}") in steps:
-                self._nodes[child := f"{parent}/{step}"] = node
-                picked.append((step, child, node))
-                if len(picked) == count:
-                    break
-        return picked
+        for name, child in self.contents(self._nodes[parent]):
+            index = counts.get(name, 0)
+            counts[name] = index + 1
+            step = f"{name}:{index}"
+            if step in steps:
+                child_id = f"{parent}/{step}"
+                self._nodes[child_id] = child
+                yield step, child_id, child
+                count -= 1
+                if count == 0:
+                    return
 
     def tokens_outside(self, subtree: str) -> Iterator[str]:
         """Yield every tag name, `.class` and `#id` that is not in this subtree."""
         skipped = self.node(subtree)
-        nodes = [self._nodes[ids.DOCUMENT]]
-        while nodes:
-            for name, child in self.contents(nodes.pop()):
-                if child is not skipped and not name.startswith("#"):
-                    nodes.append(child)
-                    attributes = self.attributes(child)
-                    classes = attributes.get("class", "")
+        unvisited = [self._nodes[ids.DOCUMENT]]
+        while unvisited:
+            for name, child in self.contents(unvisited.pop()):
+                is_element = not name.startswith("#")
+                if is_element and child is not skipped:
+                    unvisited.append(child)
                     yield name
-                    yield from ("." + c for c in (classes.split() if isinstance(classes, str) else classes))
-                    if "id" in attributes:
-                        yield "#" + attributes["id"]
+                    yield from _classes_and_id(self.attributes(child))
 
     def _unfold(self, skeleton: dict[str, Any]) -> None:
-        nodes, known = self._nodes, self._ids
+        """Give the nodes of a trimmed page their original ids. The skeleton lists them in the order of the file."""
         self._bare[ids.DOCUMENT] = skeleton
-        parents = [ids.DOCUMENT]
-        for parent in parents:
-            found: Iterator[tuple[str, Any]] | None = None  # most parents of attributes need none of their children
+        queue = [ids.DOCUMENT]
+        for parent in queue:
+            contents: Iterator[tuple[str, Any]] | None = None  # most parents of attributes need no children
             name = ""
             for step, below in self._bare[parent].items():
-                if step[0] == "@":
+                if step.startswith("@"):
                     continue
-                found = found or iter(self.contents(nodes[parent]))
+                if contents is None:
+                    contents = iter(self.contents(self._nodes[parent]))
                 if name == ids.TEXT and step.startswith(ids.TEXT):
-                    next(found, None)  # the empty comment that keeps two texts apart
-                name, child = next(found, ("", None))
-                child_id = known[id(child)] = f"{parent}/{step}"
-                if name != step.rpartition(":")[0]:
+                    next(contents, None)  # the empty comment that keeps two texts apart
+                name, child = next(contents, ("", None))
+                child_id = f"{parent}/{step}"
+                listed_name, _, _index = step.rpartition(":")
+                if name != listed_name:
                     raise LayoutMismatch(child_id)
-                nodes[child_id] = child
+                self._ids[id(child)] = child_id
+                self._nodes[child_id] = child
                 if below == KEPT:
                     continue
+
                 self._bare[child_id] = below
                 # The commonest bare element by far is one around a single text.
                 if below == _ONLY_TEXT and (text := self.first_text(child)):
-                    nodes[f"{child_id}/{ids.TEXT}:0"] = text
+                    self._nodes[f"{child_id}/{ids.TEXT}:0"] = text
                 else:
-                    parents.append(child_id)
+                    queue.append(child_id)
+
+
+def _classes_and_id(attributes: dict[str, Any]) -> list[str]:
+    classes = attributes.get("class", "")
+    if isinstance(classes, str):  # Beautiful Soup has split them already
+        classes = classes.split()
+    tokens = ["." + name for name in classes]
+    if "id" in attributes:
+        tokens.append("#" + attributes["id"])
+    return tokens

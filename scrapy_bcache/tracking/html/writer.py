@@ -49,19 +49,23 @@ class Writer:
         self._out: list[str] = []
 
     def write(self, wanted: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-        """Return the HTML and the skeleton for nested steps, in which a key "" marks what to keep in full."""
+        """Return the HTML and the skeleton for nested steps, as `ids.nest` gives them, of the nodes to keep."""
         skeleton = self._children(ids.DOCUMENT, wanted, {})
         return "".join(self._out), skeleton
 
     def _children(self, parent: str, wanted: dict[str, Any], skeleton: dict[str, Any]) -> dict[str, Any]:
         """Write the wanted children of a node, and add them to its skeleton, which has its attributes."""
         after_text = False
-        for step, child, node in self._tree.pick(parent, wanted, len(wanted) - len(skeleton)):
-            below, is_text = wanted[step], isinstance(node, str)
+        wanted_children = len(wanted) - len(skeleton)
+        for step, child, node in self._tree.pick(parent, wanted, wanted_children):
+            below = wanted[step]
+            is_text = isinstance(node, str)
             if is_text:
-                self._out.append("<!---->" * after_text + _text(node, ids.name_of(parent)))
+                if after_text:  # the element between them has gone, and the parser would make one text of both
+                    self._out.append("<!---->")
+                self._out.append(_text(node, ids.name_of(parent)))
                 skeleton[step] = KEPT
-            elif "" in below:
+            elif ids.END in below:
                 self._in_full(node)
                 skeleton[step] = KEPT
             else:
@@ -71,7 +75,7 @@ class Writer:
 
     def _bare(self, node_id: str, node: Any, wanted: dict[str, Any]) -> dict[str, Any]:
         """Write an element with only what is wanted of it, and return its skeleton."""
-        skeleton: dict[str, Any] = {step: KEPT for step in wanted if step[0] == "@"}
+        skeleton: dict[str, Any] = {step: KEPT for step in wanted if step.startswith("@")}
         name = node.tag
         if skeleton:
             self._start(node, skeleton)
@@ -83,8 +87,10 @@ class Writer:
         return skeleton
 
     def _in_full(self, top: Any) -> None:
+        """Write an element with all that is in it, or a comment."""
         is_element = isinstance(top.tag, str)
-        for event, node in etree.iterwalk(top, ("start", "end", "comment")) if is_element else [("comment", top)]:
+        events = etree.iterwalk(top, ("start", "end", "comment")) if is_element else [("comment", top)]
+        for event, node in events:
             if event == "start":
                 self._start(node, None)
                 self._out.append(_text(node.text, node.tag))
@@ -97,10 +103,12 @@ class Writer:
                 self._out.append(_text(node.tail, ""))
 
     def _start(self, node: Any, wanted: dict[str, Any] | None) -> None:
+        """Write a start tag, with the attributes whose steps are wanted or, for an element in full, with all."""
         attributes = node.items()
         if wanted is not None and ids.ALL_ATTRIBUTES not in wanted:
             attributes = [(name, value) for name, value in attributes if "@" + name in wanted]
-        written = "".join([self._attribute(node, name, value, wanted is None) for name, value in attributes])
+        in_full = wanted is None
+        written = "".join([self._attribute(node, name, value, in_full) for name, value in attributes])
         self._out.append(f"<{node.tag}{written}>")
 
     def _attribute(self, node: Any, name: str, value: str, in_full: bool) -> str:
@@ -109,8 +117,10 @@ class Writer:
         else:
             # `alt` and `alt=""` have one value, but are written back differently.
             bare = in_full and not value and f' {name}=""' not in _start_tag(node)
+        if bare:
+            return f" {name}"
         quoted = value.replace("&", "&amp;").replace('"', "&quot;").replace("\r", "&#13;")
-        return f" {name}" if bare else f' {name}="{quoted}"'
+        return f' {name}="{quoted}"'
 
     def _end(self, name: str) -> None:
         if name not in VOID:
@@ -124,6 +134,9 @@ def _start_tag(node: Any) -> str:
 
 
 def _text(text: str | None, parent: str) -> str:
-    if not text or parent in RAW_TEXT:
-        return text or ""
+    """Escape text. A carriage return needs that too, as the parser would turn it into a line feed."""
+    if not text:
+        return ""
+    if parent in RAW_TEXT:
+        return text
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("\r", "&#13;")

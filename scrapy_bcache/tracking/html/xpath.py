@@ -6,8 +6,10 @@ A signature is `css SELECTOR`, `xpath EXPRESSION`, or `xpath+ JSON` where namesp
 import json
 import re
 from collections.abc import Iterator, Mapping
+from enum import Enum, auto
 from functools import lru_cache
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 from lxml import etree
 from parsel import css2xpath
@@ -30,6 +32,29 @@ PURE_FUNCTIONS = frozenset(
 )
 
 
+class Parts(NamedTuple):
+    """What a signature stands for. That of a CSS selector has the expression that parsel makes of it."""
+
+    expression: str
+    namespaces: dict[str, str]
+    variables: dict[str, Any]
+
+
+class Role(Enum):
+    """What a token is in its expression. `div` is a name in `//div`, and an operator in `6 div 2`."""
+
+    AXIS = auto()
+    FUNCTION = auto()
+    OPERATOR = auto()
+    ROOT = auto()  # a slash that starts a path, which then goes from the top of the page
+    OTHER = auto()
+
+
+class Token(NamedTuple):
+    word: str
+    role: Role
+
+
 def signature(expression: str, namespaces: Mapping[str, str], variables: Mapping[str, Any]) -> str | None:
     """Return a query as text, or None if its answer may depend on more than the page and that text."""
     if not (isinstance(expression, str) and is_pure(expression)):
@@ -44,13 +69,13 @@ def signature(expression: str, namespaces: Mapping[str, str], variables: Mapping
 
 
 @lru_cache(maxsize=2048)
-def parts(query: str) -> tuple[str, dict[str, str], dict[str, Any]]:
-    """Undo `signature`: return the expression, the namespaces and the variables."""
+def parts(query: str) -> Parts:
+    """Undo `signature`."""
     kind, _, rest = query.partition(" ")
     if kind == "xpath+":
-        expression, namespaces, variables = json.loads(rest)
-        return expression, namespaces, variables
-    return css2xpath(rest) if kind == "css" else rest, NAMESPACES, {}
+        return Parts(*json.loads(rest))
+    expression = css2xpath(rest) if kind == "css" else rest
+    return Parts(expression, NAMESPACES, {})
 
 
 def run(query: str, context: Any) -> Any:
@@ -68,42 +93,59 @@ def describe(query: str) -> str:
     if kind != "xpath+":
         return f'{kind}("{rest}")'
     expression, _, variables = parts(query)
-    return f'xpath("{expression}"{"".join(f", {name}={value!r}" for name, value in variables.items())})'
+    keywords = "".join(f", {name}={value!r}" for name, value in variables.items())
+    return f'xpath("{expression}"{keywords})'
 
 
-def tokens(expression: str) -> Iterator[tuple[str, str]]:
-    """Yield each token with its role: `axis`, `function`, `operator`, `root` (a leading slash) or `other`."""
-    words = TOKEN.findall(expression)
+def tokens(expression: str) -> Iterator[Token]:
+    """Yield the tokens of an expression. As in XPath's own grammar, their roles depend on whether a value precedes."""
     after_operand = False
-    for word, following in zip(words, [*words[1:], ""], strict=False):
-        role = "other"
+    for word, following in pairwise([*TOKEN.findall(expression), ""]):
+        first = word[0]
         if word in ("/", "//"):
-            role, after_operand = "other" if after_operand else "root", False
-        elif word == "*" or word[0] == "_" or word[0].isalpha():
-            role = "operator" if after_operand else {"::": "axis", "(": "function"}.get(following, "other")
-            after_operand = not after_operand
+            role = Role.OTHER if after_operand else Role.ROOT
+            after_operand = False
+        elif word == "*" or first == "_" or first.isalpha():
+            role = Role.OPERATOR if after_operand else _role_of_name(following)
+            after_operand = role is not Role.OPERATOR
         else:
-            after_operand = word[0] in ")].\"'$" or word[0].isdigit()
-            role = "operator" if word in "=!<>+-" else "other"
-        yield word, role
+            role = Role.OPERATOR if word in "=!<>+-" else Role.OTHER
+            after_operand = first in ")].\"'$" or first.isdigit()
+        yield Token(word, role)
+
+
+def _role_of_name(following: str) -> Role:
+    if following == "::":
+        return Role.AXIS
+    if following == "(":
+        return Role.FUNCTION
+    return Role.OTHER
 
 
 @lru_cache(maxsize=2048)
 def is_pure(expression: str) -> bool:
-    """Return whether an expression selects no namespace nodes, and calls no function that the user could edit."""
-    return not any(
-        (role == "function" and word not in PURE_FUNCTIONS) or (role == "axis" and word == "namespace")
-        for word, role in tokens(expression)
-    )
+    """Return whether an expression selects no namespace nodes, and calls no function that the user could edit.
+
+    With `parsel.xpathfuncs.set_xpathfunc`, the same text could give another answer tomorrow than the stored one.
+    """
+    for word, role in tokens(expression):
+        if role is Role.FUNCTION and word not in PURE_FUNCTIONS:
+            return False
+        if role is Role.AXIS and word == "namespace":
+            return False
+    return True
 
 
 def _compile(query: str) -> etree.XPath:
-    # Like parsel, never reuse an expression that has EXSLT functions.
-    return _compile_once.__wrapped__(query) if "set:" in query or "re:" in query else _compile_once(query)
+    if "set:" in query or "re:" in query:  # like parsel, never reuse an expression that has EXSLT functions
+        return _compile_anew(query)
+    return _compile_once(query)
 
 
-@lru_cache(maxsize=2048)
-def _compile_once(query: str) -> etree.XPath:
+def _compile_anew(query: str) -> etree.XPath:
     expression, namespaces, _ = parts(query)
     used = {prefix: uri for prefix, uri in namespaces.items() if f"{prefix}:" in expression}
     return etree.XPath(expression, namespaces=used, smart_strings=True)
+
+
+_compile_once = lru_cache(maxsize=2048)(_compile_anew)
