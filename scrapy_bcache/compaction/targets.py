@@ -14,14 +14,17 @@ class _State(NamedTuple):
     """What counting costs needs to know of an entry."""
 
     cost: int  # of its rows
-    bodies: list[bytes]
-    references: list[bytes]
+    bodies: list[bytes]  # the blobs of its body and its screenshot
+    references: list[bytes]  # all the blobs that it names
     base: bytes | None
-    dropped: frozenset[int] = frozenset()
+    dropped: frozenset[int] = frozenset()  # the timestamps of the records that a dry run has taken from it
 
     @classmethod
     def of(cls, page: Stored | None) -> "_State":
-        return cls(page.cost, page.row.blobs, page.references, page.row.base) if page else cls(0, [], [], None)
+        """Return the state of a page or, for None, of one that has been deleted."""
+        if page is None:
+            return cls(cost=0, bodies=[], references=[], base=None)
+        return cls(page.cost, page.row.blobs, page.references, page.row.base)
 
 
 class Target:
@@ -40,12 +43,14 @@ class Target:
 
     def costs(self, pages: Iterable[Stored]) -> dict[int, int]:
         """Return the most that deleting each page frees, if its base is shared out among those that need it."""
-        states, counts = {page.row.id: self._state(page) for page in pages}, self._reference_counts()
+        states = {page.row.id: self._state(page) for page in pages}
+        counts = self._reference_counts()
         counts.look_up(name for state in states.values() for name in state.bodies)
-        return {
-            entry: state.cost + counts.share_of(state.base) + sum(map(counts.cost_with_bases, state.bodies))
-            for entry, state in states.items()
-        }
+        costs = {}
+        for entry, state in states.items():
+            in_blobs = sum(map(counts.cost_with_bases, state.bodies))
+            costs[entry] = state.cost + counts.share_of(state.base) + in_blobs
+        return costs
 
     def shares(self, bases: Collection[bytes]) -> dict[bytes | None, int]:
         """Return what each of these bases costs every page that depends on it."""
@@ -61,7 +66,10 @@ class Target:
         return _State.of(page)
 
     def _reference_counts(self) -> ReferenceCounts:
-        return ReferenceCounts(lambda names: {name: _light(row) for name, row in self.store.blob_rows(names).items()})
+        return ReferenceCounts(self._light_blob_rows)
+
+    def _light_blob_rows(self, names: Collection[bytes]) -> dict[bytes, BlobRow]:
+        return {name: _light(row) for name, row in self.store.blob_rows(names).items()}
 
 
 class DryTarget(Target):
@@ -80,20 +88,29 @@ class DryTarget(Target):
         return self._states[entry].dropped if entry in self._states else frozenset()
 
     def apply(self, rewrites: Sequence[Rewrite]) -> list[Rewrite]:
-        done = [rewrite for rewrite in rewrites if self._state(rewrite.before).cost]
+        done = [rewrite for rewrite in rewrites if not self._is_deleted(rewrite.before)]
         self._counts.look_up(rewrite.body.row.name for rewrite in done if rewrite.body)
         for rewrite in done:
-            before, after = rewrite.before, rewrite.after
-            dropped = {row.ts for row in before.traces} - {row.ts for row in (after.traces if after else ())}
-            old, new = self._state(before), _State.of(after)._replace(dropped=frozenset(dropped))
-            if rewrite.body and not rewrite.body.inline:
-                self._counts.offer(_light(rewrite.body.row))
-            self._counts.refer(old.references, -1, old.base)
-            self._counts.refer(new.references, 1, new.base)
-            self._total += new.cost - old.cost
-            self._states[before.row.id] = new
+            self._count(rewrite)
         self._total += self._counts.settle()
         return done
+
+    def _is_deleted(self, page: Stored) -> bool:
+        return self._state(page).cost == 0
+
+    def _count(self, rewrite: Rewrite) -> None:
+        dropped = {row.ts for row in rewrite.before.traces}
+        if rewrite.after is not None:
+            dropped -= {row.ts for row in rewrite.after.traces}
+        old = self._state(rewrite.before)
+        new = _State.of(rewrite.after)._replace(dropped=frozenset(dropped))
+
+        if rewrite.body and not rewrite.body.inline:
+            self._counts.offer(_light(rewrite.body.row))
+        self._counts.refer(old.references, -1, old.base)
+        self._counts.refer(new.references, +1, new.base)
+        self._total += new.cost - old.cost
+        self._states[rewrite.before.row.id] = new
 
     def _state(self, page: Stored) -> _State:
         return self._states.get(page.row.id) or _State.of(page)

@@ -28,14 +28,22 @@ PATIENCE_SECONDS = 0.5  # starting a process takes about this long, so shorter w
 COLLECT_AFTER = 50_000  # new objects; an ordinary page makes fewer, and frees them itself
 
 
+class _ThreadState(threading.local):
+    """What each thread knows of itself."""
+
+    seconds = 0.0  # that it has spent trimming
+    child: "subprocess.Popen[bytes] | None" = None
+
+
 class Workers:
     """A thread for each core. Once a thread has trimmed for a while, it hands its pages to a process of its own."""
 
     def __init__(self) -> None:
         self._pool = ThreadPoolExecutor(COUNT, "bcache-compaction")
-        self._own = threading.local()
+        self._thread = _ThreadState()
         self._children: list[subprocess.Popen[bytes]] = []
-        self._may_start = COUNT > 1 and not getattr(sys, "frozen", False)
+        is_bundled = getattr(sys, "frozen", False)  # then `sys.executable` is the user's program, and not Python
+        self._may_start = COUNT > 1 and not is_bundled
 
     def map(self, function: Callable[[T], U], jobs: Iterable[T]) -> list[U]:
         """Call a function for each job, on all the threads, and return the results in order."""
@@ -43,19 +51,23 @@ class Workers:
 
     def shrink(self, rewrite: Rewrite, contents: plan.Contents) -> Rewrite:
         """Do `plan.shrink`. This is for the functions that `map` runs."""
-        own = vars(self._own)
-        if self._may_start and own.get("seconds", 0) >= PATIENCE_SECONDS:
+        if self._may_start and self._thread.seconds >= PATIENCE_SECONDS:
             try:
-                child = own["child"] = own.get("child") or self._start()
-                _send(child.stdin, (rewrite, contents))
-                done: Rewrite = pickle.load(child.stdout)  # type: ignore[arg-type]
+                return self._shrink_in_child(rewrite, contents)
             except (OSError, EOFError, pickle.UnpicklingError):  # it couldn't start, or has died
                 self._may_start = False
-            else:
-                return done
         start = time.monotonic()
         done = plan.shrink(rewrite, contents)
-        own["seconds"] = own.get("seconds", 0) + time.monotonic() - start
+        self._thread.seconds += time.monotonic() - start
+        return done
+
+    def _shrink_in_child(self, rewrite: Rewrite, contents: plan.Contents) -> Rewrite:
+        if self._thread.child is None:
+            self._thread.child = self._start()
+        child = self._thread.child
+        assert child.stdout is not None
+        _send(child.stdin, (rewrite, contents))
+        done: Rewrite = pickle.load(child.stdout)
         return done
 
     def _start(self) -> "subprocess.Popen[bytes]":
@@ -77,10 +89,13 @@ def serve() -> None:
     """Be a worker."""
     gc.freeze()  # otherwise the collector would go through every imported module again and again
     gc.set_threshold(COLLECT_AFTER)
-    jobs, results, sys.stdout = sys.stdin.buffer, sys.stdout.buffer, sys.stderr
+    jobs = sys.stdin.buffer
+    results = sys.stdout.buffer
+    sys.stdout = sys.stderr  # so that nothing that a library prints gets among the results
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         while True:
-            _send(results, plan.shrink(*pickle.load(jobs)))
+            rewrite, contents = pickle.load(jobs)
+            _send(results, plan.shrink(rewrite, contents))
 
 
 def _send(pipe: Any, value: object) -> None:
