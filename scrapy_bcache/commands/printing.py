@@ -46,16 +46,19 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], if_em
 
 def print_json(value: Any) -> None:
     """Print a dict or a dataclass as JSON."""
-    print(redact(json.dumps(value if isinstance(value, dict) else asdict(value), indent=2), _hidden_parameters))
+    fields = value if isinstance(value, dict) else asdict(value)
+    print(redact(json.dumps(fields, indent=2), _hidden_parameters))
 
 
 def print_json_list(values: Iterable[Any]) -> None:
     """Print dataclasses as a JSON list, one to a line."""
-    before = "["
+    is_empty = True
     for value in values:
-        print(f"{before}\n  {redact(json.dumps(vars(value)), _hidden_parameters)}", end="")
-        before = ","
-    print("[]" if before == "[" else "\n]")
+        print("[" if is_empty else ",")
+        line = redact(json.dumps(vars(value)), _hidden_parameters)
+        print(f"  {line}", end="")
+        is_empty = False
+    print("[]" if is_empty else "\n]")
 
 
 def printable(text: str) -> str:

@@ -22,12 +22,19 @@ from ...store.location import DATABASE_FILE
 
 
 @contextmanager
-def opened(options: Options, name: str, create: bool = False, read_only: bool = False) -> Iterator[Policy]:
-    """Open the policy that the user named. If it turns out damaged, the error says what to do.
+def opened(options: Options, name: str) -> Iterator[Policy]:
+    """Open the policy that the user named, to look at it. If it turns out damaged, the error says what to do.
 
-    An action that only looks passes BCACHE_READ_ONLY on, so that it doesn't migrate an older policy.
+    With BCACHE_READ_ONLY, not even a policy of an earlier format is changed.
     """
-    with advice_on_damage(), Policy.at(options.locate(name), create, read_only) as policy:
+    with advice_on_damage(), Policy.at(options.locate(name), read_only=options.read_only) as policy:
+        yield policy
+
+
+@contextmanager
+def opened_to_change(options: Options, name: str, create: bool = False) -> Iterator[Policy]:
+    """Like `opened`, for an action such as `delete`. Whoever types that means it, whatever the project's settings."""
+    with advice_on_damage(), Policy.at(options.locate(name), create) as policy:
         yield policy
 
 

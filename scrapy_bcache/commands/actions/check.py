@@ -7,7 +7,7 @@ from humanfriendly.text import pluralize
 from ...runtime.options import Options
 from ...store.checking import Check
 from ..printing import add_json_option, print_json, print_table, printable
-from . import opened
+from . import opened, opened_to_change
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: Options, args: argparse.Namespace) -> int:
-    with opened(options, args.policy, read_only=options.read_only and not args.fix) as policy:
+    open_policy = opened_to_change if args.fix else opened
+    with open_policy(options, args.policy) as policy:
         done = policy.check(fix=args.fix)
     if args.json:
         print_json(done)

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: Options, args: argparse.Namespace) -> int:
     place = options.locate(args.policy if args.target is None else args.target)
     target = replace(place, database_url=args.to_database_url, data_url=args.to_data_url)
-    with opened(options, args.policy, read_only=options.read_only) as policy:
+    with opened(options, args.policy) as policy:
         count = policy.copy_to_location(target)
     if args.json:
         print_json({"policy": target.name, "pages_copied": count})

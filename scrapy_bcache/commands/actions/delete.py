@@ -11,7 +11,7 @@ from ...errors import ConfigError
 from ...policy import Policy
 from ...runtime.options import Options
 from ..printing import add_json_option, print_json, printable
-from . import opened
+from . import opened_to_change
 
 # Someone who types "30" or "6m" may well mean days or months, and seconds or minutes would cost them every page.
 CLEAR_TIMESPAN = re.compile(r"(?i)\d+(\.\d+)? ?([shdwy]|(sec|second|min|minute|hour|day|week|year)s?)")
@@ -37,7 +37,7 @@ def run(options: Options, args: argparse.Namespace) -> int:
     if args.all:
         summary = _remove_policy(options, args)
     else:
-        with opened(options, args.policy) as policy:
+        with opened_to_change(options, args.policy) as policy:
             summary = _forget_raw_reads(policy, args) if args.raw_reads else _delete_pages(policy, args)
 
     name = options.locate(args.policy).name

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: Options, args: argparse.Namespace) -> int:
-    with opened(options, args.policy, read_only=options.read_only) as policy:
+    with opened(options, args.policy) as policy:
         done = policy.export(args.file, args.pattern, private=args.private, ignore_params=options.ignored_params)
     if args.json:
         print_json(done)

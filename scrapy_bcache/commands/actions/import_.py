@@ -6,7 +6,7 @@ from humanfriendly.text import pluralize
 
 from ...runtime.options import Options
 from ..printing import add_json_option, print_json, printable, progress_bar
-from . import opened
+from . import opened_to_change
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +20,7 @@ def run(options: Options, args: argparse.Namespace) -> int:
     name = options.locate(args.policy).name
     folder = spider_folder(args.folder, name)  # first, so that a wrong folder makes no policy
     ignored = [header.decode() for header in options.ignored_headers]
-    with opened(options, args.policy, create=True) as policy, progress_bar(name, " entries") as progress:
+    with opened_to_change(options, args.policy, create=True) as policy, progress_bar(name, " entries") as progress:
         done = policy.import_httpcache(
             folder, ignore_headers=ignored, ignore_params=options.ignored_params, progress=progress
         )

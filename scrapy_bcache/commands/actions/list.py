@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: Options, args: argparse.Namespace) -> int:
-    with opened(options, args.policy, read_only=options.read_only) as policy:
+    with opened(options, args.policy) as policy:
         found = policy.pages(args.pattern)
         if args.json:
             print_json_list(found)

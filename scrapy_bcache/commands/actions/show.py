@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: Options, args: argparse.Namespace) -> int:
-    with opened(options, args.policy, read_only=options.read_only) as policy:
+    with opened(options, args.policy) as policy:
         entry = _entry_number(args.entry)
         if args.reads:
             _print_reads(policy.reads(args.url, entry=entry), args.json)

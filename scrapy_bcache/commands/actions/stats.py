@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: Options, args: argparse.Namespace) -> int:
     if args.policy is None:
         return _show_project(options, args.json)
-    with opened(options, args.policy, read_only=options.read_only) as policy:
+    with opened(options, args.policy) as policy:
         found = policy.stats(called=args.policy)
     if args.json:
         print_json(found)
@@ -38,7 +38,7 @@ def run(options: Options, args: argparse.Namespace) -> int:
 def _show_project(options: Options, as_json: bool) -> int:
     rows = []
     for name in every_policy(options):
-        with opened(options, name, read_only=options.read_only) as policy:
+        with opened(options, name) as policy:
             rows.append(policy.overview())
     if as_json:
         print_json_list(rows)
