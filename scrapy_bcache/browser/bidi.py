@@ -51,9 +51,11 @@ class Bidi:
     def send(self, method: str, **params: Any) -> "Future[Message]":
         """Start a command. Listeners must use this, since they run on the thread that reads replies."""
         number = next(self._ids)
-        reply = self._replies[number] = Future()
+        reply: Future[Message] = Future()
+        self._replies[number] = reply
+        command = {"id": number, "method": method, "params": params, **self.envelope}
         try:
-            self._socket.send(json.dumps({"id": number, "method": method, "params": params, **self.envelope}))
+            self._socket.send(json.dumps(command))
         except (OSError, websocket.WebSocketException):
             self.closed = True
         if self.closed:
@@ -84,14 +86,17 @@ class Bidi:
             self._announce("closed", {})
 
     def _dispatch(self, message: Message) -> None:
-        if "method" in message:
+        is_event = "method" in message
+        if is_event:
             self._announce(message["method"], message["params"])
-        elif reply := self._replies.pop(message.get("id", 0), None):
-            if "error" in message:
-                kind = UnknownCommand if message["error"] == "unknown command" else CommandFailed
-                reply.set_exception(kind(one_line(message.get("message") or message["error"])))
-            else:
-                reply.set_result(message["result"])
+            return
+        reply = self._replies.pop(message.get("id", 0), None)
+        if reply is None:
+            return
+        if "error" in message:
+            reply.set_exception(_error_in(message))
+        else:
+            reply.set_result(message["result"])
 
     def _announce(self, event: str, data: Message) -> None:
         for listener in list(self.listeners.values()):
@@ -101,6 +106,13 @@ class Bidi:
         for number in list(self._replies):
             if reply := self._replies.pop(number, None):
                 reply.set_exception(RenderFailed(LOST))
+
+
+def _error_in(message: Message) -> CommandFailed:
+    reason = one_line(message.get("message") or message["error"])
+    if message["error"] == "unknown command":
+        return UnknownCommand(reason)
+    return CommandFailed(reason)
 
 
 def _direct_socket(url: str) -> socket.socket | None:

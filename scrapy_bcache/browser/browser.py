@@ -73,15 +73,17 @@ class Browser:
         if self._unavailable:
             raise BrowserUnavailable(self._unavailable)
         running = self._running
-        if running is None or not running.can_serve(job):
-            # Only a browser that has been started shows whether it needs its proxy from the start.
-            if running is None or not running.has_one_proxy:
-                running = self._start(None)
-            if running.has_one_proxy and not running.can_serve(job):
-                if job.proxy and self._config.factory:
-                    raise RenderRefused(f"a driver factory's Firefox must be {FULL_FIREFOX} or later to use a proxy")
-                running = self._start(job.proxy)
-        return running
+        if running is not None and running.can_serve(job):
+            return running
+
+        # Only a browser that has been started shows whether it needs its proxy from the start.
+        if running is None or not running.has_one_proxy:
+            running = self._start(proxy=None)
+        if not running.has_one_proxy or running.can_serve(job):
+            return running
+        if job.proxy and self._config.factory:
+            raise RenderRefused(f"a driver factory's Firefox must be {FULL_FIREFOX} or later to use a proxy")
+        return self._start(job.proxy)
 
     def _start(self, proxy: Proxy | None) -> "RunningBrowser":
         running = self._replace(proxy)

@@ -77,15 +77,20 @@ class BrowserConfig:
             raise ConfigError(
                 f"the browser is {self.name!r}; use firefox, chromium or chrome, or give a driver factory"
             )
-        for option in filter(self.has_option, PROFILE_OPTIONS):
-            raise ConfigError(
-                f"the browser argument --{option} can't apply, as pages load in private sessions; "
-                "remove it, and put any login cookies in the request"
-            )
+        for option in PROFILE_OPTIONS:
+            if self.has_option(option):
+                raise ConfigError(
+                    f"the browser argument --{option} can't apply, as pages load in private sessions; "
+                    "remove it, and put any login cookies in the request"
+                )
 
     def has_option(self, name: str) -> bool:
         """Return whether the user's arguments include this option, with any dashes and any value."""
-        return any(argument.lstrip("-").partition("=")[0] == name for argument in self.arguments)
+        for argument in self.arguments:
+            option, _, _value = argument.lstrip("-").partition("=")
+            if option == name:
+                return True
+        return False
 
 
 def browser_options(name: str, config: BrowserConfig) -> Any:

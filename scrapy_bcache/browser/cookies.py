@@ -22,33 +22,54 @@ class BrowserCookie:
     @classmethod
     def from_bidi(cls, data: dict[str, Any]) -> "BrowserCookie":
         """Make a cookie from the form in which a browser reports it."""
-        flags = data["secure"], data["httpOnly"], data.get("expiry")
-        return cls(data["name"], from_wire(data["value"]), data["domain"], data["path"], *flags)
+        return cls(
+            name=data["name"],
+            value=from_wire(data["value"]),
+            domain=data["domain"],
+            path=data["path"],
+            secure=data["secure"],
+            http_only=data["httpOnly"],
+            expiry=data.get("expiry"),
+        )
 
     def to_bidi(self) -> dict[str, Any]:
         """Return the cookie in the form in which a browser takes it."""
-        scope = {"domain": self.domain, "path": self.path, "secure": self.secure, "httpOnly": self.http_only}
-        return {"name": self.name, "value": to_wire(self.value), **scope}
+        return {
+            "name": self.name,
+            "value": to_wire(self.value),
+            "domain": self.domain,
+            "path": self.path,
+            "secure": self.secure,
+            "httpOnly": self.http_only,
+        }
+
+    @property
+    def goes_to_subdomains(self) -> bool:
+        return self.domain.startswith(".")
 
     @property
     def scope(self) -> tuple[str, str, str]:
+        """What a later cookie must have in common with this one to replace it."""
         return self.name, self.domain, self.path
 
     def goes_to(self, host: str) -> bool:
         """Return whether a browser would send the cookie to this host."""
-        return host == self.domain or (self.domain.startswith(".") and f".{host}".endswith(self.domain))
+        if self.goes_to_subdomains:
+            return f".{host}".endswith(self.domain)
+        return host == self.domain
 
     def header(self) -> str:
         """Return the value of a Set-Cookie header that sets this cookie."""
-        parts = [
-            f"{self.name}={self.value}",
-            f"Path={self.path}",
-            self.domain.startswith(".") and f"Domain={self.domain}",
-            self.expiry is not None and f"Expires={formatdate(self.expiry, usegmt=True)}",
-            self.secure and "Secure",
-            self.http_only and "HttpOnly",
-        ]
-        return "; ".join(part for part in parts if isinstance(part, str))
+        parts = [f"{self.name}={self.value}", f"Path={self.path}"]
+        if self.goes_to_subdomains:
+            parts.append(f"Domain={self.domain}")
+        if self.expiry is not None:
+            parts.append(f"Expires={formatdate(self.expiry, usegmt=True)}")
+        if self.secure:
+            parts.append("Secure")
+        if self.http_only:
+            parts.append("HttpOnly")
+        return "; ".join(parts)
 
 
 def changes(before: Iterable[BrowserCookie], after: Iterable[BrowserCookie]) -> Iterator[BrowserCookie]:

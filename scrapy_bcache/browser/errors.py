@@ -9,6 +9,8 @@ from ..errors import BCacheError
 if TYPE_CHECKING:
     from scrapy.http import HtmlResponse
 
+MAX_MESSAGE_LENGTH = 300
+
 
 class BrowserError(BCacheError):
     """Base of the errors of browser fetches."""
@@ -56,5 +58,7 @@ class NotAPage(BrowserError):
 
 def one_line(error: object) -> str:
     """Return the gist of an error, as safe text. Pages can choose its text, and Selenium appends a stack trace."""
-    text = str(getattr(error, "msg", None) or error).strip().partition("\n")[0]
-    return "".join(c if c.isprintable() else " " for c in text[:300]) or type(error).__name__
+    message = str(getattr(error, "msg", None) or error)
+    first_line, _, _ = message.strip().partition("\n")
+    safe = "".join(character if character.isprintable() else " " for character in first_line[:MAX_MESSAGE_LENGTH])
+    return safe or type(error).__name__

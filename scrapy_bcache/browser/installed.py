@@ -61,10 +61,13 @@ def locate(config: BrowserConfig) -> Installation:
 def _candidates(config: BrowserConfig) -> tuple[str, ...]:
     if config.name:
         return ALTERNATIVES[config.name]
+    # A path such as /opt/geckodriver says which browser is meant.
     hint = os.path.basename(config.driver_path or config.browser_path or "").lower()
     if "chrom" in hint:
         return ALTERNATIVES["chromium"]
-    return ALTERNATIVES["firefox"] if "gecko" in hint or "firefox" in hint else NAMES
+    if "gecko" in hint or "firefox" in hint:
+        return ALTERNATIVES["firefox"]
+    return NAMES
 
 
 def _find(name: str, config: BrowserConfig) -> Installation | None:

@@ -8,7 +8,8 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from .cookies import BrowserCookie
-from .waits import Condition, description_of
+from .descriptions import description_of
+from .waits import Condition
 
 RETRIES = 3
 REDIRECTS = (301, 302, 303, 307, 308)
@@ -62,9 +63,16 @@ class RenderJob:
     pause: Callable[[], float] = lambda: 0  # seconds to hold back before each try
     keeps_driver: Callable[[], bool] = lambda: False  # asked once the page has loaded
 
+    @property
+    def proxy_credentials(self) -> tuple[str, str] | None:
+        """The user name and the password that its proxy wants, if any."""
+        return self.proxy.credentials if self.proxy else None
+
     def blocks(self, resource: str | None) -> bool:
         """Return whether the page may not load a resource of the type that the browser has named."""
-        return RESOURCE_KINDS.get((resource or "").lower()) in self.blocked
+        if not resource:
+            return False
+        return RESOURCE_KINDS.get(resource.lower()) in self.blocked
 
 
 @dataclass(repr=False)
@@ -86,22 +94,25 @@ class Rendered:
 
 def rendering_key(url: str, actions: Actions = Actions(), blocked: Iterable[str] = ()) -> str:
     """Return the text that tells this rendering of `url` from a plain download and from other renderings."""
+    _, _, fragment = url.partition("#")  # which no server sees, but a page's scripts do
     facts = [
-        url.partition("#")[2],
+        fragment,
         float(actions.wait_time or 0),
         actions.wait_until and description_of(actions.wait_until),
         bool(actions.screenshot),
         actions.script or "",
         *sorted(blocked),
     ]
-    return "browser:" + hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
+    digest = hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+    return "browser:" + digest[:32]
 
 
 def origin(url: str) -> tuple[str, str]:
     """Return the scheme and the address of a URL, without a login or a default port."""
     parts = urlsplit(url)
-    address = parts.netloc.rpartition("@")[2].lower()
-    return parts.scheme, address.removesuffix(":443" if parts.scheme == "https" else ":80")
+    _login, _, address = parts.netloc.rpartition("@")
+    default_port = ":443" if parts.scheme == "https" else ":80"
+    return parts.scheme, address.lower().removesuffix(default_port)
 
 
 def is_loopback(url: str) -> bool:
@@ -122,13 +133,19 @@ def same_document(one: str, other: str) -> bool:
 def headers_for(job: RenderJob, url: str, present: Iterable[str], is_first: bool) -> list[tuple[str, str]]:
     """Return the job's headers that belong on one of the browser's requests, which has those in `present`.
 
-    They go to the job's own origin only, and one that the page set itself stands.
+    They go to the job's own origin only, so that its `Authorization` doesn't reach an advertiser. The first request,
+    for the document itself, gets them all. On the later ones, a header that the page set itself stands.
     """
     if origin(url) != origin(job.url):
         return []
-    theirs = {name.lower() for name in present} - {"accept-language"}
-    return [(name, value) for name, value in job.headers if is_first or _spreads(name.lower(), theirs)]
+    if is_first:
+        return list(job.headers)
+    set_by_page = {name.lower() for name in present}
+    set_by_page.discard("accept-language")  # the browser puts its own on every request
+    return [(name, value) for name, value in job.headers if _spreads(name) and name.lower() not in set_by_page]
 
 
-def _spreads(name: str, theirs: set[str]) -> bool:
-    return name not in DOCUMENT_ONLY and not name.startswith(("if-", "sec-")) and name not in theirs
+def _spreads(header: str) -> bool:
+    """Return whether a header of the document's request is right for what the document loads, too."""
+    name = header.lower()
+    return name not in DOCUMENT_ONLY and not name.startswith(("if-", "sec-"))

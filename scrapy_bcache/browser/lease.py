@@ -46,19 +46,25 @@ class DriverHandle:
         self.bcache_used = False
 
     def __getattr__(self, name: str) -> Any:
-        lease = vars(self).get("bcache_lease")
+        lease = vars(self).get("bcache_lease")  # while it is being copied, it has no attributes yet
         is_live = lease is not None and not lease.ended.is_set()
+        # Libraries probe objects for names such as `_asdict`, which is no reason to open a browser.
         if name.startswith("__") or (name.startswith("_") and not is_live):
             raise AttributeError(name)
         if lease is None or not is_live:
-            # Opening the page again would silently undo what the spider has done on it.
-            if lease and self.bcache_used:
-                raise NoDriver(lease.reason)
-            if self.bcache_open is None:
-                raise NoDriver(DETACHED)
-            lease = self.bcache_lease = self.bcache_open()
-        self.bcache_used, lease.last_use = True, time.monotonic()
+            lease = self.bcache_new_lease()
+        self.bcache_used = True
+        lease.last_use = time.monotonic()
         return getattr(lease.driver, name)
+
+    def bcache_new_lease(self) -> Lease:
+        # Opening the page again would silently undo what the spider has done on it.
+        if self.bcache_lease and self.bcache_used:
+            raise NoDriver(self.bcache_lease.reason)
+        if self.bcache_open is None:
+            raise NoDriver(DETACHED)
+        self.bcache_lease = self.bcache_open()
+        return self.bcache_lease
 
     def quit(self) -> None:
         """Give the browser back. It isn't the spider's to end, as other pages need it."""

@@ -24,7 +24,7 @@ from .driver import TabDriver
 from .errors import BrowserError, NotAPage, RenderFailed, RenderRefused, one_line
 from .job import Rendered, RenderJob, origin
 from .network import BODILESS, HTML_TYPES, NetworkEvents, ResponseHead
-from .tab import SNAPSHOT, Tab
+from .tab import SNAPSHOT, Snapshot, Tab
 
 POLL_SECONDS = 0.05
 COPY_SECONDS = 2  # for copying a page whose time is up
@@ -43,12 +43,14 @@ class PageLoad:
     """Takes a tab to a job's page, carries out the job's actions there, and copies the page."""
 
     def __init__(self, driver: TabDriver, tab: Tab, job: RenderJob) -> None:
-        self._driver, self._tab, self._job = driver, tab, job
-        self._network = NetworkEvents(tab.bidi, tab.id, job, tab.is_old_firefox)
+        self._driver = driver
+        self._tab = tab
+        self._job = job
+        self._network = NetworkEvents(tab.bidi, tab.id, job, tab.make.is_old_firefox)
         self._screenshot: bytes | None = None
         self._keeps_driver = False
         tab.prepare(driver, job)
-        self._cookies = tab.cookies() if job.cookies else []
+        self._cookies_before = tab.cookies() if job.cookies else []
 
     def run(self, meanwhile: Callable[[], None]) -> Rendered:
         """Load the page. `meanwhile` is called as soon as the request is on its way."""
@@ -60,7 +62,7 @@ class PageLoad:
         navigation.add_done_callback(self._on_navigated)
         meanwhile()
         self._network.settle(self._tab.seconds_left)
-        if not self._network.stopped and not self._network.error:
+        if not self._has_no_page:
             self._act()
         rendered = self._result(self._page())
         rendered.seconds = time.monotonic() - started
@@ -70,10 +72,16 @@ class PageLoad:
 
     def can_be_wiped(self, rendered: Rendered) -> bool:
         """Return whether all that the job may have stored is within reach of `Tab.wipe`."""
-        network, job = self._network, self._job
-        if self._keeps_driver or network.opened_window or "@" in urlsplit(job.url).netloc:
+        has_login = "@" in urlsplit(self._job.url).netloc  # which the browser remembers
+        if self._keeps_driver or self._network.opened_window or has_login:
             return False
-        return bool(rendered.body) and network.navigations == 1 and origin(rendered.url) == origin(job.url)
+        # Wiping is done by a script in the page, which reaches only the storage of that page's origin.
+        stayed_in_origin = self._network.navigations == 1 and origin(rendered.url) == origin(self._job.url)
+        return bool(rendered.body) and stayed_in_origin
+
+    @property
+    def _has_no_page(self) -> bool:
+        return self._network.stopped or bool(self._network.error)
 
     def _on_navigated(self, reply: "Future[Message]") -> None:
         # A URL that the browser refuses outright causes no network event.
@@ -81,10 +89,12 @@ class PageLoad:
             self._network.fail(one_line(reply.exception()))
 
     def _act(self) -> None:
+        """Wait, take the screenshot and run the script, in that order."""
         actions = self._job.actions
         self._tab.deadline += actions.wait_time or 0
         self._keeps_driver = self._job.keeps_driver()
-        if actions.wait_until or actions.screenshot or actions.script or self._keeps_driver:
+        uses_selenium = actions.wait_until or actions.screenshot or actions.script or self._keeps_driver
+        if uses_selenium:
             self._tab.hand_to(self._driver, self._job)
         if actions.wait_until:
             self._wait(actions.wait_until, actions.wait_time or self._tab.seconds_left)
@@ -98,16 +108,17 @@ class PageLoad:
     def _wait(self, condition: Any, seconds: float) -> None:
         def met(driver: Any) -> Any:
             try:
-                return self._network.stopped or self._network.error or condition(driver)
+                return self._has_no_page or condition(driver)
             except WebDriverException:
                 raise
             except Exception as error:
-                if self._tab.bidi.closed:
+                if self._tab.bidi.closed:  # then it isn't the condition's fault
                     raise
                 raise RenderRefused(f"wait_until raised {type(error).__name__}: {one_line(error)}") from error
 
+        wait = WebDriverWait(self._driver, seconds, POLL_SECONDS, ignored_exceptions=[StaleElementReferenceException])
         try:
-            WebDriverWait(self._driver, seconds, POLL_SECONDS, [StaleElementReferenceException]).until(met)
+            wait.until(met)
         except TimeoutException:
             raise RenderFailed(f"wait_until wasn't met within {seconds:.3g} seconds", self._as_it_stands()) from None
 
@@ -128,12 +139,12 @@ class PageLoad:
         # A click or a submit starts its navigation a moment after the script has returned.
         time.sleep(2 * POLL_SECONDS)
 
-    def _page(self) -> dict[str, str] | None:
+    def _page(self) -> Snapshot | None:
         """Copy the document once it stands still, since a page can send the browser on at any moment."""
         network = self._network
         while True:
             network.settle(self._tab.seconds_left)
-            if network.stopped or network.error:
+            if self._has_no_page:
                 return None
             navigations = network.navigations
             try:
@@ -144,7 +155,7 @@ class PageLoad:
                     raise
                 continue
             if network.navigations == navigations and network.settled:
-                return {**page, "html": self._frame() or page["html"]}
+                return page._replace(html=self._frame() or page.html)
 
     def _frame(self) -> str | None:
         """Return the HTML of the frame that the wait switched to, if any, once that has loaded."""
@@ -153,45 +164,51 @@ class PageLoad:
                 frame = self._driver.execute_script(FRAME_SNAPSHOT)
             except (NoSuchFrameException, NoSuchWindowException):
                 return None  # the script has taken the browser to another page
+            if not frame:  # the driver is back at the top
+                return None
             if frame != "loading":
-                return str(json.loads(frame)["html"]) if frame else None
+                return Snapshot(**json.loads(frame)).html
             if self._tab.seconds_left < 0:
                 raise RenderFailed("the frame didn't finish loading in time")
             time.sleep(POLL_SECONDS)
         return None
 
-    def _result(self, page: dict[str, str] | None) -> Rendered:
+    def _result(self, page: Snapshot | None) -> Rendered:
         reply = self._network.reply
         if reply and self._network.stopped:
             return self._without_page(reply)
-        if reply and page and not page["uri"].startswith(ERROR_PAGES):
+        if reply and page and not page.uri.startswith(ERROR_PAGES):
             return self._with_page(reply, page)
         # Browsers put their own page in the place of an empty error page.
         if reply and reply.status >= 400 and reply.get("content-length") in ("", "0"):
             return Rendered(reply.url, reply.status, self._headers(reply), b"")
         raise RenderFailed(self._network.error or "the browser showed its own error page")
 
-    def _with_page(self, reply: ResponseHead, page: dict[str, str]) -> Rendered:
-        if page["type"] not in HTML_TYPES:
+    def _with_page(self, reply: ResponseHead, page: Snapshot) -> Rendered:
+        if page.type not in HTML_TYPES:
             raise NotAPage(reply.url, self._set_cookies())
-        headers = [*self._headers(reply, "content-type"), ("Content-Type", "text/html; charset=utf-8")]
-        body = page["html"].encode(errors="replace")
-        return Rendered(page["url"], reply.status, headers, body, self._screenshot)
+        headers = self._headers(reply, without="content-type")
+        headers.append(("Content-Type", "text/html; charset=utf-8"))
+        body = page.html.encode(errors="replace")
+        return Rendered(page.url, reply.status, headers, body, self._screenshot)
 
     def _without_page(self, reply: ResponseHead) -> Rendered:
         if reply.location:
-            location = ("Location", reply.location.encode().decode("latin-1"))
-            return Rendered(reply.url, reply.status, [*self._headers(reply, "location"), location], b"")
+            headers = self._headers(reply, without="location")
+            headers.append(("Location", reply.location.encode().decode("latin-1")))
+            return Rendered(reply.url, reply.status, headers, b"")
         if reply.status in BODILESS:
             return Rendered(reply.url, reply.status, self._headers(reply), b"")
         raise NotAPage(reply.url, self._set_cookies())
 
-    def _headers(self, reply: ResponseHead, *without: str) -> list[tuple[str, str]]:
-        kept = [(name, value) for name, value in reply.headers if name.lower() not in STALE + without]
+    def _headers(self, reply: ResponseHead, without: str = "") -> list[tuple[str, str]]:
+        """Return the headers that still hold for the page as the browser has it."""
+        left_out = (*STALE, without)
+        kept = [(name, value) for name, value in reply.headers if name.lower() not in left_out]
         return kept + self._set_cookies()
 
     def _set_cookies(self) -> list[tuple[str, str]]:
         # A jar files cookies under the host that was asked, so those of other hosts must stay out.
         host = urlsplit(self._job.url).hostname or ""
-        changed = changes(self._cookies, self._tab.cookies())
+        changed = changes(self._cookies_before, self._tab.cookies())
         return [("Set-Cookie", cookie.header()) for cookie in changed if cookie.goes_to(host)]

@@ -1,8 +1,14 @@
-"""The network side of one job: it adds the request's headers, and learns what the server answered."""
+"""The network side of one job: it adds the request's headers, and learns what the server answered.
+
+Selenium tells neither the status nor the headers of a page, so they are taken from BiDi's events. A job's first
+*navigation* is ours, to its URL. The page may start more, by a script or a meta refresh, and then the last document
+that the browser shows is the result.
+"""
 
 import threading
 import time
 from dataclasses import dataclass
+from http import HTTPStatus
 from urllib.parse import urljoin
 
 from .bidi import LOST, Bidi, Message
@@ -37,11 +43,11 @@ class ResponseHead:
 
     @classmethod
     def from_bidi(cls, response: Message) -> "ResponseHead":
-        """Make a reply from the form in which a browser reports it."""
-        # Browsers join repeated headers with line breaks.
-        headers = [
-            (header["name"], line) for header in response["headers"] for line in from_wire(header["value"]).split("\n")
-        ]
+        """Make it from the form in which a browser reports it."""
+        headers = []
+        for header in response["headers"]:
+            values = from_wire(header["value"]).split("\n")  # browsers join repeated headers with line breaks
+            headers += [(header["name"], value) for value in values]
         return cls(response["url"], response["status"], headers)
 
     def get(self, name: str) -> str:
@@ -50,44 +56,59 @@ class ResponseHead:
 
     @property
     def location(self) -> str | None:
+        """Where it redirects to, if it does."""
         target = self.get("location").encode("latin-1").decode(errors="replace")
-        return urljoin(self.url, target) if target and self.status in REDIRECTS else None
+        if not target or self.status not in REDIRECTS:
+            return None
+        return urljoin(self.url, target)
 
     @property
     def media_type(self) -> str:
-        return self.get("content-type").partition(";")[0].strip().lower()
+        media_type, _, _parameters = self.get("content-type").partition(";")
+        return media_type.strip().lower()
 
     @property
     def is_attachment(self) -> bool:
         return self.get("content-disposition").lower().lstrip().startswith("attachment")
 
     @property
+    def has_something_to_show(self) -> bool:
+        return self.status not in BODILESS and not self.is_attachment
+
+    @property
     def may_be_page(self) -> bool:
-        return self.status not in BODILESS and not self.is_attachment and self.media_type in ("", *HTML_TYPES)
+        """Whether it is HTML or, having no type, may turn out to be."""
+        return self.has_something_to_show and self.media_type in ("", *HTML_TYPES)
 
     @property
     def replaces_page(self) -> bool:
         """Whether a browser leaves the page that it shows for this answer."""
-        inline = any(part in self.media_type for part in SHOWN_INLINE)
-        return self.may_be_page or (inline and self.status not in BODILESS and not self.is_attachment)
+        if self.may_be_page:
+            return True
+        return self.has_something_to_show and any(part in self.media_type for part in SHOWN_INLINE)
 
 
 class NetworkEvents:
     """Follows the documents of one tab. Its handlers run in order, on the connection's thread."""
 
     def __init__(self, bidi: Bidi, tab: str, job: RenderJob, is_old_firefox: bool) -> None:
-        self._is_old_firefox = is_old_firefox
         self.reply: ResponseHead | None = None  # of the latest document
         self.stopped = False  # `reply` is the result, and there is no page to read
         self.error: str | None = None
         self.navigations = 0
         self.opened_window = False
-        self._bidi, self._tab, self._job = bidi, tab, job
+
+        self._bidi = bidi
+        self._tab = tab
+        self._job = job
+        self._is_old_firefox = is_old_firefox
+
+        # Of the document that is loading, or has loaded last. The ids are the browser's.
         self._navigation: str | None = None
-        self._request: str | None = None
+        self._request: str | None = None  # None once nothing more is expected of it
         self._answered = False
         self._shown: ResponseHead | None = None  # of the page that stays if this navigation comes to nothing
-        self._challenged: set[str] = set()
+        self._challenged: set[str] = set()  # the requests that have been given the proxy's password
         self._settled = threading.Event()
 
     def settle(self, seconds: float) -> None:
@@ -118,13 +139,13 @@ class NetworkEvents:
                 self._on_response(data)
             case "network.authRequired" if data["isBlocked"]:
                 self._on_challenge(data)
-            case "network.fetchError" if data["request"]["request"] == self._request:
+            case "network.fetchError" if self._is_of_document(data):
                 self._on_error(one_line(data["errorText"]))
             case "browsingContext.load" if self._is_current(data) and self._answered:
                 self._settled.set()
             case "browsingContext.downloadWillBegin" if self._is_current(data) and self._request:
                 self._on_download()
-            case "network.responseCompleted" if data["request"]["request"] == self._request:
+            case "network.responseCompleted" if self._is_of_document(data):
                 if data["response"]["mimeType"] == "application/octet-stream":  # its guess, for want of a type
                     self._on_download()
             case "browsingContext.userPromptOpened" if data["context"] == self._tab:
@@ -135,25 +156,42 @@ class NetworkEvents:
                 self.fail(LOST)
 
     def _is_current(self, data: Message) -> bool:
-        return (data["context"], data["navigation"]) == (self._tab, self._navigation)
+        return bool(data["context"] == self._tab and data["navigation"] == self._navigation)
+
+    def _is_of_document(self, data: Message) -> bool:
+        return _request_id(data) == self._request
+
+    @property
+    def _is_first_navigation(self) -> bool:
+        return self.navigations == 1
 
     def _on_request(self, data: Message) -> None:
         request = data["request"]
-        is_document = data["context"] == self._tab and data["navigation"] is not None
-        is_document = is_document and request["url"].startswith("http")
+        is_navigation = data["context"] == self._tab and data["navigation"] is not None
+        is_document = is_navigation and request["url"].startswith("http")
         if is_document and not self.stopped:
-            # Firefox keeps the navigation's id when a page moves on before it has finished loading.
-            self.navigations += request["request"] != self._request and not data["redirectCount"]
-            self._answered, self._shown = False, self.reply
-            self._navigation, self._request, self.error = data["navigation"], request["request"], None
-            self._settled.clear()
+            self._on_document_request(data)
         if not data["isBlocked"]:
             return
-        if self.stopped or (not is_document and self._job.blocks(request.get("destination"))):
-            self._bidi.send("network.failRequest", request=request["request"])
+
+        is_unwanted = not is_document and self._job.blocks(request.get("destination"))
+        if self.stopped or is_unwanted:
+            self._bidi.send("network.failRequest", request=_request_id(data))
         else:
-            changes = self._changes(request, is_document and self.navigations == 1)
-            self._bidi.send("network.continueRequest", request=request["request"], **changes)
+            changes = self._changes(request, is_first=is_document and self._is_first_navigation)
+            self._bidi.send("network.continueRequest", request=_request_id(data), **changes)
+
+    def _on_document_request(self, data: Message) -> None:
+        # The navigation's id won't do: Firefox keeps it when a page moves on before it has finished loading.
+        is_redirect = data["redirectCount"] > 0
+        if not self._is_of_document(data) and not is_redirect:
+            self.navigations += 1
+        self._navigation = data["navigation"]
+        self._request = _request_id(data)
+        self._answered = False
+        self._shown = self.reply
+        self.error = None
+        self._settled.clear()
 
     def _changes(self, request: Message, is_first: bool) -> Message:
         present = [header["name"] for header in request["headers"]]
@@ -167,23 +205,34 @@ class NetworkEvents:
         return {"headers": kept + [{"name": name, "value": to_wire(value)} for name, value in ours]}
 
     def _on_response(self, data: Message) -> None:
-        request = data["request"]["request"]
         is_refused = False
-        if request == self._request:
+        if self._is_of_document(data):
             self._on_document(ResponseHead.from_bidi(data["response"]))
-            is_refused = self._is_old_firefox and self._request is None  # the page stays, so this is a download
+            # If the page stays, this is a download, which an old Firefox can't be told beforehand to refuse.
+            is_refused = self._is_old_firefox and self._request is None
         if data["isBlocked"]:
             command = "network.failRequest" if self.stopped or is_refused else "network.continueResponse"
-            self._bidi.send(command, request=request)
+            self._bidi.send(command, request=_request_id(data))
 
     def _on_document(self, reply: ResponseHead) -> None:
-        is_first = self.navigations == 1
-        if reply.location and (not is_first or self._job.follows(reply.location)):
-            return
-        if not is_first and not reply.replaces_page:
+        if self._is_first_navigation:
+            self._on_first_document(reply)
+        elif reply.location:
+            pass  # the browser follows the redirects of a navigation that the page has started
+        elif reply.replaces_page:
+            self._take(reply)
+        else:
             self._stay()
-            return
-        self.reply, self._answered = reply, True
+
+    def _on_first_document(self, reply: ResponseHead) -> None:
+        is_followed = reply.location and self._job.follows(reply.location)
+        if not is_followed:
+            self._take(reply)
+
+    def _take(self, reply: ResponseHead) -> None:
+        """Make an answer the job's result, unless a later one comes."""
+        self.reply = reply
+        self._answered = True
         if reply.location or not reply.may_be_page:
             self._stop()
 
@@ -193,30 +242,40 @@ class NetworkEvents:
         elif self.reply:
             self._stop()
 
-    def _stay(self) -> None:
-        self.reply, self._request = self._shown, None
-        self._settled.set()
-
     def _on_error(self, reason: str) -> None:
         # Chromium aborts an answer with no Content-Type once it sees that it can't show it.
-        if "ABORTED" in reason and self.reply and not self.reply.media_type and self.navigations == 1:
+        has_no_type = self.reply is not None and not self.reply.media_type
+        if "ABORTED" in reason and has_no_type and self._is_first_navigation:
             self._stop()
         else:
             self.fail(reason)
 
+    def _stay(self) -> None:
+        """End a navigation that has come to nothing, such as one to a download. The page before it is the result."""
+        self.reply = self._shown
+        self._request = None
+        self._settled.set()
+
     def _stop(self) -> None:
-        self.stopped, self._request, self.error = True, None, None
+        """End the job at an answer that is no page, such as a PDF or a redirect that Scrapy is to follow."""
+        self.stopped = True
+        self.error = None
+        self._request = None
         self._settled.set()
 
     def _on_challenge(self, data: Message) -> None:
-        request, proxy = data["request"]["request"], self._job.proxy
-        answer: Message = {"action": "cancel"}
-        if data["response"]["status"] == 407 and proxy and proxy.credentials and request not in self._challenged:
-            self._challenged.add(request)
-            credentials = {
-                "type": "password",
-                "username": proxy.credentials[0],
-                "password": proxy.credentials[1],
-            }
-            answer = {"action": "provideCredentials", "credentials": credentials}
-        self._bidi.send("network.continueWithAuth", request=request, **answer)
+        """Give the proxy its password, once. A site never gets it, and a wrong one would be asked for without end."""
+        request = _request_id(data)
+        credentials = self._job.proxy_credentials
+        is_from_proxy = data["response"]["status"] == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED
+        if not credentials or not is_from_proxy or request in self._challenged:
+            self._bidi.send("network.continueWithAuth", request=request, action="cancel")
+            return
+        self._challenged.add(request)
+        username, password = credentials
+        login = {"type": "password", "username": username, "password": password}
+        self._bidi.send("network.continueWithAuth", request=request, action="provideCredentials", credentials=login)
+
+
+def _request_id(event: Message) -> str:
+    return str(event["request"]["request"])

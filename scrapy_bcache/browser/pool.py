@@ -4,6 +4,7 @@ import threading
 import time
 from collections import deque
 from concurrent.futures import Future
+from typing import NamedTuple
 
 from .browser import Browser
 from .config import BrowserConfig
@@ -11,18 +12,24 @@ from .errors import BrowserUnavailable
 from .job import Rendered, RenderJob
 from .lease import RECALLED, Lease
 
-QueuedJob = tuple[RenderJob, "Future[Rendered]"]
+LEASE_POLL_SECONDS = 0.25
+
+
+class QueuedJob(NamedTuple):
+    job: RenderJob
+    result: "Future[Rendered]"
 
 
 class Pool:
     """Renders jobs in the order in which they come. A browser starts only when a job finds none idle."""
 
     def __init__(self, config: BrowserConfig, size: int) -> None:
-        self._config, self._size = config, size
+        self._config = config
+        self._size = size
         self._browsers: list[Browser] = []
         self._jobs: deque[QueuedJob] = deque()
         self._changed = threading.Condition()
-        self._unfinished = 0
+        self._unfinished = 0  # the jobs that wait, or keep a browser busy
         self._closed = False
 
     @property
@@ -40,7 +47,7 @@ class Pool:
         with self._changed:
             if self._closed:
                 raise BrowserUnavailable("the browsers have been closed")
-            self._jobs.append((job, result))
+            self._jobs.append(QueuedJob(job, result))
             self._unfinished += 1
             if len(self._browsers) < min(self._size, self._unfinished):
                 self._add_browser()
@@ -62,8 +69,8 @@ class Pool:
         threading.Thread(target=self._work, args=(browser,), name="bcache-browser", daemon=True).start()
 
     def _work(self, browser: Browser) -> None:
-        while order := self._next_job():
-            self._serve(browser, *order)
+        while queued := self._next_job():
+            self._serve(browser, queued.job, queued.result)
             if not self._jobs:
                 browser.leave_pages()
 
@@ -73,6 +80,7 @@ class Pool:
             return self._jobs.popleft() if self._jobs else None
 
     def _serve(self, browser: Browser, job: RenderJob, result: "Future[Rendered]") -> None:
+        """Render a job. It counts as finished before its result is out, or the next would start another browser."""
         if not result.set_running_or_notify_cancel():
             self._count_finished()
             return
@@ -83,7 +91,8 @@ class Pool:
             result.set_exception(error)
             return
         if rendered.driver:
-            lease = rendered.lease = Lease(rendered.driver)
+            lease = Lease(rendered.driver)
+            rendered.lease = lease
             result.set_result(rendered)
             self._await_return(lease, job.timeout)
             self._count_finished()
@@ -98,7 +107,7 @@ class Pool:
     def _await_return(self, lease: Lease, patience: float) -> None:
         """Wait for a leased browser, but never keep other jobs waiting for good."""
         needed_since = time.monotonic()
-        while not lease.ended.wait(0.25) and not self._closed:
+        while not lease.ended.wait(LEASE_POLL_SECONDS) and not self._closed:
             if not self._jobs:
                 needed_since = time.monotonic()
             elif time.monotonic() - needed_since > patience:

@@ -16,7 +16,7 @@ from .job import Proxy, Rendered, RenderJob
 from .loading import COPY_SECONDS, PageLoad
 from .network import DOWNLOAD_EVENTS, EVENTS, OLD_FIREFOX_EVENTS
 from .service import DriverService
-from .tab import SETUP_SECONDS, Tab, is_old_firefox, proxy_options, reuse_key
+from .tab import SETUP_SECONDS, Make, Tab, proxy_options, reuse_key
 
 START_SECONDS = 120
 GRACE_SECONDS = COPY_SECONDS + 1
@@ -32,19 +32,20 @@ class RunningBrowser:
     """
 
     def __init__(self, config: BrowserConfig, proxy: Proxy | None = None) -> None:
-        self._service = DriverService(config, proxy_options(proxy, is_firefox=True) if proxy else None)
+        whole_browsers_proxy = proxy_options(proxy, is_firefox=True) if proxy else None
+        self._service = DriverService(config, whole_browsers_proxy)
         self._only_proxy = proxy
-        self._firefox = 0  # the major version, if it is Firefox
+        self._make = Make()  # known once it has started
         self._shared = SharedDriver(None)
         self._bidi: Bidi | None = None
-        self._used: list[Tab] = []
-        self._clean: list[Tab] = []
-        self._proxies: dict[str, Proxy] = {}
+        self._used: list[Tab] = []  # still on their pages, oldest first
+        self._clean: list[Tab] = []  # wiped, for later jobs
+        self._proxies: dict[str, Proxy] = {}  # those that it has used, by their URLs
         self._killed = False
 
     @property
     def has_one_proxy(self) -> bool:
-        return is_old_firefox(self._firefox)
+        return self._make.is_old_firefox
 
     def can_serve(self, job: RenderJob) -> bool:
         """Return whether the browser is alive, and able to use the job's proxy."""
@@ -52,8 +53,10 @@ class RunningBrowser:
             return False
         if self.has_one_proxy:
             return job.proxy == self._only_proxy
-        # Firefox keeps one login for each proxy, across private sessions.
-        return not (self._firefox and job.proxy) or self._proxies.get(job.proxy.url, job.proxy) == job.proxy
+        if self._make.is_firefox and job.proxy and job.proxy.url in self._proxies:
+            # Firefox keeps one login for each proxy, across private sessions.
+            return self._proxies[job.proxy.url] == job.proxy
+        return True
 
     def start(self) -> None:
         """Start the browser, connect to it over BiDi, and switch off its own cache and service workers."""
@@ -61,9 +64,10 @@ class RunningBrowser:
             self._shared.driver = self._service.start()
             capabilities = self._shared.driver.capabilities
             if capabilities.get("browserName") == "firefox":
-                self._firefox = int(capabilities["browserVersion"].partition(".")[0])
-                if self._firefox < OLDEST_FIREFOX:
+                major_version, _, _ = capabilities["browserVersion"].partition(".")
+                if int(major_version) < OLDEST_FIREFOX:
                     raise self._too_old()
+                self._make = Make(firefox_version=int(major_version))
             url = capabilities.get("webSocketUrl")
             if not isinstance(url, str):
                 raise BrowserUnavailable(
@@ -71,7 +75,7 @@ class RunningBrowser:
                     "set options.enable_bidi = True in a driver factory, or use a newer browser or Grid"
                 )
             self._bidi = Bidi(url)
-            events = EVENTS + (OLD_FIREFOX_EVENTS if is_old_firefox(self._firefox) else DOWNLOAD_EVENTS)
+            events = EVENTS + (OLD_FIREFOX_EVENTS if self._make.is_old_firefox else DOWNLOAD_EVENTS)
             self._bidi.call("session.subscribe", START_SECONDS, events=events)
             self._bidi.call("network.setCacheBehavior", START_SECONDS, cacheBehavior="bypass")
             self._bidi.call("script.addPreloadScript", START_SECONDS, functionDeclaration=NO_SERVICE_WORKERS)
@@ -88,11 +92,13 @@ class RunningBrowser:
         with self._limit(START_SECONDS):
             tab = self._tab_for(job)
             self._used.append(tab)
-            loading = PageLoad(TabDriver(self._shared, tab.id, tab.windows), tab, job)
+            driver = TabDriver(self._shared, tab.id, tab.windows)
+            loading = PageLoad(driver, tab, job)
         if pause := job.pause():
             hold_back(pause)
         tab.deadline = time.monotonic() + job.timeout
-        with self._limit(job.timeout + (job.actions.wait_time or 0) + GRACE_SECONDS):
+        wait_seconds = job.actions.wait_time or 0
+        with self._limit(job.timeout + wait_seconds + GRACE_SECONDS):
             # The last page is cleared away while this one's server thinks.
             rendered = loading.run(meanwhile=lambda: self.leave_pages(keep=1))
         tab.reusable = loading.can_be_wiped(rendered)
@@ -132,9 +138,10 @@ class RunningBrowser:
         for tab in self._clean:
             if tab.reuse_key == reuse_key(job):
                 self._clean.remove(tab)
-                tab.reusable, tab.deadline = False, time.monotonic() + SETUP_SECONDS
+                tab.reusable = False
+                tab.deadline = time.monotonic() + SETUP_SECONDS
                 return tab
-        return Tab(self._bidi, job, self._firefox)
+        return Tab(self._bidi, job, self._make)
 
     def kill(self) -> None:
         """End the browser at once. Any thread may call this, and a load that is under way then fails."""
@@ -157,7 +164,7 @@ class RunningBrowser:
             raise
         except Exception as error:
             reason = "the browser stopped answering" if self._killed else one_line(error)
-            if not isinstance(error, WebDriverException):
+            if not isinstance(error, WebDriverException):  # such as a broken connection to the driver
                 self.kill()
             raise RenderFailed(prefix + reason) from None
         finally:

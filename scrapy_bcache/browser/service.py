@@ -24,9 +24,11 @@ from .errors import RenderFailed
 from .installed import locate
 from .job import is_loopback
 
-QUIT_SECONDS = EXIT_SECONDS = 5
+QUIT_SECONDS = 5  # for a driver to quit when asked
+EXIT_SECONDS = 5  # for processes to go when killed
 COMMAND_SECONDS = 120
-# Its input closes when this process ends, even by SIGKILL.
+# A shell that waits for its input to close, which happens when this process ends, even by SIGKILL. It then kills the
+# processes that it was given, and deletes their folder.
 WATCHDOG = 'read _; folder=$1; shift; kill -9 "$@"; sleep 1; [ -z "$folder" ] || rm -rf -- "$folder"'
 
 
@@ -57,8 +59,10 @@ class DriverService:
         """End whatever has been started so far."""
         with self._lock:
             self._stopped = True
-            driver, self._to_quit = self._to_quit, None
-            processes, self._processes = self._processes, None
+            driver = self._to_quit
+            processes = self._processes
+            self._to_quit = None
+            self._processes = None
             if driver:
                 _quit(driver)
             if processes:
@@ -81,14 +85,16 @@ class DriverService:
         return webdriver.Remote(url, options=options, client_config=client)
 
     def _start_service(self, name: str, program: str) -> str:
-        kind = webdriver.FirefoxService if name == "firefox" else webdriver.ChromeService
+        """Start geckodriver or chromedriver, and return its URL."""
+        service_class = webdriver.FirefoxService if name == "firefox" else webdriver.ChromeService
         with self._lock:
             self._check_running()
             # A snap has a /tmp of its own, and wouldn't find our folder.
-            folder = self._folder = None if program.startswith("/snap/") else tempfile.mkdtemp(prefix="bcache-")
+            folder = None if program.startswith("/snap/") else tempfile.mkdtemp(prefix="bcache-")
+            self._folder = folder
             env = {**os.environ, "TMPDIR": folder} if folder else None
             # In a session of its own, the browser finishes its page when Ctrl-C asks for a clean stop.
-            self._service = kind(program, env=env, popen_kw={"start_new_session": True})
+            self._service = service_class(program, env=env, popen_kw={"start_new_session": True})
             try:
                 self._service.start()
             except BaseException:
@@ -99,7 +105,9 @@ class DriverService:
         return str(self._service.service_url)
 
     def _adopt(self, driver: Any) -> Any:
-        process = getattr(getattr(driver, "service", None), "process", None)
+        """Take charge of a driver that we haven't started. Only a local one has a process."""
+        service = getattr(driver, "service", None)
+        process = getattr(service, "process", None)
         with self._lock:
             self._to_quit = driver
             self._processes = Processes(process.pid) if process else None
@@ -148,11 +156,15 @@ class Processes:
         self._folder = folder
         self._driver = psutil.Process(pid)
         self._known = [self._driver, *self._driver.children()]
-        self._group = pid if os.name == "posix" and os.getpgid(pid) == pid else None
+        # A factory's driver may be in our own process group, which mustn't be killed.
+        leads_its_group = os.name == "posix" and os.getpgid(pid) == pid
+        self._group = pid if leads_its_group else None
         self._watchdog = self._watch() if os.name == "posix" else None
 
     def _watch(self) -> "subprocess.Popen[bytes]":
-        targets = [-self._group] if self._group else [process.pid for process in self._known]
+        targets = [process.pid for process in self._known]
+        if self._group:
+            targets = [-self._group]  # that is how `kill` is given a group
         command = ["/bin/sh", "-c", WATCHDOG, "bcache-watchdog", self._folder or "", *map(str, targets)]
         quiet = subprocess.DEVNULL
         return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True)

@@ -16,10 +16,11 @@ def syntax_of(code: CodeType) -> Any:
 
 @functools.lru_cache(maxsize=256)
 def _syntax_in(file: str, code: CodeType) -> Any:
+    source = "".join(linecache.getlines(file))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the import has already given them
-            module = ast.parse("".join(linecache.getlines(file)))
+            module = ast.parse(source)
             compiled = compile(module, file, "exec", dont_inherit=True)
     except (SyntaxError, ValueError):
         return None
@@ -29,7 +30,9 @@ def _syntax_in(file: str, code: CodeType) -> Any:
     if code not in namesakes:  # the file has been edited since its import
         return None
     trees = [_plain(node) for node in ast.walk(module) if _place(node) == place]
-    return [namesakes.index(code), trees] if trees else None
+    if not trees:
+        return None
+    return [namesakes.index(code), trees]
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
@@ -44,11 +47,13 @@ def _place(node: ast.AST) -> tuple[str, int] | None:
     if isinstance(node, ast.Lambda):
         return "<lambda>", node.lineno
     if isinstance(node, ast.FunctionDef):
-        return node.name, node.decorator_list[0].lineno if node.decorator_list else node.lineno
+        start = node.decorator_list[0] if node.decorator_list else node
+        return node.name, start.lineno
     return None
 
 
 def _plain(value: Any) -> Any:
+    """Return a syntax tree as JSON's data, without its lines and columns."""
     if isinstance(value, list):
         return [_plain(each) for each in value]
     if isinstance(value, ast.Constant):

@@ -3,7 +3,8 @@
 import json
 import threading
 import time
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from .bidi import Bidi, CommandFailed, Listener, Message
@@ -42,35 +43,65 @@ WIPE = """(async () => {
 })()"""
 
 
+class Snapshot(NamedTuple):
+    """What the script `SNAPSHOT` finds."""
+
+    url: str
+    uri: str  # unlike the URL, this shows a browser's own error page for what it is
+    type: str  # as the browser has understood the content
+    html: str
+
+
+@dataclass(frozen=True)
+class Make:
+    """What kind of browser is running, as far as we have to tell them apart."""
+
+    firefox_version: int | None = None  # its major version; None for Chromium and Chrome
+
+    @property
+    def is_firefox(self) -> bool:
+        return self.firefox_version is not None
+
+    @property
+    def is_old_firefox(self) -> bool:
+        """Whether it may lack a proxy, a user agent and a rule for downloads for each private session."""
+        return self.firefox_version is not None and self.firefox_version < FULL_FIREFOX
+
+
 class Tab:
-    """One tab. Its commands fail once `deadline` has passed, and a wiped tab can serve a similar job.
+    """One tab. Its commands fail once `deadline` has passed, and a wiped tab can serve a similar job."""
 
-    `firefox` is Firefox's major version, or 0 for another browser.
-    """
-
-    def __init__(self, bidi: Bidi, job: RenderJob, firefox: int) -> None:
+    def __init__(self, bidi: Bidi, job: RenderJob, make: Make) -> None:
         self.bidi = bidi
+        self.make = make
         self.reuse_key = reuse_key(job)
         self.reusable = False
-        self.is_old_firefox = is_old_firefox(firefox)
-        self._is_firefox = bool(firefox)
-        # Chromium's BiDi doesn't tell a proxy's demand for a password from a site's, or a font from a stylesheet.
-        self._needs_devtools = bool(not firefox and (job.blocked or (job.proxy and job.proxy.credentials)))
         self.deadline = time.monotonic() + SETUP_SECONDS
-        options = {"proxy": proxy_options(job.proxy, self._is_firefox)} if job.proxy and not self.is_old_firefox else {}
-        self._user_context: str = self.call("browser.createUserContext", **options)["userContext"]
-        self._partition = {"type": "storageKey", "userContext": self._user_context}
-        # In a window of its own it counts as visible. Pages in background tabs are slowed down.
-        self.id: str = self.call("browsingContext.create", type="window", userContext=self._user_context)["context"]
-        self._configure(job.user_agent)
+        # Chromium's BiDi doesn't tell a proxy's demand for a password from a site's, or a font from a stylesheet.
+        self._needs_devtools = not make.is_firefox and bool(job.blocked or job.proxy_credentials)
         self._devtools: DevTools | None = None
         self._intercept_id: str | None = None
         self._intercept_ids: set[str] = set()  # a request can be reported after its intercept has gone
+
+        self._user_context = self._create_session(job.proxy)
+        self._partition = {"type": "storageKey", "userContext": self._user_context}
+        # In a window of its own it counts as visible. Pages in background tabs are slowed down.
+        window = self.call("browsingContext.create", type="window", userContext=self._user_context)
+        self.id: str = window["context"]
+        self._configure(job.user_agent)
         self._intercept()
+
+    def _create_session(self, proxy: Proxy | None) -> str:
+        """Make a private session, which BiDi calls a user context, and return its id."""
+        options = {}
+        if proxy and not self.make.is_old_firefox:
+            options["proxy"] = proxy_options(proxy, self.make.is_firefox)
+        created = self.call("browser.createUserContext", **options)
+        return str(created["userContext"])
 
     def _configure(self, user_agent: str | None) -> None:
         ours = {"userContexts": [self._user_context]}
-        if not self.is_old_firefox:
+        if not self.make.is_old_firefox:
             self.call("browser.setDownloadBehavior", downloadBehavior={"type": "denied"}, **ours)
             if user_agent:
                 self.call("emulation.setUserAgentOverride", userAgent=user_agent, **ours)
@@ -90,11 +121,16 @@ class Tab:
         """Have `listener`, in the place of the last one, hear events. It must answer blocked requests."""
 
         def on_event(event: str, data: Message) -> None:
-            is_foreign = data.get("isBlocked") and not self._intercept_ids.intersection(data["intercepts"])
-            if not is_foreign and (data.get("userContext") or self._user_context) == self._user_context:
+            if not self._is_of_another_tab(data):
                 listener(event, data)
 
         self.bidi.listeners[self.id] = on_event
+
+    def _is_of_another_tab(self, event: Message) -> bool:
+        if event.get("isBlocked") and self._intercept_ids.isdisjoint(event["intercepts"]):
+            return True
+        session = event.get("userContext")  # not every event names one
+        return bool(session) and session != self._user_context
 
     def cookies(self) -> list[BrowserCookie]:
         """Return the cookies of the tab's private session."""
@@ -122,10 +158,9 @@ class Tab:
         ours = [each["context"] for each in found if each["userContext"] == self._user_context]
         return sorted(ours, key=lambda handle: handle != self.id)
 
-    def snapshot(self) -> dict[str, str]:
-        """Return the document's `url`, `uri`, content `type` and `html`."""
-        page: dict[str, str] = json.loads(self.evaluate(SNAPSHOT))
-        return page
+    def snapshot(self) -> Snapshot:
+        """Copy the document as it is now."""
+        return Snapshot(**json.loads(self.evaluate(SNAPSHOT)))
 
     def wipe(self) -> bool:
         """Leave the page and forget what it stored. False if only closing the tab can do that."""
@@ -140,15 +175,13 @@ class Tab:
         return True
 
     def _leave(self) -> bool:
+        """Go to a blank page, refusing whatever the old one sends as it unloads. Return False if that takes long."""
         left = threading.Event()
 
         def on_event(event: str, data: Message) -> None:
             if data.get("isBlocked"):
                 self.bidi.send("network.failRequest", request=data["request"]["request"])
-            elif event == "browsingContext.load" and (data["context"], data["url"]) == (
-                self.id,
-                "about:blank",
-            ):
+            elif event == "browsingContext.load" and data["context"] == self.id and data["url"] == "about:blank":
                 left.set()
 
         self.listen(on_event)
@@ -171,7 +204,7 @@ class Tab:
 
     def hand_to(self, driver: Any, job: RenderJob) -> None:
         """Get ready for Selenium's commands. The `devtools` module says why Chromium needs this."""
-        if not self._is_firefox:
+        if not self.make.is_firefox:
             self._open_devtools(driver, job)
             self._stop_intercepting()
 
@@ -187,6 +220,7 @@ class Tab:
             )
 
     def _intercept(self) -> None:
+        """Have BiDi, and not DevTools, pause the tab's requests."""
         self._close_devtools()
         if self._intercept_id is None:
             phases = PHASES if self._needs_devtools else [*PHASES, "authRequired"]
@@ -195,7 +229,8 @@ class Tab:
             self._intercept_ids.add(added)
 
     def _stop_intercepting(self) -> None:
-        intercept, self._intercept_id = self._intercept_id, None
+        intercept = self._intercept_id
+        self._intercept_id = None
         if intercept:
             self.call("network.removeIntercept", intercept=intercept)
 
@@ -205,14 +240,12 @@ class Tab:
             self._devtools = None
 
 
-def is_old_firefox(version: int) -> bool:
-    """Return whether this Firefox may lack a proxy, user agent or download rule for each private session."""
-    return 0 < version < FULL_FIREFOX
-
-
 def _needs_interception(job: RenderJob) -> bool:
-    names = {name.lower() for name, _ in headers_for(job, job.url, (), is_first=False)}
-    return bool(names - {"accept-language"} or job.blocked or (job.proxy and job.proxy.credentials))
+    """Return whether the requests that a job's page makes would be wrong if nobody could change them."""
+    if job.blocked or job.proxy_credentials:
+        return True
+    headers = headers_for(job, job.url, present=(), is_first=False)
+    return any(name.lower() != "accept-language" for name, _ in headers)  # Scrapy gives every request that one
 
 
 def reuse_key(job: RenderJob) -> object:
@@ -228,6 +261,7 @@ def proxy_options(proxy: Proxy, is_firefox: bool) -> Message:
     if parts.scheme != "http":
         raise RenderRefused(f"a browser can't use a {parts.scheme}:// proxy; use an http:// one")
     address = parts.netloc if parts.port else f"{parts.netloc}:80"
-    # Unless told otherwise, Chromium goes around the proxy for this machine's own addresses.
-    exceptions = {} if is_firefox else {"noProxy": ["<-loopback>"]}
-    return {"proxyType": "manual", "httpProxy": address, "sslProxy": address, **exceptions}
+    options: Message = {"proxyType": "manual", "httpProxy": address, "sslProxy": address}
+    if not is_firefox:  # unless told otherwise, Chromium goes around the proxy for this machine's own addresses
+        options["noProxy"] = ["<-loopback>"]
+    return options

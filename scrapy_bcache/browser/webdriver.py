@@ -32,14 +32,14 @@ class WebDriver:
         verify_certificates: bool = True,
     ) -> None:
         self._config = BrowserConfig(
-            browser,
-            driver_path,
-            browser_path,
-            tuple(arguments),
-            remote,
-            factory,
-            headless,
-            verify_certificates,
+            name=browser,
+            driver_path=driver_path,
+            browser_path=browser_path,
+            arguments=tuple(arguments),
+            remote=remote,
+            factory=factory,
+            headless=headless,
+            verify_certificates=verify_certificates,
         )
         self._config.check()
         self._timeout = timeout
@@ -59,7 +59,8 @@ class WebDriver:
 
     def close(self) -> None:
         """End the browser. A later fetch starts a new one."""
-        browser, self._browser = self._browser, Browser(self._config)
+        browser = self._browser
+        self._browser = Browser(self._config)
         browser.close()
 
     def __enter__(self) -> "WebDriver":

@@ -10,7 +10,7 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from ..browser.waits import description_of
+from ..browser.descriptions import description_of
 from ..crawl.exchange import Exchange
 from ..crawl.plugin import Plugin
 from ..store.entry import Entry
