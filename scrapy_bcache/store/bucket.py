@@ -39,26 +39,26 @@ class Bucket:
     def __init__(self, url: str, policy: str, settings: Mapping[str, str]) -> None:
         """`settings` are Scrapy's AWS_* settings. The URL beats them, and they beat the environment."""
         bucket, path, options = _parse(url)
-        # One user's key doesn't go with another's token.
-        usable = PLACE if any("access_key" in given for given in options) else PLACE | CREDENTIALS
-        for setting, option in usable.items():
-            if settings.get(setting) and not any(option in given for given in options):
-                options[option] = settings[setting]
+        options = _options_from(settings, given=options) | options
         prefix = f"{path}/{policy}/data".replace("//", "/").strip("/")
         self.label = f"{options.get('endpoint', '')} {bucket}/{prefix}"
         self._breaker = hanging.Breaker("object store", lambda: self._exists("probe"))
-        timeout = timedelta(seconds=hanging.TIMEOUT_SECONDS)
-        client: Any = {"allow_http": True, "connect_timeout": timedelta(seconds=5), "timeout": timeout}
+        client: Any = {
+            "allow_http": True,
+            "connect_timeout": timedelta(seconds=5),
+            "timeout": timedelta(seconds=hanging.TIMEOUT_SECONDS),
+            **_verification(settings.get("AWS_VERIFY", "")),
+        }
         try:
             self._store = S3Store(
                 bucket,
                 prefix=prefix,
-                client_options=client | _verification(settings.get("AWS_VERIFY", "")),
+                client_options=client,
                 retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=10)},
                 **options,
             )
         except (BaseError, ValueError, TypeError) as error:
-            raise ConfigError(f"the data URL is wrong: {str(error).splitlines()[0]}") from None
+            raise ConfigError(f"the data URL is wrong: {_first_line(error)}") from None
 
     def read(self, name: str) -> bytes | None:
         with self._failures():
@@ -71,7 +71,8 @@ class Bucket:
         self._in_parallel(lambda name: self._store.put(name, files[name]), files)
 
     def missing(self, names: Collection[str]) -> list[str]:
-        return [name for name, there in zip(names, self._in_parallel(self._exists, names), strict=True) if not there]
+        answers = self._in_parallel(self._exists, names)
+        return [name for name, exists in zip(names, answers, strict=True) if not exists]
 
     def _exists(self, name: str) -> bool:
         try:
@@ -102,13 +103,31 @@ class Bucket:
             with self._breaker.guard():
                 yield
         except BaseError as error:
-            raise StoreError(f"object store: {str(error).splitlines()[0]}") from None
+            raise StoreError(f"object store: {_first_line(error)}") from None
+
+
+def _first_line(error: Exception) -> str:
+    line, _, _ = str(error).partition("\n")
+    return line
+
+
+def _options_from(settings: Mapping[str, str], given: Collection[str]) -> dict[str, Any]:
+    """Return obstore's options for those of Scrapy's settings that the URL has left open."""
+
+    def is_given(option: str) -> bool:
+        return any(option in name for name in given)  # obstore takes `region` as `aws_region` too
+
+    # One user's key doesn't go with another's token.
+    usable = PLACE if is_given("access_key") else PLACE | CREDENTIALS
+    return {option: settings[name] for name, option in usable.items() if settings.get(name) and not is_given(option)}
 
 
 def _verification(setting: str) -> dict[str, Any]:
     """Return obstore's options for AWS_VERIFY, which is a truth value or the path of a certificate."""
-    if setting.lower() in ("", "none", "true", "1", "false", "0"):
-        return {"allow_invalid_certificates": setting.lower() in ("false", "0")}
+    if setting.lower() in ("", "none", "true", "1"):
+        return {"allow_invalid_certificates": False}
+    if setting.lower() in ("false", "0"):
+        return {"allow_invalid_certificates": True}
     try:
         return {"root_certificate": Path(setting).read_bytes()}
     except OSError as error:
