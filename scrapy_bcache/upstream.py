@@ -11,7 +11,6 @@ import logging
 import operator
 import os
 import sys
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import FrameType, SimpleNamespace
@@ -235,14 +234,6 @@ def patch_link_extractor(elements_of: Callable[[Any, frozenset[Any], frozenset[A
     parser_class._extract_links = patched
 
 
-def time_delays_by_monotonic_clock() -> None:
-    """Let Scrapy's download delays and Twisted's delayed calls end, though a replay has stopped their usual clock."""
-    vars(sys.modules["scrapy.core.downloader"])["time"] = time.monotonic
-    if "twisted.internet.reactor" in sys.modules:
-        reactor: Any = sys.modules["twisted.internet.reactor"]
-        reactor.seconds = time.monotonic
-
-
 # What a replay changes while it runs
 
 
@@ -270,3 +261,53 @@ def clock_read_from(nanoseconds: Callable[[int, FrameType], int]) -> Iterator[No
 
     with time_machine.travel(0) as traveller, replaced(traveller, "time_ns", time_ns):
         yield
+
+
+@contextmanager
+def environment_watched(
+    on_read: Callable[[str, FrameType], None], on_listing: Callable[[FrameType], None]
+) -> Iterator[None]:
+    """Tell who reads which environment variable, and who lists them all. `os.getenv` goes through `os.environ` too."""
+    cls = type(os.environ)
+    read, list_names = cls.__getitem__, cls.__iter__
+
+    def watched_read(self: Any, name: Any) -> Any:
+        if isinstance(name, str):
+            on_read(name, sys._getframe(1))
+        return read(self, name)
+
+    def watched_listing(self: Any) -> Any:
+        on_listing(sys._getframe(1))
+        return list_names(self)
+
+    with replaced(cls, "__getitem__", watched_read), replaced(cls, "__iter__", watched_listing):
+        yield
+
+
+@contextmanager
+def without_reactor() -> Iterator[list[str]]:
+    """Hide Twisted's reactor if one is installed, and let none be. Yield a list that grows when somebody tries.
+
+    A reactor is the module `twisted.internet.reactor`. To import that installs one, for the rest of the process.
+    """
+    name = "twisted.internet.reactor"
+    attempts: list[str] = []
+
+    def find_spec(wanted: str, path: object = None, target: object = None) -> None:
+        if wanted == name:
+            attempts.append(wanted)
+            raise ImportError("there is no reactor in this replay")
+
+    package = vars(sys.modules["twisted.internet"])
+    installed = sys.modules.pop(name, None)
+    package.pop("reactor", None)
+    try:
+        with replaced(sys, "meta_path", [SimpleNamespace(find_spec=find_spec), *sys.meta_path]):
+            yield attempts
+    finally:
+        if name in sys.modules:  # The project has called `install_reactor`.
+            attempts.append(name)
+            del sys.modules[name]
+            package.pop("reactor", None)
+        if installed is not None:
+            sys.modules[name] = package["reactor"] = installed

@@ -3,7 +3,6 @@
 import argparse
 import sys
 import traceback
-from contextlib import suppress
 from dataclasses import asdict
 
 from ..errors import BCacheError, ConfigError
@@ -13,11 +12,9 @@ from ..testing.diffing.every_spider import diff_every_spider
 from ..testing.diffing.findings import Verdict
 from ..testing.diffing.selection import Selection
 from ..testing.diffing.sides import Differ
-from ..testing.replay.job import Job, NoSuchSpider
-from ..testing.replay.planning import importing
-from ..testing.replay.spiders import find_spider
+from ..testing.replay.job import Job
 from .printing import print_json, printable
-from .replays import command_workers, job_of, take_word_after_pipelines
+from .replays import command_workers, is_a_spider, job_of, take_word_after_pipelines
 
 
 def run(options: Options, args: argparse.Namespace) -> int:
@@ -38,7 +35,7 @@ def run(options: Options, args: argparse.Namespace) -> int:
 def _compare(options: Options, args: argparse.Namespace) -> Verdict:
     if args.limit is not None and args.limit < 1:
         raise ConfigError("--limit takes a number of pages, from 1 on")
-    if args.spider is None and args.pipelines and _is_a_spider(args.pipelines[-1], args):
+    if args.spider is None and args.pipelines and is_a_spider(args.pipelines[-1], args.settings):
         args.spider = take_word_after_pipelines(args)
     job = job_of(options, args)
     selection = Selection(args.url, args.callback, args.limit)
@@ -64,12 +61,6 @@ def _compare_every_spider(differ: Differ, job: Job, options: Options, args: argp
     else:
         _print(wording.Wording(printable, args.fetch, differ.selection).rows(diffs))
     return max((diff.verdict for diff in diffs.values()), key=lambda verdict: verdict.value)
-
-
-def _is_a_spider(name: str | None, args: argparse.Namespace) -> bool:
-    with suppress(NoSuchSpider), importing("the project"):
-        return name is not None and bool(find_spider(args.settings, name))
-    return False
 
 
 def _print(lines: list[str]) -> None:

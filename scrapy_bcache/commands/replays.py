@@ -4,7 +4,7 @@ import argparse
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,9 @@ from scrapy.utils.conf import closest_scrapy_cfg
 
 from ..errors import ConfigError
 from ..runtime.options import Options
-from ..testing.replay.job import Job, Pipelines
+from ..testing.replay.job import Job, NoSuchSpider, Pipelines
+from ..testing.replay.planning import importing
+from ..testing.replay.spiders import find_spider
 from ..testing.replay.workers import Workers
 from .printing import progress_bar
 
@@ -30,6 +32,12 @@ def take_word_after_pipelines(args: argparse.Namespace) -> str:
     word: str = args.pipelines[-1]
     args.pipelines[-1] = None
     return word
+
+
+def is_a_spider(name: str | None, settings: Settings) -> bool:
+    with importing("the project"), suppress(NoSuchSpider):
+        return name is not None and bool(find_spider(settings, name))
+    return False
 
 
 def job_of(options: Options, args: argparse.Namespace) -> Job:

@@ -12,7 +12,7 @@ from scrapy.http import HtmlResponse, Response
 from scrapy.selector import Selector, SelectorList
 
 from .. import upstream
-from ..model.head import HTML
+from ..model.head import HTML, Head
 from ..model.http import KINDS, headers_of, with_pairs
 from ..store.entry import Entry
 from ..tracking import ids
@@ -210,6 +210,11 @@ class CompressedResponse(Response):
 def replay(request: Request, entry: Entry, page: Page | None, hidden: Sequence[str] = ()) -> Response:
     """Make the response for a stored entry. `hidden` are the request's parameters whose values weren't stored."""
     head = with_pairs(entry.head, hidden, hide=False) if hidden else entry.head
+    return response_from(request, head, entry.body if page is None else b"", page)
+
+
+def response_from(request: Request, head: Head, body: bytes, page: Page | None = None) -> Response:
+    """Make a response of its head and its body. If there is a page, that has the body."""
     extras: dict[str, Any] = {"encoding": head.encoding} if head.encoding else {}
     if page is not None:
         extras["page"] = page
@@ -217,7 +222,7 @@ def replay(request: Request, entry: Entry, page: Page | None, hidden: Sequence[s
         head.final_url or request.url,
         status=head.status,
         headers=headers_of(head.headers),
-        body=entry.body if page is None else b"",
+        body=body if page is None else b"",
         flags=[*head.flags, "cached"],
         request=request,
         protocol=head.protocol,

@@ -1,18 +1,17 @@
 """See what an edit to a spider changes, and turn a crawl into the spider's tests.
 
-Both jobs replay a spider and compare what it yields. They use Scrapy's signals and middlewares, and the cache's
-settings, as any other extension could.
+Both jobs replay a spider and compare what it yields. This package is a satellite: it uses Scrapy's signals and
+middlewares, and the cache's settings, as any other extension could. Only `diff` and `record` import it.
 
 | Module | Job |
 |---|---|
-| `runner` | starts a replay in a process of its own, and reads its results |
-| `worker`, `observer` | what runs in that process |
-| `comparison` | pairs the items of two replays, and counts the differences |
-| `diff` | `scrapy bcache diff`: the working tree against a commit or a feed |
-| `recorder` | `scrapy bcache record` and `pytest --bcache-update` |
-| `coverage`, `secrets`, `thin` | which pages a recording gets, and what is taken out of them |
-| `recording` | a recording's files |
+| `replay/` | runs a spider, and writes down what each page yields |
+| `diffing/` | `scrapy bcache diff`: the working tree against a commit or a feed |
+| `recordings/` | `scrapy bcache record`, and the tests that it makes |
+| `scrubbing/` | keeps secrets out of a recording |
 | `plugin` | the pytest plugin |
+| `changes` | finds what differs between two lists of items |
+| `git` | runs git |
 
 Every pytest run imports this package, so it imports nothing.
 """

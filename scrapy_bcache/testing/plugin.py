@@ -1,11 +1,12 @@
 """The pytest plugin. It makes a test of each page of every recording that pytest comes across.
 
-Every pytest run loads this module, so it imports Scrapy only once it has found a recording.
+Every run of pytest in the environment loads this module, whatever its project and its version of pytest. So it needs
+nothing of pytest 7 until it has checked for that, and imports Scrapy only once it has found a recording.
 """
 
-from collections import Counter
-from collections.abc import Iterator
-from functools import cached_property
+from __future__ import annotations
+
+from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,12 +15,7 @@ import pytest
 from . import MANIFEST
 
 if TYPE_CHECKING:
-    from .recorder import Outcome
-    from .recording import RecordedPage
-    from .runner import Runner
-
-RUNNER: "pytest.StashKey[Runner]" = pytest.StashKey()
-UPDATES = pytest.StashKey[list[str]]()
+    from .recordings.collection import RecordingFile
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -27,83 +23,49 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 @pytest.hookimpl(hookwrapper=True)
-def pytest_cmdline_main(config: pytest.Config) -> Iterator[None]:
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None]:
     if config.getoption("bcache_update") and hasattr(config.option, "numprocesses"):
-        config.option.numprocesses = 0  # several of xdist's workers would write one recording at once
+        config.option.numprocesses = 0  # Several of xdist's workers would write one recording at once.
     yield
 
 
-def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    return RecordingFile.from_parent(parent, path=file_path) if file_path.name == MANIFEST else None
+def pytest_configure(config: pytest.Config) -> None:
+    has_pytest_7 = hasattr(pytest, "version_tuple")
+    config.pluginmanager.register(Recordings() if has_pytest_7 else TooOld(), "bcache-recordings")
 
 
-def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
-    if lines := config.stash.get(UPDATES, None):
-        from ..model.secrets import one_line
+class Recordings:
+    """The hooks for pytest 7 and later."""
 
-        terminalreporter.section("recordings updated")
-        terminalreporter.line("\n".join(map(one_line, lines)))
+    def __init__(self) -> None:
+        self._files: list[RecordingFile] = []
 
+    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+        if file_path.name != MANIFEST:
+            return None
+        from .recordings.collection import RecordingFile
 
-class RecordingFile(pytest.File):
-    """A recording. Its spider runs once, when the first of its tests needs that."""
+        self._files.append(RecordingFile.from_parent(parent, path=file_path))
+        return self._files[-1]
 
-    def collect(self) -> Iterator[pytest.Item]:
-        from ..errors import BCacheError
-        from .recording import Recording
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any]:
+        """Show what the spider has printed and logged with each test that fails, not only with the one that ran it."""
+        report = (yield).get_result()
+        if call.when == "call" and hasattr(item.parent, "share_output"):
+            item.parent.share_output(report)  # type: ignore[union-attr, unused-ignore]
 
-        try:
-            self.recording = Recording.read(self.path.parent)
-        except BCacheError as error:
-            raise self.CollectError(str(error)) from None
-        titles: Counter[str] = Counter()
-        for page in self.recording.pages:
-            # An id mustn't have "::" in it, and a body is too long for one.
-            title = ascii(page.title)[1:-1].replace("::", ":%3A")
-            titles[title] += 1
-            if page.checked:
-                yield PageTest.from_parent(self, name=title + f"{titles[title]}" * (titles[title] > 1), page=page)
-
-    @cached_property
-    def outcomes(self) -> "dict[RecordedPage, Outcome | None] | str":
-        """What each page yields now, or why the spider can't be run."""
-        from ..errors import BCacheError
-        from .recorder import play, update
-        from .runner import Runner
-
-        stash, folder, recording = self.config.stash, self.path.parent, self.recording
-        if RUNNER not in stash:
-            stash[RUNNER] = Runner()
-            self.config.add_cleanup(stash[RUNNER].close)
-        try:
-            if self.config.getoption("bcache_update") and (changes := update(stash[RUNNER], recording, folder)):
-                stash.setdefault(UPDATES, []).extend([self.nodeid, *(f"  {line}" for line in changes)])
-            found = play(stash[RUNNER], recording, folder, recording.project_of(folder))
-        except BCacheError as error:
-            return str(error)
-        return {page: found.get(index) for index, page in enumerate(recording.pages)}
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        updated = [file for file in self._files if file.changes]
+        if updated:
+            terminalreporter.section("recordings updated")
+        for file in updated:
+            terminalreporter.line("\n  ".join([file.nodeid, *file.changes]))
 
 
-class PageTest(pytest.Item):
-    """Checks that a page yields the items and the requests that its recording expects."""
+class TooOld:
+    """The hook for an earlier pytest, under which a recording mustn't just go unnoticed."""
 
-    parent: RecordingFile
-
-    def __init__(self, *, page: "RecordedPage", **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.page = page
-
-    def runtest(self) -> None:
-        from ..model.secrets import one_line
-        from .recorder import faults_of
-
-        outcomes = self.parent.outcomes
-        if isinstance(outcomes, str):
-            pytest.fail(one_line(outcomes), pytrace=False)
-        if self.page not in outcomes:
-            pytest.skip("the update has removed this page")
-        if faults := faults_of(self.page, outcomes[self.page]):
-            pytest.fail("\n".join(map(one_line, faults)), pytrace=False)
-
-    def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, 0, f"{self.parent.recording.spider}: {self.name}"
+    def pytest_collect_file(self, path: Any) -> None:
+        if path.basename == MANIFEST:
+            raise pytest.UsageError(f"{path} is a recording of scrapy-bcache, whose tests need pytest 7 or later")

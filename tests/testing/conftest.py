@@ -73,9 +73,11 @@ class Project:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST", "SCRAPY"))}
         return {**inherited, "PYTHONDONTWRITEBYTECODE": "1", "TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS": "", **variables}
 
-    def run(self, *command, **variables):
+    def run(self, *command, typed="", **variables):
         env = self.environment(**variables)
-        return subprocess.run(command, cwd=self.folder, env=env, capture_output=True, encoding="utf-8", timeout=120)
+        return subprocess.run(
+            command, cwd=self.folder, env=env, input=typed, capture_output=True, encoding="utf-8", timeout=120
+        )
 
     def scrapy(self, *arguments, code=0, **variables):
         done = self.run(SCRAPY, *arguments, **variables)
@@ -105,8 +107,9 @@ class Project:
     def record(self, *arguments, **variables):
         return self.scrapy("bcache", "record", "shop", "tests/shop", *arguments, **variables)
 
-    def pytest(self, *arguments, code=0, **variables):
-        done = self.run(sys.executable, "-m", "pytest", "-vv", "-p", "no:cacheprovider", *arguments, **variables)
+    def pytest(self, *arguments, code=0, remembers=False, **variables):
+        no_cache = [] if remembers else ["-p", "no:cacheprovider"]
+        done = self.run(sys.executable, "-m", "pytest", "-vv", *no_cache, *arguments, **variables)
         assert done.returncode == code, done.stdout + done.stderr
         return done.stdout
 

@@ -47,7 +47,8 @@ def test_an_edit_is_shown_and_nothing_is_touched(shop, site):
     )
     shop.commit()
     shop.write("email.py", "raise ImportError('this is not the email of the standard library')")
-    assert shop.scrapy("bcache", "diff", "shop", "-s", "ITEM_PIPELINES={}") == "12 items: 0 changed, 0 new, 0 gone\n"
+    dicts = "-s", "ITEM_PIPELINES={}", "-s", "ADDONS={}"
+    assert shop.scrapy("bcache", "diff", "shop", *dicts) == "12 items: 0 changed, 0 new, 0 gone\n"
 
     shop.edit("p.stock", "p.stok")
     shop.edit(".strip(),", '.strip()[:3], "colour": response.css(".colour::text").get(),')

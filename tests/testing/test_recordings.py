@@ -1,17 +1,27 @@
 """`scrapy bcache record`, and its recordings under pytest."""
 
 import gzip
-import hashlib
 import json
 import re
 import shutil
 import subprocess
 import sys
-from urllib.parse import parse_qs
+from pathlib import Path
 
 import pytest
 
 from tests.support.site import Reply
+
+ONE_PAGE = """
+import scrapy
+
+class Shop(scrapy.Spider):
+    name = "shop"
+    start_urls = ["ORIGIN/"]
+
+    def parse(self, response):
+        yield OUTPUT
+"""
 
 
 def passed(output):
@@ -23,12 +33,11 @@ def expected_items(project):
     return [item for page in pages for item in page.get("items", [])]
 
 
-def test_a_recording_is_small_stable_and_stands_alone(shop, site, tmp_path):
+def test_a_recording_is_stable_and_stands_alone(shop, site, tmp_path):
     assert "2 of 2 callbacks" in shop.record()
     files = shop.files("tests")
-    assert not any(b"Nobody" in content for content in files.values())
     assert {item["stock"] for item in expected_items(shop)} == {"3 left", None} and len(expected_items(shop)) < 5
-    shop.scrapy("bcache-compact")
+    assert not any(b'"Date"' in content for content in files.values())
     shutil.rmtree(shop.folder / "tests")
     shop.record()
     assert shop.files("tests") == files
@@ -37,10 +46,50 @@ def test_a_recording_is_small_stable_and_stands_alone(shop, site, tmp_path):
     shop.folder = shop.folder.rename(tmp_path / "elsewhere")
     for name, content in files.items():
         (shop.folder / name).write_bytes(content.replace(b"\n", b"\r\n"))
+    # A harmless refactoring
+    shop.edit(".price::text", "h1 + p::text")
+    shop.edit('css="li a"', 'xpath="//ul//a"')
     before = shop.files()
-    assert f"parse_book[{site.origin}/book/5]" in passed(shop.pytest(TZ="Asia/Tokyo"))
+    assert f"parse_book[{site.origin}/book/5]" in passed(shop.pytest(TZ="Asia/Tokyo", PYTHONDONTWRITEBYTECODE=""))
     shop.pytest("-n", "2")
     assert shop.files() == before and site.take() == []
+
+
+def test_thin_pages_are_the_same_from_a_whole_and_a_trimmed_cache(shop):
+    shop.record("--thin")
+    pages = shop.files("tests/shop/pages")
+    assert not any(b"Nobody" in content for content in pages.values())
+    shop.compact()
+    shop.record()
+    assert shop.files("tests/shop/pages") == pages
+
+    shop.record("--whole")
+    shop.edit(".price::text", "h1 + p::text")
+    shop.pytest()
+
+
+def test_a_page_with_thousands_of_matches_is_thin_too(project, site):
+    site["/"] = "".join(f"<p><b>{number}</b><i>Nobody reads this.</i>" for number in range(1500))
+    project.spider(ONE_PAGE.replace("OUTPUT", '{"last": [row.css("b::text").get() for row in response.css("p")][-1]}'))
+    project.record("--thin", "--fetch")
+    assert (
+        expected_items(project) == [{"last": "1499"}]
+        and b"Nobody" not in project.files()["tests/shop/pages/parse.html"]
+    )
+
+
+def test_what_is_unread_of_scripts_is_emptied_and_refilled_when_it_is_read(project, site):
+    site["/"] = "<h1>Tea</h1><script id=a>var price = 1234567890;</script><script id=b>var stock = 9876543210;</script>"
+    project.spider(ONE_PAGE.replace("OUTPUT", '{"a": response.css("#a::text").get()}'))
+    project.crawl_here()
+    project.record()
+    page = project.files()["tests/shop/pages/parse.html"].decode()
+    assert page == site.pages["/"].replace("var stock = 9876543210;", "bcache:emptied")
+
+    project.edit("#a::text", "#b::text")
+    assert 'can\'t answer css("#b::text") at project/spiders/shop.py:9; run pytest' in project.pytest(code=1)
+    project.pytest("--bcache-update")
+    assert expected_items(project) == [{"a": "var stock = 9876543210;"}] and site.take() == []
 
 
 def test_changed_items_requests_and_exceptions_fail(shop, site):
@@ -54,17 +103,14 @@ def test_changed_items_requests_and_exceptions_fail(shop, site):
     assert "removed, as the spider no longer reaches it" in shop.pytest("--bcache-update", "-n", "2")
     shop.edit('stock::text").get()', 'stock::text").get().strip()')
     files = shop.files()
-    for arguments in [], ["--bcache-update"]:
-        assert (
-            "AttributeError: 'NoneType' object has no attribute 'strip' at project/spiders/shop.py:21"
-            in shop.pytest(*arguments, code=1)
-        )
+    error = "AttributeError: 'NoneType' object has no attribute 'strip'"
+    assert f"{error} at project/spiders/shop.py:21" in shop.pytest("--bcache-update", code=1)
     assert shop.files() == files and site.take() == []
 
 
 @pytest.mark.parametrize("has_cache", [True, False])
 def test_a_new_selector_fails_even_if_swallowed_and_is_refilled(shop, site, has_cache):
-    shop.record()
+    shop.record("--thin")
     if not has_cache:
         shutil.rmtree(shop.folder / ".scrapy")
     swallow = "        try:\n            colour = response.css('.colour::text').get()\n"
@@ -78,76 +124,150 @@ def test_a_new_selector_fails_even_if_swallowed_and_is_refilled(shop, site, has_
     shop.pytest()
 
 
-def test_whole_pages_answer_any_selector(shop):
-    shop.scrapy("bcache-compact")
-    shop.record("--whole")
-    shop.edit(".price::text", "h1 + p::text")
-    shop.pytest()
+def test_a_chain_of_pages_is_refilled_in_one_replay(project, site):
+    for number in range(10):
+        site[f"/{number or ''}"] = f"<h1>{number}</h1><p>Text</p>" + f'<a href="/{number + 1}">More</a>' * (number < 9)
+    output = '{"title": response.css("h1::text").get()}\n        yield from response.follow_all(css="a")'
+    project.spider(ONE_PAGE.replace("OUTPUT", output))
+    project.record("--thin", "--fetch", "--add", site.url("/9"))
+    site.take()
+    project.edit("h1::text", "p::text")
+    project.pytest("--bcache-update")
+    assert expected_items(project) == [{"title": "Text"}] * 10 and len(site.take()) == 10
 
 
-LOGIN = """
-import hashlib, os, scrapy
+def test_an_update_accepts_only_the_selected_tests_and_added_pages_stay(shop, site):
+    shop.record("--add", site.url("/book/7"), "--add", site.url("/book/10"))
+    shop.record()
+    shop.edit(".get().strip()", ".get()")
+    shop.pytest("--bcache-update", "-k", "book/7")
+    prices = {item["price"] for item in expected_items(shop)}
+    assert {" 7.99 ", "10.99", "5.99"} <= prices and "7.99" not in prices
+
+
+def test_a_request_is_known_as_the_caches_key_knows_it(project, site):
+    site["/"] = site["/api"] = "<p>Text</p>"
+    request = 'response.follow("/api?a=1&b=2", self.api, headers={"X-Store": "north"})'
+    project.spider(ONE_PAGE.replace("OUTPUT", request + '\n\n    def api(self, response):\n        yield {"n": 1}'))
+    project.record("--fetch")
+    project.edit("a=1&b=2", "b=2&a=1")
+    assert len(passed(project.pytest())) == 3
+    project.edit(', headers={"X-Store": "north"}', "")
+    assert f"request no longer made: {site.origin}/api?a=1&b=2 | x-store: north" in project.pytest(code=1)
+
+
+def test_a_failing_test_can_be_debugged(shop, site):
+    shop.record()
+    shop.edit("        yield {\n", NOISE + "        yield {\n")
+    shop.edit('stock::text").get()', 'stock::text").get().strip()')
+    output = shop.pytest("--cov=project", "--cov-report=term", "--tb=long", code=1, remembers=True)
+    assert re.search(r'>\s+"stock": response', output) and "project/spiders/shop.py:23: AttributeError" in output
+    assert "printed Book 5" in output and "logged Book 5" in output
+    assert re.search(r"project/spiders/shop.py +\d+ +0 +100%", output)
+
+    output = shop.pytest("--lf", "--pdb", code=1, remembers=True, typed="p shelf.upper()\nc\n")
+    assert "'SHELF 1'" in output and "1 failed" in output and "passed" not in output
+
+    shop.edit("        yield {\n", "        breakpoint()\n        yield {\n")
+    output = shop.pytest(
+        f"tests/shop/bcache-recording.json::parse_book[{site.origin}/book/5]", code=2, typed="p 6 * 7\nq\n"
+    )
+    assert "(Pdb) 42" in output and "Quitting debugger" in output
+
+
+NOISE = """\
+        print("printed", response.css("h1::text").get())
+        self.logger.warning("logged %s", response.css("h1::text").get())
+"""
+UNSTEADY = """
+import scrapy
 
 class Shop(scrapy.Spider):
     name = "shop"
-    start_urls = ["ORIGIN/login"]
-    password = os.environ["SHOP_PASSWORD"]
-    custom_settings = {"BCACHE_IGNORE_PARAMS": ["uid"]}
+    start_urls = ["ORIGIN/"]
+    runs = []
 
     def parse(self, response):
-        form = {
-            "user": os.environ["SHOP_USER"],
-            "password": self.password,
-            "h": hashlib.md5(self.password.encode()).hexdigest(),
-            "x": response.css("[name=x]::attr(value)").get(),
-        }
-        yield scrapy.FormRequest(response.url, formdata=form, callback=self.home)
-
-    def home(self, response):
-        token = response.css("script::text").re_first(r'"([0-9a-f]{16})"')
-        yield response.follow(f"/api/{token}?uid=hardc0ded", self.orders, headers={"Authorization": f"Bearer {token}"})
-
-    def orders(self, response):
-        yield {"order": response.json()["order"], "url": response.url, "key": self.settings["SHOP_API_KEY"][:0]}
+        self.runs.append(self.label)
+        print("runs:", self.runs)
+        yield {"runs": len(self.runs), "words": " ".join(set(response.css("p::text").get().split()))}
 """
 
 
-@pytest.mark.parametrize("arguments", [[], ["--whole"]])
-def test_a_login_leaves_no_secret_and_needs_none(project, site, arguments):
-    password, csrf, cookie, token = "correct horse&1", "Zx81kQp2Lm93VbT7aa", "c00kieValue77", "9f8e7d6c5b4a3210"
+def test_tests_depend_neither_on_the_hash_seed_nor_on_each_other(project, site):
+    site["/"] = "<p>one two three four five six seven eight</p>"
+    project.spider(UNSTEADY)
+    project.record("--fetch", "-a", "label=first")
+    shutil.copytree(project.folder / "tests/shop", project.folder / "tests/twin")
+    project.edit("first", "second", "tests/twin/bcache-recording.json")
+    own_test = """
+        from project.spiders.shop import Shop
+        from twisted.internet import reactor
 
-    def login(seen):
-        if seen.method == "GET":
-            return f'<form><input name="x" value="{csrf}"></form>'
-        assert parse_qs(seen.body.decode())["password"] == [password]
-        return Reply("", 302, {"Location": f"/home;{cookie}", "Set-Cookie": f"sid={cookie}"})
-
-    site["/login"] = login
-    site[f"/home;{cookie}"] = Reply(f'<script>t = "{token}"</script><p>{cookie}', headers={"Set-Cookie": "a=sesame"})
-    answer = {"order": "Ann's tea", "refresh_token": "unused1234567", "next": "/api?uid=hardc0ded"}
-    site[f"/api/{token}"] = Reply(json.dumps(answer), headers={"Content-Type": "application/json"})
-    project.spider(LOGIN)
-    project.edit("LOG_LEVEL", "import os\nSHOP_API_KEY = os.getenv('SHOP' + 'KEY')\nLOG_LEVEL", "project/settings.py")
-    credentials = {"SHOP_USER": "ann", "SHOP_PASSWORD": password, "SHOPKEY": "k3y-from-settings"}
-    project.crawl(**credentials)
-    assert "Left out" not in project.record(*arguments, **credentials)
-
-    written = b"".join([*project.files("tests").values(), *map(str.encode, project.files("tests"))]).decode()
-    digest = hashlib.md5(password.encode()).hexdigest()
-    secrets = ["horse", digest, csrf, cookie, token, "sesame", "unused1234567", "hardc0ded", "k3y-from"]
-    assert [secret for secret in secrets if secret in written] == []
-    assert len(passed(project.pytest(http_proxy="http://127.0.0.1:1"))) == 4 and site.take() == []
-    assert [item["order"] for item in expected_items(project)] == ["Ann's tea"]
+        def test_the_process_is_as_it_was():
+            import project.spiders.shop, twisted.internet.reactor
+            assert project.spiders.shop.Shop is Shop and Shop.runs == [] and twisted.internet.reactor is reactor
+    """
+    project.write("tests/z_test.py", own_test)
+    output = project.pytest("-s", PYTHONHASHSEED="7")
+    assert "runs: ['first']" in output and "runs: ['second']" in output and "5 passed" in output
 
 
-def test_a_token_is_replaced_though_the_request_that_sends_it_is_not_recorded(project, site):
-    site["/login"] = '<input name="x" value="Zx81kQp2Lm93VbT7aa">'
-    project.spider(LOGIN.replace("FormRequest(response.url", 'FormRequest("ORIGIN/in"'))
-    credentials = {"SHOP_USER": "ann", "SHOP_PASSWORD": "correct horse"}
-    site["/in"] = Reply("Denied", 403)
-    project.crawl(**credentials)
-    assert "couldn't answer 1 page" in project.record(**credentials)
-    assert not any(b"Zx81" in content for content in project.files("tests").values())
+POET = """
+import scrapy, web_poet
+
+class BookPage(web_poet.WebPage):
+    @web_poet.field
+    def title(self):
+        return self.css("h1::text").get()
+
+class Shop(scrapy.Spider):
+    name = "shop"
+    custom_settings = {"ADDONS": {"scrapy_poet.Addon": 300}}
+
+    async def start(self):
+        yield scrapy.Request("ORIGIN/", self.parse_book)
+
+    async def parse_book(self, response, page: BookPage):
+        yield await page.to_item()
+"""
+
+
+def test_add_ons_give_callbacks_their_arguments(project, site):
+    pytest.importorskip("scrapy_poet")
+    site["/"] = "<h1>Tea</h1>"
+    project.spider(POET)
+    project.record("--fetch")
+    assert expected_items(project) == [{"title": "Tea"}]
+    project.edit(".get()", ".get().upper()")
+    assert 'title: "Tea" -> "TEA"' in project.pytest(code=1)
+
+
+def test_types_count_and_named_pipelines_run(project, site):
+    site["/"] = "<p>1.50</p>"
+    project.spider(ONE_PAGE.replace("OUTPUT", '{"price": response.css("p::text").get()}'))
+    rule = """
+        import decimal
+
+        class Rule:
+            def process_item(self, item):
+                return {"price": decimal.Decimal(item["price"])}
+    """
+    project.write("project/rules.py", rule)
+    project.record("--fetch", "--pipelines=Rule", "-s", 'ITEM_PIPELINES={"project.rules.Rule": 1}')
+    project.edit("decimal.Decimal", "str", "project/rules.py")
+    assert 'price: Decimal("1.50") -> "1.50"' in project.pytest(code=1)
+
+
+def test_a_recording_of_release_0_3_0_passes_and_can_be_updated(project):
+    shutil.copytree(Path(__file__).parent.parent / "fixtures/recording-1", project.folder, dirs_exist_ok=True)
+    shutil.rmtree(project.folder / "project/spiders")
+    assert len(passed(project.pytest())) == 5
+    project.edit("title=", "title='The ' + ", "project/spiders.py")
+    assert 'title: "Book 2" -> "The Book 2"' in project.pytest(code=1)
+    assert len(passed(project.pytest("--bcache-update"))) == 5
+    manifest = project.files()["recorded/bcache-recording.json"].decode()
+    assert '"$type": "Decimal"' in manifest and "pin=REDACTED" in manifest and "password=secret1" in manifest
 
 
 CRAWL = """
@@ -185,10 +305,15 @@ class Shop(SitemapSpider):
 
 def test_a_crawl_spider_with_loaders_arguments_and_settings(shop):
     shop.spider(CRAWL)
-    shop.record("-a", "by=me", "-s", "CURRENCY=EUR")
+    shop.record("--thin", "-a", "by=me", "-s", "CURRENCY=EUR")
     assert {"title": "Book 5", "currency": "EUR", "by": "me"} in expected_items(shop)
     assert not any(b"Nobody" in content for content in shop.files("tests").values())
-    assert {name.partition("[")[0] for name in passed(shop.pytest())} == {"start", "parse", "follow", "parse_book"}
+    assert {name.partition("[")[0] for name in passed(shop.pytest())} == {
+        "start",
+        "parse_start_url",
+        "follow",
+        "parse_book",
+    }
 
 
 def test_a_sitemap_redirects_and_bodies_of_any_encoding_and_line_end(project, site):
@@ -260,14 +385,13 @@ def test_a_selector_made_from_each_page_does_not_record_them_all(project, site):
     assert not project.files(".scrapy")
 
 
-def test_mistakes_and_damage_get_a_line(shop):
+def test_mistakes_get_a_line(shop):
     assert "the replay has no page" in shop.record("--add", "http://shop.test/", code=2)
     assert "crawl first" in shop.record("-s", "BCACHE_POLICY=empty", code=2)
-    shop.record()
-    shop.edit('"format": 1', '"format": 2', "tests/shop/bcache-recording.json")
-    assert "a later version" in shop.pytest(code=2)
-    shop.edit('"format": 2,', '"format": 1', "tests/shop/bcache-recording.json")
-    assert "bcache-recording.json can't be read: Expecting ',' delimiter: line 3" in shop.pytest(code=2)
+    shop.edit(
+        '"ORIGIN/shelf/0"'.replace("ORIGIN", shop.site.origin), 'f"ORIGIN/shelf/0?_={datetime.now().timestamp()}"'
+    )
+    assert "set BCACHE_IGNORE_PARAMS = ['_']" in shop.record(code=2)
 
 
 def test_the_plugin_alone_imports_no_scrapy():

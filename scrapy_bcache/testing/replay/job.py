@@ -65,6 +65,9 @@ class Attachment:
         """Return whether a request is still to be followed, now that its turn has come."""
         return True
 
+    def request_taken(self, request: Request, visit: Visit) -> None:
+        """See a request enter the downloader middlewares, as it does again for each redirect and retry."""
+
     def answer(self, request: Request, visit: Visit) -> Response | None:
         """Return the response to a request, if the job's source is a recording."""
         return None

@@ -13,7 +13,7 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import CloseSpider, IgnoreRequest
 from scrapy.http import Response
-from scrapy.settings import BaseSettings
+from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 from twisted.python.failure import Failure
 
 from ...errors import BCacheError
@@ -73,7 +73,8 @@ class Observer:
         addons = dict(crawler.settings.getdict("ADDONS")) if self._job.runs_addons else {}
         if not any(map(isolation.is_ours, addons)):
             addons["scrapy_bcache.Addon"] = 10**6
-        crawler.settings.set("ADDONS", {**addons, Observer: 10**7}, "cmdline")
+        # A runner gives a crawler its own settings once more when it starts it, and may have ADDONS from -s.
+        crawler.settings.set("ADDONS", {**addons, Observer: 10**7}, SETTINGS_PRIORITIES["cmdline"] + 1)
         crawler.signals.connect(self._item_scraped, signals.item_scraped)
         crawler.signals.connect(self._failed, signals.spider_error)
         crawler.signals.connect(self._failed, signals.item_error)
@@ -121,6 +122,8 @@ class Observer:
             timestamp_parameters=sorted(self._timestamp_parameters),
         )
         self._log.keep(facts)
+        if self._clock and self._clock.start.was_read:
+            self._log.add_time(START, self._clock.start.seconds)
         self._stored.close()
         for attachment in self.attachments:
             attachment.close()
@@ -221,6 +224,8 @@ class Observer:
             request.errback = None  # Nothing has failed.
             raise IgnoreRequest("the replay has no need of it")
         self._log.add_page(*tag.visit, tag.name, tag.request, callback_of(request, self._crawler))
+        for attachment in self.attachments:
+            attachment.request_taken(request, tag.visit)
         if self.on_page:
             self.on_page()
 

@@ -6,10 +6,11 @@ from collections.abc import Collection
 
 from scrapy import Request
 from scrapy.crawler import Crawler
+from scrapy.http import Headers
 
 from ...model import items
 from ...model.fields import Field, drop_userinfo, replace_fields
-from ...model.keys import Identity, KeyRules, cookies_in
+from ...model.keys import Identity, KeyRules, cookies_in, lowered
 from ...model.secrets import REDACTED, seems_secret
 from ...runtime.callbacks import functions_of, name_of
 from ...runtime.options import Options
@@ -27,33 +28,35 @@ class RequestKeys:
         options = Options.from_settings(crawler.settings)
         fingerprint = crawler.request_fingerprinter.fingerprint
         self._rules = KeyRules(fingerprint, options.ignored_headers, options.ignored_params)
-        self.meta_names = (*META_IN_KEY, *options.key_meta)
+        defaults = Headers(crawler.settings.getdict("DEFAULT_REQUEST_HEADERS"))
+        self._default_headers = {name.lower(): values for name in defaults if (values := defaults.getlist(name))}
+        self._meta_names = (*META_IN_KEY, *options.key_meta)
         self.ignored_params = options.ignored_params
 
     def name(self, request: Request) -> str:
         """Return a short text that is equal for equal requests, in every replay."""
-        identity = self._identity(request)
+        identity = self.identity(request)
         return hashlib.sha256(identity.digest + identity.tokens).hexdigest()[:20]
 
-    def address(self, request: Request) -> bytes:
-        """Like `name`, but by the method, the URL and the body alone."""
-        return self._identity(request).fingerprint
-
-    def header_names(self, request: Request) -> Collection[bytes]:
-        """Return the names, in lower case, of those of a request's headers that count."""
-        return {*self._identity(request).headers, b"cookie"}
-
-    def _identity(self, request: Request) -> Identity:
-        meta = {name: request.meta[name] for name in self.meta_names if name in request.meta}
+    def identity(self, request: Request) -> Identity:
+        """Return what the cache's key would be made of, if no downloader middleware of the project's changed it."""
+        meta = {name: request.meta[name] for name in self._meta_names if name in request.meta}
         variant = json.dumps(items.plain(items.encode(meta)), sort_keys=True) if meta else ""
         own_cookies = cookies_in(request.headers.getlist("Cookie"))
-        return Identity(request, self._rules, variant=variant, own_cookies=own_cookies)
+        return Identity(
+            request,
+            self._rules,
+            headers={**self._default_headers, **lowered(request)},
+            variant=variant,
+            own_cookies=own_cookies,
+        )
 
 
 def callback_of(request: Request, crawler: Crawler) -> str:
     """Return the name of a request's callback. For a CrawlSpider, that is the one that its rule names."""
     assert crawler.spider is not None
-    return name_of(functions_of(request, crawler.spider)[0])
+    name = name_of(functions_of(request, crawler.spider)[0])
+    return "follow" if name == "_callback" else name  # of a rule that has none
 
 
 def shown(request: Request, ignored_params: Collection[str]) -> str:
