@@ -104,8 +104,9 @@ def trial(pages, steps, values, mutation, rng):
         for document in page:
             mutate(document, steps, mutation, names)
     after = [json_data.columns_of(map(json.dumps, page)) for page in new]
-    found = json_data.suggest(filter(None, map(json_data.moves, [sources] * len(old), old, after)))
-    if not (path := found and found[1]):
+    moves = list(filter(None, map(json_data.moves, [sources] * len(old), old, after)))
+    path = json_data.suggest(moves).new_path if moves else None
+    if path is None:
         return "none", None
     given = [flat([jmespath.search(path, document) for document in page]) for page in new]
     return "right" if list(map(sorted, given)) == list(map(sorted, truths)) else "wrong", path

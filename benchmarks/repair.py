@@ -14,7 +14,7 @@ from pathlib import Path
 from lxml import etree
 from parsel import Selector
 
-from scrapy_bcache.monitoring.diff import Readings
+from scrapy_bcache.monitoring.changes.diff import Readings
 from scrapy_bcache.monitoring.repair import lost_values, suggestion_for
 from scrapy_bcache.tracking import ids
 from scrapy_bcache.tracking.document import Document

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 
     from .importer import Import
     from .management.export import Export
-    from .monitoring.health import Alarm
+    from .monitoring.health.alarms import Alarm
+    from .monitoring.health.spiders import SpiderHealth
     from .monitoring.history import ItemChange, PageChange, PastCrawl
     from .store.checking import Check
 
@@ -122,10 +123,16 @@ class Policy(Cache):
         return item_changes(self.store, crawl, spider)
 
     def health(self, *, spider: str | None = None) -> "list[Alarm]":
-        """Return what has broken, such as selectors and fields, each with a suggestion if there is a good one."""
-        from .monitoring.health import alarms
+        """Return all that isn't sound, such as a blocked crawl or a broken selector, with any good suggestion."""
+        from .monitoring.health.alarms import alarms
 
         return alarms(self, spider)
+
+    def verdicts(self, *, spider: str | None = None) -> "list[SpiderHealth]":
+        """Return for each spider whether its last crawl can be trusted, as in the table of `scrapy bcache health`."""
+        from .monitoring.health.spiders import spider_states
+
+        return [state.summary() for state in spider_states(self.store, spider)]
 
     def delete(self, pattern: str) -> int:
         """Delete the pages that match, of which there must be one, and return their number."""

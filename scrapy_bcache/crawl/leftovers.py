@@ -1,4 +1,4 @@
-"""Tags and selectors that a callback leaves in its items, however nested."""
+"""Tags and selectors that a callback leaves in its items, at any likely depth."""
 
 from collections import deque
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from ..tracking.html.selector import TrackedSelector
 
 ATOMS = {str, bytes, int, float, bool, type(None)}
 PLAIN_DEPTH = 3
+MAX_DEPTH = 100  # what lies deeper is left as it is, since running out of stack would cost the item
 TAG_MODULE = TrackedSelector.__module__.removesuffix("selector") + "tag"
 
 Convert = Callable[[Any], Any]
@@ -19,17 +20,17 @@ Convert = Callable[[Any], Any]
 def read(item: Any) -> None:
     """Record a read of each, which keeps it on a trimmed page with all that is inside it. The item stays as it is."""
     if not _is_plain(item):
-        _convert(item, _read, {})
+        _convert(item, _read, {}, 0)
 
 
 def tags_to_strings(item: Any) -> Any:
     """Put strings in the place of Beautiful Soup's tracked tags and strings."""
-    return item if _is_plain(item) else _convert(item, _string_if_tag, {})
+    return item if _is_plain(item) else _convert(item, _string_if_tag, {}, 0)
 
 
 def to_strings(item: Any) -> Any:
     """Put strings in the place of them all."""
-    return item if _is_plain(item) else _convert(item, _string, {})
+    return item if _is_plain(item) else _convert(item, _string, {}, 0)
 
 
 def _string(value: Any) -> Any:
@@ -48,21 +49,24 @@ def _read(value: Any) -> Any:
     return value
 
 
-def _convert(value: Any, convert: Convert, done: dict[int, Any]) -> Any:
+def _convert(value: Any, convert: Convert, done: dict[int, Any], depth: int) -> Any:
     if _is_plain(value):
         return value
     cls = type(value)
     # Tags are known by their module, so that bs4 needn't be imported for a CSS spider.
     if issubclass(cls, Selector) or (cls.__module__ == TAG_MODULE and not issubclass(cls, dict)):
         return convert(value)
+    if depth == MAX_DEPTH:
+        return value
     if id(value) not in done:
         done[id(value)] = value
+        depth += 1
         if isinstance(value, dict):
-            _convert_dict(value, convert, done)
+            _convert_dict(value, convert, done, depth)
         elif isinstance(value, list | tuple | set | frozenset | deque):
-            done[id(value)] = _convert_sequence(value, convert, done)
+            done[id(value)] = _convert_sequence(value, convert, done, depth)
         elif is_item(value):
-            _convert_item(value, convert, done)
+            _convert_item(value, convert, done, depth)
     return done[id(value)]
 
 
@@ -77,16 +81,16 @@ def _is_plain(value: Any, depth: int = PLAIN_DEPTH) -> bool:
     return depth > 0 and all(type(part) in ATOMS or _is_plain(part, depth - 1) for part in parts)
 
 
-def _convert_dict(value: dict[Any, Any], convert: Convert, done: dict[int, Any]) -> None:
-    pairs = [(_convert(key, convert, done), _convert(part, convert, done)) for key, part in value.items()]
+def _convert_dict(value: dict[Any, Any], convert: Convert, done: dict[int, Any], depth: int) -> None:
+    pairs = [(_convert(key, convert, done, depth), _convert(part, convert, done, depth)) for key, part in value.items()]
     if any(new[0] is not old[0] or new[1] is not old[1] for new, old in zip(pairs, value.items(), strict=True)):
         value.clear()
         for key, part in pairs:
             value[key] = part
 
 
-def _convert_sequence(value: Any, convert: Convert, done: dict[int, Any]) -> Any:
-    parts = [_convert(part, convert, done) for part in value]
+def _convert_sequence(value: Any, convert: Convert, done: dict[int, Any], depth: int) -> Any:
+    parts = [_convert(part, convert, done, depth) for part in value]
     if all(new is old for new, old in zip(parts, value, strict=True)):
         # An empty result of a search becomes a plain list when its kind would have.
         is_emptied = not parts and isinstance(value, list) and convert is not _read
@@ -96,10 +100,10 @@ def _convert_sequence(value: Any, convert: Convert, done: dict[int, Any]) -> Any
     return value._make(parts) if hasattr(value, "_make") else type(value)(parts)
 
 
-def _convert_item(item: Any, convert: Convert, done: dict[int, Any]) -> None:
+def _convert_item(item: Any, convert: Convert, done: dict[int, Any], depth: int) -> None:
     adapter = ItemAdapter(item)
     for name, old in list(adapter.items()):
-        new = _convert(old, convert, done)
+        new = _convert(old, convert, done, depth)
         if new is not old:
             try:
                 adapter[name] = new

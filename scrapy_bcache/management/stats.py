@@ -52,14 +52,15 @@ class Stats:
 
 @dataclass(frozen=True)
 class Overview:
-    """A policy in one row. The last three fields are of the last crawl that asked the server about pages."""
+    """A policy in one row. The last four fields are of the last crawl that asked the server about pages."""
 
     policy: str
     pages: int
     disk_bytes: int
     last_crawl: float | None  # when it started, in seconds since 1970
     items: int | None
-    broken: int  # selectors
+    broken: int  # selectors, fields and callbacks
+    verdict: str | None  # as `health` gives it; of several spiders, the worst
 
 
 def overview(store: Store) -> Overview:
@@ -68,8 +69,8 @@ def overview(store: Store) -> Overview:
     disk_bytes = disk.measure(store).total
     last = history.last_crawl(store)
     if last is None:
-        return Overview(store.location.name, pages, disk_bytes, last_crawl=None, items=None, broken=0)
-    return Overview(store.location.name, pages, disk_bytes, last.started, last.items, last.broken)
+        return Overview(store.location.name, pages, disk_bytes, last_crawl=None, items=None, broken=0, verdict=None)
+    return Overview(store.location.name, pages, disk_bytes, last.started, last.items, last.broken, last.verdict)
 
 
 def stats(store: Store, called: str | None = None) -> Stats:

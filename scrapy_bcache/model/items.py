@@ -12,6 +12,7 @@
 | a generator | `{"$type": "generator", "$unknown": "its content can't be read"}` |
 
 A field inside another has a *dotted name*. `offers.price` is the price of `offers`, or of each if that is a list.
+`prices.*` stands for those values of `prices` whose keys are data, such as dates.
 
 Nothing here raises, whatever an item holds: watching a crawl must never cost an item.
 """
@@ -41,6 +42,15 @@ VALUE = "$value"
 UNKNOWN = "$unknown"
 # An item's own field of such a name gets one more "$" in data. APIs written in .NET do send "$type".
 RESERVED_NAME = re.compile(r"\$+(?:type|value|unknown)")
+
+ANY_DATA_KEY = "*"
+_DATA_KEY = re.compile(
+    r"""(?xi)
+    ^\W*\d | \d{4} | \d[-/.:]\d
+    | ^(mon|tues?|wed(nes)?|thu(rs)?|fri|sat(ur)?|sun)(day)?\b
+    | ^(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W+\d
+    """
+)
 
 MAX_DEPTH = 64  # of data; what lies deeper is unknown
 MAX_NAME_PARTS = 3  # of the dotted names that `named_values` gives
@@ -124,6 +134,15 @@ def name_of(key: Any) -> str:
         return key
     shown = plain(encode(key))
     return shown if isinstance(shown, str) else canonical(shown)
+
+
+@lru_cache(maxsize=4096)
+def is_data_key(name: str) -> bool:
+    """Return whether a dict's key is data, such as a date, a weekday or a number, and not the name of a field.
+
+    In `{"2027-01-02": 80, "2027-01-03": 95}` no field is lost when the first day has passed.
+    """
+    return _DATA_KEY.search(name) is not None
 
 
 def _is_scalar(value: Any) -> bool:
@@ -347,9 +366,10 @@ def without(data: Any, ignored: Collection[str], prefix: str = "") -> Any:
     if VALUE in data:
         return {**data, VALUE: without(data[VALUE], ignored, prefix)}
 
+    ignores_data_keys = any(name.startswith(prefix + ANY_DATA_KEY) for name in ignored)
     kept = {}
     for key, value in data.items():
-        name = prefix + _unescaped(key)
+        name = prefix + (ANY_DATA_KEY if ignores_data_keys and is_data_key(key) else _unescaped(key))
         if name not in ignored:
             kept[key] = without(value, ignored, f"{name}.")
     return kept

@@ -1,21 +1,27 @@
-"""The last crawls of a policy, and the pages and items that each found changed."""
+"""Read the history: the last crawls of a policy, and the pages and items that each found changed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from humanfriendly.text import pluralize
 
 from ..errors import ConfigError
 from ..store.database import batched
 from ..store.store import Store
-from .status import without_url_tokens
-from .storage import crawls
-from .storage.crawls import FINISHED, ITEM, PAGE, UNUSED, CrawlRecord
-from .storage.last_seen import CHANGED, GONE, NEW
+from .changes.masking import without_url_tokens
+from .changes.noise import without_noise
+from .health.alarms import failures_in_words
+from .health.verdicts import verdict_on
+from .storage import change_lists, crawls
+from .storage.change_lists import ListedItem, ListedPage, Subject
+from .storage.crawls import FINISHED, CrawlRecord, FailedPage
+from .words import Status
 
-STATUS_ORDER = (CHANGED, GONE, NEW)
-SORTED_AT_ONCE = 5000
+LISTED_STATUSES = (Status.CHANGED, Status.GONE, Status.NEW)
+SORTED_AT_ONCE = 5000  # so that a list of any length takes little memory
+
+_Listed = TypeVar("_Listed", ListedPage, ListedItem)
 
 
 @dataclass(frozen=True)
@@ -34,29 +40,39 @@ class PastCrawl:
     unused: int  # those that differ only in unused parts
     failed: int  # those that couldn't be checked
     failures: list[dict[str, str]]  # the url and cause of the first few
-    broken: int  # all that `health` names
+    broken: int  # all the checks that `health` named
     broken_selectors: int
     items: dict[str, int] | None  # the number with each status; None without BCACHE_ITEM_KEY
     note: str  # why items may have gone that aren't listed
+    item_count: int | None  # all that the spider yielded; None until it has ended
+    verdict: str  # as it was when the crawl ended
+    noisy_paths: list[str]  # the paths in JSON that differed on every page, and are left out of its changes
 
     def findings(self, of_items: bool = False) -> str:
         """Say what it found, as the end of a sentence that starts with the crawl."""
         count = sum((self.items or {}).values()) if of_items else self.changed + self.gone + self.new
-        found = f"found {pluralize(count, 'change') if count else 'no changes'}{' among its items' * of_items}"
-        if self.unused and not of_items:
+        found = f"found {pluralize(count, 'change')}" if count else "found no changes"
+        if of_items:
+            found += " among its items"
+        elif self.unused:
             found += f"; {pluralize(self.unused, 'page differs', 'pages differ')} only in unused parts"
+
         if self.checked is None:
             return found
-        return f"checked {pluralize(self.checked, 'page')} and {found}" if count or self.checked else "checked no page"
+        if not self.checked and not count:
+            return "checked no page"
+        return f"checked {pluralize(self.checked, 'page')} and {found}"
 
     def caveats(self, of_items: bool = False) -> list[str]:
         """Return a sentence for each reason that its changes may not be the whole truth."""
         caveats = []
         if self.failed:
-            first = "".join(f", such as {failure['url']} ({failure['cause']})" for failure in self.failures[:1])
-            caveats.append(f"{pluralize(self.failed, 'page')} couldn't be checked{first}.")
-        if self.reason != FINISHED:
-            caveats.append(f"It didn't finish ({self.reason})." if self.reason else "It is running, or was killed.")
+            first = [FailedPage(**failure) for failure in self.failures]
+            caveats.append(f"{failures_in_words(self.failed, first)}.")
+        if self.reason is None:
+            caveats.append("It is running, or was killed.")
+        elif self.reason != FINISHED:
+            caveats.append(f"It didn't finish ({self.reason}).")
         if self.broken:
             noun = "selector" if self.broken == self.broken_selectors else "check"
             broken = pluralize(self.broken, f"{noun} was", f"{noun}s were")
@@ -87,7 +103,7 @@ class ItemChange:
 
 def history(store: Store, spider: str | None = None) -> list[PastCrawl]:
     """Return the crawls that are kept, of one spider or of all, oldest first."""
-    return [_describe(store, record) for record in _records(store, spider).values()]
+    return [_describe(store, record) for record in _records(store, spider)]
 
 
 def one_crawl(store: Store, number: int | None = None, spider: str | None = None) -> PastCrawl | None:
@@ -99,62 +115,96 @@ def one_crawl(store: Store, number: int | None = None, spider: str | None = None
 def page_changes(
     store: Store, number: int | None, spider: str | None = None, unused: bool = False
 ) -> Iterator[PageChange]:
-    """Yield a crawl's changed, gone and new pages, in that order, and then if asked those with unused differences."""
-    changes = _changes(store, _record(store, number, spider), PAGE, STATUS_ORDER + (UNUSED,) * unused)
-    return (PageChange(url, status, details) for status, url, (details,) in changes)
+    """Return a crawl's changed, gone and new pages, in that order.
+
+    With `unused`, the pages that differ only in unused parts follow, and no value is left out as noise.
+    """
+    record = _record(store, number, spider)  # A wrong number is an error at once, and not at the first `next`.
+    return _page_changes(store, record, unused) if record else iter(())
+
+
+def _page_changes(store: Store, record: CrawlRecord, unused: bool) -> Iterator[PageChange]:
+    statuses = (*LISTED_STATUSES, Status.UNUSED) if unused else LISTED_STATUSES
+    noisy_paths = set() if unused else set(record.noisy_paths)
+    for status in statuses:
+        for page in _by_url(change_lists.pages(store, record, status)):
+            yield PageChange(without_url_tokens(page.url), status.value, without_noise(page.details, noisy_paths))
 
 
 def item_changes(store: Store, number: int | None, spider: str | None = None) -> Iterator[ItemChange]:
-    """Yield a crawl's changed, gone and new items, in that order."""
-    return (
-        ItemChange(key, status, url, {name: {"old": old, "new": new} for name, old, new in fields})
-        for status, url, (key, fields) in _changes(store, _record(store, number, spider), ITEM, STATUS_ORDER)
-    )
+    """Return a crawl's changed, gone and new items, in that order."""
+    record = _record(store, number, spider)
+    return _item_changes(store, record) if record else iter(())
 
 
-def _records(store: Store, spider: str | None) -> dict[int, CrawlRecord]:
+def _item_changes(store: Store, record: CrawlRecord) -> Iterator[ItemChange]:
+    for status in LISTED_STATUSES:
+        for item in _by_url(change_lists.items(store, record, status)):
+            fields = {field.name: {"old": field.old, "new": field.new} for field in item.fields}
+            yield ItemChange(item.key, status.value, without_url_tokens(item.url), fields)
+
+
+def _by_url(changes: Iterable[_Listed]) -> Iterator[_Listed]:
+    for batch in batched(changes, SORTED_AT_ONCE):
+        yield from sorted(batch, key=lambda change: change.url)
+
+
+def _records(store: Store, spider: str | None) -> list[CrawlRecord]:
     kept = crawls.all_crawls(store)
-    if spider is not None and spider not in (spiders := sorted({record.spider for record in kept})):
-        raise ConfigError(
-            f"the history has no crawl of the spider {spider!r}{', only of ' * bool(kept)}{', '.join(spiders)}"
-        )
-    return {record.number: record for record in kept if spider in (None, record.spider)}
+    if spider is None:
+        return kept
+    own = [record for record in kept if record.spider == spider]
+    if not own:
+        raise unknown_spider(spider, [record.spider for record in kept])
+    return own
+
+
+def unknown_spider(spider: str, known: Iterable[str]) -> ConfigError:
+    """Return the error for a spider that has no crawl in the history."""
+    message = f"the history has no crawl of the spider {spider!r}"
+    if names := sorted(set(known)):
+        message += f", only of {', '.join(names)}"
+    return ConfigError(message)
 
 
 def _record(store: Store, number: int | None, spider: str | None) -> CrawlRecord | None:
     kept = _records(store, spider)
-    if number is not None and number not in kept:
-        known = "only " + " to ".join(map(str, sorted({min(kept), max(kept)}))) if kept else "nor any other"
-        raise ConfigError(f"the history has no crawl {number}{f' of {spider}' * bool(spider)}, {known}")
-    return kept.get(max(kept, default=0) if number is None else number)
+    if number is None:
+        return kept[-1] if kept else None
+    for record in kept:
+        if record.number == number:
+            return record
 
-
-def _changes(store: Store, record: CrawlRecord | None, kind: str, statuses: tuple[str, ...]) -> Iterator[Any]:
-    for status in statuses:
-        for batch in batched(crawls.changes_of(store, record, kind, status) if record else (), SORTED_AT_ONCE):
-            for url, *rest in sorted(batch, key=lambda change: change[0]):
-                yield status, without_url_tokens(url), rest
+    wanted = f"crawl {number} of {spider}" if spider else f"crawl {number}"
+    if not kept:
+        raise ConfigError(f"the history has no {wanted}, nor any other")
+    known = f"{kept[0].number} to {kept[-1].number}" if len(kept) > 1 else str(kept[0].number)
+    raise ConfigError(f"the history has no {wanted}, only {known}")
 
 
 def _describe(store: Store, record: CrawlRecord) -> PastCrawl:
-    listed, counts = crawls.count_changes(store, record), record.counts
-    items = {status: listed[ITEM, status] for status in STATUS_ORDER}
-    has_items = counts.get("keyed") or any(items.values())
+    lengths = change_lists.lengths(store, record)
+    counts = record.counts
+    items = {status.value: lengths[Subject.ITEM, status] for status in LISTED_STATUSES}
+    has_items = record.has_item_key or any(items.values())
     return PastCrawl(
         number=record.number,
         spider=record.spider,
         started=record.started,
         ended=record.ended,
         reason=record.reason,
-        checked=counts.get("checked"),
-        new=listed[PAGE, NEW],
-        changed=listed[PAGE, CHANGED],
-        gone=listed[PAGE, GONE],
-        unused=listed[PAGE, UNUSED],
-        failed=counts.get("failed", 0),
-        failures=[{"url": without_url_tokens(url), "cause": cause} for url, cause in record.failures],
-        broken=counts.get("broken", 0),
-        broken_selectors=counts.get("broken", 0) - counts.get("broken_outputs", 0),
+        checked=counts.checked if counts else None,
+        new=lengths[Subject.PAGE, Status.NEW],
+        changed=lengths[Subject.PAGE, Status.CHANGED],
+        gone=lengths[Subject.PAGE, Status.GONE],
+        unused=lengths[Subject.PAGE, Status.UNUSED],
+        failed=counts.failed if counts else 0,
+        failures=[{"url": without_url_tokens(failure.url), "cause": failure.cause} for failure in record.failures],
+        broken=record.broken,
+        broken_selectors=record.broken_selectors,
         items=items if has_items else None,
         note=record.note if has_items else "",
+        item_count=counts.items if counts else None,
+        verdict=verdict_on(record, has_broken_checks=record.broken > 0).value,
+        noisy_paths=record.noisy_paths,
     )

@@ -1,127 +1,138 @@
 """Sum up what a callback yields for one page, in a space that doesn't grow with the number of items."""
 
 import hashlib
-import json
-from collections.abc import Collection
-from datetime import date
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from numbers import Number
 from typing import Any
 
-from itemadapter import ItemAdapter, is_item
-from parsel import Selector
 from scrapy import Request
 
-from .storage.deliveries import ITEM_DIGEST_BYTES
+from ..model import items
+from .json_data import Scalar, comparable
+from .storage.last_seen import DIGEST_BYTES
 
-MAX_FIELDS, MAX_DEPTH, SAMPLED_ITEMS = 200, 3, 20
-DIGEST_BYTES = 5
-HAS_ITEMS = b"i"
+MAX_FIELDS = 200
+SAMPLED_ITEMS = 20
+MAX_VALUES = 20_000
+THE_ITEM = ""  # stands for the holder of an item's own fields
 TYPE_NAMES = {str: "text", bool: "boolean", Number: "number", list: "list", tuple: "list", set: "list", dict: "object"}
 # What Scrapy and the cache put into a request's meta. It comes along when a spider passes `response.meta` on.
 OTHERS_META = ("bcache", "_", "download_", "cache_timestamp", "depth", "retry_", "redirect_", "proxy")
+
+# The first byte of a digest.
+_WITH_ITEMS = b"i"
+_ONLY_REQUESTS = b"r"
+_SCALAR_CLASSES = (str, int, float, bool)
+
+
+@dataclass
+class FieldValues:
+    """The values that one field had in a page's items."""
+
+    holder: str  # the dotted name of the field that it is inside: `offers` for `offers.price`
+    types: dict[type, int] = field(default_factory=dict)  # how many of the filled ones had each type
+    sample: list[Any] = field(default_factory=list)
+
+    @property
+    def filled(self) -> int:
+        return sum(self.types.values())
 
 
 class Output:
     """The items and requests of one page: how often each field was filled, a few of its values, and one digest."""
 
     def __init__(self, ignored_fields: Collection[str]) -> None:
-        self._ignored = ignored_fields
-        self.items = self.requests = 0
-        self.types: dict[str, dict[type, int]] = {}  # of each field's filled values; `offer.price` is inside `offer`
-        self.sample: dict[str, list[Any]] = {}
-        self._sum = 0  # of the hashes, so that the order doesn't count
+        self._ignored_fields = ignored_fields
+        self.keeps_values = False
+        self.items = 0
+        self.requests = 0
+        self.fields: dict[str, FieldValues] = {}  # by dotted name
+        # How many places there were for the fields inside each holder. Three offers are three places for a price.
+        self.places: Counter[str] = Counter()
+        self.values: set[Scalar] = set()  # with `keeps_values`, those of all fields, as JSON's are compared
+        self._hash_sum = 0  # a sum, so that the order doesn't count
 
     def add_item(self, item: Any) -> None:
-        fields = fields_of(item, self._ignored)
+        """Add an item of any class."""
         self.items += 1
-        self._count(fields, "", 1)
-        self._add(text_of(fields))
+        self._count_record(items.fields_of(item), THE_ITEM, depth=1)
+        self._add_to_digest(items.item_text(item, self._ignored_fields))
 
     def add_request(self, request: Request, url: str) -> None:
         """Add a request, given its URL without the ignored parameters' values."""
-        meta = {name: value for name, value in request.meta.items() if not str(name).startswith(OTHERS_META)}
         self.requests += 1
-        self._add(f"{request.method} {url} ".encode() + request.body + text_of([request.cb_kwargs, meta], _unread))
+        own_meta = {name: value for name, value in request.meta.items() if not str(name).startswith(OTHERS_META)}
+        carried = items.carried_text([request.cb_kwargs, own_meta])
+        self._add_to_digest(f"{request.method} {url} ".encode() + request.body + carried)
 
     @property
     def digest(self) -> bytes:
-        """Bytes that are equal for the same items and requests. The first says whether there were items."""
-        hashed = (self._sum % 256**DIGEST_BYTES).to_bytes(DIGEST_BYTES, "big")
-        return HAS_ITEMS + hashed if self.items else b"r" + hashed if self.requests else b""
+        """Bytes that are equal for the same items and requests, and empty if there were none."""
+        hashed: bytes = (self._hash_sum % 256**DIGEST_BYTES).to_bytes(DIGEST_BYTES, "big")
+        if self.items:
+            return _WITH_ITEMS + hashed
+        if self.requests:
+            return _ONLY_REQUESTS + hashed
+        return b""
 
-    def _add(self, text: bytes) -> None:
-        self._sum += int.from_bytes(hashlib.blake2b(text, digest_size=DIGEST_BYTES).digest(), "big")
+    def _add_to_digest(self, text: bytes) -> None:
+        self._hash_sum += int.from_bytes(hashlib.blake2b(text, digest_size=DIGEST_BYTES).digest(), "big")
 
-    def _count(self, fields: dict[Any, Any], prefix: str, depth: int) -> None:
-        for key, value in fields.items():
-            if (types := self.types.get(name := f"{prefix}{key}")) is None:
-                if len(self.types) >= MAX_FIELDS:
-                    continue
-                types = self.types[name] = {}
-            if value is None or (isinstance(value, str | list | dict) and not value):
+    def _count_record(self, record: Mapping[Any, Any], holder: str, depth: int) -> None:
+        """Count the fields of an item, or of a dict or an item inside it."""
+        self.places[holder] += 1
+        prefix = f"{holder}." if holder else ""
+        for key, value in record.items():
+            name = items.name_of(key)
+            if prefix + name in self._ignored_fields:
                 continue
-            types[type(value)] = types.get(type(value), 0) + 1
-            if self.items <= SAMPLED_ITEMS:
-                self.sample.setdefault(name, []).append(value)
-            if type(value) is dict and depth < MAX_DEPTH:
-                self._count(value, name + ".", depth + 1)
+            if not items.is_data_key(name):
+                self._count_value(prefix + name, value, holder, depth)
+            elif holder:
+                # The days of a calendar come and go, but each should have a price. So they are one field, `prices.*`,
+                # which has a place for each day.
+                any_key = prefix + items.ANY_DATA_KEY
+                self.places[prefix] += 1
+                self._count_value(any_key, value, prefix, depth)
+
+    def _count_value(self, name: str, value: Any, holder: str, depth: int) -> None:
+        values = self.fields.get(name)
+        if values is None:
+            if len(self.fields) >= MAX_FIELDS or name in self._ignored_fields:
+                return
+            values = self.fields[name] = FieldValues(holder)
+        if not items.is_filled(value):
+            return
+
+        class_ = type(value)
+        values.types[class_] = values.types.get(class_, 0) + 1
+        if self.items <= SAMPLED_ITEMS:
+            values.sample.append(value)
+        inner_records = () if class_ in _SCALAR_CLASSES else items.records_in(value)
+        if self.keeps_values and not inner_records and len(self.values) < MAX_VALUES:
+            self.values.update(comparable(as_json(value)))
+        if depth < items.MAX_NAME_PARTS:
+            for record in inner_records:
+                self._count_record(record, name, depth + 1)
+
+
+def digest_has_items(digest: bytes) -> bool:
+    """Return whether the output with this digest had any items."""
+    return digest.startswith(_WITH_ITEMS)
 
 
 @cache
-def type_name(cls: type) -> str:
+def type_name(class_: type) -> str:
     """Return the name by which types are compared. A price of 10 has the same type as one of 10.5."""
-    return next((name for base, name in TYPE_NAMES.items() if issubclass(cls, base)), cls.__name__)
+    for base, name in TYPE_NAMES.items():
+        if issubclass(class_, base):
+            return name
+    return class_.__name__
 
 
-def fields_of(item: Any, ignored: Collection[str] = ()) -> dict[str, Any]:
-    """Return the fields of an item that count."""
-    fields = item if type(item) is dict else dict(ItemAdapter(item))
-    return {name: value for name, value in fields.items() if name not in ignored} if ignored else fields
-
-
-def as_json(fields: dict[str, Any]) -> dict[str, Any]:
-    """Return a copy of some fields that JSON can hold, with such values as dates and decimals as text."""
-    copy = {}
-    for name, value in fields.items():
-        try:
-            copy[str(name)] = json.loads(json.dumps(value, default=_for_people), parse_constant=str)
-        except (TypeError, ValueError):
-            copy[str(name)] = ascii(value)
-    return copy
-
-
-def digest_of(text: bytes, salt: bytes) -> bytes:
-    """Return the digest under which an item is delivered. The salt is the key that it is filed under."""
-    return hashlib.blake2b(text, digest_size=ITEM_DIGEST_BYTES, key=salt).digest()
-
-
-def _describe(value: Any) -> Any:
-    if isinstance(value, Selector):
-        return value.get()
-    if isinstance(value, set | frozenset):
-        return sorted(map(repr, value))
-    return dict(ItemAdapter(value)) if is_item(value) else repr(value)
-
-
-def _for_people(value: Any) -> Any:
-    if isinstance(value, set | frozenset):
-        return sorted(value, key=repr)
-    return _describe(value) if isinstance(value, Selector) or is_item(value) else str(value)
-
-
-def _without_reading(value: Any) -> Any:
-    """Describe what a request carries. A selector or a response is known by its address, as a look would be a read."""
-    return _describe(value) if isinstance(value, Number | date | bytes | set) or is_item(value) else id(value)
-
-
-_in_full = json.JSONEncoder(sort_keys=True, default=_describe)
-_unread = json.JSONEncoder(sort_keys=True, default=_without_reading)
-
-
-def text_of(value: Any, encoder: json.JSONEncoder = _in_full) -> bytes:
-    """Return a value as bytes that are equal for equal values."""
-    try:
-        return encoder.encode(value).encode()
-    except (TypeError, ValueError):  # keys that JSON can't sort or write, or a cycle
-        return ascii(value).encode()
+def as_json(value: Any, ignored_fields: Collection[str] = ()) -> Any:
+    """Return a copy of a value that JSON can hold, with such values as dates and decimals as text."""
+    return items.plain(items.without(items.encode(value), ignored_fields))

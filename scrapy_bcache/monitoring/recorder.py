@@ -1,321 +1,278 @@
 """Write what a crawl finds to its policy's history."""
 
 import time
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from ..runtime.writer import CrawlCache
 from ..store.cache import Cache
-from ..store.database import BATCH, batched
 from ..store.writing import WriteTransaction
-from . import health
-from .health import BROKEN, Record
-from .output import digest_of, text_of
-from .status import Comparison
-from .storage import checks, crawls, deliveries, last_seen
-from .storage.crawls import FINISHED, ITEM, PAGE, UNUSED, CrawlRecord
-from .storage.deliveries import Delivery, ItemRecord
-from .storage.last_seen import CHANGED, EVERY_SPIDER, GONE, NEW, UNCHANGED, LastSeen
-from .survey import MAX_CHECKS, FailingPage, Survey
+from .changes.items import ItemSeen, list_gone_items, why_none_is_gone, write_items
+from .changes.pages import Backlog, PageSeen, write_pages
+from .health import checks
+from .health.checks import Check, Checks, Kind
+from .health.judging import judge_total
+from .health.survey import MAX_CHECKS, Survey
+from .health.verdicts import has_too_many_failures, verdict_on
+from .memos import hits_are_quiet_memo
+from .storage import change_lists, crawls, last_seen
+from .storage import checks as stored_checks
+from .storage.checks import FailingPage, PassingPage
+from .storage.crawls import FINISHED, KEPT_CRAWLS, Counts, CrawlRecord
+from .storage.deliveries import NO_RUN, Deliveries, Delivery
+from .tally import MAX_FAILURES_KEPT, Ending, Tally
+from .words import Verdict
 
-MAX_FAILURES_KEPT = MAX_VERSIONS = 100
-# A page that has failed may yet answer a later request. Past this many, failures are only counted.
-MAX_OPEN_FAILURES = 10_000
-MAX_UNUSED_DETAILS = 10
-SHRUNK = 0.2
-SHARED_QUEUE = "queue of "
-
-# Why a crawl can call no item gone, by the count that says so.
-DOUBTS = {
-    "failed": "some pages couldn't be checked",
-    "errors": "a callback or a request failed",
-    "replayed": "some pages came from the cache",
-    "partial": "it had only a part of the queue",
-    "shrunk": "it reached far fewer pages than the crawl before",
-    "broken": "something is broken; see `scrapy bcache health`",
-}
+MAX_STORED_CHECKS = 2 * MAX_CHECKS
 
 
 class CrawlOwner(NamedTuple):
     """What tells one spider's crawls from those of others in the history."""
 
     spider: str
-    arguments: bytes  # a hash of the spider's arguments
+    arguments: str  # a hash of the spider's arguments, in hexadecimal
     job: str  # equal for the runs of one JOBDIR, and for the workers on one shared queue
     is_partial: bool  # it can't have seen every page, unless it continues the record of its job
+    has_shared_queue: bool = False
 
 
-class PageSeen(NamedTuple):
-    """A page that the server was asked about."""
-
-    name: bytes
-    url: str
-    key: bytes
-    digests: bytes
-    status: str
-    details: list[dict[str, Any]]  # if it is unchanged, these are in unused parts
-    is_incidental: bool  # it was fetched by `scrapy fetch` or the like, or only because its copy was trimmed
+class CrawlBegun:
+    """Has the crawl's record written before any page has answered, so that a kill leaves it behind as unfinished."""
 
 
-class ItemSeen(NamedTuple):
-    """An item with a key, which a crawl has just scraped."""
-
-    key: bytes
-    key_fields: dict[str, Any]
-    fields: dict[str, Any]  # as JSON holds them
-    url: str
-    page: bytes  # the name of its page
+Finding = CrawlBegun | PageSeen | ItemSeen | Delivery | FailingPage | PassingPage
 
 
-@dataclass
-class Round:
-    """What is counted during one crawl or, of a spider that waits for more work, until it has none."""
+class Conclusion(NamedTuple):
+    """How a crawl and its spider's checks stand at its end."""
 
-    survey: Survey
-    counts: Counter[str] = field(default_factory=Counter)
-    failures: dict[bytes, list[str]] = field(default_factory=dict)  # the URL and the cause, by page
-    changed_parents: set[str] = field(default_factory=set)  # the ids of the changed pages that have links
-    is_kept: bool = False  # it belongs in the history
-    reason: str = ""
-    has_callback: Callable[[str], bool] = bool
-
-    def fail(self, page: bytes, url: str, cause: str) -> None:
-        """Note that a page couldn't be checked."""
-        self.counts["failed"] += page not in self.failures
-        if len(self.failures) < MAX_OPEN_FAILURES:
-            self.failures[page] = [url, cause]
-
-    def succeed(self, page: bytes) -> None:
-        """Note that a page has been checked, although an earlier request for it may have failed."""
-        self.counts["failed"] -= bool(self.failures.pop(page, None))
-
-    def first_failures(self) -> list[list[str]]:
-        return sorted(self.failures.values())[:MAX_FAILURES_KEPT]
+    crawl: CrawlRecord
+    checks: Checks
+    broken: list[Check]  # the first causes
+    verdict: Verdict | None  # None for a replay in which nothing is broken, since that says nothing of the site
 
 
 class Recorder:
     """Turns one spider's findings in one policy into rows.
 
-    The crawl's thread counts in the `round`, and hands findings to `submit`. `write` and `end` run on the writer's.
+    The crawl's thread counts in the `tally`, and hands findings to `submit`. `_write` and `end` run on the writer's.
     """
 
-    def __init__(self, who: CrawlOwner, started: float, store: CrawlCache) -> None:
-        self.who, self.store, self._id = who, store, crawls.spider_id(who.spider)
-        self.deliveries = deliveries.Deliveries(self._id)
-        self.submit = partial(store.submit_early, self.write)
-        self.records: dict[bytes, Record] = {}
-        self.round = self.new_round()
-        self._since = 1  # changes from this number on have been reported by no finished crawl of the spider
-        self._others: set[int] = set()  # the numbers of other spiders' crawls
+    def __init__(self, owner: CrawlOwner, started: float, store: CrawlCache) -> None:
+        self.owner = owner
+        self.store = store
+        self.deliveries = Deliveries(crawls.spider_id(owner.spider))
+        self.backlog = Backlog()
+        self.total = Check.of_total(owner.spider, owner.arguments)  # as it was when the crawl began
+        self.conclusion: Conclusion | None = None  # of the last crawl that has ended
+        self._checks: Checks = {}
+        self._earlier: list[CrawlRecord] = []
         self._mended: set[bytes] = set()  # the checks that have passed on a page where they didn't
         self._crawl: CrawlRecord | None = None
         self._started: float | None = started
+        self.tally = self.new_tally()
 
-    def new_round(self) -> Round:
-        return Round(Survey(self.who.spider, self.records.values()))
+    def new_tally(self) -> Tally:
+        return Tally(Survey(self.owner.spider, self._checks.values()))
+
+    # Reading
 
     def load(self, cache: Cache) -> None:
         """Read what the policy remembers of earlier crawls."""
-        earlier = crawls.all_crawls(cache.store)
-        self._since = crawls.next_numbers(earlier, self.who.spider)[1]
-        self._others = {crawl.number for crawl in earlier if crawl.spider not in (self.who.spider, "")}
-        self.records = {id_: Record.decode(data) for id_, data in checks.records(cache.store, self._id).items()}
-        self.round.survey.know(self.records.values())
+        self._earlier = crawls.all_crawls(cache.store)
+        self.backlog = Backlog.after(self._earlier, self.owner.spider)
+        self._checks = checks.load(cache.store, self.owner.spider)
+        self.total = self._checks.get(self.total.id, self.total)
+        self.tally.survey.know(self._checks.values())
 
     def first_known(self, cache: Cache, names: Sequence[bytes]) -> bytes:
         """Return the first of a page's possible names under which anything is remembered, or else the first."""
-        known = (n for n in names if last_seen.by_spider(cache.store, n) or self.delivered(cache, n, 0))
-        return next(known, names[0])
+        for name in names:
+            if last_seen.by_spider(cache.store, name) or self.delivered(cache, name, NO_RUN):
+                return name
+        return names[0]
 
     def delivered(self, cache: Cache, key: bytes, run: int) -> set[bytes] | None:
         return self.deliveries.earlier(cache.store, key, run)
 
+    # Writing
+
+    def submit(self, finding: Finding) -> None:
+        """Have the writer's thread write a finding, before it saves the pages that it came with."""
+        self.store.submit_early(self._write, finding)
+
+    def keep_crawl(self) -> None:
+        """Note that the crawl is out to see how the site is now, and so belongs in the history whatever comes of it."""
+        if not self.tally.is_kept:
+            self.tally.is_kept = True
+            self.submit(CrawlBegun())
+
     def confirm_deliveries(self, cache: Cache) -> None:
         self.deliveries.confirm(cache.store)
 
-    def status_of(self, found: Comparison) -> str:
-        """Return a page's status. One that no finished crawl has reported yet still stands."""
-        seen = found.seen
-        stands = seen and (found.status == UNCHANGED or (seen.status == NEW and found.status != GONE))
-        return seen.status if seen and stands and self._is_unreported(seen) else found.status
-
-    def _is_unreported(self, seen: LastSeen) -> bool:
-        is_own = seen.spider != EVERY_SPIDER or seen.crawl not in self._others
-        return (seen.crawl >= self._since and is_own) or (seen.status == NEW and not seen.crawl)
-
-    # Writing
-
-    def write(self, cache: Cache, jobs: Sequence[object]) -> None:
+    def _write(self, cache: Cache, findings: Sequence[object]) -> None:
         """Write a batch of findings in one transaction."""
-        of_kind: dict[type, list[Any]] = defaultdict(list)
-        for job in jobs:
-            of_kind[type(job)].append(job)
-        failing_pages: dict[bytes, dict[bytes, Any]] = defaultdict(dict)
-        for check, key, data in of_kind[FailingPage]:
-            failing_pages[check][key] = data
+        pages = [finding for finding in findings if isinstance(finding, PageSeen)]
+        items = [finding for finding in findings if isinstance(finding, ItemSeen)]
+        deliveries = [finding for finding in findings if isinstance(finding, Delivery)]
+        failing = [finding for finding in findings if isinstance(finding, FailingPage)]
+        passing = [finding for finding in findings if isinstance(finding, PassingPage)]
+        has_begun = any(isinstance(finding, CrawlBegun) for finding in findings)
+        is_in_crawl = has_begun or bool(items) or not all(page.is_incidental for page in pages)
+
+        crawl = self._crawl
         with cache.store.writing() as write:
-            crawl = self._crawl
-            if of_kind[ItemSeen] or not all(page.is_incidental for page in of_kind[PageSeen]):
-                crawl = crawl or self._begin(write, cache.now())
-            if of_kind[PageSeen]:
+            if crawl is None and is_in_crawl:
+                crawl = self._begin(write, cache.now())
+            if pages:
                 # What is found outside a crawl is filed under the number of the next one.
-                number = crawl.number if crawl else crawls.next_numbers(crawls.all_crawls(write), self.who.spider)[0]
-                self._write_pages(write, of_kind[PageSeen], number)
-            if of_kind[ItemSeen] and crawl:
-                self._write_items(write, of_kind[ItemSeen], crawl.number)
-            if of_kind[Delivery]:
-                self.deliveries.file(write, of_kind[Delivery])
-            self._mended.update(
-                [check for check, pages in failing_pages.items() if checks.update_failing_pages(write, check, pages)]
-            )
-        self._crawl = crawl
+                number = crawl.number if crawl else crawls.next_number(crawls.all_crawls(write))
+                write_pages(write, self.owner.spider, number, self.backlog, pages)
+            if items and crawl:
+                write_items(write, crawl, items)
+            if deliveries:
+                self.deliveries.file(write, deliveries)
+            stored_checks.add_failing_pages(write, failing)
+            self._mended.update(stored_checks.remove_passing_pages(write, passing))
+        self._crawl = crawl  # only now that its record is sure to be stored
 
     def _begin(self, write: WriteTransaction, now: float) -> CrawlRecord:
-        earlier, (spider, _, job, is_partial) = crawls.all_crawls(write), self.who
-        crawl = next((crawl for crawl in reversed(earlier) if job and crawl.job == job), None)
-        if crawl is None or crawl.reason == FINISHED:
-            crawl = CrawlRecord(*crawls.next_numbers(earlier, spider), spider, self._started or now, job)
-            crawl.counts["partial"] = int(is_partial)
-        elif crawl.reason is None:  # Another run of this job is at work, or was killed.
-            crawl.counts["partial"] = 1
-        crawl.reason, self._since = None, crawl.since
-        crawls.put_crawl(write, crawl)
+        earlier = crawls.all_crawls(write)
+        crawl = self._record_after(earlier, now)
+        self.backlog = replace(self.backlog, since=crawl.since)
+        crawls.put(write, crawl)
+        own = [other for other in crawls.all_crawls(write) if other.spider == crawl.spider]
+        change_lists.drop_crawls(write, own[:-KEPT_CRAWLS])
         return crawl
 
-    def _write_pages(self, write: WriteTransaction, pages: list[PageSeen], number: int) -> None:
-        known = last_seen.locked(write, self._id, [page.name for page in pages])
-        stored, lists = dict(known), defaultdict(list)
-        for page in pages:
-            old = known.get(page.name)
-            status, listed_in = (old.status, old.crawl) if old else (UNCHANGED, 0)
-            is_unreported = old is not None and self._is_unreported(old)
-            if old and not is_unreported and listed_in >= self._since:  # it was another spider's news
-                status, listed_in = GONE if status == GONE else UNCHANGED, 0
-            is_still_new = status == NEW and page.status != GONE and is_unreported
-            found = (UNCHANGED if listed_in else NEW) if is_still_new else page.status
-            if page.is_incidental and (found == NEW or (found == GONE and old is None)):
-                status, listed_in = found, 0  # It is news only to a crawl that comes across it.
-            elif found != UNCHANGED:
-                status, listed_in = found, number
-                lists[found].append([page.url, page.details if found == page.status else []])
-            elif page.details and page.status == UNCHANGED:
-                lists[UNUSED].append([page.url, page.details[:MAX_UNUSED_DETAILS]])
-            known[page.name] = LastSeen(page.key, page.digests, status, listed_in, self._id)
-        last_seen.put(write, {name: seen for name, seen in known.items() if seen != stored.get(name)})
-        self._add_to_lists(write, number, PAGE, lists)
+    def _record_after(self, earlier: Sequence[CrawlRecord], now: float) -> CrawlRecord:
+        """Return this crawl's record: a new one, or that of its job if that has yet to finish."""
+        owner = self.owner
+        of_job = [crawl for crawl in earlier if owner.job and crawl.job == owner.job]
+        if of_job and not of_job[-1].is_finished:
+            resumed = of_job[-1]
+            # With no reason, another run of this job is at work or was killed, and what that has counted is missing.
+            is_partial = resumed.is_partial or resumed.reason is None
+            return replace(resumed, arguments=owner.arguments, is_partial=is_partial, reason=None)
 
-    def _write_items(self, write: WriteTransaction, seen: list[ItemSeen], number: int) -> None:
-        records, lists = deliveries.locked_items(write, self._id, {item.key for item in seen}), defaultdict(list)
-        for item in seen:
-            old, version = records.get(item.key), digest_of(text_of(item.fields), item.key).hex()
-            new = ItemRecord(item.url, item.page.hex(), item.key_fields, item.fields, [version], [], number)
-            if old and old.crawl == number:
-                new.versions = list(dict.fromkeys([*old.versions, version]))[:MAX_VERSIONS]
-                new.earlier_versions, new.is_listed = old.earlier_versions, old.is_listed
-            elif old:
-                new.earlier_versions = old.versions
-            is_known = new.is_listed or version in new.earlier_versions
-            if differing := not is_known and _differing(old.fields if old else {}, item.fields):
-                new.is_listed = True
-                lists[CHANGED if old else NEW].append([item.url, item.key_fields, differing])
-            elif old:
-                new.fields = old.fields
-            records[item.key] = new
-        deliveries.put_items(write, self._id, self.who.arguments, records)
-        self._add_to_lists(write, number, ITEM, lists)
+        own = [crawl for crawl in earlier if crawl.spider == owner.spider]
+        return CrawlRecord(
+            number=crawls.next_number(earlier),
+            since=crawls.first_unreported(earlier, owner.spider),
+            spider=owner.spider,
+            started=self._started or now,
+            job=owner.job,
+            arguments=owner.arguments,
+            is_partial=owner.is_partial,
+            usual_items=self.total.usual_items,
+            accepted_failure_rate=own[-1].accepted_failure_rate if own else 0,
+        )
 
-    def _add_to_lists(self, write: WriteTransaction, number: int, kind: str, lists: Mapping[str, list[Any]]) -> None:
-        where = {"policy": write.policy, "crawl": number, "subject": crawls.subject_of(self.who.spider, kind)}
-        for status in filter(lists.get, lists):
-            crawls.add_changes(write.connection, {**where, "status": status}, lists[status])
+    # The end of a crawl
 
-    # The end of a round
+    def foresee(self, ending: Ending) -> Conclusion:
+        """Conclude by what was read when the crawl began, and write nothing. If `end` can't write, this stands."""
+        now = time.time()
+        crawl = self._crawl or self._record_after(self._earlier, now)
+        self.conclusion = self._conclude(crawl, self._checks, ending, now)
+        return self.conclusion
 
-    def verdicts(self, ended: Round, old: Mapping[bytes, Record]) -> dict[bytes, Record]:
-        """Return the records of the spider's checks as they are after a round. This writes nothing."""
-        is_whole, now = self._is_whole(ended), time.time()
+    def end(self, cache: Cache, ending: Ending) -> None:
+        """Judge the checks, complete the crawl's record, and list the items that have gone."""
+        survey = ending.tally.survey
+        if ending.is_kept or survey.called or survey.watched:
+            with cache.store.writing() as write:
+                conclusion = self._write_conclusion(write, ending, cache.now())
+            self.conclusion = conclusion
+            if ending.is_kept and ending.has_item_key and not conclusion.crawl.note:
+                list_gone_items(cache, conclusion.crawl, self.deliveries)
+            self.load(cache)
+        # While every check is sound, the next crawl's hits needn't be watched.
+        cache.remember(hits_are_quiet_memo(self.owner.spider), not self.tally.survey.watched)
+        self._crawl = None
+        self._started = None
+        self._mended = set()
+
+    def _write_conclusion(self, write: WriteTransaction, ending: Ending, now: float) -> Conclusion:
+        crawl = self._crawl
+        if crawl is None:
+            crawl = self._begin(write, now) if ending.is_kept else self._record_after(self._earlier, now)
+        # Other workers on a shared queue may have added to the record and to the checks, so both are read again.
+        own = {other.number: other for other in crawls.all_crawls(write) if other.spider == crawl.spider}
+        old_checks = checks.load(write, crawl.spider)
+        if ending.is_kept:
+            crawl = own.pop(crawl.number, crawl)
+
+        conclusion = self._conclude(crawl, old_checks, ending, now)
+        self._write_checks(write, old_checks, conclusion.checks, ending)
+        if ending.is_kept:
+            conclusion.crawl.note = why_none_is_gone(conclusion.crawl, list(own.values()))
+            crawls.put(write, conclusion.crawl)
+        return conclusion
+
+    def _write_checks(self, write: WriteTransaction, old: Checks, new: Checks, ending: Ending) -> None:
+        most_telling_first = sorted(new.values(), key=lambda check: (check.is_broken, check.until), reverse=True)
+        kept = most_telling_first[:MAX_STORED_CHECKS]
+        dropped = [check.id for check in most_telling_first[MAX_STORED_CHECKS:]]
+        checks.save(write, self.owner.spider, [check for check in kept if check != old.get(check.id)])
+        stored_checks.delete(write, crawls.spider_id(self.owner.spider), dropped)
+
+        is_whole = self._is_whole(ending)
+        cleared = [check.id for check in kept if ending.tally.survey.has_cleared(check, is_whole)]
+        stored_checks.forget_failing_pages(write, [*cleared, *dropped])
+
+    def _conclude(self, crawl: CrawlRecord, old: Checks, ending: Ending, now: float) -> Conclusion:
+        crawl = _with_run(crawl, ending, now)
+        total = old.get(self.total.id, self.total)
+        if self._counts_for_total(crawl, total, ending):
+            counts = crawl.counts or Counts()
+            has_cause = bool(counts.differing or counts.failed or counts.errors)
+            total = judge_total(total, counts.items, has_cause, now)
+            old = {**old, total.id: total}
+
+        survey = ending.tally.survey
+        is_whole = self._is_whole(ending)
 
         def is_passed_over(callback: str) -> bool:
-            return (is_whole and callback in ended.survey.callbacks) or not ended.has_callback(callback)
+            return (is_whole and callback in survey.called) or not ending.has_callback(callback)
 
-        new = ended.survey.verdicts(old, now, self._mended, is_passed_over)
-        counts = Counter(self._crawl.counts if self._crawl else {}) + ended.counts  # with earlier runs of its JOBDIR
-        total = Record(self.who.spider, "", (f"{health.TOTAL} {self.who.arguments.hex()}",))
-        total = old.get(total.id, total)
-        is_full = not any(counts[name] for name in ("failed", "errors", "replayed", "partial", "skipped"))
-        is_comparable = counts["rechecked"] if total.totals else counts["items"]
-        if is_whole and ((is_full and is_comparable) or total.state == BROKEN):
-            judged = health.judge_total(total, counts["items"], bool(counts["differing"]), now)
-            new[total.id] = judged if is_full or judged.state != BROKEN else total
-        return new
+        new = survey.judge(old, now, self._mended, is_passed_over, has_lost_items=total.is_broken)
+        broken = checks.first_causes(new.values())
+        crawl.broken = len(broken)
+        crawl.broken_selectors = len([check for check in broken if check.kind is Kind.SELECTOR])
+        if ending.is_kept:
+            return Conclusion(crawl, new, broken, verdict_on(crawl, has_broken_checks=bool(broken)))
+        return Conclusion(crawl, new, broken, Verdict.BROKEN if broken else None)
 
-    def _is_whole(self, ended: Round) -> bool:
-        return ended.reason == FINISHED and not ended.counts["failed"] and not self.who.job.startswith(SHARED_QUEUE)
+    def _counts_for_total(self, crawl: CrawlRecord, total: Check, ending: Ending) -> bool:
+        """Return whether a crawl's number of items can be held against the usual one, and may become that."""
+        counts = crawl.counts or Counts()
+        if not crawl.is_finished or crawl.is_partial or counts.skipped or has_too_many_failures(crawl):
+            return False
+        if total.is_broken:  # A replay with the mended spider may clear the alarm.
+            return counts.items > total.now.found or counts.rechecked > 0
+        if not ending.is_kept:
+            return False
+        # A crawl that has checked none of the old pages again may be over another part of the site.
+        return counts.rechecked > 0 if total.totals else counts.items > 0
 
-    def end(self, cache: Cache, ended: Round) -> None:
-        """Judge the checks, complete the crawl's record, and list the items that have gone."""
-        if ended.is_kept or ended.survey.callbacks or ended.survey.watched:
-            with cache.store.writing() as write:
-                self._judge(write, ended)
-                crawl = self._complete(write, ended, cache.now()) if ended.is_kept else None
-            if crawl and crawl.reason == FINISHED and ended.counts["keyed"] and not crawl.note:
-                self._look_for_gone_items(cache, crawl)
-            self.load(cache)
-        self._crawl, self._started, self._mended = None, None, set()
-
-    def _judge(self, write: WriteTransaction, ended: Round) -> None:
-        old = {id_: Record.decode(data) for id_, data in checks.records(write, self._id).items()}
-        new = self.records = self.verdicts(ended, old)
-        by_age = sorted(new, key=lambda id_: (new[id_].state == BROKEN, new[id_].until), reverse=True)
-        dropped = dict.fromkeys(by_age[2 * MAX_CHECKS :])
-        checks.put_records(
-            write, self._id, {id_: vars(one) for id_, one in new.items() if one != old.get(id_)} | dropped
-        )
-        cleared = [id_ for id_, record in new.items() if ended.survey.has_cleared(record, self._is_whole(ended))]
-        checks.forget_failing_pages(write, [*cleared, *dropped])
-
-    def _complete(self, write: WriteTransaction, ended: Round, now: float) -> CrawlRecord:
-        mine = self._crawl or self._begin(write, now)
-        theirs = [crawl for crawl in crawls.all_crawls(write) if crawl.spider == mine.spider]
-        crawl = next((crawl for crawl in theirs if crawl.number == mine.number), mine)
-        kinds = [record.kind for record in health.first_causes(self.records.values())]
-        broken = {"broken": len(kinds), "broken_outputs": len(kinds) - kinds.count(health.SELECTOR)}
-        crawl.counts = {"checked": 0, "items": 0, **(Counter(crawl.counts) + ended.counts), **broken}
-        # A notice in the place of the first page loses all the others. If the next crawl agrees, they have gone.
-        full = [other for other in theirs if other.reason == FINISHED and other.note in ("", DOUBTS["shrunk"])]
-        crawl.counts["shrunk"] = int(
-            crawl.counts["checked"] < SHRUNK * (full[-1].counts.get("checked", 0) if full else 0)
-        )
-        crawl.failures = (crawl.failures + ended.first_failures())[:MAX_FAILURES_KEPT]
-        crawl.ended, crawl.reason = now, FINISHED if crawl.reason == FINISHED else ended.reason
-        doubts = [doubt for name, doubt in DOUBTS.items() if crawl.counts.get(name)]
-        crawl.note = "it didn't finish" if crawl.reason != FINISHED else doubts[0] if doubts else ""
-        crawls.put_crawl(write, crawl)
-        return crawl
-
-    def _look_for_gone_items(self, cache: Cache, crawl: CrawlRecord) -> None:
-        for batch in batched(deliveries.items_missed_by(cache.store, self._id, crawl.number), BATCH):
-            mine = {key: record for key, arguments, record in batch if arguments == self.who.arguments}
-            gone = {key: record for key, record in mine.items() if not self._was_skipped(cache, record, crawl)}
-            changes = [[record.url, record.key, _differing(record.fields, {})] for record in gone.values()]
-            with cache.store.writing() as write:
-                deliveries.delete_items(write, self._id, gone)
-                self.deliveries.withdraw(write, list(gone))
-                self._add_to_lists(write, crawl.number, ITEM, {GONE: changes})
-                if len(mine) < len(batch):
-                    crawl.note = "the items that it didn't find were scraped with other spider arguments"
-                    crawls.put_crawl(write, crawl)
-
-    def _was_skipped(self, cache: Cache, item: ItemRecord, crawl: CrawlRecord) -> bool:
-        """Return whether an item's page was checked and is as it was, as when a spider passes over unchanged pages."""
-        page = last_seen.by_spider(cache.store, bytes.fromhex(item.page)).get(self._id)
-        entry = cache.look_up(page.key) if page and page.crawl <= item.crawl else None
-        return entry is not None and entry.fetched >= crawl.started
+    def _is_whole(self, ending: Ending) -> bool:
+        """Return whether this process has been through every page that the spider leads to."""
+        return ending.reason == FINISHED and not ending.counts.failed and not self.owner.has_shared_queue
 
 
-def _differing(old: dict[str, Any], new: dict[str, Any]) -> list[list[Any]]:
-    both = ((name, old.get(name), new.get(name)) for name in {**old, **new})
-    return [[name, before, after] for name, before, after in both if text_of(before) != text_of(after)]
+def _with_run(crawl: CrawlRecord, ending: Ending, now: float) -> CrawlRecord:
+    """Return a crawl's record with one more of its runs ended. Of workers on one queue, any that finishes ends it."""
+    counts = (crawl.counts or Counts()) + ending.counts
+    has_no_failure_left = ending.reason == FINISHED and not counts.failed and not counts.replayed
+    return replace(
+        crawl,
+        ended=now,
+        reason=FINISHED if crawl.is_finished else ending.reason,
+        counts=counts,
+        failures=[*crawl.failures, *ending.tally.first_failures()][:MAX_FAILURES_KEPT],
+        noisy_paths=sorted({*crawl.noisy_paths, *ending.tally.noise.noisy_paths()}),
+        has_item_key=crawl.has_item_key or ending.has_item_key,
+        accepted_failure_rate=0 if has_no_failure_left else crawl.accepted_failure_rate,
+    )

@@ -23,7 +23,8 @@ from ..tracking.document import Document
 from ..tracking.html import soup_query, xpath
 from ..tracking.trace import Chain
 from ..tracking.views import LXML, SOUP, SOUP_TEXT, parser_of
-from .diff import Readings, evaluate
+from ..tracking.walk import Read
+from .changes.diff import Readings, evaluate
 from .json_data import MAX_VALUE_LENGTH, MIN_AGREEMENT, PAGE_AGREES, agreement_needed
 
 # What a query's matches were. An attribute is "@" and its name. A holder is an element that was only looked into.
@@ -104,14 +105,14 @@ def _own_text(old: Readings, node: str) -> str:
     """Return a node's text if the node itself was read, and otherwise ""."""
     for view, step in old.reads_of.get(node, ()):
         if not step and (ids.is_value(node) or parser_of(view) == SOUP):
-            return squeeze(old.value(node, (view if ids.is_value(node) else SOUP_TEXT, "")) or "")
+            return squeeze(old.value(node, Read(view if ids.is_value(node) else SOUP_TEXT, "")) or "")
         if not step:
             return squeeze(_parsed(old, node).xpath("string()").get(""))
     return ""
 
 
 def _parsed(old: Readings, element: str) -> Selector:
-    return Selector(text=old.value(element, (LXML, "")) or "", type="html")
+    return Selector(text=old.value(element, Read(LXML, "")) or "", type="html")
 
 
 def _held_values(old: Readings, node: str) -> list[str]:
@@ -124,10 +125,10 @@ def _values_within(old: Readings, node: str, depth: int) -> Iterator[str]:
     yield (text := _own_text(old, node))
     for view, step in old.reads_of.get(node, ()):
         if step == f"/{ids.ALL_ATTRIBUTES}":
-            attributes = json.loads(old.value(node, (view, step)) or "{}")
+            attributes = json.loads(old.value(node, Read(view, step)) or "{}")
             yield from (v for name, v in attributes.items() if name not in ("class", "id") and isinstance(v, str))
         elif step:
-            yield old.value(node, (view, step)) or ""
+            yield old.value(node, Read(view, step)) or ""
         elif not text and view == LXML and not ids.is_value(node):
             yield from _parsed(old, node).xpath("//@src | //@href | //@content").getall()
     for answer in old.answers_of.get(node, {}).values() if depth else ():

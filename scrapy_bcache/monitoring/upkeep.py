@@ -1,7 +1,9 @@
-"""What becomes of the history when a policy is migrated, copied, cut down or held to a budget."""
+"""What becomes of the history when a policy is migrated, copied, cut down or held to a budget.
 
-from collections.abc import Collection
-from dataclasses import asdict
+The store calls these functions through `store.history`, which says when.
+"""
+
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -9,20 +11,27 @@ import sqlalchemy as sa
 from ..store.database import BATCH, batched
 from ..store.history import LastCrawl
 from ..store.store import Store
-from .storage import tables
+from ..store.writing import WriteTransaction
+from .health.spiders import spider_states
+from .health.verdicts import worst
+from .storage import change_lists, crawls, items, last_seen, tables
+from .storage.change_lists import ListedPage, ListName, Subject
 from .storage.checks import spared as spared
-from .storage.crawls import FINISHED, PAGE, CrawlRecord, add_changes, all_crawls, drop_crawls, put_crawl
-from .storage.last_seen import NAME_BYTES, LastSeen, row_of
-from .storage.tables import change_lists, crawls, deliveries, failing_pages, from_data, items, last_seen, to_data
+from .storage.crawls import FINISHED, UNNAMED_SPIDER, CrawlRecord
+from .storage.last_seen import NAME_BYTES, Digests, LastSeen
+from .words import Status
 
-# What a row takes on disk besides its `data`, as measured with SQLite.
-ROW_BYTES = {last_seen: 43, deliveries: 47, items: 56, failing_pages: 120}
+# What a row takes on disk besides its largest column, as measured with SQLite.
+ROW_BYTES = {tables.last_seen: 43, tables.deliveries: 47, tables.items: 56, tables.failing_pages: 120}
 OTHER_ROW_BYTES = 60
+LARGEST_COLUMNS = {tables.last_seen: "key", tables.deliveries: "delivered"}  # in the other tables it is `data`
 LISTS_SHARE_OF_BUDGET = 0.25
 
 _FORMAT_1_CHANGES = sa.table(
     "bcache_changes",
-    *(sa.column(name) for name in ("policy", "url", "status")),
+    sa.column("policy"),
+    sa.column("url"),
+    sa.column("status"),
     sa.column("key", sa.LargeBinary),
     sa.column("details", sa.LargeBinary),
     sa.column("reported", sa.Boolean),
@@ -38,30 +47,53 @@ def create_tables(connection: sa.Connection) -> None:
 
 
 def last_crawl(store: Store) -> LastCrawl | None:
-    """Sum up the policy's last crawl."""
-    kept = all_crawls(store)
-    if not kept:
+    """Sum up the policy's last crawl. The alarms and the verdict are those of all its spiders, as in `health`."""
+    states = spider_states(store)
+    if not states:
         return None
-    last = kept[-1]
-    return LastCrawl(last.started, last.counts.get("items"), last.counts.get("broken", 0))
+    last = max((state.crawl for state in states), key=lambda crawl: crawl.number)
+    return LastCrawl(
+        started=last.started,
+        items=last.counts.items if last.counts else None,
+        broken=sum(len(state.broken) for state in states),
+        verdict=worst(state.verdict for state in states).value,
+    )
+
+
+# Storage format 1
 
 
 def migrate(connection: sa.Connection, policy: int, now: float) -> None:
     """Turn format 1's one list of changes into the first crawl of the history."""
     old = _FORMAT_1_CHANGES
-    mine = old.c.policy == policy
-    is_unfinished = connection.scalar(sa.select(old.c.key).where(mine, ~old.c.reported).limit(1)) is not None
-    while rows := connection.execute(sa.select(old).where(mine).order_by(old.c.key).limit(BATCH)).all():
-        if connection.scalar(sa.select(crawls.c.number).where(crawls.c.policy == policy)) is None:
-            crawl = CrawlRecord(1, 1, "", now, ended=now, reason="shutdown" if is_unfinished else FINISHED)
-            connection.execute(sa.insert(crawls).values(policy=policy, number=1, data=to_data(asdict(crawl))))
-        for status in {row.status for row in rows}:
-            alike = (row for row in rows if row.status == status)
-            changes: list[list[Any]] = [[row.url, from_data(row.details) if row.details else []] for row in alike]
-            add_changes(connection, {"policy": policy, "crawl": 1, "subject": PAGE, "status": status}, changes)
-        seen = [{"policy": policy, **row_of(row.key, LastSeen(row.key, b"", row.status, 1))} for row in rows]
-        connection.execute(sa.insert(last_seen), seen)
-        connection.execute(sa.delete(old).where(mine, old.c.key <= rows[-1].key))
+    of_policy = old.c.policy == policy
+    first_unreported = sa.select(old.c.key).where(of_policy, ~old.c.reported).limit(1)
+    reason = FINISHED if connection.scalar(first_unreported) is None else "shutdown"
+    crawl = CrawlRecord(number=1, since=1, spider=UNNAMED_SPIDER, started=now, ended=now, reason=reason)
+
+    any_crawl = sa.select(tables.crawls.c.number).where(tables.crawls.c.policy == policy)
+    next_batch = sa.select(old).where(of_policy).order_by(old.c.key).limit(BATCH)
+    while rows := connection.execute(next_batch).all():
+        if connection.scalar(any_crawl) is None:
+            connection.execute(sa.insert(tables.crawls).values(policy=policy, **crawls.row_of(crawl)))
+        _migrate_changes(connection, policy, crawl.number, rows)
+        connection.execute(sa.delete(old).where(of_policy, old.c.key <= rows[-1].key))
+
+
+def _migrate_changes(connection: sa.Connection, policy: int, number: int, rows: Sequence[Any]) -> None:
+    by_status: dict[str, list[ListedPage]] = {}
+    seen_rows = []
+    for row in rows:
+        details = tables.from_data(row.details) if row.details else []
+        by_status.setdefault(row.status, []).append(ListedPage(row.url, details))
+        seen = LastSeen(row.key, Digests(), Status(row.status), number)
+        seen_rows.append({"policy": policy, **last_seen.row_of(row.key, seen)})
+    for status, pages in by_status.items():
+        change_lists.append(connection, ListName(policy, number, Subject.PAGE.value, status), pages)
+    connection.execute(sa.insert(tables.last_seen), seen_rows)
+
+
+# Copying
 
 
 def copy(source: Store, target: Store) -> None:
@@ -69,42 +101,61 @@ def copy(source: Store, target: Store) -> None:
     for table in tables.ALL:
         key = [column for column in table.primary_key if column.name != "policy"]
         for rows in batched(source.scan(table, key), BATCH):
-            places = [tuple(row._mapping[column] for column in key) for row in rows]
+            by_key = {tuple(row._mapping[column] for column in key): row for row in rows}
             with target.writing() as write:
-                span = sa.tuple_(*key) >= places[0], sa.tuple_(*key) <= places[-1], key[0] >= places[0][0]
-                known = sa.select(*key).where(table.c.policy == target.id, *span, key[0] <= places[-1][0])
-                there = set(map(tuple, write.connection.execute(known)))
-                new = [row for row, place in zip(rows, places, strict=True) if place not in there]
-                write.insert(table, [{**row._asdict(), "policy": target.id} for row in new])
+                present = _keys_present(write, key, list(by_key))
+                missing = [row for values, row in by_key.items() if values not in present]
+                write.insert(table, [{**row._asdict(), "policy": target.id} for row in missing])
+
+
+def _keys_present(write: WriteTransaction, key: Sequence[Any], wanted: Sequence[tuple[Any, ...]]) -> set[Any]:
+    """Return the keys that a table has from the first to the last of those wanted, which are in order."""
+    first, last = wanted[0], wanted[-1]
+    leading_column = key[0]
+    select = sa.select(*key).where(
+        leading_column.table.c.policy == write.policy,
+        sa.tuple_(*key) >= first,
+        sa.tuple_(*key) <= last,
+        # This follows from the two above, but not every database uses its index for a comparison of tuples.
+        leading_column.between(first[0], last[0]),
+    )
+    return {tuple(row) for row in write.connection.execute(select)}
+
+
+# Deleting
 
 
 def forget(store: Store, keys: Collection[bytes], urls: Collection[str]) -> None:
     """Remove every trace of the pages that the user has deleted, given their entries' keys and their URLs."""
-    keys, urls = set(keys), set(urls)
-    names = {key[:NAME_BYTES] for key in keys}
-    names.update(row.name[:NAME_BYTES] for row in store.scan(last_seen, [last_seen.c.name]) if row.key in keys)
-    seen = [row.name for row in store.scan(last_seen, [last_seen.c.name]) if row.name[:NAME_BYTES] in names]
+    urls = set(urls)
+    prefixes = _name_prefixes(store, set(keys))
+
+    seen_rows = store.scan(tables.last_seen, [tables.last_seen.c.name])
+    seen_names = [row.name for row in seen_rows if row.name[:NAME_BYTES] in prefixes]
     with store.failures():
-        theirs = {row.key for row in store.scan(items, [items.c.key, items.c.spider]) if from_data(row.data)[0] in urls}
-    delivered = store.scan(deliveries, [deliveries.c.key, deliveries.c.spider])
-    theirs.update(row.key for row in delivered if row.key[:NAME_BYTES] in names)
+        item_rows = store.scan(tables.items, [tables.items.c.key, tables.items.c.spider])
+        item_keys = {row.key for row in item_rows if items.record_of(row).url in urls}
+    delivery_rows = store.scan(tables.deliveries, [tables.deliveries.c.key, tables.deliveries.c.spider])
+    page_names = {row.key for row in delivery_rows if row.key[:NAME_BYTES] in prefixes}
+
     with store.writing() as write:
-        for column, values in [(last_seen.c.name, seen), (failing_pages.c.key, keys), (items.c.key, theirs)]:
-            write.change(sa.delete(column.table).where(column.table.c.policy == store.id), column, values)
-        write.change(sa.delete(deliveries).where(deliveries.c.policy == store.id), deliveries.c.key, theirs)
-        for crawl in all_crawls(write):
-            crawl.failures = [failure for failure in crawl.failures if failure[0] not in urls]
-            put_crawl(write, crawl)
-        _strike_from_lists(write.connection, store.id, urls)
+        tables.delete_where_in(write, tables.last_seen.c.name, seen_names)
+        tables.delete_where_in(write, tables.failing_pages.c.key, keys)
+        tables.delete_where_in(write, tables.items.c.key, item_keys)
+        tables.delete_where_in(write, tables.deliveries.c.key, item_keys | page_names)
+        for crawl in crawls.all_crawls(write):
+            crawl.failures = [failure for failure in crawl.failures if failure.url not in urls]
+            crawls.put(write, crawl)
+        change_lists.strike_urls(write, urls)
 
 
-def _strike_from_lists(connection: sa.Connection, policy: int, urls: set[str]) -> None:
-    key = list(change_lists.primary_key)
-    for place in connection.execute(sa.select(*key).where(change_lists.c.policy == policy)).all():
-        this = [column == value for column, value in zip(key, place, strict=True)]
-        changes = from_data(connection.execute(sa.select(change_lists.c.data).where(*this)).scalar_one())
-        if len(kept := [change for change in changes if change[0] not in urls]) < len(changes):
-            connection.execute(sa.update(change_lists).where(*this).values(length=len(kept), data=to_data(kept)))
+def _name_prefixes(store: Store, keys: set[bytes]) -> set[bytes]:
+    """Return how the names of these entries' pages start. For most pages the name is the key itself."""
+    prefixes = {key[:NAME_BYTES] for key in keys}
+    for row in store.scan(tables.last_seen, [tables.last_seen.c.name]):
+        if row.key in keys:
+            prefixes.add(row.name[:NAME_BYTES])
+    return prefixes
 
 
 def delete_all(connection: sa.Connection, policy: int) -> None:
@@ -113,27 +164,32 @@ def delete_all(connection: sa.Connection, policy: int) -> None:
         connection.execute(sa.delete(table).where(table.c.policy == policy))
 
 
+# The budget
+
+
 def weight(store: Store) -> int:
     """Estimate the bytes of disk that the history takes."""
     total = 0
     for table in tables.ALL:
-        payload: Any = table.c.get("data", table.c.get("delivered", table.c.get("key")))
-        select = sa.select(sa.func.count(), sa.func.sum(sa.func.length(payload))).where(table.c.policy == store.id)
-        ((rows, length),) = store.rows(select)
-        total += rows * ROW_BYTES.get(table, OTHER_ROW_BYTES) + int(length or 0)
+        largest_column = table.c[LARGEST_COLUMNS.get(table, "data")]
+        select = sa.select(sa.func.count(), sa.func.sum(sa.func.length(largest_column)))
+        ((row_count, length),) = store.rows(select.where(table.c.policy == store.id))
+        total += row_count * ROW_BYTES.get(table, OTHER_ROW_BYTES)
+        total += int(length or 0)
     return total
 
 
 def give_way(store: Store, max_bytes: int) -> None:
     """Forget the oldest crawls while their changes take too much of a budget. Each spider's latest stays."""
-    select = sa.select(change_lists.c.crawl, sa.func.sum(sa.func.length(change_lists.c.data)))
-    sizes = dict(map(tuple, store.rows(select.where(change_lists.c.policy == store.id).group_by(change_lists.c.crawl))))
-    kept, old = all_crawls(store), []
-    for at, crawl in enumerate(kept):
-        is_latest = all(later.spider != crawl.spider for later in kept[at + 1 :])
-        if not is_latest and sum(sizes.values()) > LISTS_SHARE_OF_BUDGET * max_bytes:
+    sizes = change_lists.bytes_by_crawl(store)
+    excess = sum(sizes.values()) - LISTS_SHARE_OF_BUDGET * max_bytes
+    kept = crawls.all_crawls(store)
+    latest = {crawl.spider: crawl for crawl in kept}
+    old = []
+    for crawl in kept:
+        if excess > 0 and crawl is not latest[crawl.spider]:
             old.append(crawl)
-            sizes.pop(crawl.number, None)
+            excess -= sizes.get(crawl.number, 0)
     if old:
         with store.writing() as write:
-            drop_crawls(write, old)
+            change_lists.drop_crawls(write, old)

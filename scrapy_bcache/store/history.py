@@ -25,6 +25,7 @@ class LastCrawl(NamedTuple):
     started: float  # in seconds since 1970
     items: int | None  # None until it has ended
     broken: int  # selectors, fields and callbacks
+    verdict: str  # the worst among the policy's spiders
 
 
 class Upkeep(Protocol):

@@ -204,7 +204,8 @@ def test_a_suggestion_is_a_jmespath(change):
     old = {"products": [{"id": 100 + number, "price": 9.5 + number} for number in range(4)]}
     prices, new = [one["price"] for one in old["products"]], change(old)
     before, after = (json_data.columns_of([json.dumps(data)]) for data in (old, new))
-    _, path, *_ = json_data.suggest([json_data.moves(json_data.sources_of("price", prices, before), before, after)])
+    moves = json_data.moves(json_data.sources_of("price", prices, before), before, after)
+    path = json_data.suggest([moves]).new_path
     assert list(map(float, jmespath.search(path, new))) == prices
 
 
@@ -262,7 +263,7 @@ def test_a_new_bearer_token_makes_nothing_new_and_is_not_printed(site, crawl, bc
         for number, price in enumerate([5, 10 * night]):
             site[f"/{number}"] = Reply(json.dumps({"price": price, "me": token}), headers=JSON)
         crawl(LoggingIn, **REFRESH)
-    assert changes(bcache) == [("changed", ["$.price", "$.me"])]
+    assert changes(bcache) == [("changed", ["$.price"])]
     printed = bcache("changes", "test", "--all", "--json").out
     assert '"20"' in printed and "x7Hq2" not in printed and "k3Jd8" not in printed
 
@@ -312,4 +313,5 @@ def test_a_wall_breaks_no_selector(site, shop, crawl, bcache):
     site.pages.update(dict.fromkeys(site.pages, "<h2>Checking your browser</h2>"))
     for _ in range(2):
         warnings = "".join(crawl(Direct, start_urls=urls, **REFRESH).warnings)
-        assert "12 URLs gave the same page" in warnings and "broken" not in warnings and health(bcache) == []
+        assert "12 pages couldn't be checked" in warnings and "broken" not in warnings
+        assert health(bcache) == [("blocked", None, None)]

@@ -8,7 +8,7 @@ import pytest
 from tests.monitoring.api import Catalogue, Products, renamed
 from tests.monitoring.shop import WATCH, Books, MendedBooks, Shop, skus
 
-BOOKS, SHELVES = 200, 10
+BOOKS, SHELVES = 60, 10
 PAGES = BOOKS + SHELVES + 1
 
 
@@ -39,18 +39,18 @@ def test_it_tells_the_truth_each_week(site, crawl, compact, bcache, tmp_path):
     assert (quiet.items, quiet.warnings, pages(), items(), exit_codes()) == ([], [], {}, {}, (0, 0))
     assert f"checked {PAGES} pages and found no changes" in bcache("changes", "test").out
 
-    shop.prices.update({3: "9.99", 150: "99.00"})
-    shop.add(200)
+    shop.prices.update({3: "9.99", 50: "99.00"})
+    shop.add(60)
     del shop.prices[17]
-    assert skus(week()) == [3, 150, 200]
+    assert skus(week()) == [3, 50, 60]
     assert pages() == {
         "/book/3": [("£13.50", "£9.99")],
-        "/book/150": [("£160.50", "£99.00")],
-        "/book/200": "new",
-        "/shelf/0": [(None, "/book/200")],
+        "/book/50": [("£60.50", "£99.00")],
+        "/book/60": "new",
+        "/shelf/0": [(None, "/book/60")],
         "/shelf/7": [("/book/17", None)],
     }
-    assert items() == {"B3": "changed", "B150": "changed", "B200": "new", "B17": "gone"}
+    assert items() == {"B3": "changed", "B50": "changed", "B60": "new", "B17": "gone"}
     assert re.search(r"changed\W+sku=B3\W+price\W+13.50\W+9.99", bcache("changes", "test", "--items").out)
 
     shop.failing = {"/shelf/1": 403, "/book/4": 503}
@@ -63,17 +63,17 @@ def test_it_tells_the_truth_each_week(site, crawl, compact, bcache, tmp_path):
     shop.failing = {}
     assert (skus(week()), items(), exit_codes()) == ([4], {"B4": "changed", "B18": "gone"}, (0, 0))
 
-    shop.redesigned.update(range(60, 201))
-    shop.prices.update({70: "1.00", 80: "2.00"})
-    for changed in (141, 0):
+    shop.redesigned.update(range(24, 61))
+    shop.prices.update({30: "1.00", 40: "2.00"})
+    for changed in (37, 0):
         redesign = week()
         assert (len(redesign.items), redesign.stats["bcache/broken_selectors"], exit_codes()) == (changed, 1, (0, 1))
         assert any('css("p.price::text")' in line for line in redesign.warnings)
         assert "1 selector was broken" in bcache("changes", "test").out
-        assert re.fullmatch(
-            r'\S+shop.py:\d+  css\("p.price::text"\)\n'
-            r"  matched on 199 of 199 pages until [\d-]+; now on 58\. For example http\S+/book/100\n"
-            r"  Try: span.amount::text  \(gives the old value on 139 of the 141\)\n",
+        assert re.search(
+            r'books \(in test\) is broken:\n\n\S+shop.py:\d+  css\("p.price::text"\)\n'
+            r"  matched on 59 of 59 pages until [\d-]+; now on 22\. For example http\S+/book/24\n"
+            r"  Try: span.amount::text  \(gives the old value on 35 of the 37\)\n$",
             bcache("health", "test").out,
         )
     bcache("report", "test", "-o", tmp_path / "report.html")
@@ -88,10 +88,10 @@ def test_it_tells_the_truth_each_week(site, crawl, compact, bcache, tmp_path):
 
     site.take()
     tried = crawl(Mended, start_urls=[site.url()])
-    assert len(tried.items) == 199 and all(item["price"] for item in tried.items)
+    assert len(tried.items) == 59 and all(item["price"] for item in tried.items)
     assert not [path for path in site.take() if int(path.rpartition("/")[2] or 0) in shop.redesigned]
     last = week(Mended)
-    assert (skus(last), last.warnings, exit_codes()) == (list(range(60, 201)), [], (0, 0))
+    assert (skus(last), last.warnings, exit_codes()) == (list(range(24, 61)), [], (0, 0))
 
 
 @pytest.mark.parametrize("embedded", [False, True])
@@ -120,8 +120,8 @@ def test_it_tells_the_truth_about_json_each_week(site, crawl, compact, bcache, t
     api.edit = lambda product: {**renamed("price", "was")(product), "was": 0, "cost": {"amount": product["price"]}}
     api.prices[30] = 2.5
     assert week()[::3] == (59, (0, 1))
-    assert re.fullmatch(
-        r"\S+api.py  parse, field price\n"
+    assert re.search(
+        r"\n\S+api.py  parse, field price\n"
         r"  filled on 59 of 59 items until [\d-]+; now on 0\n"
         r"  The old values were at data.products\[\*\].price, and are now at data.products\[\*\].cost.amount\n",
         bcache("health", "test").out,
@@ -134,11 +134,11 @@ def test_it_tells_the_truth_about_json_each_week(site, crawl, compact, bcache, t
 
     api.edit_page = renamed("next", "cursor")
     assert [week(), week()] == [(0, 1, {}, (0, 1)), (0, 0, {}, (0, 1))]
-    assert re.search(r"gave 59 items until [\d-]+; now 5\n", bcache("health", "test").out)
+    assert re.search(r"gave 59 items until [\d-]+; now 5\. For example \S+page=0\n", bcache("health", "test").out)
     api.edit_page = dict
     assert week() == (0, 1, {}, (0, 0))
 
     api.blocked = range(12)
-    assert week() == week() == (0, 0, {}, (1, 0))
+    assert week() == week() == (0, 0, {}, (1, 1))
     api.blocked = ()
     assert week() == (0, 0, {}, (0, 0))

@@ -6,8 +6,12 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from humanfriendly.text import pluralize
+
 from ...errors import ConfigError
 from ...model.excerpts import around_difference
+from ...monitoring.words import Status
+from ...policy import Policy
 from ...runtime.options import Options
 from ..printing import add_json_option, local_time, print_json_list, print_table, printable
 from . import opened
@@ -16,6 +20,8 @@ if TYPE_CHECKING:
     from ...monitoring.history import ItemChange, PageChange, PastCrawl
 
 VALUE_WIDTH = 40
+PAGE_HEADINGS = ["Status", "URL", "Query", "Old", "New"]
+ITEM_HEADINGS = ["Status", "Item", "Field", "Old", "New"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,36 +30,55 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--items", action="store_true", help="list items, by BCACHE_ITEM_KEY, instead of pages")
     parser.add_argument("--spider", metavar="NAME", help="the last crawl of this spider")
-    parser.add_argument("--all", action="store_true", help="also list the pages that differ only in unused parts")
+    parser.add_argument(
+        "--all", action="store_true", help="also list unused parts, and values that change on every page"
+    )
     add_json_option(parser)
 
 
 def run(options: Options, args: argparse.Namespace) -> int:
-    from ...monitoring.history import item_changes, one_crawl, page_changes
+    from ...monitoring.history import one_crawl
 
     with opened(options, args.policy) as policy:
         crawl = one_crawl(policy.store, args.crawl, args.spider)
-        number = crawl.number if crawl else None
-        if args.items and crawl and crawl.items is None and crawl.ended:
-            raise ConfigError(f"crawl {number} had no BCACHE_ITEM_KEY, which names the fields that identify an item")
-        pages, items = page_changes(policy.store, number, unused=args.all), item_changes(policy.store, number)
-        if args.json:
-            print_json_list(items if args.items else pages)
-        elif args.items:
-            rows = (row for change in items for row in _item_rows(change))
-            print_table(["Status", "Item", "Field", "Old", "New"], rows)
+        if crawl is None:
+            print("[]" if args.json else "No crawl has asked the server about pages yet.")
+            return 0
+        if args.items:
+            _print_items(policy, crawl, args.json)
         else:
-            rows = (row for change in pages for row in _page_rows(change))
-            print_table(["Status", "URL", "Query", "Old", "New"], rows)
+            _print_pages(policy, crawl, args.json, args.all)
+
     if not args.json:
-        print(_summary(crawl, args.items) if crawl else "No crawl has asked the server about pages yet.")
-    for caveat in crawl.caveats(args.items) if crawl else ():
-        print(printable(caveat), file=sys.stderr if args.json else sys.stdout)
-    return 1 if crawl and crawl.failed else 0
+        print(f"Crawl {crawl.number} of {local_time(crawl.started)} {crawl.findings(args.items)}.")
+    remarks = crawl.caveats(args.items)
+    if crawl.noisy_paths and crawl.changed and not args.items and not args.all:
+        remarks.append(_on_noise(crawl.noisy_paths))
+    for remark in remarks:
+        print(printable(remark), file=sys.stderr if args.json else sys.stdout)
+    return 1 if crawl.failed else 0
 
 
-def _summary(crawl: "PastCrawl", of_items: bool) -> str:
-    return f"Crawl {crawl.number} of {local_time(crawl.started)} {crawl.findings(of_items)}."
+def _print_pages(policy: Policy, crawl: "PastCrawl", as_json: bool, with_unused: bool) -> None:
+    changes = policy.changes(crawl.number, unused=with_unused)
+    if as_json:
+        print_json_list(changes)
+    else:
+        print_table(PAGE_HEADINGS, (row for change in changes for row in _page_rows(change)))
+
+
+def _print_items(policy: Policy, crawl: "PastCrawl", as_json: bool) -> None:
+    if crawl.items is None and crawl.ended:
+        raise ConfigError(f"crawl {crawl.number} had no BCACHE_ITEM_KEY, which names the fields that identify an item")
+    changes = policy.item_changes(crawl.number)
+    if as_json:
+        print_json_list(changes)
+    else:
+        print_table(ITEM_HEADINGS, (row for change in changes for row in _item_rows(change)))
+
+
+def _on_noise(paths: list[str]) -> str:
+    return f"{pluralize(len(paths), 'value changes', 'values change')} on every page, which --all lists."
 
 
 def _page_rows(change: "PageChange") -> Iterator[list[str]]:
@@ -66,12 +91,12 @@ def _page_rows(change: "PageChange") -> Iterator[list[str]]:
 
 def _item_rows(change: "ItemChange") -> Iterator[list[str]]:
     key = ", ".join(f"{name}={_shown(value)}" for name, value in change.key.items())
-    if change.status != "changed":
+    if change.status != Status.CHANGED:  # Every field of a new or a gone item differs, so the key says enough.
         yield [change.status, key, "", "", ""]
-    else:
-        for name, values in change.fields.items():
-            old, new = around_difference(_shown(values["old"]), _shown(values["new"]), VALUE_WIDTH)
-            yield [change.status, key, name, old, new]
+        return
+    for name, values in change.fields.items():
+        old, new = around_difference(_shown(values["old"]), _shown(values["new"]), VALUE_WIDTH)
+        yield [change.status, key, name, old, new]
 
 
 def _shown(value: Any) -> str | None:

@@ -10,7 +10,10 @@ from . import opened
 if TYPE_CHECKING:
     from ...monitoring.history import PastCrawl
 
-HEADINGS = ["Crawl", "Started", "Spider", "Ended", "Checked", "Changed", "Gone", "New", "Failed", "Broken"]
+HEADINGS = [
+    *("Crawl", "Started", "Spider", "Ended"),
+    *("Checked", "Changed", "Gone", "New", "Failed", "Broken", "Items", "Verdict"),
+]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +32,17 @@ def run(options: Options, args: argparse.Namespace) -> int:
 
 
 def _row(crawl: "PastCrawl") -> list[object]:
-    checked = "" if crawl.checked is None else crawl.checked
-    counts = checked, crawl.changed, crawl.gone, crawl.new, crawl.failed, crawl.broken
-    return [crawl.number, local_time(crawl.started), crawl.spider, crawl.reason or "(not yet)", *counts]
+    return [
+        crawl.number,
+        local_time(crawl.started),
+        crawl.spider,
+        crawl.reason or "(not yet)",
+        "" if crawl.checked is None else crawl.checked,
+        crawl.changed,
+        crawl.gone,
+        crawl.new,
+        crawl.failed,
+        crawl.broken,
+        "" if crawl.item_count is None else crawl.item_count,
+        crawl.verdict,
+    ]

@@ -12,6 +12,7 @@ from . import every_policy, opened
 
 POLICY = "optional"
 TOP_REASONS = 10
+HEADINGS = ["Policy", "Pages", "Disk", "Last crawl", "Items", "Broken", "Verdict"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,14 +51,16 @@ def _show_project(options: Options, as_json: bool) -> int:
         last_crawl=None,
         items=sum(row.items or 0 for row in rows),
         broken=sum(row.broken for row in rows),
+        verdict=None,
     )
-    print_table(["Policy", "Pages", "Disk", "Last crawl", "Items", "Broken"], map(_overview_row, [*rows, total]))
+    print_table(HEADINGS, map(_overview_row, [*rows, total]))
     return 0
 
 
 def _overview_row(row: Overview) -> list[object]:
-    last_crawl, items = local_time(row.last_crawl) if row.last_crawl else "", "" if row.items is None else row.items
-    return [row.policy, row.pages, format_size(row.disk_bytes), last_crawl, items, row.broken]
+    last_crawl = local_time(row.last_crawl) if row.last_crawl else ""
+    items = "" if row.items is None else row.items
+    return [row.policy, row.pages, format_size(row.disk_bytes), last_crawl, items, row.broken, row.verdict or ""]
 
 
 def _totals(found: Stats) -> list[tuple[str, str]]:

@@ -36,7 +36,7 @@ td:first-child, .chart td { white-space: nowrap; }
 .changes td:nth-child(n+3) { min-width: 8em; }
 .health h3 { margin-top: 10px; }
 .health code { font-size: 13px; font-weight: 700; }
-.history td:nth-child(n+5), .history th:nth-child(n+5) { text-align: right; font-variant-numeric: tabular-nums; }
+.history td:nth-child(n+6), .history th:nth-child(n+6) { text-align: right; font-variant-numeric: tabular-nums; }
 .history td { white-space: nowrap; }
 summary { padding-top: 6px; color: var(--soft); font-size: 13px; cursor: pointer; }
 .scrolls { overflow-x: auto; }

@@ -20,6 +20,7 @@ from ...tracking.html.trim import CheckFailed, trim
 from ...tracking.html.writer import RAW_TEXT, VOID
 from ...tracking.trace import Trace, merge
 from ...tracking.views import LXML
+from .. import notes
 
 READ, FRAME, DROPPED = "read", "frame", "drop"
 
@@ -91,7 +92,7 @@ def _trial(entry: Entry, shape: int) -> Trial:
     document, is_trimmed = entry.document(), entry.is_trimmed
     thin = fat = document
     traces = [trace for row, trace in entry.decoded if row.kind == Kind.READS and trace.fits(document.versions)]
-    if traces and not entry.head.never_trim:
+    if traces and not notes.is_never_trimmed(entry):
         trace = merge(traces)
         thin = _trimmed(document, trace, fat=False)
         fat = document if is_trimmed else _trimmed(document, trace, fat=True)

@@ -1,24 +1,56 @@
-"""The last crawls, and the lists of what each found changed."""
+"""The record of each of the last crawls."""
 
 import hashlib
-import json
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any
-
-import sqlalchemy as sa
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, NamedTuple
 
 from ...store.store import Store
 from ...store.writing import WriteTransaction
-from .tables import change_lists, crawls, from_data, rows_of, to_data
+from . import tables
 
 KEPT_CRAWLS = 20  # of each spider
-FINISHED = "finished"
-PAGE, ITEM = "page", "item"
-UNUSED = "unused"  # the list of the pages that differ only in parts that had no effect on the spider's output
-# A part of a list takes no more changes once its JSON is this long.
-PART_LENGTH = 12_000
+FINISHED = "finished"  # Scrapy's reason for closing a spider that has run out of requests
+UNNAMED_SPIDER = ""  # storage format 1 didn't say whose a crawl was
+
+_CAUSE_OF_AN_OUTAGE = re.compile(r"status (5\d\d|408)|\w+: ")
+
+
+class FailedPage(NamedTuple):
+    """A page that couldn't be checked."""
+
+    url: str
+    cause: str
+
+
+@dataclass
+class Counts:
+    """What a crawl has counted. All but `items` and `errors` are numbers of pages."""
+
+    items: int = 0  # that came out of the spider, before BCACHE_ONLY_CHANGED or a pipeline dropped any
+    errors: int = 0  # of callbacks, of requests that went round the cache, and of the storage
+    replayed: int = 0  # served without the server being asked
+
+    checked: int = 0  # the server has said how they are now
+    rechecked: int = 0  # those of them that the spider had seen before
+    differing: int = 0  # changed or gone
+    skipped: int = 0  # the spider was told that they are unchanged, and left out their items
+
+    parsed: int = 0  # those of the checked ones that were given to a callback, as a redirect is not
+    barren: int = 0  # those of them that gave next to nothing, and look like block pages
+    barren_listings: int = 0  # those of them through which other pages used to be reached
+
+    failed: int = 0  # they couldn't be checked; the rest of the counts are of those
+    refused: int = 0
+    unanswered: int = 0
+    failed_known: int = 0  # the cache has a good copy, so they aren't links that have always been dead
+    failed_listings: int = 0  # other pages are reached through them
+    stale: int = 0  # the spider got the stored copy instead
+
+    def __add__(self, other: "Counts") -> "Counts":
+        sums = {name: count + getattr(other, name) for name, count in vars(self).items()}
+        return Counts(**sums)
 
 
 @dataclass
@@ -26,15 +58,62 @@ class CrawlRecord:
     """One crawl. The runs of one JOBDIR, and the workers on one shared queue, add to the same record."""
 
     number: int
-    since: int  # its changes are its spider's under this number and later, as unfinished crawls hand theirs on
+    # Its changes are those that its spider has listed under this number and later. It is lower than `number` if
+    # unfinished crawls have handed theirs on.
+    since: int
     spider: str
     started: float
-    job: str = ""
+    job: str = ""  # equal for the runs that add to this record
+    arguments: str = ""  # a hash of the spider's arguments, in hexadecimal
+    is_partial: bool = False  # these runs can't have seen every page
+    usual_items: int | None = None  # as known when it started
+    accepted_failure_rate: float = 0  # the share of pages that the user expects to fail; each crawl hands it on
+
+    # Known once a run has ended.
     ended: float | None = None
     reason: str | None = None  # None while it runs, or if it was killed
-    counts: dict[str, int] = field(default_factory=dict)
-    failures: list[list[str]] = field(default_factory=list)  # the URL and the cause of the first few
+    counts: Counts | None = None
+    failures: list[FailedPage] = field(default_factory=list)  # the first few
+    noisy_paths: list[str] = field(default_factory=list)  # see `changes.noise`
+    has_item_key: bool = False
+    broken: int = 0  # the number of alarms
+    broken_selectors: int = 0
     note: str = ""  # why it could call no item gone
+
+    @property
+    def is_finished(self) -> bool:
+        return self.reason == FINISHED
+
+    def may_be_of(self, spider: str) -> bool:
+        return self.spider in (spider, UNNAMED_SPIDER)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "CrawlRecord":
+        """Undo `asdict`, or read the record of an earlier storage format."""
+        failures = [FailedPage(*failure) for failure in data["failures"]]
+        if "is_partial" not in data:
+            data = _upgraded(data, failures)
+        counts = Counts(**data["counts"]) if data["counts"] else None
+        return cls(**{**data, "counts": counts, "failures": failures})
+
+
+def _upgraded(data: dict[str, Any], failures: Sequence[FailedPage]) -> dict[str, Any]:
+    """Return a record of storage format 2 or 3 in today's form. Those kept their flags and alarms among the counts."""
+    older = data["counts"]
+    counts = None
+    if "checked" in older:
+        counts = {count.name: older.get(count.name, 0) for count in fields(Counts)}
+        outages = [failure for failure in failures if _CAUSE_OF_AN_OUTAGE.match(failure.cause)]
+        counts["unanswered"] = len(outages)
+        counts["refused"] = len(failures) - len(outages)
+    return {
+        **data,
+        "counts": counts,
+        "is_partial": bool(older.get("partial")),
+        "has_item_key": bool(older.get("keyed")),
+        "broken": older.get("broken", 0),
+        "broken_selectors": older.get("broken", 0) - older.get("broken_outputs", 0),
+    }
 
 
 def spider_id(spider: str) -> bytes:
@@ -42,87 +121,41 @@ def spider_id(spider: str) -> bytes:
     return hashlib.blake2b(spider.encode(), digest_size=4).digest()
 
 
-def subject_of(spider: str, kind: str) -> str:
-    """Return the subject of a spider's lists of one kind, PAGE or ITEM. In earlier formats it was the kind alone."""
-    return kind[0] + spider_id(spider).hex()[:7]
-
-
 def all_crawls(source: Store | WriteTransaction) -> list[CrawlRecord]:
     """Return the crawls that are kept, oldest first."""
-    return [CrawlRecord(**data) for _, data in rows_of(source, crawls)]
+    return [CrawlRecord.from_json(data) for data in tables.data_in(source, tables.crawls)]
 
 
-def next_numbers(earlier: Sequence[CrawlRecord], spider: str) -> tuple[int, int]:
-    """Return the `number` and the `since` of a spider's crawl that comes after these."""
-    number = earlier[-1].number + 1 if earlier else 1
-    own = [crawl for crawl in earlier if crawl.spider in (spider, "")]  # format 1 named no spider
-    if own and own[-1].reason == FINISHED:
-        return number, own[-1].number + 1
-    # Changes are handed on from one unfinished crawl to the next, but not for ever.
-    return number, max(own[-1].since if own else 1, own[0].number if len(own) >= KEPT_CRAWLS else 1)
+def next_number(earlier: Sequence[CrawlRecord]) -> int:
+    """Return the number of the crawl that comes after these."""
+    return earlier[-1].number + 1 if earlier else 1
 
 
-def put_crawl(write: WriteTransaction, crawl: CrawlRecord) -> None:
-    """Add a crawl's record or replace it, and forget those of its spider's crawls that are now too old."""
-    write.change(sa.delete(crawls).where(crawls.c.policy == write.policy), crawls.c.number, [crawl.number])
-    write.insert(crawls, [{"number": crawl.number, "data": to_data(asdict(crawl))}])
-    drop_crawls(write, [one for one in all_crawls(write) if one.spider == crawl.spider][:-KEPT_CRAWLS])
+def first_unreported(earlier: Sequence[CrawlRecord], spider: str) -> int:
+    """Return the number from which on no finished crawl has reported a spider's changes: its next crawl's `since`."""
+    own = [crawl for crawl in earlier if crawl.may_be_of(spider)]
+    if not own:
+        return 1
+    oldest, latest = own[0], own[-1]
+    if latest.is_finished:
+        return latest.number + 1
+    # A spider that is always stopped by CLOSESPIDER_ITEMCOUNT must not hand on its changes for ever.
+    if len(own) >= KEPT_CRAWLS:
+        return max(latest.since, oldest.number)
+    return latest.since
 
 
-def drop_crawls(write: WriteTransaction, old: Sequence[CrawlRecord]) -> None:
-    """Forget the oldest crawls of some spiders, with the changes that no later crawl has taken over."""
-    write.change(sa.delete(crawls).where(crawls.c.policy == write.policy), crawls.c.number, [c.number for c in old])
-    for spider in {crawl.spider for crawl in old}:
-        needed = min((crawl.since for crawl in all_crawls(write) if spider in (crawl.spider, "")), default=0)
-        lists = _lists_of(write.policy, spider, old)
-        write.connection.execute(sa.delete(change_lists).where(lists, change_lists.c.crawl < needed))
+def put(write: WriteTransaction, crawl: CrawlRecord) -> None:
+    """Add a crawl's record, or replace it."""
+    delete(write, [crawl])
+    write.insert(tables.crawls, [row_of(crawl)])
 
 
-def add_changes(connection: sa.Connection, where: dict[str, Any], changes: Sequence[list[Any]]) -> None:
-    """Append to one list, given by policy, crawl, subject and status. Each change starts with its URL."""
-    mine = [change_lists.c[name] == value for name, value in where.items()]
-    last = connection.execute(
-        sa.select(change_lists).where(*mine).order_by(change_lists.c.part.desc()).limit(1)
-    ).first()
-    first, parts = (last.part, [from_data(last.data)]) if last else (0, [[]])
-    length = len(json.dumps(parts[0]))
-    for change in changes:
-        if length > PART_LENGTH:
-            parts.append([])
-            length = 0
-        parts[-1].append(change)
-        length += len(json.dumps(change))
-    connection.execute(sa.delete(change_lists).where(*mine, change_lists.c.part == first))
-    rows = [{**where, "part": at, "length": len(part), "data": to_data(part)} for at, part in enumerate(parts, first)]
-    connection.execute(sa.insert(change_lists), rows)
+def row_of(crawl: CrawlRecord) -> dict[str, Any]:
+    """Return a record's columns."""
+    return {"number": crawl.number, "data": tables.to_data(asdict(crawl))}
 
 
-def changes_of(store: Store, crawl: CrawlRecord, kind: str, status: str) -> Iterator[list[Any]]:
-    """Yield one of a crawl's lists, with one part of it in memory at a time."""
-    key = change_lists.c.crawl, change_lists.c.subject, change_lists.c.status, change_lists.c.part
-    for place in store.rows(sa.select(*key).where(_lists_in(store, crawl), key[2] == status).order_by(*key)):
-        this = (column == value for column, value in zip(key, place, strict=True))
-        for _, changes in rows_of(store, change_lists, *this) if place.subject[0] == kind[0] else ():
-            yield from changes
-
-
-def count_changes(store: Store, crawl: CrawlRecord) -> Counter[tuple[str, str]]:
-    """Return the length of each of a crawl's lists, by kind and status."""
-    groups, counts = (change_lists.c.subject, change_lists.c.status), Counter[tuple[str, str]]()
-    select = sa.select(*groups, sa.func.sum(change_lists.c.length)).where(_lists_in(store, crawl)).group_by(*groups)
-    for subject, status, length in store.rows(select):
-        counts[PAGE if subject[0] == PAGE[0] else ITEM, status] += int(length)
-    return counts
-
-
-def _lists_in(store: Store, crawl: CrawlRecord) -> Any:
-    return _lists_of(store.id, crawl.spider, all_crawls(store)) & change_lists.c.crawl.between(
-        crawl.since, crawl.number
-    )
-
-
-def _lists_of(policy: int, spider: str, among: Sequence[CrawlRecord]) -> Any:
-    """Return the condition for a spider's lists. One from an earlier format is its own if that crawl was."""
-    columns, numbers = change_lists.c, [crawl.number for crawl in among if crawl.spider in (spider, "")]
-    is_older = columns.subject.in_([PAGE, ITEM]) & columns.crawl.in_(numbers)
-    return (columns.policy == policy) & (columns.subject.in_([subject_of(spider, k) for k in (PAGE, ITEM)]) | is_older)
+def delete(write: WriteTransaction, old: Sequence[CrawlRecord]) -> None:
+    """Delete some crawls' records, but not their lists of changes."""
+    tables.delete_where_in(write, tables.crawls.c.number, [crawl.number for crawl in old])
