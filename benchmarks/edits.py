@@ -19,6 +19,8 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+from parsel import css2xpath
+
 from benchmarks import site
 from benchmarks.running import COMMON, STOPWATCH, table
 
@@ -348,11 +350,49 @@ def breaks(work: Path, origin: str) -> None:
     print(table(["Spider", "Pages recorded", "Bytes", "Breaks", "Seen by diff", "Caught"], rows))
 
 
+def refactored_versions(source: str) -> Iterator[tuple[str, str]]:
+    """Yield each way to write one of a spider's selectors otherwise, as its kind and the new source."""
+    for found in re.finditer(r'response\.css\("([^"]+)"\)', source):
+        css = found[1]
+        rewrites = {
+            "an ancestor added": f"response.css({'html ' + css if not css.startswith('html') else ':root' + css[4:]!r})",
+            "as XPath": f"response.xpath({css2xpath(css).replace('descendant-or-self::', '//', 1)!r})",
+            "in two steps": f'response.xpath("/*").css({css!r})',
+        }
+        for kind, rewrite in rewrites.items():
+            yield kind, source[: found.start()] + rewrite + source[found.end() :]
+
+
+def refactorings(work: Path, origin: str) -> None:
+    """Of the rewritten selectors that change nothing in the whole crawl, how many pass the tests with no cache?"""
+    rows = []
+    for name in ["manual", "sites"] if Pages.files else ["manual"]:
+        project = Project(work / name, origin, name)
+        arguments = project.list_pages(range(len(Pages.files))) if name == "sites" else []
+        project.run("scrapy", "crawl", name, *arguments)
+        project.record("default", *arguments)
+        project.record("thin", "--thin", *arguments)
+        counts: Counter[str] = Counter()
+        for kind, source in refactored_versions(SPIDERS[name]):
+            project.write(source)
+            counts["made"] += 1
+            if project.run("scrapy", "bcache", "diff", name, *arguments)[0] != 0:
+                continue
+            counts["harmless"] += 1
+            for folder in "default", "thin":
+                if project.run("pytest", "-q", folder)[0] == 0:
+                    counts[folder] += 1
+                elif folder == "default":
+                    print(f"Failed in {name}, {kind}: {set(source.splitlines()) - set(SPIDERS[name].splitlines())}")
+        rows.append([name, *(counts[column] for column in ("made", "harmless", "default", "thin"))])
+    print(table(["Spider", "Rewritten", "Harmless", "Pass", "Pass with --thin"], rows))
+
+
 def sizes(work: Path, origin: str) -> None:
     """A recording of every fourth site beside its saved pages, and the time that 200 spiders' recordings take."""
     project = Project(work, origin, "sites")
     hosts = list(dict.fromkeys(file.parent for file in Pages.files))[::4]
-    recorded, saved = [], []
+    recorded, thin, saved = [], [], []
     for index, host in enumerate(hosts):
         numbers = [number for number, file in enumerate(Pages.files) if file.parent == host]
         arguments = project.list_pages(range(numbers[0], numbers[-1] + 1))
@@ -360,10 +400,11 @@ def sizes(work: Path, origin: str) -> None:
         done = project.record(f"recorded/{index}", "--fetch", *arguments, *every_page)
         assert not done["left_out"], done
         recorded.append(done["size"])
+        thin.append(project.record(f"thin/{index}", "--thin", "--fetch", *arguments, *every_page)["size"])
         saved.append(sum(Pages.files[number].stat().st_size for number in numbers))
     rows = [
         [label, int(median(values)), max(values), sum(values)]
-        for label, values in [("Recording", recorded), ("Saved pages", saved)]
+        for label, values in [("Recording", recorded), ("With --thin", thin), ("Saved pages", saved)]
     ]
     print(table([f"Bytes, for {len(hosts)} sites", "Median", "Largest", "In all"], rows))
 
@@ -380,7 +421,7 @@ def sizes(work: Path, origin: str) -> None:
 
 
 def main() -> None:
-    measures = {measure.__name__: measure for measure in (agreement, speed, loop, breaks, sizes)}
+    measures = {measure.__name__: measure for measure in (agreement, speed, loop, breaks, refactorings, sizes)}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.edits", description=__doc__)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("sites", type=Path, nargs="?", help="a folder of SET/HOST/*.html; `sizes` needs it")
