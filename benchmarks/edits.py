@@ -354,8 +354,9 @@ def refactored_versions(source: str) -> Iterator[tuple[str, str]]:
     """Yield each way to write one of a spider's selectors otherwise, as its kind and the new source."""
     for found in re.finditer(r'response\.css\("([^"]+)"\)', source):
         css = found[1]
+        below_the_root = css.replace("html", ":root", 1) if css.startswith("html") else f"html {css}"
         rewrites = {
-            "an ancestor added": f"response.css({'html ' + css if not css.startswith('html') else ':root' + css[4:]!r})",
+            "an ancestor added": f"response.css({below_the_root!r})",
             "as XPath": f"response.xpath({css2xpath(css).replace('descendant-or-self::', '//', 1)!r})",
             "in two steps": f'response.xpath("/*").css({css!r})',
         }

@@ -310,6 +310,9 @@ def test_the_clock_is_the_crawls(project, site):
     assert list(found["fields"]) == ["summer"]
     assert found["fields"]["summer"]["examples"][0]["old"] == "2024-07-01T00:00:00+02:00"
 
+    assert "3 of 3 pages" in project.record(TZ=berlin)
+    assert "4 passed" in project.pytest(TZ="Asia/Tokyo")
+
 
 def test_a_timestamp_in_a_url_is_named(api):
     api.edit(f'["{api.site.origin}/api"]', '[f"ORIGIN/api?page=1&_={time.time_ns()}"]')

@@ -7,9 +7,12 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import pluggy
 import pytest
 
+from scrapy_bcache.testing import plugin
 from tests.support.site import Reply
 
 ONE_PAGE = """
@@ -397,3 +400,13 @@ def test_mistakes_get_a_line(shop):
 def test_the_plugin_alone_imports_no_scrapy():
     code = "import sys, scrapy_bcache.testing.plugin; print('scrapy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"
+
+
+def test_a_pytest_before_7_is_given_no_hook_that_it_lacks(monkeypatch):
+    monkeypatch.delattr(pytest, "version_tuple")
+    manager = pluggy.PluginManager("pytest")
+    plugin.pytest_configure(SimpleNamespace(pluginmanager=manager))
+    (hooks,) = manager.get_plugins()
+    assert hooks.pytest_collect_file(path=SimpleNamespace(basename="test_a.py")) is None
+    with pytest.raises(pytest.UsageError, match="need pytest 7"):
+        hooks.pytest_collect_file(path=SimpleNamespace(basename="bcache-recording.json"))

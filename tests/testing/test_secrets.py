@@ -12,10 +12,12 @@ from urllib.parse import parse_qs, quote, quote_plus
 
 import pytest
 
-from scrapy_bcache.testing.scrubbing.judging import Secret
+from scrapy_bcache.testing.scrubbing.judging import Contents, Judge, Overrules, Secret
 from scrapy_bcache.testing.scrubbing.leaks import Leak, check_files
+from scrapy_bcache.testing.scrubbing.outside import Holder, Kind
 from scrapy_bcache.testing.scrubbing.scrubber import Scrubber
 from scrapy_bcache.testing.scrubbing.stand_ins import stand_in_for
+from scrapy_bcache.testing.scrubbing.watching import Seen
 from tests.support.site import Reply
 
 from .test_recordings import ONE_PAGE, expected_items, passed
@@ -80,6 +82,10 @@ def test_a_login_leaves_no_secret_and_needs_none_until_it_is_refilled(project, s
     assert len(passed(project.pytest())) == 4 and site.take() == []
     assert [item["order"] for item in expected_items(project)] == ["Ann's tea"]
 
+    files = project.files("tests")
+    assert "recordings updated" not in project.pytest("--bcache-update", **credentials)
+    assert project.files("tests") == files
+
     # The edit reads more of a thin page, and brings a new secret.
     new_item = '        yield {"p": response.css("p::text").get(), "sent": os.environ["NEW_TOKEN"]}\n'
     project.edit("        token = ", new_item + "        token = ")
@@ -113,6 +119,34 @@ def test_git_and_the_user_overrule_and_a_secret_that_stays_stops_the_recording(p
     assert project.files()["tests/shop/pages/parse.html"].decode() == site.pages["/"]
     manifest = project.files()["tests/shop/bcache-recording.json"].decode()
     assert f"api_key={in_git}&set={given}&store=" in manifest and "north" not in manifest
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "written"),
+    [
+        ("session", "2024", "2024"),
+        ("session", "spring2024", "spring2024"),
+        ("category", "electronics2024sale", "electronics2024sale"),
+        ("token_url", "https://shop.test/oauth/token", "https://shop.test/oauth/token"),
+        ("auth", "true", "true"),
+        ("auth_class", "shop.auth.Oauth2TokenMiddleware", "shop.auth.Oauth2TokenMiddleware"),
+        ("password", "admin", "secret1"),
+        ("password", "a=b&c d", "secret1"),
+        ("key", "a1b2c3", "100001"),
+        ("header", "Bearer 9f8e7d6c5b4a3210", "Bearer 1000000000000001"),
+        ("cookies", "sid=a1b2c3d4; lang=en", "sid=10000001; lang=en"),
+        ("database", "postgres://admin:admin@db/admin", "postgres://admin:secret1@db/admin"),
+        ("database", "postgres://ann:pa/ss@db/shop", "postgres://ann:secret1@db/shop"),
+        ("database", "host=db password=admin dbname=admin", "host=db password=secret1 dbname=admin"),
+        ("database", {"user": "admin", "password": "admin"}, {"user": "admin", "password": "secret1"}),
+        ("hook", "https://chat.test/B01/Zx81kQp2Lm93VbT7", "https://chat.test/B01/1000000000000001"),
+        ("proxy", "ann:hunter2@proxy.test:8000", "ann:secret1@proxy.test:8000"),
+        ("options", '{"apiKey": "abcd", "page": "abcd"}', '{"apiKey": "baab", "page": "abcd"}'),
+    ],
+)
+def test_only_the_secret_part_of_an_outside_value_is_replaced(tmp_path, name, value, written):
+    judge = Judge(tmp_path, {name: value}, {}, Seen(), Contents({}, "", []), Overrules())
+    assert Scrubber(judge.secrets(), {}).given(Holder(Kind.ARGUMENT, name), value) == written
 
 
 # Planted secrets

@@ -138,10 +138,9 @@ class _Update:
         values = {found.value for text in written for found in fields_in(text)}
         for secret in secrets:
             is_given = any(holder.name in self._recording.given(holder.kind) for holder in secret.holders)
-            if secret.is_everywhere:
-                is_written = any(secret.value in text or json.dumps(secret.value)[1:-1] in text for text in written)
-            else:
-                is_written = secret.value in values and not secret.holders
+            # A short one from outside may be in the files by chance, as the password `admin` is.
+            is_in_a_field = secret.value in values and (secret.is_everywhere or not secret.holders)
+            is_written = is_in_a_field or (secret.is_everywhere and any(secret.value in text for text in written))
             if not (is_given or is_written):
                 yield secret
 

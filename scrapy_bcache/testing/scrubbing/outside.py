@@ -13,8 +13,8 @@ from ...model.secrets import Naming, naming_of
 from . import looks
 
 SEPARATORS = re.compile(r"[\s:,;|]+")
-# A database's URL is often written with its password as it is, even if that has a slash.
-UNESCAPED_PASSWORD = re.compile(r"://[^\s:/@]*:(?!\d+/)(?P<password>\S+)@")
+# A database's URL is often written with its password as it is, even if that has a slash, and a proxy's with no scheme.
+UNESCAPED_PASSWORD = re.compile(r"(?:://|^)[^\s:/@]*:(?!\d+/|//)(?P<password>\S+)@")
 
 
 class Kind(Enum):
