@@ -15,7 +15,8 @@ from lxml import etree
 from parsel import Selector
 
 from scrapy_bcache.monitoring.changes.diff import Readings
-from scrapy_bcache.monitoring.repair import lost_values, suggestion_for
+from scrapy_bcache.monitoring.repair.lost import lost_values
+from scrapy_bcache.monitoring.repair.voting import suggestion_for
 from scrapy_bcache.tracking import ids
 from scrapy_bcache.tracking.document import Document
 from scrapy_bcache.tracking.html import xpath

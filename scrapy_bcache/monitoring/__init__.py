@@ -1,9 +1,12 @@
-"""What a recrawl can tell: which pages and items changed, what broke, and how to mend it.
+"""What a recrawl can tell: which pages and items changed, whether the crawl can be trusted, and how to mend a spider.
 
-1. `monitor` follows a crawl through the cache's signals, and calls the rest.
-2. `status` compares a page with its old copy, and `diff` lists the values that differ.
-3. `output` sums up what a callback yielded. `delivery` lets each item out once.
-4. `survey` counts how often each selector matches, each field is filled, and so on. `health` judges those counts.
-5. `repair` suggests a selector in the place of a broken one, and `json_data` a JMESPath.
-6. `recorder` writes the findings down, and `history` reads them back for `scrapy bcache changes` and `history`.
+The core never imports this package. It hears of a crawl by signal:
+
+1. `extension` loads the `observer` once there is something to watch, and that gives each request a `watcher`.
+2. The watcher has `changes` compare the page with its old copy, sums up the callback's `output`, and has `health` make
+   its checks. `delivery` lets each item out once.
+3. What they find is counted in a `tally`, and the `recorder` writes it to `storage` on the writer's thread.
+
+The commands read it back through `history`, `health` and `report`. For a broken selector `repair` suggests another, and
+for a broken field `json_data` suggests a JMESPath.
 """

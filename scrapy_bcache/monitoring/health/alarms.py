@@ -9,8 +9,10 @@ from humanfriendly.text import pluralize
 
 from ...store.cache import Cache
 from ...tracking.document import Document, describe
-from .. import json_data, repair
+from .. import json_data
 from ..changes.masking import without_url_tokens
+from ..repair.lost import Lost
+from ..repair.voting import Suggestion, suggestion_for
 from ..storage.checks import failing_pages_of
 from ..storage.crawls import Counts, CrawlRecord, FailedPage
 from ..words import Verdict
@@ -175,7 +177,7 @@ def _with_advice(cache: Cache, check: Check) -> Alarm:
     urls = {without_url_tokens(page.url) for page in failing_pages_of(cache.store, check.id)}
     alarm = replace(alarm_of_check(check), examples=nsmallest(EXAMPLES, urls))
     if check.kind is Kind.SELECTOR:
-        return _with_selector(alarm, repair.suggestion_for(check.chain, _broken_pages(cache, check)))
+        return _with_selector(alarm, suggestion_for(check.chain, _broken_pages(cache, check)))
 
     evidence = [page.evidence for page in failing_pages_of(cache.store, check.id) if page.evidence]
     sentences = [piece for piece in evidence if isinstance(piece, str)]
@@ -185,17 +187,17 @@ def _with_advice(cache: Cache, check: Check) -> Alarm:
     return replace(alarm, advice=sentences[0]) if sentences else alarm
 
 
-def _broken_pages(cache: Cache, check: Check) -> Iterator[tuple[repair.Lost, Document]]:
+def _broken_pages(cache: Cache, check: Check) -> Iterator[tuple[Lost, Document]]:
     """Yield each whole page on which a selector fails, with the values that it gave on the page's old copy."""
     for failing in failing_pages_of(cache.store, check.id):
         entry = cache.look_up(failing.key) if failing.evidence else None
         if entry is None or entry.is_trimmed:
             continue
         if page := entry.page(failing.url):
-            yield repair.Lost(**failing.evidence), page.document
+            yield Lost.from_json(failing.evidence), page.document
 
 
-def _with_selector(alarm: Alarm, found: repair.Suggestion | None) -> Alarm:
+def _with_selector(alarm: Alarm, found: Suggestion | None) -> Alarm:
     if found is None:
         return replace(alarm, advice="No selector was found that gives the old values.")
     pages = f"the {found.checked}" if found.checked == alarm.broken else f"the {found.checked} whose old value is known"

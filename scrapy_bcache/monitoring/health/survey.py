@@ -14,7 +14,7 @@ from .. import json_data, notes
 from ..changes.comparison import PageComparison
 from ..changes.diff import Readings
 from ..output import THE_ITEM, FieldValues, Output, as_json, type_name
-from ..repair import lost_values
+from ..repair.lost import lost_values
 from ..storage.checks import FailingPage, PassingPage
 from ..words import Status
 from .checks import (
@@ -372,7 +372,7 @@ def _evidence(callback: _OfCallback, page: ParsedPage, seen: Observation) -> Any
     check = seen.check
     if check.kind is Kind.SELECTOR:
         lost = lost_values(page.old_readings, check.chain) if page.old_readings else None
-        return vars(lost) if lost else None
+        return lost.to_json() if lost else None
     if check.kind is Kind.RAISES:
         seen.check = replace(seen.check, instead=type(page.error).__name__)
     if page.comparison is None or page.old is None:
