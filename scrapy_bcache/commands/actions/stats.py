@@ -21,29 +21,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: Options, args: argparse.Namespace) -> int:
     if args.policy is None:
-        return _show_project(options, args.json)
-    with opened(options, args.policy) as policy:
-        found = policy.stats(called=args.policy)
-    if args.json:
+        _show_project(options, args.json)
+    else:
+        _show_policy(options, args.policy, args.json)
+    return 0
+
+
+def _show_policy(options: Options, name: str, as_json: bool) -> None:
+    with opened(options, name) as policy:
+        found = policy.stats(called=name)
+    if as_json:
         print_json(found)
-        return 0
+        return
     print_table([printable(found.policy), ""], _totals(found))
     if found.reasons:
         print("\nWhy pages stay whole:")
         print(*map(_reason, found.reasons[:TOP_REASONS]), sep="\n")
     if len(found.reasons) > TOP_REASONS:
         print(f"  and {len(found.reasons) - TOP_REASONS} more, which --json lists")
-    return 0
 
 
-def _show_project(options: Options, as_json: bool) -> int:
+def _show_project(options: Options, as_json: bool) -> None:
     rows = []
     for name in every_policy(options):
         with opened(options, name) as policy:
             rows.append(policy.overview())
     if as_json:
         print_json_list(rows)
-        return 0
+        return
     total = Overview(
         policy="Total",
         pages=sum(row.pages for row in rows),
@@ -54,7 +59,6 @@ def _show_project(options: Options, as_json: bool) -> int:
         verdict=None,
     )
     print_table(HEADINGS, map(_overview_row, [*rows, total]))
-    return 0
 
 
 def _overview_row(row: Overview) -> list[object]:

@@ -73,7 +73,7 @@ def write_pages(write: WriteTransaction, spider: str, number: int, backlog: Back
             status, listed_in = _standing_status(old, backlog)
             if page.status is Status.UNCHANGED and page.details:
                 lists[Status.UNUSED].append(ListedPage(page.url, page.details[:MAX_UNUSED_DETAILS]))
-        elif page.is_incidental and (news is Status.NEW or old is None) and news is not Status.CHANGED:
+        elif page.is_incidental and _is_unknown_to_crawls(news, old):
             # A URL that somebody has tried in the shell is news only to a crawl that comes across it.
             status, listed_in = news, UNLISTED
         else:
@@ -93,6 +93,10 @@ def _news(page: PageSeen, old: LastSeen | None, backlog: Backlog) -> Status | No
         # It is still new, whatever has happened to it since.
         return Status.NEW if old.crawl == UNLISTED else None
     return None if page.status is Status.UNCHANGED else page.status
+
+
+def _is_unknown_to_crawls(news: Status, old: LastSeen | None) -> bool:
+    return news is Status.NEW or (news is Status.GONE and old is None)
 
 
 def _standing_status(old: LastSeen | None, backlog: Backlog) -> tuple[Status, int]:

@@ -19,8 +19,8 @@ def bare(url: str) -> str:
 
 def extends(longer: str, url: str) -> bool:
     """Return whether a URL is another with at most some parameters added, as `/a;sid=1?page=2` is `/a?page=2`."""
-    if ";" in url:
-        return longer.startswith(url) and bare(longer) == bare(url) and _query(url) <= _query(longer)
+    if ";" in url and not longer.startswith(url):  # `/a;sid=2` has replaced a parameter of `/a;sid=1`.
+        return False
     return bare(longer) == bare(url) and _query(url) <= _query(longer)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from html import escape
 from pathlib import PurePath
 
+# Control characters, those that turn the direction of text round, and halves of characters that UTF-8 can't hold.
 _UNSHOWABLE = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 STYLE = """
@@ -68,11 +69,17 @@ def section(title: str, *parts: str) -> str:
     return f"<section><h2>{title}</h2>{''.join(parts)}</section>\n"
 
 
-def table(kind: str, headings: list[str], rows: Iterable[list[str]]) -> str:
+def table(css_class: str, headings: list[str], rows: Iterable[list[str]]) -> str:
     """Return a table of cells that are HTML already, or nothing if there are no rows."""
-    head = "".join(f"<th>{heading}</th>" for heading in headings)
-    body = "".join(f"<tr><td>{'</td><td>'.join(row)}</td></tr>\n" for row in rows)
-    return f'<div class="scrolls"><table class="{kind}"><tr>{head}</tr>\n{body}</table></div>' if body else ""
+    body = "".join(_row("td", cells) for cells in rows)
+    if not body:
+        return ""
+    return f'<div class="scrolls"><table class="{css_class}">{_row("th", headings)}{body}</table></div>'
+
+
+def _row(tag: str, cells: Iterable[str]) -> str:
+    inside = "".join(f"<{tag}>{cell}</{tag}>" for cell in cells)
+    return f"<tr>{inside}</tr>\n"
 
 
 def place(file: str | None, line: int | None) -> str:
