@@ -9,6 +9,18 @@ def is_block_page(entry: Entry) -> bool:
     return suspicion is not None and suspicion.is_unchecked
 
 
+def is_foreign(entry: Entry) -> bool:
+    """Return whether an entry is a suspect that doesn't look like one of the site's own pages."""
+    suspicion = entry.head.suspicion
+    return suspicion is not None and suspicion.is_wall
+
+
+def seems_gone(entry: Entry) -> bool:
+    """Return whether an entry is a suspect with which the site says that the page is gone, in any way."""
+    suspicion = entry.head.suspicion
+    return suspicion is not None and suspicion.group == "gone"
+
+
 def suspicion_cause(entry: Entry) -> str:
     """Return in words why an entry is a suspect, or "" if it is none."""
     suspicion = entry.head.suspicion

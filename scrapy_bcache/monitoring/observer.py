@@ -208,6 +208,7 @@ class Observer:
         counts = ending.counts
         if counts.failed and ending.is_kept:
             self._crawl.summary.count("unchecked", counts.failed)
+        if counts.failed_known and ending.is_kept:  # A link that has always given a 403, as `/admin` does, is no news.
             logger.warning("%s.", failures_in_words(counts.failed, ending.tally.first_failures()))
         if counts.stale:
             pages = pluralize(counts.stale, "stale page was", "stale pages were")

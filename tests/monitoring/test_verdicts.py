@@ -219,6 +219,7 @@ def test_links_that_always_fail_can_be_accepted_but_a_block_cannot(site, shop, c
         return verdict(bcache)
 
     shop.failing = {f"/book/{number}": 403 for number in range(4)}
+    assert crawl(Books, start_urls=[site.url()]).warnings == []
     assert night() == "blocked"
     assert bcache("health", "test", "--accept").out == "Accepted 4 failing pages.\n"
     assert (verdict(bcache), night()) == ("sound", "sound")

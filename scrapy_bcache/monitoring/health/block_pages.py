@@ -10,6 +10,7 @@ from w3lib.html import remove_tags, remove_tags_with_content
 
 from ...model.head import HTML
 from ...store.entry import Entry
+from .. import notes
 from ..output import THE_ITEM, Output
 from .survey import ParsedPage
 
@@ -18,7 +19,8 @@ CHALLENGE = re.compile(
     r"""(?x)
     you(\ are|'re)\ (a\ )?human | are\ you\ (a\ )?(human|robot) | not\ a\ (ro)?bot | checking\ your\ browser
     | unusual\ traffic | access\ denied | just\ a\ moment | security\ check | (the|this)\ captcha
-    | characters\ you\ see | too\ many\ requests | (request|you)\ (has\ been|have\ been|was|were)\ blocked
+    | characters\ you\ see | too\ many\ requests | please\ slow\ down
+    | (request|you)\ (has\ been|have\ been|was|were)\ blocked
     """
 )
 # Each challenge has one of these, and to look for them is far quicker than to take the tags out of a page.
@@ -34,13 +36,18 @@ CHALLENGE_WORDS = (
     b"captcha",
     b"characters",
     b"many requests",
+    b"slow down",
     b"blocked",
 )
 
 
 def is_barren(page: ParsedPage, good_copy: Entry | None) -> bool:
-    """Return whether a page gave its callback next to nothing, and has shrunk by half or reads like a challenge."""
-    if page.entry.head.kind != HTML or not _gave_little(page):
+    """Return whether a page gave its callback next to nothing, and looks like a block page."""
+    if not _gave_little(page):
+        return False
+    if notes.is_foreign(page.entry):
+        return True
+    if page.entry.head.kind != HTML:
         return False
     has_shrunk = good_copy is not None and 2 * page.entry.size < good_copy.size
     return has_shrunk or reads_like_a_challenge(page.entry.body)

@@ -25,6 +25,7 @@ class Observation:
     now: Score = NO_SCORE
     on_new_pages: Score = NO_SCORE
     on_same_pages: Score = NO_SCORE  # those that haven't changed
+    on_gone_pages: Score = NO_SCORE  # those that seem to say "no longer available"; they are no part of `now`
     before: Score = NO_SCORE  # on the copies that this crawl replaced, if the check has no past of its own
     before_until: float = 0  # when the latest of those was fetched
     sources: Counter[str] = field(default_factory=Counter)  # on how many pages a field's values were at each path

@@ -81,10 +81,12 @@ def _accept_checks(write: WriteTransaction, spider: str) -> None:
 def _accept_failures(write: WriteTransaction, crawl: CrawlRecord) -> int:
     """Expect as large a share of pages to fail as in this crawl, and return their number.
 
-    That is for a site where some links always give a 403. A crawl in which most pages failed is never the usual.
+    That is for a site where some links always give a 403.
     """
     counts = crawl.counts
-    if counts is None or not crawl.is_finished or not has_too_many_failures(crawl) or counts.failed >= counts.checked:
+    if counts is None or not crawl.is_finished or not has_too_many_failures(crawl):
+        return 0
+    if counts.failed_known >= counts.checked:  # Whoever accepts a selector after a blocked night doesn't mean this.
         return 0
     rate = counts.failed / (counts.checked + counts.failed)
     crawls.put(write, replace(crawl, accepted_failure_rate=rate, usual_items=counts.items))

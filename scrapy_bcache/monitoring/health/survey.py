@@ -63,6 +63,10 @@ class ParsedPage:
     is_same: bool  # it hasn't changed since the last crawl
     is_below_change: bool  # the page that led to it has, and may have handed it other values
 
+    @cached_property
+    def seems_gone(self) -> bool:
+        return notes.seems_gone(self.entry)
+
     @property
     def old(self) -> Entry | None:
         return self.comparison.old if self.comparison else None
@@ -93,6 +97,8 @@ class _OfCallback:
     expected_fields: list[Check] = field(default_factory=list)  # those of them whose absence would matter
     broken: list[Check] = field(default_factory=list)
     observations: dict[Chain, Observation] = field(default_factory=dict)
+    pages: int = 0
+    gone_pages: int = 0  # those of them that seem to say "no longer available"
     # By holder, among the downloads: how many pages had places for its fields, and how many places in all.
     pages_with_places: Counter[str] = field(default_factory=Counter)
     places: Counter[str] = field(default_factory=Counter)
@@ -132,6 +138,9 @@ class Survey:
         self.called.add(page.code.name)
         if page.comparison is not None:
             self._has_downloads = True
+        callback.pages += 1
+        if page.seems_gone:
+            callback.gone_pages += 1
 
         shares = page.readings.trace.found() if page.readings else {}
         scores = {chain: Score.of_page(share) for chain, share in shares.items()}
@@ -163,7 +172,7 @@ class Survey:
         scores[_ITEMS] = Score.of_page(min(output.items, 1), output.items)
         scores[_REQUESTS] = Score.of_page(min(output.requests, 1), output.requests)
 
-        if page.comparison is not None:
+        if page.comparison is not None and not page.seems_gone:
             for holder, places in output.places.items():
                 callback.pages_with_places[holder] += 1
                 callback.places[holder] += places
@@ -195,12 +204,15 @@ class Survey:
 
     def _add(self, callback: _OfCallback, page: ParsedPage, seen: Observation, score: Score) -> None:
         kind = seen.check.kind
-        seen.now = seen.now.plus(score)
+        if page.seems_gone:
+            seen.on_gone_pages = seen.on_gone_pages.plus(score)
+        else:
+            seen.now = seen.now.plus(score)
         if page.comparison is None:
             return
         if page.comparison.status is Status.NEW:
             seen.on_new_pages = seen.on_new_pages.plus(score)
-        elif _has_the_same_input(page, kind):
+        elif _has_the_same_input(page, kind) and not page.seems_gone:
             seen.on_same_pages = seen.on_same_pages.plus(score)
 
         if kind is Kind.SELECTOR and page.old is not None:
@@ -234,9 +246,9 @@ class Survey:
         for callback in list(self._callbacks.values()):
             for seen in callback.observations.values():
                 check = old.get(seen.check.id, seen.check)
-                now = seen.now.plus(_absences(callback, seen))
-                completed = replace(seen, now=now, has_mended_pages=check.id in mended)
-                new[check.id] = judge(check, completed, when, has_lost_items)
+                completed = replace(seen, now=_score_of_crawl(callback, seen), has_mended_pages=check.id in mended)
+                if completed.now.pages:
+                    new[check.id] = judge(check, completed, when, has_lost_items)
         return new
 
     def has_cleared(self, check: Check, is_whole: bool) -> bool:
@@ -250,6 +262,18 @@ class Survey:
         if seen is None:  # If its callback has been over all its pages, the spider no longer has this check.
             return is_whole and self._has_downloads and check.callback in self.called
         return not check.doubtful.pages and not is_in_doubt(check, seen.now)
+
+
+def _score_of_crawl(callback: _OfCallback, seen: Observation) -> Score:
+    """Return how a check has done on all the pages that count.
+
+    Three products of ten that are "no longer available" have no price, and the spider is none the worse. But if most
+    pages are like that, it isn't the products that have gone.
+    """
+    score = seen.now.plus(_absences(callback, seen))
+    if 2 * callback.gone_pages >= callback.pages:
+        return score.plus(seen.on_gone_pages)
+    return score
 
 
 # Fields
