@@ -5,7 +5,9 @@ import random
 
 import pytest
 
-from tests.monitoring.support import recrawl
+from scrapy_bcache.monitoring.changes.diff import page_differences
+from scrapy_bcache.monitoring.changes.json_diff import TextDiff
+from tests.monitoring.support import document, readings, recrawl
 
 
 def listing(products):
@@ -82,13 +84,21 @@ def test_a_value_that_goes_or_comes_is_shown(differences):
     assert differences("<i>10</i>", "<b>10</b>", price) == [(None, "10")]
 
 
-@pytest.mark.parametrize(("body", "read"), [(listing, rows), (json.dumps, lambda response: response.text)])
-def test_lists_differ_exactly_when_a_difference_is_found(details, body, read):
+def in_html(old, new):
+    return page_differences(readings(listing(old), rows), document(listing(new)))
+
+
+def in_json(old, new):
+    return list(TextDiff([json.dumps(old)], [json.dumps(new)]).json_differences())
+
+
+@pytest.mark.parametrize("compare", [in_html, in_json])
+def test_lists_differ_exactly_when_a_difference_is_found(compare):
     rng = random.Random(1)
     lists = [[(rng.randrange(4), rng.randrange(2)) for _ in range(rng.randrange(1, 5))] for _ in range(400)]
-    pairs = list(zip(lists[::2], lists[1::2], strict=True))
-    found = details([(body(old), body(new)) for old, new in pairs], read)
-    assert list(map(bool, found)) == [old != new for old, new in pairs]
+    for old, new in zip(lists[::2], lists[1::2], strict=True):
+        assert bool(compare(old, new)) == (old != new)
+        assert compare(old, old) == []
 
 
 def test_json_differences_have_paths_and_values(details):

@@ -2,7 +2,9 @@
 
 import pytest
 
-from tests.monitoring.support import recrawl
+from scrapy_bcache.monitoring.repair.lost import Lost, lost_values
+from scrapy_bcache.monitoring.repair.voting import suggestion_for
+from tests.monitoring.support import document, readings, recrawl
 
 PRICE = '<h1>Book {n}</h1><p class="price">£{price}</p>'
 CARDS = "".join(
@@ -19,15 +21,25 @@ def cards(response):
         card.css("a::attr(href)").get(), card.css("p.price::text").get()
 
 
+def versions(old, new, changed=(), pages=6):
+    """Return the old and the new HTML of each page, given their templates and the pages whose price has changed."""
+    return [
+        (old.format(n=n, price=f"{n + 10}.99"), new.format(n=n, price=f"{n + 10 + 50 * (n in changed)}.99"))
+        for n in range(pages)
+    ]
+
+
+def suggestion_for_price(new, **options):
+    query = ("css p.price::text",)
+    pages = versions(PRICE, new, **options)
+    return suggestion_for(query, [(lost_values(readings(old, price), query), document(new)) for old, new in pages])
+
+
 @pytest.fixture
 def suggested(site, crawl, policy):
-    def suggested(old, new, read=price, changed=(), pages=6):
+    def suggested(old, new, read, **options):
         """Return the alarm that `health` raises when the template goes from old to new."""
-        versions = [
-            (old.format(n=n, price=f"{n + 10}.99"), new.format(n=n, price=f"{n + 10 + 50 * (n in changed)}.99"))
-            for n in range(pages)
-        ]
-        with recrawl(site, crawl, policy, versions, read) as opened:
+        with recrawl(site, crawl, policy, versions(old, new, **options), read) as opened:
             (alarm,) = opened.health()
         return alarm
 
@@ -48,13 +60,13 @@ def suggested(site, crawl, policy):
         ('<meta itemprop="price" content="£{price}">', 'meta[itemprop="price"]::attr(content)'),
     ],
 )
-def test_what_is_stable_is_preferred(suggested, new, selector):
-    assert suggested(PRICE, "<h1>Book {n}</h1>" + new).suggestion == selector
+def test_what_is_stable_is_preferred(new, selector):
+    assert suggestion_for_price("<h1>Book {n}</h1>" + new).selector == selector
 
 
-def test_every_page_votes(suggested):
-    found = suggested(PRICE, '<span class="amount">£{price}</span>', changed=(0, 17), pages=39)
-    assert (found.suggestion, found.suggestion_agrees, found.suggestion_checked) == ("span.amount::text", 37, 39)
+def test_every_page_votes():
+    found = suggestion_for_price('<span class="amount">£{price}</span>', changed=(0, 17), pages=39)
+    assert (found.selector, found.agreeing, found.checked) == ("span.amount::text", 37, 39)
 
 
 @pytest.mark.parametrize(
@@ -65,8 +77,14 @@ def test_every_page_votes(suggested):
         ('<span class="list-price">£{price}</span>', (0, 1, 2)),
     ],
 )
-def test_there_is_no_suggestion_without_evidence(suggested, new, changed):
-    assert suggested(PRICE, new, changed=changed).suggestion is None
+def test_there_is_no_suggestion_without_evidence(new, changed):
+    assert suggestion_for_price(new, changed=changed) is None
+
+
+@pytest.mark.parametrize("kind", ["text", "element", "holder", "@href"])
+def test_lost_values_are_stored_as_earlier_releases_stored_them(kind):
+    stored = {"kind": kind, "values": [["/1"]], "count": 1, "first_only": False, "path": ["body", "a"], "inner": {}}
+    assert Lost.from_json(stored).to_json() == stored
 
 
 @pytest.mark.parametrize(
