@@ -86,11 +86,12 @@ class Output:
         self.places[holder] += 1
         prefix = f"{holder}." if holder else ""
         for key, value in record.items():
-            name = items.name_of(key)
-            if prefix + name in self._ignored_fields:
+            own_name = items.name_of(key)
+            name = prefix + own_name
+            if name in self._ignored_fields:
                 continue
-            if not items.is_data_key(name):
-                self._count_value(prefix + name, value, holder, depth)
+            if not items.is_data_key(own_name):
+                self._count_value(name, value, holder, depth)
             elif holder:
                 # The days of a calendar come and go, but each should have a price. So they are one field, `prices.*`,
                 # which has a place for each day.

@@ -42,6 +42,7 @@ from .words import Status
 logger = logging.getLogger("scrapy_bcache")
 
 TOO_MANY_REQUESTS = 429
+FIRST_PAGES = 20
 
 
 class Shield:
@@ -308,20 +309,30 @@ class PageWatcher(UncachedWatcher):
             is_same=is_same,
             is_below_change=outcome.route.parent in recorder.tally.changed_listings,
         )
-        for finding in recorder.tally.survey.count(page):
+        findings = recorder.tally.survey.count(page)
+        if comparison is not None and page.output is not None:
+            is_dead_end = page.old is not None and notes.has_links(page.old) and not page.output.requests
+            if is_dead_end and recorder.total.totals:
+                # If the crawl comes out short, this is where to look.
+                findings.append(FailingPage(recorder.total.id, entry.key, entry.url))
+            has_failed = any(isinstance(finding, FailingPage) for finding in findings)
+            self._count_parsed(outcome, found, page, has_failed)
+        for finding in findings:
             recorder.submit(finding)
-        if comparison is None or page.output is None:
-            return
 
-        recorder.tally.counts.parsed += 1
-        if is_barren(page, found.good):
-            recorder.tally.counts.barren += 1
+    def _count_parsed(self, outcome: Outcome, found: Found, page: ParsedPage, has_failed: bool) -> None:
+        """Count a download that the callback has been through, and whether it looks like a block page.
+
+        To read a page's text takes longer than to parse it. So that is done only for a page on which a check has
+        failed, or at the start of a crawl that gives no items, and not for every page of a spider with sparse ones.
+        """
+        counts = self._recorder.tally.counts
+        counts.parsed += 1
+        may_be_blocked_from_start = not counts.items and counts.parsed - counts.barren <= FIRST_PAGES
+        if (has_failed or may_be_blocked_from_start) and is_barren(page, found.good):
+            counts.barren += 1
             if _is_listing(outcome, found):
-                recorder.tally.counts.barren_listings += 1
-        is_dead_end = page.old is not None and notes.has_links(page.old) and not page.output.requests
-        if is_dead_end and recorder.total.totals:
-            # If the crawl comes out short, this is where to look.
-            recorder.submit(FailingPage(recorder.total.id, entry.key, entry.url))
+                counts.barren_listings += 1
 
 
 def _why_unchecked(outcome: Outcome) -> str:

@@ -6,8 +6,6 @@ These signs are weak, so they change nothing about one page. They only tell "blo
 
 import re
 
-from w3lib.html import remove_tags, remove_tags_with_content
-
 from ...model.head import HTML
 from ...store.entry import Entry
 from .. import notes
@@ -39,6 +37,8 @@ CHALLENGE_WORDS = (
     b"slow down",
     b"blocked",
 )
+# Tags, and the elements whose content isn't shown. One that is never closed runs to the end, so that no page is slow.
+_UNSEEN = re.compile(r"(?s)<(script|style|noscript)\b.*?(</\1>|\Z)|<[^<>]*>")
 
 
 def is_barren(page: ParsedPage, good_copy: Entry | None) -> bool:
@@ -58,8 +58,8 @@ def reads_like_a_challenge(body: bytes) -> bool:
     lowered = body[:MAX_BYTES].lower()
     if not any(word in lowered for word in CHALLENGE_WORDS):
         return False
-    markup = remove_tags_with_content(lowered.decode("latin-1"), which_ones=("script", "style", "noscript"))
-    return CHALLENGE.search(" ".join(remove_tags(markup).split())) is not None
+    visible_text = _UNSEEN.sub(" ", lowered.decode("latin-1"))
+    return CHALLENGE.search(" ".join(visible_text.split())) is not None
 
 
 def _gave_little(page: ParsedPage) -> bool:
