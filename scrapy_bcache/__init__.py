@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from .crawl.addon import Addon as Addon
     from .crawl.downloader import CacheMiddleware as CacheMiddleware
     from .crawl.downloader import EntranceMiddleware as EntranceMiddleware
-    from .crawl.exchange import discard as discard
+    from .crawl.driver import discard as discard
     from .crawl.guard import Guard as Guard
     from .crawl.guard import OuterGuard as OuterGuard
     from .crawl.pipeline import ItemPipeline as ItemPipeline
@@ -44,7 +44,7 @@ _MODULES = {
     "integrations.extractors": ["LinkExtractor"],
     "crawl.pipeline": ["ItemPipeline", "ItemProcessor"],
     "runtime.response": ["BCacheResponse"],
-    "crawl.exchange": ["discard"],
+    "crawl.driver": ["discard"],
     "errors": [
         "BCacheError",
         "ConfigError",

@@ -26,8 +26,9 @@ from scrapy.responsetypes import responsetypes
 from .browser import NotAPage, WebDriver, rendering_key
 from .errors import BCacheError, ConfigError, FetchFailed, PageChanged, StoreError, TrimmedPageMiss
 from .model.head import HTML
-from .model.http import REDIRECTS, head_of, headers_of, is_cacheable
+from .model.http import REDIRECTS, describe, headers_of, is_cacheable
 from .model.keys import Identity, digest_of, free_copy, without_userinfo
+from .older.heads import is_particular
 from .store.batching import Batch, is_full
 from .store.cache import Cache
 from .store.database import sqlite_url
@@ -325,12 +326,12 @@ class OpenedPage:
     def _download(self, status: int | None = None) -> Entry:
         """Fetch and save the page. `status` is that of a trimmed copy, which a redirect or an error can't stand for."""
         response = self._engine.fetcher.fetch(self._request.url, self._render, self._chain)
-        head = head_of(self._request, response)
-        head.private = bool(self._steps or without_userinfo(self._request.url) != self._request.url)
+        head, notes = describe(self._request, response)
+        notes = notes._replace(private=bool(self._steps) or without_userinfo(self._request.url) != self._request.url)
         if not is_cacheable(head, "GET", response.body) or (status is not None and 300 <= head.status != status):
             empty = " and an empty page" * (head.status == 200)
             raise FetchFailed(f"{without_userinfo(self._request.url)} answered with status {head.status}{empty}")
-        entry = Entry.new(self._key, self._request.url, head, response.body, self._policy.now())
+        entry = Entry.new(self._key, self._request.url, head, notes, response.body, self._policy.now())
         self._engine.save(self._policy, Save(entry, downloaded=True))
         return entry
 
@@ -432,8 +433,9 @@ def _find(cache: Cache, request: Request, variant: str, after: bytes) -> tuple[b
     key = cache.key(digest + b"after " + after if after else digest)
     copies = cache.find([key[:-1]])
     for entry in copies:
-        head = entry.head
-        had_cookies = (head.session and head.session.had_cookies) or (head.older and head.older.get("cookies"))
-        if not (had_cookies or head.suspicion or head.tokens or head.varies):
+        notes = entry.notes
+        had_cookies = notes.in_session is not None and notes.in_session.was_known
+        is_for_some_requests = notes.tokens or notes.vary or notes.is_for_phone or is_particular(notes)
+        if not (had_cookies or is_for_some_requests or notes.suspicion):
             return entry.key, entry
     return free_copy(key, [entry.key for entry in copies]), None

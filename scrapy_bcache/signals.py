@@ -1,7 +1,7 @@
 """The signals that the cache sends. Connect to them as to Scrapy's own, with `crawler.signals.connect`.
 
-An `exchange` is one request with its response. Its `request`, its `entry` (None unless it was served from the cache or
-is to be stored) and, once it has finished, its `traces` are for anybody to read.
+An `exchange` is one request with its response, as an `Outcome`. Its `request`, its `entry` (None unless it was served
+from the cache or is to be stored) and its `traces` are for anybody to read.
 """
 
 #: A trimmed page couldn't answer a query. Arguments: `request`, `question`.

@@ -118,6 +118,11 @@ def test_suggestions_are_tried(name, pages):
     assert re.search(r"^every \w+ +[1-9]", python("-m", f"benchmarks.{name}", pages, "--fields", 4), re.MULTILINE)
 
 
+def test_block_pages_are_tried(pages):
+    printed = with_constants("blocks", {"NIGHTS": {"First crawl": [0, False]}}, pages.parent.parent)
+    assert len(re.findall(r"\| \d of 1 \|", printed)) == 5
+
+
 def test_a_new_field_is_timed(pages):
     from benchmarks.edited import STYLES
 

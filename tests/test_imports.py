@@ -9,4 +9,4 @@ def test_no_module_is_part_of_an_import_cycle():
     graph = grimp.build_graph("scrapy_bcache", cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     order = list(TopologicalSorter(imports).static_order())  # raises CycleError, which names the cycle
-    assert order.index("scrapy_bcache.store.cache") < order.index("scrapy_bcache.crawl.exchange")
+    assert order.index("scrapy_bcache.store.cache") < order.index("scrapy_bcache.crawl.driver")

@@ -9,7 +9,7 @@ back. On the way:
    its requests over `bidi` or `devtools`.
 3. A wait, a script or a spider gets a Selenium `driver` for the tab, the last of them under a `lease`.
 
-`waits` turns a wait condition into data for a queue, and `descriptions`, with its `syntax`, into part of a key.
+`waits` turns a wait condition into data for a queue, and `model.code` into part of a key.
 
 Selenium itself is imported only when the first browser starts.
 """

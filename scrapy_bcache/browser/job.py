@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from ..model.code.descriptions import description_of
 from .cookies import BrowserCookie
-from .descriptions import description_of
 from .waits import Condition
 
 RETRIES = 3

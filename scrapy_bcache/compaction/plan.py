@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..store import traces
 from ..store.blobs import Packed
 from ..store.edits import Rewrite
-from ..store.entry import Entry, stored_head
+from ..store.entry import Entry, stored_description
 from ..store.index import Record
 from ..store.models import Kind, Shape, Stored, TraceRow
 from ..store.packing import checksum, compress
@@ -69,8 +69,10 @@ def may_shrink(rewrite: Rewrite, terms: Mapping[bytes, bytes]) -> bool:
     after = rewrite.after
     if after is None or after.row.shape not in (Shape.FAT, Shape.THIN):
         return False
-    head = stored_head(after.row)
-    return head is not None and not head.never_trim and not any(traces.whole_reason(row, terms) for row in after.traces)
+    description = stored_description(after.row)
+    if description is None or description.notes.never_trim:
+        return False
+    return not any(traces.whole_reason(row, terms) for row in after.traces)
 
 
 def shrink(rewrite: Rewrite, contents: Contents) -> Rewrite:

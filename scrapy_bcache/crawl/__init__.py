@@ -1,13 +1,13 @@
-"""The Scrapy components, and the whole way of a request that hits the cache.
+"""The Scrapy components, and the driver that they hand everything to.
 
-Read the modules in this order:
-
-1. `addon` registers the components, and `options` reads the settings.
-2. `coordinator` begins an exchange for each request that enters the downloader.
-3. `exchange` takes that request from its lookup to its save. It finds the entry with `lookup`, asks `decide` what to
-   do, and makes a `response`.
-4. `guard` runs the callback, and gives the requests that it yields their `route`. Items pass the `pipeline`.
-5. `writer` stores pages and traces in a thread of its own.
-
-Everything else, such as sessions, refetching and browsers, is a `plugin`, which is imported when a request needs it.
+| Module | Job |
+|---|---|
+| `driver` | the whole way of a request, top to bottom; start here |
+| `addon` | registers the components |
+| `downloader`, `guard`, `pipeline` | the middlewares and the pipeline, which only call the driver |
+| `handlers` | which handler is for which requests |
+| `routes` | what a new request inherits from the one that has led to it |
+| `downloads` | a download as an entry |
+| `disguise` | headers that only the server is to see |
+| `leftovers`, `late_reads` | selectors that outlive their callback |
 """

@@ -2,14 +2,15 @@
 
 import logging
 import os
+from importlib.util import find_spec
 
+from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 from scrapy.utils.conf import build_component_list
 from scrapy.utils.misc import load_object
 
 from ..errors import ConfigError
-from ..rendering import handler
 from ..runtime.options import follows_httpcache_off, is_enabled, is_offline, unused_settings
 
 logger = logging.getLogger("scrapy_bcache")
@@ -22,6 +23,12 @@ COMPONENTS = [
     ("SPIDER_MIDDLEWARES", "scrapy_bcache.Guard", 2000),
     ("ITEM_PIPELINES", "scrapy_bcache.ItemPipeline", -1),
 ]
+
+# The satellites that a crawl starts. The core imports neither, and works without them.
+BROWSER_PACKAGES = ("scrapy_bcache.browser", "scrapy_bcache.rendering")
+BROWSER_ADDON = "scrapy_bcache.rendering.handler.BrowserAddon"
+MONITOR_PACKAGE = "scrapy_bcache.monitoring"
+MONITOR_EXTENSION = "scrapy_bcache.monitoring.extension.Monitor"
 
 
 class Addon:
@@ -36,7 +43,8 @@ class Addon:
             settings.setdefault_in_component_priority_dict(setting, load_object(path), priority)
         if settings.getpriority("ITEM_PROCESSOR") == SETTINGS_PRIORITIES["default"]:
             settings.set("ITEM_PROCESSOR", "scrapy_bcache.ItemProcessor", "addon")
-        handler.install(settings)
+        if all(map(find_spec, BROWSER_PACKAGES)):
+            load_object(BROWSER_ADDON)().update_settings(settings)
         if settings.getbool("HTTPCACHE_ENABLED") and is_enabled(settings):
             settings.set_in_component_priority_dict("DOWNLOADER_MIDDLEWARES", HttpCacheMiddleware, None)
             logger.info("scrapy-bcache is in charge of caching, so Scrapy's own cache is switched off")
@@ -49,18 +57,26 @@ class Addon:
             logger.warning("scrapy-bcache takes the place of Scrapy's cache, and doesn't use %s", ", ".join(unused))
 
 
+def start_monitor(crawler: Crawler) -> object:
+    """Return the monitor's extension, which listens to the crawl for as long as somebody keeps it."""
+    return load_object(MONITOR_EXTENSION).from_crawler(crawler) if find_spec(MONITOR_PACKAGE) else None
+
+
 def check_components(settings: BaseSettings) -> None:
     """Raise ConfigError unless every component is registered, as a trimmed page could then answer wrongly."""
     missing = [
         f'"{path}": {priority} to {setting}'
         for setting, path, priority in COMPONENTS
-        if not any(
-            isinstance(component, type) and issubclass(component, load_object(path))
-            for component in map(load_object, build_component_list(settings.getdict(setting)))
-        )
+        if not _is_registered(load_object(path), settings.getdict(setting))
     ]
     if missing:
         raise ConfigError(
             f"scrapy-bcache can't run safely: add {', and '.join(missing)}, "
             'or register it with ADDONS = {"scrapy_bcache.Addon": 100} alone'
         )
+
+
+def _is_registered(ours: type, priorities: dict[str, int]) -> bool:
+    """Return whether a setting such as SPIDER_MIDDLEWARES has one of our components, or a subclass of it."""
+    components = map(load_object, build_component_list(priorities))
+    return any(isinstance(component, type) and issubclass(component, ours) for component in components)

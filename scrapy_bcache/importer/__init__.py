@@ -1,7 +1,7 @@
 """Import a cache that Scrapy's FilesystemCacheStorage wrote.
 
 That cache doesn't record which page led to which. A page that was fetched with cookies is therefore noted with its
-Referer and with the last POST of its session, and `sessions.older` serves it only where both are the same again.
+Referer and with the last POST of its session, and `older.pages` serves it only where both are the same again.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -14,9 +14,10 @@ from scrapy import Request
 from scrapy.http import Headers, Response
 from w3lib.url import safe_url_string
 
-from ..model.head import Head
-from ..model.http import REDIRECTS, head_of, is_cacheable, with_pairs
+from ..model.http import REDIRECTS, describe, is_cacheable, with_pairs
 from ..model.keys import Identity, KeyRules, cookies_in, ignored_pairs, referer_of, swap_pairs, without_userinfo
+from ..model.notes import Notes
+from ..older.heads import BEFORE_ROUTES
 from ..store.batching import in_chunks
 from ..store.cache import Cache
 from ..store.entry import Entry, Save
@@ -73,8 +74,10 @@ def _new_entries(policy: Cache, index: Iterable[Cached], keys: "_Keys", result: 
             request, response = cached.request(), cached.response()
             whole = decoded(cached, request, response)
             response = whole or response
-            head = head_of(request, response)
-            key = keys.place(cached, request, response, head)  # even a page that is skipped may have set cookies
+            head, notes = describe(request, response)
+            key, notes = keys.place(
+                cached, request, response, notes
+            )  # even a page that is skipped may have set cookies
         except BrokenEntry:
             result.broken += 1
             continue
@@ -83,12 +86,14 @@ def _new_entries(policy: Cache, index: Iterable[Cached], keys: "_Keys", result: 
             result.error_status += 1
         elif whole is None:
             result.broken += 1
-        elif (old := policy.look_up(key)) is not None and (old.fetched >= fetched or old.head.older is None):
+        elif (old := policy.look_up(key)) is not None and (
+            old.fetched >= fetched or BEFORE_ROUTES not in old.notes.older
+        ):
             result.already_there += 1
         else:
             hidden = ignored_pairs(request.url, keys.rules.ignored_params)
             url = swap_pairs(without_userinfo(request.url), hidden, hide=True)
-            yield Entry.new(key, url, with_pairs(head, hidden, hide=True), response.body, fetched)
+            yield Entry.new(key, url, with_pairs(head, hidden, hide=True), notes, response.body, fetched)
 
 
 class _Keys:
@@ -103,8 +108,8 @@ class _Keys:
             with suppress(BrokenEntry):
                 self._from_servers.update(name for name, _ in _cookies_set(cached.headers("response_headers")))
 
-    def place(self, cached: Cached, request: Request, response: Response, head: Head) -> bytes:
-        """Return an entry's key, and note in `head` what it may be served after."""
+    def place(self, cached: Cached, request: Request, response: Response, notes: Notes) -> tuple[bytes, Notes]:
+        """Return an entry's key, and its notes with what it may be served after."""
         sent, rules = cookies_in(request.headers.getlist("Cookie")), self.rules
         if not (rules.ignored_params or b"multipart/" in (request.headers.get("Content-Type") or b"")):
             rules = replace(rules, fingerprint=cached.fingerprint)
@@ -113,11 +118,16 @@ class _Keys:
         given = _cookies_set(response.headers)
         redirect, post = self._redirects.pop(request.url, ("", None))
         post = post or max((self._last_post[cookie] for cookie in sent if cookie in self._last_post), default=None)
-        head.older, head.private = {}, bool(sent or post or identity.has_credentials)
+        notes = notes._replace(older={BEFORE_ROUTES: {}}, private=bool(sent or post or identity.has_credentials))
         if redirect or len(sent) > len(identity.cookies):
-            head.older = {"had_cookies": bool(sent), "referer": referer_of(self._policy, request), "redirect": redirect}
-            head.older["after"] = post and post[1]
-            head.never_trim = head.never_trim or (BEHIND_LOGIN if post and sent else "")
+            route = {
+                "had_cookies": bool(sent),
+                "referer": referer_of(self._policy, request),
+                "redirect": redirect,
+                "after": post and post[1],
+            }
+            never_trim = notes.never_trim or (BEHIND_LOGIN if post and sent else "")
+            notes = notes._replace(older={BEFORE_ROUTES: route}, never_trim=never_trim)
 
         if request.method not in ("GET", "HEAD"):
             post = cached.timestamp, key[:6].hex()
@@ -127,7 +137,7 @@ class _Keys:
             if location := response.status in REDIRECTS and response.headers.get("Location"):
                 with suppress(ValueError):
                     self._redirects.setdefault(urljoin(request.url, safe_url_string(location)), (key[:6].hex(), post))
-        return key
+        return key, notes
 
 
 def _cookies_set(headers: Headers) -> list[tuple[bytes, bytes]]:

@@ -8,29 +8,29 @@ from functools import cached_property
 from typing import Any
 
 from scrapy import Request
-from scrapy.crawler import Crawler
 from scrapy.extensions.httpcache import DummyPolicy
 from scrapy.http import Response
 from scrapy.pipelines.files import FilesPipeline
 from scrapy.utils.misc import load_object
 
 from .. import upstream
-from ..crawl.decide import Objection
-from ..crawl.exchange import Exchange
-from ..crawl.plugin import Plugin
 from ..errors import ConfigError
-from ..model.http import KINDS, headers_of, listed
+from ..model.http import KINDS, headers_of, is_for_media, listed
+from ..runtime.context import Crawl
+from ..runtime.decide import Objection
+from ..runtime.handler import Handler
+from ..runtime.outcome import Outcome
 from ..store.entry import Entry
 
 SECONDS_A_DAY = 86_400
 
 
-class HttpCacheRules(Plugin[Exchange]):
+class HttpCacheRules(Handler):
     """Asks the project's `HTTPCACHE_POLICY` what to cache and what is fresh. It can only narrow our own rules."""
 
-    def __init__(self, crawler: Crawler) -> None:
-        super().__init__(crawler)
-        settings = crawler.settings
+    def __init__(self, crawl: Crawl) -> None:
+        super().__init__(crawl)
+        settings = crawl.crawler.settings
         try:
             self._ignored_codes = {int(code) for code in settings.getlist("HTTPCACHE_IGNORE_HTTP_CODES")}
         except (TypeError, ValueError):
@@ -45,10 +45,11 @@ class HttpCacheRules(Plugin[Exchange]):
     def may_store(self, request: Request, response: Response) -> bool:
         return response.status not in self._ignored_codes and self._rules.should_cache_response(response, request)
 
-    async def check(self, exchange: Exchange, entry: Entry | None) -> Objection | None:
+    async def check(self, outcome: Outcome) -> Objection | None:
+        entry = outcome.old
         if entry is not None and entry.head.status in self._ignored_codes:
             return Objection.UNUSABLE
-        if entry is None or self._is_always_fresh or self._is_fresh(exchange.request, entry):
+        if entry is None or self._is_always_fresh or self._is_fresh(outcome.request, entry):
             return None
         is_strict = {"must-revalidate", "no-cache"} & {*listed(entry.head, "cache-control")}
         return Objection.MUST_REVALIDATE if is_strict else Objection.STALE
@@ -84,19 +85,21 @@ def _as_cached(entry: Entry) -> Response:
     return KINDS[head.kind](entry.url, head.status, headers, entry.body)
 
 
-class MediaExpiry(Plugin[Exchange]):
+class MediaExpiry(Handler):
     """Keeps a file that `FILES_EXPIRES` or `IMAGES_EXPIRES` calls too old from coming back out of the cache."""
 
     @cached_property
     def _max_age(self) -> float:
         # A request doesn't say which pipeline made it, so the shortest expiry counts for all of them.
-        assert self.crawler.engine is not None
-        pipelines = upstream.pipelines_of(self.crawler.engine)
+        pipelines = upstream.pipelines_of(self.crawl.engine)
         days = (pipeline.expires for pipeline in pipelines if isinstance(pipeline, FilesPipeline))
         return min(days, default=float("inf")) * SECONDS_A_DAY
 
-    async def check(self, exchange: Exchange, entry: Entry | None) -> Objection | None:
-        meta, lookup = exchange.request.meta, exchange.lookup
-        is_media = "handle_httpstatus_all" in meta or "handle_httpstatus_list" in meta
-        is_old = is_media and entry and lookup and lookup.cache.now() - entry.fetched >= self._max_age
-        return Objection.STALE if is_old else None
+    def concerns(self, request: Request) -> bool:
+        return is_for_media(request)
+
+    async def check(self, outcome: Outcome) -> Objection | None:
+        if outcome.old is None or outcome.store is None:
+            return None
+        age = outcome.store.now() - outcome.old.fetched
+        return Objection.STALE if age >= self._max_age else None

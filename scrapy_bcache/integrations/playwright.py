@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from scrapy import Request
-from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from ..browser.descriptions import description_of
-from ..crawl.exchange import Exchange
-from ..crawl.plugin import Plugin
+from ..model.code.descriptions import description_of
+from ..runtime.context import Crawl
+from ..runtime.handler import Handler
 from ..store.entry import Entry
 from .values import Unstorable, from_json, to_json
 
@@ -46,21 +45,20 @@ class ClosedHandle:
     """Stands in a hit for a result such as `wait_for_selector`'s element, which is useless once its page has closed."""
 
 
-class Playwright(Plugin[Exchange]):
+class Playwright(Handler):
     """Keys a page by how it is rendered, and gives a hit the results of its page methods."""
 
-    def __init__(self, crawler: Crawler) -> None:
-        super().__init__(crawler)
-        settings = crawler.settings
-        self._ignores_proxy = settings.getbool("BCACHE_IGNORE_PROXY")
+    def __init__(self, crawl: Crawl) -> None:
+        super().__init__(crawl)
+        settings = crawl.crawler.settings
+        self._ignores_proxy = crawl.options.ignores_proxy
         self._settings = description_of([settings.get(name) for name in KEYED_SETTINGS])
         # By name: the options that each context has, or would have had if no request had been a hit.
         self._options: dict[str, Any] = settings.getdict("PLAYWRIGHT_CONTEXTS")
         self._opened = set(self._options)
         self._handed_out: set[str] = set()
 
-    def prepare(self, exchange: Exchange) -> None:
-        request = exchange.request
+    def concerns(self, request: Request) -> bool:
         meta = request.meta
         context = meta.setdefault("playwright_context", "default")
         # Only a context's first request gives it options. If that was a hit, the first download must bring them.
@@ -70,6 +68,7 @@ class Playwright(Plugin[Exchange]):
         if any(map(meta.get, LIVE_META)) or any(callable(method.method) for method in _methods(request)):
             self._opened.add(context)
             self._handed_out.add(context)
+        return True
 
     def may_cache(self, request: Request) -> bool:
         meta = request.meta
@@ -110,13 +109,12 @@ class Playwright(Plugin[Exchange]):
             return False
         return "playwright" in response.flags  # if not, the project lacks the download handler
 
-    def keep(self, exchange: Exchange, response: Response, entry: Entry) -> None:
-        entry.head.extras["playwright"] = _left_by_download(exchange.request, response)
+    def pack(self, request: Request, response: Response, entry: Entry) -> Entry:
+        return entry.with_extra("playwright", _left_by_download(request, response))
 
-    def restore(self, exchange: Exchange, entry: Entry, response: Response) -> Response:
-        request = exchange.request
-        if "playwright" in entry.head.extras:
-            meta, results = from_json(entry.head.extras["playwright"], {"handle": ClosedHandle})
+    def unpack(self, request: Request, entry: Entry, response: Response) -> Response:
+        if "playwright" in entry.notes.extras:
+            meta, results = from_json(entry.notes.extras["playwright"], {"handle": ClosedHandle})
             request.meta.update(meta)
             for method, result in zip(_methods(request), results, strict=True):
                 method.result = result
@@ -135,7 +133,8 @@ def _methods(request: Request) -> list[Any]:
 
 def _left_by_download(request: Request, response: Response) -> Any:
     """Return as JSON data what the download has left in the request."""
-    names = LEFT_BY_DOWNLOAD + REDIRECT_META * (response.url != request.url)
+    was_redirected = response.url != request.url
+    names = (*LEFT_BY_DOWNLOAD, *REDIRECT_META) if was_redirected else LEFT_BY_DOWNLOAD
     meta = {name: request.meta[name] for name in names if name in request.meta}
     results = [method.result for method in _methods(request)]
     return to_json([meta, results], lambda part: "handle" if type(part).__name__ in HANDLES else None)

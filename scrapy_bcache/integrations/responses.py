@@ -1,7 +1,7 @@
 """Replay what a download handler adds to a response: its class, with that class's attributes.
 
 scrapy-zyte-api's `raw_api_response` is such an attribute. That package's own fingerprint covers all of a request but
-its session, which has a plugin here too.
+its session, which has a handler here too.
 """
 
 import functools
@@ -12,13 +12,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from scrapy import Request
-from scrapy.crawler import Crawler
 from scrapy.http import Response, TextResponse
 
-from ..crawl.decide import Objection
-from ..crawl.exchange import Exchange
-from ..crawl.plugin import Plugin
 from ..model.http import KINDS
+from ..runtime.context import Crawl
+from ..runtime.decide import Objection
+from ..runtime.handler import Handler
+from ..runtime.outcome import Outcome
 from ..store.entry import Entry
 from .values import Unstorable, from_json, to_json
 
@@ -36,11 +36,11 @@ OPENS_SESSION_META = "_is_session_init_request"
 SESSION_SETTINGS = ("ZYTE_API_SESSION_LOCATION", "ZYTE_API_SESSION_PARAMS")
 
 
-class ResponseClasses(Plugin[Exchange]):
+class ResponseClasses(Handler):
     """Gives a hit the class of its download. One whose attributes aren't plain data is downloaded every time."""
 
-    def __init__(self, crawler: Crawler) -> None:
-        super().__init__(crawler)
+    def __init__(self, crawl: Crawl) -> None:
+        super().__init__(crawl)
         self._refused: set[type] = set()
 
     def may_store(self, request: Request, response: Response) -> bool:
@@ -52,19 +52,20 @@ class ResponseClasses(Plugin[Exchange]):
                 logger.warning("Responses of class %s are not cached: %s", _name(type(response)), error)
             return False
 
-    def keep(self, exchange: Exchange, response: Response, entry: Entry) -> None:
-        if type(response) not in KINDS.values():
-            entry.head.extras["class"] = [_name(type(response)), _attributes(response)]
+    def pack(self, request: Request, response: Response, entry: Entry) -> Entry:
+        if type(response) in KINDS.values():
+            return entry
+        return entry.with_extra("class", [_name(type(response)), _attributes(response)])
 
-    async def check(self, exchange: Exchange, entry: Entry | None) -> Objection | None:
+    async def check(self, outcome: Outcome) -> Objection | None:
         # Storage format 1 and an import from Scrapy's cache have lost the attributes.
-        stored = entry and entry.head.extras.get("class")
+        stored = outcome.old.notes.extras.get("class") if outcome.old else None
         return None if stored and _loaded_class(stored[0]) else Objection.UNUSABLE
 
-    def restore(self, exchange: Exchange, entry: Entry, response: Response) -> Response:
-        if "class" not in entry.head.extras:
+    def unpack(self, request: Request, entry: Entry, response: Response) -> Response:
+        if "class" not in entry.notes.extras:
             return response
-        name, stored = entry.head.extras["class"]
+        name, stored = entry.notes.extras["class"]
         cls: Any = _loaded_class(name)
         forms = {form: functools.partial(make, entry.body) for form, make in BODY_FORMS.items()}
         standard = {key: getattr(response, key) for key in STANDARD.intersection(cls.attributes) - {"body"}}
@@ -73,21 +74,21 @@ class ResponseClasses(Plugin[Exchange]):
         return restored
 
 
-class ZyteSessions(Plugin[Exchange]):
+class ZyteSessions(Handler):
     """Caches scrapy-zyte-api's sessions, whose state is on Zyte's side under an id that is new in every crawl."""
 
-    def __init__(self, crawler: Crawler) -> None:
-        super().__init__(crawler)
-        settings = crawler.settings
+    def __init__(self, crawl: Crawl) -> None:
+        super().__init__(crawl)
+        settings = crawl.crawler.settings
         chosen = {name: settings.getdict(name) for name in SESSION_SETTINGS if settings.get(name)}
         self._variant = "zyte:" + json.dumps(chosen, sort_keys=True) if chosen else ""
 
     def variant(self, request: Request) -> str:
         return self._variant
 
-    async def check(self, exchange: Exchange, entry: Entry | None) -> Objection | None:
+    async def check(self, outcome: Outcome) -> Objection | None:
         # After a replay, the crawl's downloads would use a session that nobody has set up.
-        return Objection.UNFIT if exchange.request.meta.get(OPENS_SESSION_META) else None
+        return Objection.UNFIT if outcome.request.meta.get(OPENS_SESSION_META) else None
 
 
 def _attributes(response: Response) -> Any:

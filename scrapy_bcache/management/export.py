@@ -16,6 +16,7 @@ from urllib.parse import quote
 
 from ..errors import ConfigError
 from ..model.fields import Field, drop_userinfo, replace_fields
+from ..model.http import is_anybodys
 from ..model.secrets import REDACTED, Naming, one_line, redact, redact_bytes, seems_secret
 from ..store import index
 from ..store.entry import Entry, load
@@ -69,7 +70,7 @@ def export(store: Store, path: Path, pattern: str | None, private: bool, ignored
 
 def _add_entries(archive: "_Archive", entries: Iterable[Entry], with_private: bool, result: Export) -> None:
     for entry in entries:
-        is_private = entry.head.private
+        is_private = not is_anybodys(entry.description)
         if entry.is_trimmed:
             result.trimmed += 1
         elif entry.head.status == 206:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..store import disk, history, index, traces
 from ..store.database import BATCH, batched
-from ..store.entry import stored_head
+from ..store.entry import stored_description
 from ..store.models import Shape, Stored
 from ..store.store import Store
 from ..tracking import causes
@@ -111,9 +111,9 @@ def stats(store: Store, called: str | None = None) -> Stats:
 
 def _why_whole(store: Store, page: Stored, is_spared: bool) -> list[WholeReason]:
     """Return the reasons that would have to be mended first. Each line that reads the whole page is one."""
-    head = stored_head(page.row)
-    if head and head.never_trim:
-        return [WholeReason(head.never_trim)]
+    description = stored_description(page.row)
+    if description and description.notes.never_trim:
+        return [WholeReason(description.notes.never_trim)]
 
     terms = store.terms_of(page.traces)
     raw_reads = [reason for trace in page.traces if (reason := traces.whole_reason(trace, terms))]

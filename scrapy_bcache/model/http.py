@@ -2,12 +2,13 @@
 
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from urllib.parse import urljoin
 
 import scrapy
 import w3lib
 from scrapy import Request, http
 from scrapy.http import HtmlResponse, Response, TextResponse
+from scrapy.http.request import NO_CALLBACK
 from w3lib.encoding import html_body_declared_encoding, http_content_type_encoding, read_bom
 
 from ..tracking import causes
@@ -15,6 +16,7 @@ from ..tracking.document import Document
 from ..tracking.steering import is_unsteered
 from .head import HTML, Head
 from .keys import swap_pairs, without_userinfo
+from .notes import NO_JAR, Description, Notes
 
 KINDS: dict[str, type[Response]] = {
     HTML: HtmlResponse,
@@ -25,6 +27,8 @@ KINDS: dict[str, type[Response]] = {
 }
 GUESSER = f"{scrapy.__version__} {w3lib.__version__}"
 GONE_CODES = (404, 410)
+SAFE_METHODS = ("GET", "HEAD")
+WRITE_METHODS = ("PUT", "PATCH", "DELETE")
 REDIRECTS = (301, 302, 303, 307, 308)
 INCOMPLETE_FLAGS = {"dataloss", "download_stopped"}
 VALIDATORS = {"etag": "If-None-Match", "last-modified": "If-Modified-Since"}
@@ -48,7 +52,13 @@ def is_cacheable(head: Head, method: str, body: bytes) -> bool:
 
 def is_for_robots(request: Request) -> bool:
     """Return whether a request asks for a site's robots.txt, which Scrapy reads for itself."""
-    return request.url.endswith("/robots.txt")
+    return request.url.endswith("/robots.txt") and request.url.count("/") == 3 and "?" not in request.url
+
+
+def is_for_media(request: Request) -> bool:
+    """Return whether a request is one that Scrapy's files or images pipeline makes."""
+    has_media_meta = "handle_httpstatus_all" in request.meta or "handle_httpstatus_list" in request.meta
+    return request.callback is NO_CALLBACK and has_media_meta
 
 
 def is_server_error(status: int) -> bool:
@@ -56,33 +66,73 @@ def is_server_error(status: int) -> bool:
     return status >= 500 or status in (408, 429)
 
 
-def head_of(request: Request, response: Response) -> Head:
-    """Return the head of a response. A page that can't be safely fetched again gets a reason never to be trimmed."""
-    kind = next(kind for kind, cls in KINDS.items() if isinstance(response, cls))
-    reasons = {
-        causes.NOT_HTML: kind != HTML,
-        causes.ODD_SPACE: isinstance(response, HtmlResponse) and _has_odd_space(response),
-        causes.CUSTOM_CLASS: type(response) not in KINDS.values(),
-        causes.NOT_GET: request.method != "GET",
-    }
+def describe(request: Request, response: Response) -> Description:
+    """Return the head of a response, with the notes that follow from the response alone."""
     head = Head(
         status=response.status,
         headers=header_pairs(response),
-        kind=kind,
+        kind=next(kind for kind, cls in KINDS.items() if isinstance(response, cls)),
         encoding=response.encoding if isinstance(response, TextResponse) else None,
         final_url=None if response.url == request.url else without_userinfo(response.url),
-        never_trim=next((reason for reason, holds in reasons.items() if holds), ""),
         flags=list(response.flags),
         protocol=response.protocol,
         ip_address=str(response.ip_address) if response.ip_address else None,
         method=request.method,
     )
-    if isinstance(response, HtmlResponse):
-        document = Document(response.url, response.body, response.encoding)
-        head.is_unsteered = is_unsteered(document.prelude, document.body, document.encoding)
-    if is_encoding_guessed(head, response.body):
-        head.guessed_by = GUESSER
-    return head
+    notes = Notes(
+        never_trim=_reason_never_to_trim(request, response),
+        is_unsteered=_is_unsteered(response),
+        guessed_by=GUESSER if is_encoding_guessed(head, response.body) else "",
+    )
+    return Description(head, notes)
+
+
+def _reason_never_to_trim(request: Request, response: Response) -> str:
+    """Return why a page can't be trimmed, or can't be safely fetched again once it is. Return "" if it can."""
+    if not isinstance(response, HtmlResponse):
+        return causes.NOT_HTML
+    if _has_odd_space(response):
+        return causes.ODD_SPACE
+    if type(response) not in KINDS.values():
+        return causes.CUSTOM_CLASS
+    if request.method != "GET":
+        return causes.NOT_GET
+    return ""
+
+
+def _is_unsteered(response: Response) -> bool:
+    if not isinstance(response, HtmlResponse):
+        return False
+    document = Document(response.url, response.body, response.encoding)
+    return is_unsteered(document.prelude, document.body, document.encoding)
+
+
+def is_anybodys(description: Description) -> bool:
+    """Return whether a page is known to be the same for any visitor, so that it may be handed on to other people.
+
+    A login by GET can't be told from any other visit. So a page that had anything to do with an application's cookie
+    counts as one user's, unless the site marks it as public.
+    """
+    head, notes = description
+    if notes.private:
+        return False
+    has_older_session = bool(notes.older.get("session") or notes.older.get("older", {}).get("had_cookies"))
+    note = notes.in_session
+    was_anonymous = note is None or (note.jar == NO_JAR and not note.was_known)
+    if was_anonymous and not has_older_session:
+        return True
+    return "public" in listed(head, "cache-control")
+
+
+def redirect_target(url: str, head: Head) -> str:
+    """Return the URL to which the response at a URL redirects, or "" if it doesn't."""
+    location = head.header("location") if head.status in REDIRECTS else None
+    if not location:
+        return ""
+    try:
+        return urljoin(url, location)
+    except ValueError:
+        return location
 
 
 def is_encoding_guessed(head: Head, body: bytes) -> bool:
@@ -92,14 +142,14 @@ def is_encoding_guessed(head: Head, body: bytes) -> bool:
     return not (body.isascii() or read_bom(body)[0] or html_body_declared_encoding(body))
 
 
-def is_guess_outdated(head: Head) -> bool:
+def is_guess_outdated(notes: Notes) -> bool:
     """Return whether a page's encoding was guessed by another version of Scrapy, which may guess otherwise."""
-    return head.guessed_by not in ("", GUESSER)
+    return notes.guessed_by not in ("", GUESSER)
 
 
 def listed(head: Head, name: str) -> list[str]:
     """Return in lower case the members of a header that is a list, such as Vary."""
-    values = ",".join([value for key, value in head.headers if key.lower() == name])
+    values = ",".join(head.values(name))
     return [member.strip() for member in values.lower().split(",") if member.strip()]
 
 
@@ -118,7 +168,7 @@ def _has_odd_space(response: HtmlResponse) -> bool:
 def with_pairs(head: Head, pairs: Sequence[str], hide: bool) -> Head:
     """Return a head with the values of some parameters hidden, wherever it repeats them, or put back."""
     headers = [(name, swap_pairs(value, pairs, hide)) for name, value in head.headers]
-    return replace(head, headers=headers, final_url=head.final_url and swap_pairs(head.final_url, pairs, hide))
+    return head._replace(headers=headers, final_url=head.final_url and swap_pairs(head.final_url, pairs, hide))
 
 
 def headers_of(pairs: Iterable[tuple[str, str]]) -> dict[bytes, list[bytes]]:
@@ -162,4 +212,4 @@ def updated(head: Head, not_modified: Response) -> Head:
     skipped = NOT_UPDATED.union(map(str.strip, connection.split(",")))
     fresh = [(name, value) for name, value in header_pairs(not_modified) if name.lower() not in skipped]
     replaced = {field(*header) for header in fresh}
-    return replace(head, headers=[header for header in head.headers if field(*header) not in replaced] + fresh)
+    return head._replace(headers=[header for header in head.headers if field(*header) not in replaced] + fresh)

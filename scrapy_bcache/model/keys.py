@@ -9,7 +9,7 @@ import hashlib
 import json
 import re
 from base64 import b64decode
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 from urllib.parse import unquote, unquote_plus
@@ -38,6 +38,8 @@ BOUNDARY = re.compile(rb"""(?i)^multipart/.*;\s*boundary="?([^";]+)""")
 # Whatever follows "Bearer" and has a digit, or a long word that has a digit or a capital in its midst.
 TOKEN = re.compile(rb"(?<=Bearer )\S*\d\S*|(?<![\w+/.~%-])(?=[\w+/.~%-]*(?:\d|[a-z][A-Z]))[\w+/.~%-]{12,}=*")
 REDACTED = "REDACTED"
+# By convention a phone's browser has "Mobi" in its name. Its apps often have only that of the device.
+PHONE_WORDS = (b"Mobi", b"iPhone", b"Android")
 
 
 class Salt(Protocol):
@@ -157,10 +159,7 @@ class Identity:
 
 def digest_of(*parts: bytes) -> bytes:
     """Hash some parts so that no other list of parts gives the same result."""
-    joined = b""
-    for part in parts:
-        joined += len(part).to_bytes(8, "big") + part
-    return hashlib.sha256(joined).digest()
+    return hashlib.sha256(b"".join([len(part).to_bytes(8, "big") + part for part in parts])).digest()
 
 
 NOTHING = digest_of()
@@ -172,7 +171,7 @@ def salted(cache: Salt, secret: bytes) -> str:
 
 
 def referer_of(cache: Salt, request: Request) -> str:
-    """Return a hash of a request's Referer, or "" if it has none."""
+    """Return a hash of a request's Referer, or "" if it has none. An imported page is known by that."""
     referer = request.headers.get("Referer")
     return salted(cache, referer) if referer else ""
 
@@ -186,6 +185,12 @@ def free_copy(key: bytes, taken: Collection[bytes]) -> bytes:
 def lowered(request: Request) -> dict[bytes, list[bytes]]:
     """Return the headers that a request has now, by their names in lower case."""
     return {name.lower(): values for name, values in dict.items(request.headers) if values}
+
+
+def is_phone(user_agents: Sequence[bytes]) -> bool:
+    """Return whether a User-Agent header is a phone's. Many sites give phones other pages, and don't say so in Vary."""
+    user_agent = b" ".join(user_agents)
+    return any(word in user_agent for word in PHONE_WORDS)
 
 
 def may_hold_token(name: bytes, value: bytes) -> bool:

@@ -1,21 +1,28 @@
 """Routes: what a request inherits from the page, or the other code, that made it."""
 
 from collections.abc import Mapping, Sequence
-from contextvars import ContextVar
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from scrapy import Request
 
-from ..errors import BCacheError
-
 ROUTE_META = "_bcache"
-ROUTE_VERSION = 3
+ROUTE_VERSION = 4
 # So many of a request's first ancestors may have set up its session, or handed out something that it depends on.
 MAX_SET_UP = 8
 
 # An entry, as the name of its policy (None for the spider's own) and its key in hexadecimal.
 Reference = Sequence[Any]
+
+
+class Role(Enum):
+    """Whose code makes a request."""
+
+    START = auto()
+    CALLBACK = auto()  # or an errback, or a spider middleware
+    PIPELINE = auto()  # or a handler of an item's signals
+    DOWNLOADER = auto()  # a downloader middleware
+    NOBODY = auto()  # an extension, or a handler of `spider_idle` or the like
 
 
 class Route(NamedTuple):
@@ -39,66 +46,33 @@ class Route(NamedTuple):
     redirects: Sequence[Reference] = ()  # the new or changed redirects that led to it, which share its fate
     replayed_redirects: Sequence[Reference] = ()
     first_method: str = "GET"  # of the request with which those began
-    added: Mapping[str, Any] = {}  # the headers that middlewares gave its parent: the spider's value, and their hash
 
-    session: Sequence[Any] = ()  # see `sessions.links.Link`
-    older: Sequence[str] = ()  # see `sessions.older.OlderRoute`
+    link: Sequence[Any] = ()  # a `sessions.links.Link`, if it is in a session
+    older: Mapping[str, Any] = {}  # how earlier releases knew it; see `older.pages.finder`
 
     # Set on a request that is sent a second time.
     rejected: str = ""  # the checksum of the page that a retry has turned down
     question: str = ""  # what a trimmed copy of its page couldn't answer
     has_waited: bool = False  # for a step that didn't come
+    must_reopen: bool = False  # it was tried without its session, since it used to fail, and it hasn't failed now
     dont_filter: bool | None = None  # the value to put back, once it has got past the dupe filter
 
     def pack(self) -> dict[str, Any]:
-        """Return the route as plain data."""
+        """Return the route as plain data, without the fields that have their defaults."""
         data = {name: value for name, value, usual in zip(self._fields, self, NO_ROUTE, strict=True) if value != usual}
         data["version"] = ROUTE_VERSION
         return data
 
     @classmethod
-    def unpack(cls, data: Mapping[str, Any]) -> "Route":
-        """Undo `pack`. It also reads what release 0.2.0 left in a JOBDIR or a shared queue."""
+    def unpack(cls, data: Mapping[str, Any]) -> "Route | None":
+        """Undo `pack`. Return None for what an earlier release has left in a JOBDIR or a shared queue."""
         fields = dict(data)
-        if fields.pop("version", None) == ROUTE_VERSION:
-            return cls(**fields)
-        _, parent, _, mark, steps, *_ = data["trail"]
-        return cls(
-            True, parent=parent, older=(parent, steps, mark) if parent else (), dont_filter=data.get("dont_filter")
-        )
+        if fields.pop("version", None) != ROUTE_VERSION:
+            return None
+        return cls(**fields)
 
 
 NO_ROUTE = Route()
-
-
-class Role(Enum):
-    """Whose code makes a request."""
-
-    START = auto()
-    CALLBACK = auto()  # or an errback, or a spider middleware
-    PIPELINE = auto()  # or a handler of an item's signals
-    DOWNLOADER = auto()  # a downloader middleware
-    NOBODY = auto()  # an extension, or a handler of `spider_idle` or the like
-
-
-class Sender:
-    """Code that is making requests: the spider's `start()`, or a callback or the pipelines at work on one page."""
-
-    def __init__(self, role: Role, exchange: Any = None) -> None:
-        self.role = role
-        self.exchange = exchange  # of the page, if there is one
-        self.is_over = False
-        self.is_yielding = False  # the outer guard is drawing out its output
-        self.failure: BCacheError | None = None  # a miss on a trimmed page that couldn't be mended
-        self.has_waited = False  # `start()` has let the crawl go on before it made a request
-        # What its requests start from, plain and packed, and how often it has made each. Most pages make none.
-        self.route: Route | None = None
-        self.packed: dict[str, Any] | None = None
-        self.counts: dict[bytes, int] = {}
-
-
-# The sender on whose behalf this task is running. A task that it starts inherits it.
-SENDER: ContextVar[Sender | None] = ContextVar("bcache_sender", default=None)
 
 
 def sent_again(request: Request, route: Route) -> Request:

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from tqdm import tqdm
 
-from ..model.head import Head
 from ..store.bases import with_head
 from ..store.models import FORMAT, EntryRow, Stored, root_among
 from ..store.packing import decompress
 from ..store.store import Store
 from ..store.writing import WriteTransaction
+from .heads import description_of
 
 PAGES_AT_ONCE = 200
 QUIET_SECONDS = 2  # a migration that takes longer shows its progress
@@ -86,7 +86,7 @@ def entry_row(store: Store, old: Any, **other_columns: Any) -> EntryRow:
         shape=old.shape,
         **other_columns,
     )
-    return with_head(store, row, Head.from_json(decompress(old.head)))
+    return with_head(store, row, description_of(decompress(old.head)))
 
 
 def replace_pages(write: WriteTransaction, tables: OldTables, old: list[OldPage], new: list[Stored]) -> None:

@@ -1,6 +1,8 @@
 """Run a callback once, even if its trimmed page can't answer.
 
-`prefetch` downloads a page before its callback starts, when the code has been edited. If a miss happens all the same,
-the `runner` suspends the callback while `misses` downloads the page in place. `plugin` attaches both to a crawl, from
-the moment that it may meet a trimmed page.
+| Module | Job |
+|---|---|
+| `refetching` | what the driver calls; start here |
+| `prefetch` | whether to download a page before its callback starts, as after an edit of the code |
+| `runner` | suspends a callback in the middle of a call, while its page is downloaded in place |
 """

@@ -19,7 +19,7 @@ class Prefetch:
     A probe's copy may answer a new query only because more of it was kept. Its traces are then put to each of the
     others, and one that can't answer them is downloaded too.
 
-    Once a miss has cost the callback its output, no trimmed page from before that moment is trusted again.
+    Once a miss has cost the callback its output, a trimmed page is trusted only if this very code has read it since.
     """
 
     def __init__(self, callback: Callback, lost_at: float) -> None:
@@ -36,27 +36,30 @@ class Prefetch:
 
     def rules_out(self, entry: Entry) -> bool:
         """Return whether a trimmed page is to be downloaded whatever other pages show."""
-        return entry.must_refetch or entry.fetched < self.lost_at
+        if entry.must_refetch or entry.fetched < self.lost_at:
+            return True
+        # Another spider may have fetched it since, and compaction may have trimmed it to what that one reads.
+        return self.lost_at > 0 and self.callback not in entry.callbacks
 
-    async def is_needed(self, entry: Entry, exchange: object) -> bool:
+    async def is_needed(self, entry: Entry, request: object) -> bool:
         """Return whether a trimmed page is to be downloaded. If so, `learn` is to be told what came of it."""
         # Redirects and errors seldom reach a callback, so they would say nothing about it.
         if entry.head.status >= 300:
             return False
         while self.has_missed or (not self._edit_is_harmless and self._is_edited(entry)):
-            if self._downloads_are_needed or await self.probe.take_or_wait(exchange):
+            if self._downloads_are_needed or await self.probe.take_or_wait(request):
                 return True
         page = entry.page(entry.url) if self._example and self._is_edited(entry) else None
         return bool(page and page.first_miss(self._example))
 
     def learn(
-        self, exchange: object, was_needed: bool | None, has_failed: bool = False, example: Sequence[Trace] = ()
+        self, request: object, was_needed: bool | None, has_failed: bool = False, example: Sequence[Trace] = ()
     ) -> None:
         """Take in the outcome of a download. `was_needed` is None if no callback has shown that.
 
         `example` has the download's traces if they hold a new query.
         """
-        is_probe = self.probe.release(exchange)
+        is_probe = self.probe.release(request)
         if has_failed:
             self._failed_probes += 1
         elif was_needed is not None:

@@ -1,7 +1,7 @@
 """The download handlers. As handlers, browser fetches obey Scrapy's delays, slots and AutoThrottle."""
 
 import inspect
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
@@ -11,22 +11,34 @@ from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 from scrapy.utils.defer import ensure_awaitable
 from scrapy.utils.misc import build_from_crawler, load_object
 
-from ..crawl.plugin import is_selenium_request
 from ..errors import ConfigError
+from ..runtime.handler import is_selenium_request
 from ..runtime.options import may_render
+from .in_use import browsers_of
+
+if TYPE_CHECKING:  # every crawl loads this module, and only one that renders needs the others
+    from .downloads import Downloads
 
 HANDLERS = {"http": f"{__name__}.HttpHandler", "https": f"{__name__}.HttpsHandler"}
 BROWSER_SETTINGS = ("SELENIUM_", "BCACHE_BROWSERS", "BCACHE_BLOCK_RESOURCES", "BCACHE_DRIVER_FACTORY")
-RENDERING_ATTRIBUTE = "_bcache_rendering"  # of a crawler that has needed browsers
 WRAPPED = "BCACHE_WRAPPED_HANDLERS"
 OLD_MIDDLEWARE = ("scrapy_selenium.SeleniumMiddleware", "scrapy_selenium.middlewares.SeleniumMiddleware")
+
+
+class BrowserAddon:
+    """The browser's part of the add-on."""
+
+    def update_settings(self, settings: BaseSettings) -> None:
+        install(settings)
 
 
 def install(settings: BaseSettings) -> None:
     """Put our download handlers in front of the project's, in the place of scrapy-selenium's middleware."""
     # A wrong setting must stop the crawl here, as Scrapy only logs what a handler raises when it is made.
     if may_render(settings) or any(str(name).startswith(BROWSER_SETTINGS) for name in settings):
-        load_object(f"{__package__}.settings.RenderSettings").parse(settings)
+        from .settings import RenderSettings
+
+        RenderSettings.parse(settings)
     handlers = settings["DOWNLOAD_HANDLERS"]
     wrapped = settings.getdict(WRAPPED)
     for scheme, ours in HANDLERS.items():
@@ -59,9 +71,13 @@ def check_installed(settings: BaseSettings, scheme: str) -> None:
 def on_scheduled(request: Request) -> None:
     """Make a request fit for a queue, which can hold neither a driver nor a SeleniumRequest's own options."""
     if "driver" in request.meta:
-        load_object(f"{__package__}.drivers.drop_driver")(request)
+        from .drivers import drop_driver
+
+        drop_driver(request)
     if is_selenium_request(request):
-        load_object(f"{__package__}.selenium_requests.prepare_for_queue")(request)
+        from .selenium_requests import prepare_for_queue
+
+        prepare_for_queue(request)
 
 
 def _path(component: Any) -> str:
@@ -78,7 +94,7 @@ class RenderingHandler:
         self._crawler = crawler
         settings = crawler.settings
         crawler.signals.connect(on_scheduled, signals.request_scheduled)  # once, however many handlers do it
-        self._downloads: Any = None
+        self._downloads: Downloads | None = None
         self._may_render = may_render(settings)
         path = settings.getdict(WRAPPED).get(self.scheme) or settings["DOWNLOAD_HANDLERS_BASE"][self.scheme]
         if not path:
@@ -96,18 +112,20 @@ class RenderingHandler:
     async def download_request(self, request: Request) -> Response:
         """Fetch a request with a browser, under "auto", or with the handler that this replaced."""
         if self._may_render or request.meta.get("bcache_render") or is_selenium_request(request):
-            return await self._load_browsers().download(request)  # type: ignore[no-any-return]
+            return await self._load_browsers().download(request)
         return await self._download(request)
 
-    def _load_browsers(self) -> Any:
+    def _load_browsers(self) -> "Downloads":
+        from .downloads import Downloads
+
         if self._downloads is None:
-            self._downloads = load_object(f"{__package__}.downloads.Downloads")(self._crawler, self._download)
+            self._downloads = Downloads(self._crawler, self._download)
         return self._downloads
 
     async def close(self) -> None:
         # A hit's driver may have opened a browser although nothing was downloaded.
-        if rendering := vars(self._crawler).get(RENDERING_ATTRIBUTE):
-            await rendering.close()
+        if browsers := browsers_of(self._crawler):
+            await browsers.close()
         if hasattr(self._plain, "close"):
             await ensure_awaitable(self._plain.close())
 

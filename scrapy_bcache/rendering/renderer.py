@@ -24,7 +24,7 @@ from ..tracking.page import Page
 from ..tracking.trace import Callback, Trace, merge
 from .auto import Auto, stamp_of
 from .drivers import Drivers, Memory, drop_driver
-from .handler import RENDERING_ATTRIBUTE
+from .in_use import BROWSERS_ATTRIBUTE
 from .jobs import job_for, redirect_rule
 from .selenium_requests import actions_of
 from .settings import AUTO, RenderSettings
@@ -42,12 +42,12 @@ class Rendering:
     @classmethod
     def of(cls, crawler: Crawler) -> "Rendering":
         """Return the crawler's own, which is made at the first call."""
-        return cls.in_use(crawler) or vars(crawler).setdefault(RENDERING_ATTRIBUTE, cls(crawler))
+        return cls.in_use(crawler) or vars(crawler).setdefault(BROWSERS_ATTRIBUTE, cls(crawler))
 
     @staticmethod
     def in_use(crawler: Crawler) -> "Rendering | None":
         """Return the crawler's own, or None if it hasn't needed one."""
-        return vars(crawler).get(RENDERING_ATTRIBUTE)
+        return vars(crawler).get(BROWSERS_ATTRIBUTE)
 
     def __init__(self, crawler: Crawler) -> None:
         # The cache sets this. It is called before a driver loads a page that was a hit, and may raise NoDriver.

@@ -11,7 +11,7 @@ from scrapy import Request
 
 from ..browser.job import Actions
 from ..browser.waits import from_queued, to_queued
-from ..crawl.plugin import is_selenium_request
+from ..runtime.handler import is_selenium_request
 
 QUEUED = "_bcache_selenium"
 OPTIONS = ("wait_time", "wait_until", "screenshot", "script")

@@ -12,9 +12,9 @@ from scrapy.utils.misc import load_object
 
 from ..browser.config import BrowserConfig
 from ..browser.job import RESOURCE_KINDS
-from ..crawl.plugin import is_selenium_request
 from ..errors import ConfigError
 from ..model.http import is_for_robots
+from ..runtime.handler import is_selenium_request
 
 AUTO: Literal["auto"] = "auto"
 

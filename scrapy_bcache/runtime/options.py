@@ -1,10 +1,10 @@
 """The BCACHE_* settings, parsed once. Where one is unset, its twin among Scrapy's HTTPCACHE_* settings counts."""
 
+import json
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from scrapy.exceptions import NotConfigured
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings, default_settings
@@ -12,9 +12,9 @@ from scrapy.utils.project import data_path
 
 from ..compaction.settings import KEYS, check_value
 from ..errors import ConfigError
+from ..model.patterns import check_url_pattern
 from ..store.location import DATABASE_FILE, Location, folder_name, policy_folder
-
-T = TypeVar("T")
+from .expiration import Expiration
 
 # With these, scrapy-impersonate sends a query, a body or credentials that the request itself doesn't show.
 # The last chooses the download handler, which a project's own fingerprinter may not know.
@@ -42,11 +42,13 @@ class Options:
     compact_on_close: bool
     offline: bool
     read_only: bool
-    expiration: float
+    expiration: Expiration
     has_chosen_expiry: bool  # even if that is 0, for never
     refresh: bool
     stale_if_error: bool
     only_changed: bool
+    ignored_cookies: tuple[str, ...]  # names or patterns
+    safe_posts: tuple[str, ...]  # patterns of URLs
     ignored_fields: frozenset[str]
     ignored_headers: frozenset[bytes]
     ignored_params: frozenset[str]
@@ -72,19 +74,19 @@ class Options:
             compact_on_close=_flag(settings, "BCACHE_COMPACT_ON_CLOSE", True),
             offline=is_offline(settings),
             read_only=_flag(settings, "BCACHE_READ_ONLY"),
-            expiration=_parsed(settings, expiry, settings.getfloat, 0.0, "a number of seconds"),
+            expiration=Expiration.parse(expiry, settings[expiry]),
             has_chosen_expiry=is_set(settings, expiry),
             refresh=_flag(settings, "BCACHE_REFRESH"),
             stale_if_error=_flag(settings, "BCACHE_STALE_IF_ERROR"),
             only_changed=_flag(settings, "BCACHE_ONLY_CHANGED"),
-            ignored_fields=frozenset(name.strip() for name in settings.getlist("BCACHE_IGNORE_FIELDS")),
-            ignored_headers=frozenset(
-                name.strip().lower().encode() for name in settings.getlist("BCACHE_IGNORE_HEADERS")
-            ),
-            ignored_params=frozenset(name.strip() for name in settings.getlist("BCACHE_IGNORE_PARAMS")),
+            ignored_cookies=_names(settings, "BCACHE_IGNORE_COOKIES"),
+            safe_posts=_url_patterns(settings, "BCACHE_SAFE_POSTS"),
+            ignored_fields=frozenset(_names(settings, "BCACHE_IGNORE_FIELDS")),
+            ignored_headers=frozenset(name.lower().encode() for name in _names(settings, "BCACHE_IGNORE_HEADERS")),
+            ignored_params=frozenset(_names(settings, "BCACHE_IGNORE_PARAMS")),
             ignores_proxy=_flag(settings, "BCACHE_IGNORE_PROXY"),
             renders=may_render(settings),
-            key_meta=(*KEY_META, *(name.strip() for name in settings.getlist("BCACHE_KEY_META"))),
+            key_meta=(*KEY_META, *_names(settings, "BCACHE_KEY_META")),
             database_url=settings.get("BCACHE_DATABASE_URL") or None,
             data_url=str(settings.get("BCACHE_DATA_URL") or "") or None,
             s3_options={n: str(settings[n]) for n in settings if str(n).startswith("AWS_") and settings[n] is not None},
@@ -161,11 +163,25 @@ def _folder(settings: BaseSettings) -> Path:
 
 
 def _flag(settings: BaseSettings, name: str, default: bool = False) -> bool:
-    return _parsed(settings, name, settings.getbool, default, "True or False")
-
-
-def _parsed(settings: BaseSettings, name: str, get: Callable[[str, T], T], default: T, expected: str) -> T:
     try:
-        return get(name, default)
+        return settings.getbool(name, default)
     except (TypeError, ValueError):
-        raise ConfigError(f"{name} is {settings[name]!r}; use {expected}") from None
+        raise ConfigError(f"{name} is {settings[name]!r}; use True or False") from None
+
+
+def _names(settings: BaseSettings, name: str) -> tuple[str, ...]:
+    """Return a setting that is a list of words. After `-s` it is `a,b`, or `["a", "b"]` as the crawl's log gives it."""
+    value = settings.get(name)
+    try:
+        is_json = isinstance(value, str) and value.lstrip().startswith("[")
+        words = json.loads(value) if is_json else settings.getlist(name)
+        return tuple(word.strip() for word in words if word.strip())
+    except (AttributeError, TypeError, ValueError):
+        raise ConfigError(f'{name} is {value!r}; use a list of strings, such as ["a", "b"]') from None
+
+
+def _url_patterns(settings: BaseSettings, name: str) -> tuple[str, ...]:
+    patterns = _names(settings, name)
+    for pattern in patterns:
+        check_url_pattern(name, pattern)
+    return patterns

@@ -45,6 +45,12 @@ class Found(NamedTuple):
     suspect: Entry | None = None  # a later download, which may show a bad moment
     is_superseded: bool = False  # the good copy was for other tokens or steps; it is to be replaced, and never served
 
+    def to_decide_about(self, is_offline: bool) -> Entry | None:
+        """Return the copy that would be served. Online a suspect comes first, so that the server is asked again."""
+        if not is_offline:
+            return self.suspect or self.good
+        return self.suspect if self.good is None or self.is_superseded else self.good
+
 
 class Outcome(NamedTuple):
     """All that is known of one request at one moment. The driver makes a new one each time that it tells anybody.

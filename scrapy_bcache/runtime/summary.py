@@ -14,6 +14,8 @@ from scrapy.statscollectors import StatsCollector
 
 from .. import upstream
 from ..errors import TrimmedPageMiss
+from .advice import Advice
+from .options import Options
 
 if TYPE_CHECKING:  # a replay starts sooner without it
     from ..compaction.compact import Compaction
@@ -28,8 +30,10 @@ SECONDS_A_DAY = 86_400
 class Summary:
     """Counts what the cache does in a crawl, in Scrapy's stats and for the lines that end its log."""
 
-    def __init__(self, stats: StatsCollector) -> None:
+    def __init__(self, stats: StatsCollector, options: Options) -> None:
         self._stats = stats
+        self._options = options
+        self._advice = Advice(options)
         self.oldest_served = 0.0  # the age of the oldest hit, in seconds
         self._refetches: Counter[str] = Counter()
         self._misses: Counter[str] = Counter()
@@ -40,10 +44,17 @@ class Summary:
         """Add to the stat `bcache/OUTCOME`."""
         self._stats.inc_value("bcache/" + outcome, times)
 
+    def served(self, age: float) -> None:
+        """Note a hit, whose page was fetched so many seconds ago."""
+        self._stats.inc_value("bcache/hit")
+        if age > self.oldest_served:
+            self.oldest_served = age
+
     def refetched(self, url: str, cause: TrimmedPageMiss | str, had_changed: bool) -> None:
         """Note that a trimmed page was downloaded again, for a miss or for the reason given."""
         self.count("refetch")
-        self._changed_refetches += had_changed
+        if had_changed:
+            self._changed_refetches += 1
         named = cause if isinstance(cause, str) else _asked(cause.question, cause.file, cause.line)
         self._refetches[named] += 1
         logger.debug("Fetched %s again, for %s", url, named)
@@ -51,11 +62,17 @@ class Summary:
     def missed_known_url(self, differences: Sequence[str]) -> None:
         """Note that the policy has a request's URL, but under a key that differs in these parts."""
         self.count("miss_by_key")
-        self._misses[", ".join(differences)] += 1
+        self._misses[", ".join(differences) or "the requests that came before it"] += 1
+        self._advice.note_differences(differences)
+
+    def blame_session(self, cookies: Sequence[str], post_patterns: Sequence[str]) -> None:
+        """Note the cookies and the POSTs that may have kept a stored page from a request."""
+        self._advice.note_session(cookies, post_patterns)
 
     def missed_offline(self, url: str) -> None:
         """Note that an offline crawl lacks a page."""
         self.count("offline_miss")
+        self._advice.note_offline_miss(url)
         if len(self._offline_misses) < OFFLINE_EXAMPLES:
             self._offline_misses.append(url)
 
@@ -68,13 +85,16 @@ class Summary:
         trimmed, deleted = sum(run.pages_trimmed for run in runs), sum(run.pages_deleted for run in runs)
         self.count("pages_trimmed", trimmed)
         self.count("pages_deleted", deleted)
-        hint = "; priority root-first would have kept more" * any(run.root_first_keeps_more for run in runs)
+        hint = ""
+        if any(run.root_first_keeps_more for run in runs):
+            hint = "; priority root-first would have kept more"
         message = "Compacted policy %r: %d pages trimmed, %d deleted, %d bytes left%s"
         logger.info(message, policy, trimmed, deleted, runs[-1].bytes_after, hint)
 
-    def log(self, more_lines: Iterable[str], expects_old_pages: bool) -> None:
+    def log(self, more_lines: Iterable[str]) -> None:
         """Log the lines that end the crawl, and warn of old pages, of changed ones and of offline misses."""
-        logger.info("%s", "\n  ".join([*self._lines(), *more_lines]))
+        logger.info("%s", "\n  ".join([*self._lines(), *self._advice.lines(), *more_lines]))
+        expects_old_pages = self._options.has_chosen_expiry or self._options.offline
         if self.oldest_served > SECONDS_A_DAY and not expects_old_pages:
             logger.warning(
                 "The oldest page that the cache served was fetched %s ago, and pages never expire. Set "

@@ -53,26 +53,26 @@ class Probe:
         self._timer: CallLaterResult | None = None
         self._released = Event()
 
-    async def take_or_wait(self, exchange: object) -> bool:
-        """Return True at once if this exchange is to be the probe, or else False once the probe has ended."""
+    async def take_or_wait(self, request: object) -> bool:
+        """Return True at once if this request is to be the probe, or else False once the probe has ended."""
         if self._probe is None:
-            self._probe = exchange
+            self._probe = request
             return True
         await self._released.wait()
         return False
 
-    def start_clock(self, exchange: object) -> None:
+    def start_clock(self, request: object) -> None:
         """Note that a download has come back. The probe's callback may wait for the very pages that wait for it."""
-        if exchange is self._probe and self._timer is None:
+        if request is self._probe and self._timer is None:
             self._timer = call_later(PROBE_PATIENCE_SECONDS, self._lose_patience)
 
     def _lose_patience(self) -> None:
         self._timer = None
         self._on_impatience(self._probe)
 
-    def release(self, exchange: object) -> bool:
+    def release(self, request: object) -> bool:
         """Let the others go on if this is the probe, and return whether it is."""
-        if exchange is not self._probe:
+        if request is not self._probe:
             return False
         if self._timer is not None:
             self._timer.cancel()

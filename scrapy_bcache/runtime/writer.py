@@ -13,7 +13,7 @@ from scrapy.utils.asyncio import run_in_thread
 
 from ..compaction.settings import load_settings
 from ..errors import NoSuchPolicy, StoreError
-from ..model.head import Head
+from ..model.notes import Notes
 from ..store.batching import Batch, BatchWriter, Job, in_chunks, is_full
 from ..store.cache import Cache
 from ..store.entry import Save
@@ -127,7 +127,6 @@ class CrawlCache:
         self.is_ready = False  # it is open, and nothing has to be waited for before a lookup
         self.began = 0.0  # when the crawl opened it, by the policy's clock
         self.version: int | None = None  # the policy's, when it was last asked for
-        self.has_older_pages = False  # see `sessions.older`
         self.errors = 0
         self.replayed = 0  # the pages that callbacks have got without the server being asked
         self.compactions: list[Compaction] = []
@@ -203,6 +202,20 @@ class CrawlCache:
                 self._leave_alone()
             return None
 
+    def now(self) -> float:
+        """Return the time by the open policy's clock."""
+        assert self.cache is not None
+        return self.cache.now()
+
+    def may_have_trimmed_pages(self) -> bool:
+        """Return False if the crawl is sure to meet no trimmed page. A server isn't asked, as that would block."""
+        if self.compacts or self._location.database_url:
+            return True
+        try:
+            return self.cache is not None and self.cache.has_trimmed_pages()
+        except StoreError:
+            return False
+
     async def recall(self, name: str) -> Any:
         """Return what an earlier crawl gave to `remember` under this name, or None."""
         return await self.read(Cache.recall, name)
@@ -213,8 +226,8 @@ class CrawlCache:
         """Keep a small JSON value with the policy."""
         self.submit(lambda cache: cache.remember(name, value))
 
-    def amend(self, key: bytes, change: Callable[[Head], Head]) -> None:
-        """Change an entry's head, after the saves that are waiting."""
+    def amend(self, key: bytes, change: Callable[[Notes], Notes]) -> None:
+        """Change an entry's notes, after the saves that are waiting."""
         self.submit(lambda cache: cache.amend(key, change))
 
     def forget(self, keys: Collection[bytes]) -> None:

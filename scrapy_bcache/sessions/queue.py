@@ -4,138 +4,188 @@ A request waits here for one of two things: a step that came before its page, or
 past the dupe filter last time. If the crawl runs out of everything else first, it goes on without.
 """
 
+import time
 from collections.abc import Callable, Hashable
 from enum import IntEnum
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from scrapy import Request, signals
-from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
 from scrapy.utils.asyncio import call_later, create_looping_call
 
 from .. import upstream
-from ..crawl.coordinator import Coordinator
 from ..model.route import ROUTE_META
-from .steps import Session
+from ..runtime.context import Crawl
+from ..runtime.waiting import wait_while
 
-# Code that waits for a held request's callback would keep the crawl from ever running out of work.
-STALL_SECONDS = 0.5
+# Code that waits for a held request's callback would keep the crawl from ever running out of work. So a crawl in which
+# nothing has happened for this long counts as out of work. It is longer than a callback usually sleeps.
+STALL_SECONDS = 5.0
+CHECKS_IN_A_STALL = 10
 
 
-class Wait(IntEnum):
+class Reason(IntEnum):
     """Why a request waits. When the crawl has nothing else left, it gives up waiting in this order."""
 
     BETTER_PAGE = 1  # for a step, and it has another page if that doesn't come
-    OTHER_LINK = 2
-    STEP = 3
+    LINK_WITH_PAGE = 2  # for another link, and it has a page of its own from an earlier crawl
+    LINK = 3  # for another link, and it has no page
+    STEP = 4  # for a step, and it has no page without that
+
+
+class Wait(NamedTuple):
+    """What a request waits for."""
+
+    awaited: Hashable  # the id of a step, or the fingerprint of a page
+    reason: Reason
+    on_giving_up: Callable[[Request], None] | None = None
+
+
+class _Held(NamedTuple):
+    request: Request
+    wait: Wait
 
 
 class Queue:
-    """The requests that one crawl holds back."""
+    """The requests that one crawl holds back. It listens to the engine only once there are any."""
 
-    def __init__(self, crawler: Crawler) -> None:
-        self._coordinator = Coordinator.of(crawler)
-        self._crawl = self._coordinator.crawl
-        self.expects_links = False  # the crawl is finding known pages, which may have the links that are waited for
-        self._to_hold: WeakKeyDictionary[Request, tuple[Hashable, Wait]] = WeakKeyDictionary()
+    def __init__(self, crawl: Crawl) -> None:
+        self._crawl = crawl
+        self.length = 0
+        self._held: dict[Hashable, list[_Held]] = {}
+        self._to_catch: WeakKeyDictionary[Request, Wait] = WeakKeyDictionary()
         self._wakers: WeakKeyDictionary[Request, Hashable] = WeakKeyDictionary()
-        self._waiting: dict[Hashable, list[tuple[Request, Wait]]] = {}
         self._woken: list[Request] = []
-        self._arrivals = -1
-        self._is_sequential = crawler.settings.getint("CONCURRENT_REQUESTS") == 1
-        self._ticker = create_looping_call(self._tick)
-        crawler.signals.connect(self._scheduled, signals.request_scheduled)
-        crawler.signals.connect(self._scheduler_empty, signals.scheduler_empty)
+        self._watchdog = create_looping_call(self._check_for_stall)
+        self._is_listening = False
+        self._is_stopped = False
+        self._arrivals = 0
+        self._last_progress = time.monotonic()
 
-    def may_reorder(self, session: Session) -> bool:
-        """Return whether a session's requests may be held back.
+    # Holding
 
-        One at a time, a crawl has an order of its own, on which the site's answers may depend. And after a step that is
-        new, no page is worth waiting for.
-        """
-        return self._crawl.options.offline or not (self._is_sequential or session.has_new_step)
+    def has(self, awaited: Hashable) -> bool:
+        """Return whether any request waits for something."""
+        return awaited in self._held
 
-    def release(self, is_meant: Callable[[Request], bool]) -> None:
-        """Let some requests go now, whatever they wait for."""
-        for awaited, waiting in list(self._waiting.items()):
-            self._woken += [request for request, _ in waiting if is_meant(request)]
-            self._waiting[awaited] = [one for one in waiting if not is_meant(one[0])]
-        call_later(0, self._schedule_woken)
+    def hold(self, request: Request, wait: Wait) -> None:
+        """Keep a request that would have gone to the scheduler, until `wake` is called with what it awaits."""
+        self._listen()
+        self._held.setdefault(wait.awaited, []).append(_Held(request, wait))
+        self.length += 1
+        if self._is_stopped:
+            self.stop()
 
-    def hold(self, request: Request, awaited: Hashable, why: Wait) -> None:
-        """Keep a request from the scheduler, when it gets there, until `wake` is called with what it awaits."""
-        self._to_hold[request] = awaited, why
-        self._waiting.setdefault(awaited, [])
+    def catch(self, request: Request, wait: Wait) -> None:
+        """Like `hold`, for a request that the engine has to be given, such as a redirect's. It is caught on its way."""
+        self._listen()
+        self._to_catch[request] = wait
+        self._held.setdefault(wait.awaited, [])
 
-    def hold_behind(self, request: Request, awaited: Hashable) -> bool:
-        """Keep a request behind an earlier one of its callback's, if that is still waiting. Return whether it is."""
-        if awaited in self._waiting:
-            self.hold(request, awaited, Wait.OTHER_LINK)
-        return awaited in self._waiting
+    async def wait_in_place(self, is_awaited: Callable[[], bool]) -> None:
+        """Wait for as long as something is awaited and the crawl makes progress, for a request that can't be held."""
+        self._last_progress = time.monotonic()
+        await wait_while(lambda: is_awaited() and not self._has_stalled())
 
-    def wake(self, awaited: Hashable) -> None:
-        """Let the requests go that wait for something, once the code that is running now has let go."""
-        if awaited in self._waiting:
-            self._woken += [request for request, _ in self._waiting.pop(awaited)]
-            call_later(0, self._schedule_woken)
-
-    def wake_after(self, request: Request, awaited: Hashable) -> None:
-        """Like `wake`, but only when a request has reached the scheduler, and so is first at the dupe filter."""
-        if awaited in self._waiting:
-            self._wakers[request] = awaited
+    def _listen(self) -> None:
+        if not self._is_listening:
+            self._is_listening = True
+            self._crawl.crawler.signals.connect(self._scheduled, signals.request_scheduled)
+            self._crawl.crawler.signals.connect(self._scheduler_empty, signals.scheduler_empty)
+            self._watchdog.start(STALL_SECONDS / CHECKS_IN_A_STALL, now=False)
 
     def _scheduled(self, request: Request) -> None:
         if self._wakers and request in self._wakers:
             self.wake(self._wakers.pop(request))
-        awaited, why = self._to_hold.pop(request, (None, None)) if self._to_hold else (None, None)
-        if why is not None and awaited in self._waiting:
-            self._waiting[awaited].append((request, why))
-            if not self._ticker.running:
-                self._ticker.start(STALL_SECONDS, now=False)
+        wait = self._to_catch.pop(request, None) if self._to_catch else None
+        if wait is not None and self.has(wait.awaited) and not self._is_stopped:
+            self.hold(request, wait)
             raise IgnoreRequest
+
+    # Waking
+
+    def wake(self, awaited: Hashable) -> None:
+        """Let the requests go that wait for something, once the code that is running now has let go."""
+        if self.has(awaited):
+            self._let_go(self._held.pop(awaited))
+            call_later(0, self._schedule_woken)
+
+    def wake_after(self, request: Request, awaited: Hashable) -> None:
+        """Like `wake`, but only when a request has reached the scheduler, and so is first at the dupe filter."""
+        if self.has(awaited):
+            self._wakers[request] = awaited
+
+    def give_up_first(self, awaited: Hashable) -> bool:
+        """Let go the request that has waited longest for something. Return False if none waits for that."""
+        held = self._held.get(awaited)
+        if not held:
+            return False
+        first = held.pop(0)
+        self._let_go([first])
+        if first.wait.on_giving_up is not None:
+            first.wait.on_giving_up(first.request)
+        call_later(0, self._schedule_woken)
+        return True
+
+    def wake_all_awaiting_steps(self) -> None:
+        """Have the requests that wait for steps looked up again, since a new step may have made that pointless."""
+        for awaited in [awaited for awaited in self._held if isinstance(awaited, str)]:
+            self.wake(awaited)
+
+    def _let_go(self, held: list[_Held]) -> None:
+        self._woken += [one.request for one in held]
+        self.length -= len(held)
 
     def _schedule_woken(self) -> None:
         woken, self._woken = self._woken, []
         for request in woken:
-            try:
-                self._crawl.engine.crawl(request)
-            except RuntimeError:  # the spider is closing
-                upstream.enqueue_while_closing(self._crawl.engine, request)
+            self._crawl.schedule(request)
+
+    # Giving up
 
     def _scheduler_empty(self) -> None:
         # This comes just before `spider_idle`, which the spider mustn't get while it has requests here.
-        if (self._waiting or self._woken) and self._crawl.engine.spider_is_idle():
-            self._give_up()
+        while (self.length or self._woken) and self._crawl.engine.spider_is_idle():
+            if not self._woken:
+                self._give_up_least()
+            self._schedule_woken()  # if the dupe filter drops them all, the spider is still idle
 
-    def _tick(self) -> None:
-        arrivals, self._arrivals = self._arrivals, self._coordinator.arrivals
-        if arrivals == self._arrivals and self._waiting and not upstream.is_downloading(self._crawl.engine):
-            self._give_up()
+    def _check_for_stall(self) -> None:
+        if self._has_stalled() and self.length and not upstream.is_downloading(self._crawl.engine):
+            self._give_up_least()
+            self._schedule_woken()
 
-    def _give_up(self) -> None:
-        """Schedule those who wait for the least. If the dupe filter drops them all, go on to the next."""
-        if not self._woken:
-            self._release_least()
-        self._schedule_woken()
-        while self._waiting and self._crawl.engine.spider_is_idle():
-            self._release_least()
+    def _has_stalled(self) -> bool:
+        if self._arrivals != self._crawl.arrivals:
+            self._arrivals, self._last_progress = self._crawl.arrivals, time.monotonic()
+        return time.monotonic() - self._last_progress >= STALL_SECONDS
 
-    def _release_least(self) -> None:
-        least = min((why for waiting in self._waiting.values() for _, why in waiting), default=None)
-        self.expects_links &= least is not Wait.OTHER_LINK
-        for awaited, waiting in list(self._waiting.items()):
-            for request in (request for request, why in waiting if why is least):
-                request.meta[ROUTE_META] = {**request.meta[ROUTE_META], "has_waited": least is not Wait.OTHER_LINK}
-                self._woken.append(request)
-            self._waiting[awaited] = [one for one in waiting if one[1] is not least]
-            if not self._waiting[awaited]:
-                del self._waiting[awaited]
-        self._schedule_woken()
+    def _give_up_least(self) -> None:
+        """Let those go that have the least to gain by waiting."""
+        least = min(one.wait.reason for held in self._held.values() for one in held)
+        for awaited, held in list(self._held.items()):
+            leaving = [one for one in held if one.wait.reason is least]
+            staying = [one for one in held if one.wait.reason is not least]
+            if staying:
+                self._held[awaited] = staying
+            elif leaving:
+                del self._held[awaited]
+            self._let_go(leaving)
+            for request, wait in leaving:
+                if wait.on_giving_up is not None:
+                    wait.on_giving_up(request)
 
     def stop(self) -> None:
         """Give all that is left to the scheduler, which a paused crawl saves."""
-        if self._ticker.running:
-            self._ticker.stop()
-        for awaited in list(self._waiting):
-            self._woken += [request for request, _ in self._waiting.pop(awaited)]
+        self._is_stopped = True
+        if self._watchdog.running:
+            self._watchdog.stop()
+        for awaited in list(self._held):
+            self._let_go(self._held.pop(awaited))
         self._schedule_woken()
+
+
+def mark_as_having_waited(request: Request) -> None:
+    """Note on a request that its step hasn't come, so that its next lookup doesn't hold it back again."""
+    request.meta[ROUTE_META] = {**request.meta[ROUTE_META], "has_waited": True}

@@ -6,259 +6,377 @@ their order. The spider sees none of this.
 """
 
 import logging
-from collections import OrderedDict, deque
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import count
-from urllib.parse import urljoin
+from typing import NamedTuple
 
+from cachetools import LRUCache
 from scrapy import Request
-from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from .. import upstream
-from ..crawl.coordinator import Coordinator
 from ..errors import SessionExpired
-from ..model.http import REDIRECTS, header_pairs
-from ..model.route import MAX_SET_UP, NO_ROUTE
+from ..model.head import Head
+from ..model.http import REDIRECTS, SAFE_METHODS, header_pairs, redirect_target
+from ..model.notes import Notes
+from ..model.route import MAX_SET_UP
+from ..runtime.context import Crawl
 from ..runtime.waiting import Event
 from ..runtime.writer import CrawlCache
 from ..store.cache import Cache
 from ..store.entry import Entry
-from .cookies import Cookies, names_set_by
-from .steps import SAFE_METHODS, Session
-from .tokens import Renewals, Source, header_tokens
+from .cookies import Jars, names_set_by
+from .tokens import Renewals, TokenSource, header_tokens
 
 logger = logging.getLogger("scrapy_bcache")
 
 # So many are remembered. A download below one that has been forgotten may fail, and then the next crawl is right.
 MAX_ANCESTORS = 10_000
+NEAREST = 16
+
+# Downloads a request past the scheduler and the cache. It gives a request if a middleware has put one in its place.
+Send = Callable[[Request], Awaitable[Response | Request]]
+
+
+@dataclass(eq=False)
+class Replay:
+    """A request that may have been answered from the cache. While it has its `request`, the server hasn't seen it."""
+
+    number: int
+    unsent: "Unsent"  # of its session
+    turns_page: bool  # it passed no dupe filter, so it may be one of several equal ones that each move a cursor
+    request: Request | None = None
+    store: CrawlCache | None = None
+    key: bytes = b""
+    cookie_names: Sequence[bytes] = ()  # that it has set
+    is_unsafe_step: bool = False
+    is_login: bool = False
+    failure: SessionExpired | None = None  # of itself when it was sent again, or of an ancestor
+
+
+class _Turned(NamedTuple):
+    """A list of the far ancestors that turned a page, newest first. Lineages share its tail, so each costs one link."""
+
+    replay: Replay
+    earlier: "_Turned | None"
+
+
+class Lineage(NamedTuple):
+    """The ancestors of a page that may have to be sent again: the first, the nearest, and all that turned a page.
+
+    It doesn't refer to their own lineages, so a chain of a million pages doesn't stay in memory.
+    """
+
+    first: Replay | None = None
+    turned: _Turned | None = None
+    nearest: tuple[Replay, ...] = ()
+
+    def extended(self, parent: Replay) -> "Lineage":
+        """Return the lineage of a child."""
+        if self.first is None:
+            return Lineage(parent)
+        if len(self.nearest) < NEAREST:
+            return Lineage(self.first, self.turned, (*self.nearest, parent))
+        farthest, *nearer = self.nearest
+        turned = _Turned(farthest, self.turned) if farthest.turns_page and farthest.request else self.turned
+        return Lineage(self.first, turned, (*nearer, parent))
+
+    def replays(self) -> list[Replay]:
+        """Return those that the server has yet to see, or that have failed, oldest first."""
+        turned, link = [], self.turned
+        while link is not None and (link.replay.request or link.replay.failure):  # those before a sent one were sent
+            turned.append(link.replay)
+            link = link.earlier
+        everyone = [self.first, *reversed(turned), *self.nearest]
+        return [replay for replay in everyone if replay and (replay.request or replay.failure)]
 
 
 @dataclass(eq=False)
 class Ancestor:
     """A page in a session, as the downloads below it see it."""
 
-    number: int
-    session: Session
-    above: "Ancestor | None"  # the nearest of its own ancestors that may have to be sent again
+    replay: Replay
+    lineage: Lineage
+    depth: int  # in its session
     is_set_up: bool  # no ancestor of it has made several requests
-    is_repeat: bool  # it passed no dupe filter, so it may be one of several that each turn a page
-    depth: int = 0
-    is_early: bool = False  # it is part of the set-up, or that has led to it
+    is_early: bool  # it is part of the set-up, or that has led to it
     is_step: bool = False
-    is_wanted: bool = False  # it has handed out a token or a form, or has led to a repeat
-    requests: int = 0
-    items: int = 0
-    is_over: bool = False
-    # While the server has yet to see it:
-    request: Request | None = None
-    store: CrawlCache | None = None
-    key: bytes = b""
-    cookie_names: list[bytes] = field(default_factory=list)
-    failure: SessionExpired | None = None
+    requests: int = 0  # that it has made
 
     @property
-    def is_needed(self) -> bool:
-        """Whether it may have changed the session. One that gave the spider nothing but the way on may have."""
-        is_passage = self.requests == 1 and not self.items
-        return self.is_step or self.is_set_up or self.is_repeat or self.is_wanted or is_passage
+    def number(self) -> int:
+        return self.replay.number
+
+    def chain(self) -> list[Replay]:
+        """Return itself and its ancestors, as far as they are unsent or have failed, oldest first."""
+        itself = [self.replay] if self.replay.request or self.replay.failure else []
+        return self.lineage.replays() + itself
 
 
-@dataclass
-class Replayed:
+class SetUpPage(NamedTuple):
+    """One of the single chain of pages with which a session began."""
+
+    ancestor: Ancestor
+    id: str
+    is_start: bool
+
+
+@dataclass(eq=False)
+class Unsent:
     """What a session has replayed that its downloads need, whichever branch they are on."""
 
     steps: deque[Ancestor] = field(default_factory=lambda: deque(maxlen=MAX_ANCESTORS))
-    first: Ancestor | None = None  # that gave it a cookie
-    set_up: list[tuple[Ancestor, str, bool]] = field(default_factory=list)  # with its id, and whether it is a start
+    first_with_cookie: Ancestor | None = None
+    set_up: list[SetUpPage] = field(default_factory=list)
+    is_broken: bool = False  # one of its steps has failed when it was sent again
+
+
+class Need(NamedTuple):
+    """What one download needs besides its own ancestors."""
+
+    steps: bool  # the server can tell whose request it is
+    set_up: bool  # it has no parent, so any of the first pages may have prepared it
 
 
 class Reopener:
     """Keeps the replayed requests of one crawl that may have to be sent again, and sends them."""
 
-    def __init__(self, crawler: Crawler, cookies: Cookies) -> None:
-        self._crawler, self._cookies = crawler, cookies
-        self._coordinator = Coordinator.of(crawler)
+    def __init__(self, crawl: Crawl, jars: Jars, send: Send) -> None:
+        self._crawl = crawl
+        self._jars = jars
+        self._send = send
         self.renewals = Renewals()
         self._numbers = count(1)
-        self._ancestors: OrderedDict[int, Ancestor] = OrderedDict()
-        self._replayed: dict[Session, Replayed] = {}
-        self._givers: OrderedDict[bytes, Ancestor | None] = OrderedDict()  # by token
-        self._posts: list[Ancestor] = []  # the crawl's first, one of which may have given a token to a middleware
+        self._parents: LRUCache[int, Ancestor] = LRUCache(MAX_ANCESTORS)
+        self._givers: LRUCache[bytes, Ancestor | None] = LRUCache(MAX_ANCESTORS)  # by the token that each handed out
+        self._first_posts: list[Ancestor] = []  # one of which may have given a token to a middleware
         self._is_busy = False
         self._done = Event()
 
-    def replayed(self, session: Session) -> Replayed:
-        """Return what a session has replayed."""
-        if session not in self._replayed:
-            self._replayed[session] = Replayed()
-        return self._replayed[session]
+    # Noting what is replayed
 
-    def new_ancestor(self, session: Session, parent: int, skips_filter: bool) -> Ancestor:
+    def new_ancestor(self, unsent: Unsent, parent_number: int, turns_page: bool) -> Ancestor:
         """Begin to follow a page, given the number of its parent, or 0 if that isn't in a session."""
-        above = self._ancestors.get(parent)
-        is_first = not parent or (above is not None and above.session is not session)
-        is_set_up = is_first or (above is not None and above.is_set_up and above.requests <= 1)
-        depth = 0 if is_first or above is None else above.depth + 1
-        ancestor = Ancestor(next(self._numbers), session, above, is_set_up and depth < MAX_SET_UP, skips_filter, depth)
-        ancestor.is_early = is_first or (above is not None and above.is_set_up)
-        if above is not None:
-            above.is_wanted |= skips_filter
-            if above.is_over and not (above.is_needed and above.request):  # so that a long chain doesn't stay in memory
-                ancestor.above = above.above
-        return ancestor
+        replay = Replay(next(self._numbers), unsent, turns_page)
+        parent = self._parents.get(parent_number) if parent_number else None
+        if parent is None:
+            is_first = not parent_number
+            return Ancestor(replay, Lineage(), 0, is_set_up=is_first, is_early=is_first)
+        lineage = parent.lineage.extended(parent.replay)
+        if parent.replay.unsent is not unsent:  # it is the first on another site, or with another jar
+            return Ancestor(replay, lineage, 0, is_set_up=True, is_early=True)
+        depth = parent.depth + 1
+        is_set_up = parent.is_set_up and parent.requests <= 1 and depth < MAX_SET_UP
+        return Ancestor(replay, lineage, depth, is_set_up, is_early=parent.is_set_up)
 
     def remember(self, ancestor: Ancestor) -> None:
-        """Keep a page that has made a request, so that `new_ancestor` finds it."""
-        self._ancestors[ancestor.number] = ancestor
-        if len(self._ancestors) > MAX_ANCESTORS:
-            self._ancestors.popitem(last=False)
+        """Keep a page that makes requests, so that `new_ancestor` finds it."""
+        self._parents[ancestor.number] = ancestor
 
-    def note_hit(self, ancestor: Ancestor, request: Request, store: CrawlCache, entry: Entry) -> None:
-        """Note that a page has come from the cache, so that the server hasn't seen its request."""
-        ancestor.request, ancestor.store, ancestor.key = request, store, entry.key
-        ancestor.cookie_names = names_set_by(
-            value for name, value in entry.head.headers if name.lower() == "set-cookie"
-        )
-        replayed = self.replayed(ancestor.session)
+    def note_hit(self, ancestor: Ancestor, request: Request, store: CrawlCache, entry: Entry, has_cookie: bool) -> None:
+        """Note that a page has come from the cache. `has_cookie` says that it has set one that counts."""
+        replay = ancestor.replay
+        replay.request, replay.store, replay.key = request, store, entry.key
+        replay.cookie_names = names_set_by(entry.head.values("set-cookie"))
         if ancestor.is_step:
-            replayed.steps.append(ancestor)
-        if ancestor.cookie_names and replayed.first is None:
-            replayed.first = ancestor
-        if request.method not in SAFE_METHODS and len(self._posts) < MAX_SET_UP:
-            self._posts.append(ancestor)
-            self._givers = OrderedDict((token, giver) for token, giver in self._givers.items() if giver)
+            replay.unsent.steps.append(ancestor)
+        if has_cookie and replay.unsent.first_with_cookie is None:
+            replay.unsent.first_with_cookie = ancestor
+        if request.method not in SAFE_METHODS and len(self._first_posts) < MAX_SET_UP:
+            self._first_posts.append(ancestor)
+            for token in [token for token, giver in self._givers.items() if giver is None]:
+                del self._givers[token]  # it may be this one's
+
+    @property
+    def may_renew_tokens(self) -> bool:
+        """Whether any page has handed out a token, or may have."""
+        return bool(self._first_posts or self._givers)
 
     def note_token(self, token: bytes, giver: Ancestor | None) -> None:
         """Note which page has handed out a token. The first to do so counts."""
         if self._givers.get(token) is None:
             self._givers[token] = giver
-            if len(self._givers) > MAX_ANCESTORS:
-                self._givers.popitem(last=False)
+
+    def end(self, ancestor: Ancestor, is_parent: bool) -> None:
+        """Keep of a finished hit only what sending it again would need, and nothing if nobody can need that."""
+        replay = ancestor.replay
+        if replay.request is None:
+            return
+        may_be_set_up = ancestor.is_set_up and len(replay.unsent.set_up) <= MAX_SET_UP
+        has_effect = ancestor.is_step or replay.cookie_names or replay.request.method not in SAFE_METHODS
+        if is_parent or may_be_set_up or has_effect:
+            # No callback will get it, and its arguments may hold a response.
+            replay.request = replay.request.replace(callback=None, errback=None, cb_kwargs={})
+        else:
+            replay.request = None
+
+    # What a download needs
 
     def has_unsent(self, ancestor: Ancestor) -> bool:
         """Return whether `reopen` may have anything to send for a page."""
-        replayed = self.replayed(ancestor.session)
-        others = [*replayed.steps, *[replayed.first] * (replayed.first is not ancestor)]
-        return any(_unsent(ancestor.above)) or any(one and one.request for one in others)
+        unsent = ancestor.replay.unsent
+        others = [*unsent.steps, unsent.first_with_cookie]
+        has_unsent_other = any(other and other is not ancestor and other.replay.request for other in others)
+        return has_unsent_other or bool(ancestor.lineage.replays())
 
-    async def needed_by(self, ancestor: Ancestor, request: Request, is_parentless: bool) -> list[Ancestor]:
-        """Return in their order the replayed requests that the download of this page needs."""
-        session, replayed = ancestor.session, self.replayed(ancestor.session)
-        wanted = set(_unsent(ancestor.above))
-        if not any(one.session is session for one in wanted):  # they are another site's business
-            wanted = set()
-        while replayed.steps and replayed.steps[0].request is None:
-            replayed.steps.popleft()
-        others = [*replayed.steps, *(one for one, *_ in replayed.set_up if is_parentless)]
-        for one in others:
-            wanted.update([one] * bool(one.request), _unsent(one.above, wanted))
-        for one_request in [request, *(one.request for one in wanted if one.request)]:
-            for token in header_tokens(one_request):
-                if (giver := await self._giver_of(token)) and giver.request:
-                    wanted.update([giver], _unsent(giver.above, wanted))
+    async def _chains(self, ancestor: Ancestor, request: Request, need: Need) -> list[list[Replay]]:
+        """Return the replayed requests that a download needs, as chains in which each is below the one before it."""
+        unsent = ancestor.replay.unsent
+        own_chain = ancestor.lineage.replays()
+        if not any(replay.unsent is unsent for replay in own_chain):  # they are another site's business
+            own_chain = []
+        chains = [own_chain]
 
-        first = replayed.first
-        has_opener = self._cookies.is_live(session) or any(one.cookie_names for one in wanted)
-        if first is not None and first.request and not has_opener and b"Cookie" in request.headers:
-            wanted.add(first)
-        # What came after a page that is being fetched again can't be what that needs.
-        is_refetch = ancestor.request is not None
-        return sorted((one for one in wanted if not is_refetch or one.number < ancestor.number), key=lambda o: o.number)
+        if need.steps:
+            while unsent.steps and unsent.steps[0].replay.request is None:
+                unsent.steps.popleft()
+            chains += [step.chain() for step in unsent.steps if step.replay.request]
+        if need.set_up:
+            chains += [page.ancestor.chain() for page in unsent.set_up]
+
+        requests = [request, *(replay.request for replay in _to_send(chains) if replay.request)]
+        for token in {token for one in requests for token in header_tokens(one)}:
+            if giver := await self._giver_of(token):
+                chains.append(giver.chain())
+
+        opener = unsent.first_with_cookie
+        will_get_cookie = any(replay.cookie_names for replay in _to_send(chains))
+        if opener is not None and need.steps and not (will_get_cookie or self._jars.has_live_cookie(request)):
+            chains.append([opener.replay])
+
+        if ancestor.replay.request is not None:  # a hit is being fetched again, and can't need what came after it
+            chains = [[replay for replay in chain if replay.number < ancestor.number] for chain in chains]
+        return chains
 
     async def _giver_of(self, token: bytes) -> Ancestor | None:
         if token not in self._givers:
-            for post in self._posts:
-                entry = await post.store.read(Cache.look_up, post.key) if post.store else None
-                if entry is not None and Source(entry.head.headers, entry.body).has(token):
+            for post in self._first_posts:
+                entry = await _entry_of(post.replay)
+                if entry is not None and TokenSource(entry.head.headers, entry.body).has(token):
                     self.note_token(token, post)
             self.note_token(token, None)
         return self._givers.get(token)
 
-    async def reopen(self, ancestor: Ancestor, request: Request, is_parentless: bool) -> None:
-        """Send again what a download needs, and give it the new cookies. Raise SessionExpired if that fails."""
-        while (wanted := await self.needed_by(ancestor, request, is_parentless)) and self._is_busy:
+    # Sending
+
+    async def reopen(self, ancestor: Ancestor, request: Request, need: Need) -> None:
+        """Send again what a download needs, and give it the new cookies. Raise SessionExpired if it can't go on."""
+        chains = await self._chains(ancestor, request, need)
+        while self._is_busy and any(_to_send(chains)):
             await self._done.wait()
-        if wanted:
+            chains = await self._chains(ancestor, request, need)
+
+        if any(_to_send(chains)) and not _fatal_failure(chains):
             self._is_busy = True
             try:
-                await self._send_all(wanted)
+                await self._send_all(chains)
             finally:
                 self._is_busy = False
                 self._done.fire()
-        if self.renewals:  # other downloads may have reopened its session since it was given its cookies
-            upstream.fill_in_cookies(self._crawler, request)
-        ancestor.request = None
-
-    async def _send_all(self, wanted: list[Ancestor]) -> None:
-        if failure := next((one.failure for one in wanted if one.failure), None):
+        if failure := _fatal_failure(chains):
             raise SessionExpired(*failure.args)
-        # The old session may still be alive, and in whatever state its last user left it.
-        for one in wanted:
-            assert one.request is not None
-            self._cookies.drop_replayed(one.session, one.request, one.cookie_names)
-        moved: dict[str, str] = {}
-        for one in wanted:
-            if cause := await self._send(one, moved):
-                raise self._fail(one, wanted, cause)
-            one.request = None
 
-    async def _send(self, one: Ancestor, moved: dict[str, str]) -> str | None:
+        if self.renewals:  # other downloads may have reopened its session since it was given its cookies
+            upstream.fill_in_cookies(self._crawl.crawler, request)
+        ancestor.replay.request = None
+
+    async def _send_all(self, chains: list[list[Replay]]) -> None:
+        replays = sorted(set(_to_send(chains)), key=lambda replay: replay.number)
+        # The old session may still be alive, and in whatever state its last user left it.
+        for replay in replays:
+            assert replay.request is not None
+            self._jars.drop_replayed(replay.request, replay.cookie_names)
+
+        moved: dict[str, str] = {}
+        for replay in replays:
+            if replay.failure is not None:  # an ancestor has just failed
+                continue
+            fault = await self._send_again(replay, moved)
+            if fault is None:
+                replay.request = None
+                continue
+            self._fail(replay, fault, chains)
+            if _fatal_failure(chains):
+                return
+
+    async def _send_again(self, replay: Replay, moved: dict[str, str]) -> str | None:
         """Send a replayed request again, and return what is wrong with its answer, if anything.
 
         `moved` has the addresses to which the redirects before it lead now, such as ones with a new signature.
         """
-        if one.request is None or one.store is None:
+        if replay.request is None:  # its callback has ended meanwhile, and nothing depends on it
             return None
-        old: Entry | None = await one.store.read(Cache.look_up, one.key)
-        request = one.request.replace(url=moved.get(one.request.url, one.request.url))
+        request = replay.request.replace(url=moved.get(replay.request.url, replay.request.url))
         request.meta["dont_redirect"] = True
-        self._coordinator.crawl.summary.count("session_request")
+        stored = await _entry_of(replay)
+        self._crawl.summary.count("session_request")
         try:
-            response = await self._coordinator.send(request, NO_ROUTE)
+            response = await self._send(request)
         except Exception as error:
             return f"fails with {type(error).__name__}"
         if isinstance(response, Request):
             return "is turned away by a downloader middleware"
 
-        status = old.head.status if old else 200
-        is_unsafe_step = one.is_step and request.method not in SAFE_METHODS
-        if response.status != status and (response.status >= 400 or (is_unsafe_step and old)):
-            return f"now answers with status {response.status}"
-        self.renewals.add(Source(old.head.headers if old else (), old.body if old else b""), _source_of(response))
-        if old is not None and status in REDIRECTS and response.status in REDIRECTS:
-            locations = old.head.header("location"), (response.headers.get("Location") or b"").decode("latin-1")
-            before, now = (urljoin(request.url, location) for location in locations)
-            moved[before] = now
-            if is_unsafe_step and before.partition("?")[0] != now.partition("?")[0]:
-                return "now answers with another redirect"
+        old = stored.head if stored else Head(200, [], "")
+        new = Head(response.status, header_pairs(response), "")
+        must_be_as_before = replay.is_unsafe_step and stored is not None
+        if new.status != old.status and (new.status >= 400 or must_be_as_before):
+            return f"now answers with status {new.status}"
+
+        self.renewals.add(
+            TokenSource(old.headers, stored.body if stored else b""), TokenSource(new.headers, response.body)
+        )
+        if old.status in REDIRECTS and new.status in REDIRECTS:
+            old_target, new_target = redirect_target(request.url, old), redirect_target(request.url, new)
+            moved[old_target] = new_target
+            if must_be_as_before and old_target.partition("?")[0] != new_target.partition("?")[0]:
+                return "now answers with another redirect"  # as a login does that is sent back to its form
         return None
 
-    def _fail(self, one: Ancestor, wanted: Iterable[Ancestor], cause: str) -> SessionExpired:
-        assert one.request is not None
-        url = self._coordinator.crawl.shown(one.request.url).partition("?")[0]
-        message = (
+    def _fail(self, failed: Replay, fault: str, chains: list[list[Replay]]) -> None:
+        """Block the pages below a request that can't be sent again, and have the next crawl make it live."""
+        assert failed.request is not None
+        url = self._crawl.shown(failed.request.url).partition("?")[0]
+        failure = SessionExpired(
             "A download needs a session that was replayed from the cache, and it can't be opened again: "
-            f"{one.request.method} {url} {cause}. Its pages that aren't cached are left out. Run the crawl again, and "
-            "it will open the session live."
+            f"{failed.request.method} {url} {fault}. The pages that depend on it and aren't cached are left out. Run "
+            "the crawl again, and it will open the session live."
         )
-        logger.error("%s", message)
-        one.failure = SessionExpired(message)  # so that it isn't sent once more for each download
-        for each in wanted:
-            if each.store is not None:
-                each.store.amend(each.key, partial(replace, ask_again=True))
-        return SessionExpired(message)
+        failed.unsent.is_broken = True
+        for chain in chains:
+            if failed in chain:
+                for replay in chain:  # one of its ancestors may have handed out what has gone stale
+                    _have_asked_again(replay)
+                for replay in chain[chain.index(failed) :]:
+                    replay.failure = failure
+        logger.log(logging.ERROR if _fatal_failure(chains) else logging.WARNING, "%s", failure)
 
 
-def _unsent(ancestor: Ancestor | None, known: Iterable[Ancestor] = ()) -> Iterator[Ancestor]:
-    """Yield those of a page and its ancestors that have to be sent again, up to the first that is `known` already."""
-    while ancestor is not None and ancestor not in known:
-        if ancestor.request is not None and ancestor.is_needed:
-            yield ancestor
-        ancestor = ancestor.above
+def _to_send(chains: Sequence[Sequence[Replay]]) -> Iterator[Replay]:
+    return (replay for chain in chains for replay in chain if replay.request and not replay.failure)
 
 
-def _source_of(response: Response) -> Source:
-    return Source(header_pairs(response), response.body)
+def _fatal_failure(chains: Sequence[Sequence[Replay]]) -> SessionExpired | None:
+    """Return the failure that keeps a download from going on: one of its own ancestors', or any login's.
+
+    A withdrawn product's POST fails with no cache too, and the other branches go on. But without their login they
+    would get an anonymous visitor's pages.
+    """
+    own_chain, *others = chains
+    decisive = [*own_chain, *(replay for chain in others for replay in chain if replay.is_login)]
+    return next((replay.failure for replay in decisive if replay.failure), None)
+
+
+async def _entry_of(replay: Replay) -> Entry | None:
+    return await replay.store.read(Cache.look_up, replay.key) if replay.store else None
+
+
+def _have_asked_again(replay: Replay) -> None:
+    if replay.store is not None:
+        replay.store.amend(replay.key, _with_ask_again)
+
+
+def _with_ask_again(notes: Notes) -> Notes:
+    return notes._replace(ask_again=True)

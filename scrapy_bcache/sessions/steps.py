@@ -1,169 +1,153 @@
-"""Steps, and the pages that came after them on other branches of the crawl.
+"""Which requests are steps. These are pure functions.
 
-A step may change every page that its cookie jar fetches afterwards, whether or not it is that page's ancestor. So each
-session lists its steps in order, and a page notes that list and how many of them had been made. The page is served only
-once those have been made again, and only while no step has been made that isn't on the list.
+A *step* is a request that may have changed the session for the crawl's other branches. After `POST /login`, a sibling
+`GET /orders` shows that user's orders, although the login isn't its ancestor.
 """
 
 import json
 import re
-from collections import deque
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from scrapy import Request
-from scrapy.utils.httpobj import urlparse_cached
 
-from ..runtime.writer import CrawlCache
-from ..store.cache import Cache
-from ..store.entry import Entry
+from ..model.http import SAFE_METHODS, WRITE_METHODS
+from ..model.notes import Step, StepKind
+from ..model.patterns import matches_any
+from .habits import looks_random
+from .links import short_hash
 
-SAFE_METHODS = ("GET", "HEAD")
-GRAPHQL_QUERY = re.compile(r"(\s|#.*)*(query\b[^{]*|fragment\b[^{]*)?\{")
-ID_LENGTH = 12
-KEPT_CRAWLS = 20  # whose lists a policy keeps, by when they were last used
-INDEX_MEMO = "crawls with steps"
-MAX_SERVED = 5000
+GRAPHQL_COMMENT = re.compile(r"#[^\n\r]*")
+GRAPHQL_QUERY = re.compile(r"\s*(?:\{|query\b|fragment\b)")
+# The name of a field in a query, a form or JSON, in the languages that logins are most often written in.
+PASSWORD_FIELD = re.compile(
+    rb"(?i)(?:passw(?:or)?d|(?<![a-z])(?:pass|pwd?|pin)|passwort|kennwort|senha|contrase(?:n|%C3%B1)a|clave|parol"
+    rb"|mot_?de_?passe|wachtwoord|haslo)(?:%5D|\])?(?:=|\"\s{0,8}:|\"\r\n)"
+)
 
 
-def may_change_state(request: Request) -> bool:
-    """Return False for GET and HEAD, and for a GraphQL query, all of which are read-only by their specifications."""
+class Evidence(NamedTuple):
+    """All that says whether a request is a step. Before it has an answer, the last four fields have their defaults."""
+
+    method: str = "GET"
+    may_change_state: bool = False  # see the function of this name
+    is_from_pipeline: bool = False
+    acts_in_browser: bool = False
+    has_password: bool = False
+    has_credentials: bool = False
+    is_home_page: bool = False  # its URL has no path and no query, so it can't say who is asking or what they choose
+    is_after_login: bool = False  # or after another step that no cookie excuses
+    cookies: Sequence[str] = ()  # the names of the application's cookies that it was sent with or given
+
+    has_set_cookie: bool = False  # to a value that it wasn't sent with
+    changed_cookies: Mapping[str, bytes] = {}  # those of them that the site isn't in the habit of setting
+    is_redirect: bool = False
+    leads_elsewhere: bool = False  # see the function of this name
+
+
+def step_of(page: str, evidence: Evidence) -> Step | None:
+    """Return the step that the request for the page with this id is, or None if it is none.
+
+    A step that rests only on cookies names them, so that BCACHE_IGNORE_COOKIES can excuse it, even in a later crawl.
+    """
+    if evidence.acts_in_browser:
+        return Step(page, StepKind.ACTION)
+    if evidence.may_change_state:
+        return _step_of_unsafe_request(page, evidence)
+    return _step_of_safe_request(page, evidence)
+
+
+def _step_of_unsafe_request(page: str, evidence: Evidence) -> Step | None:
+    if evidence.is_from_pipeline:  # it reports an item to somebody, and is no part of the visit
+        return None
+    if evidence.method in WRITE_METHODS:
+        return Step(page, StepKind.WRITE)
+    is_remembered = bool(evidence.cookies) or evidence.has_credentials or evidence.is_redirect
+    if not is_remembered:  # the server can't tell who has sent it
+        return None
+    if evidence.has_password:
+        return Step(page, StepKind.LOGIN)
+    if evidence.has_credentials or evidence.is_redirect or evidence.changed_cookies:
+        return Step(page, StepKind.POST)
+    return Step(page, StepKind.POST, evidence.cookies)
+
+
+def _step_of_safe_request(page: str, evidence: Evidence) -> Step | None:
+    if not evidence.cookies:
+        return None
+    if evidence.has_password and (evidence.changed_cookies or evidence.leads_elsewhere):
+        return Step(page, StepKind.LOGIN)
+    if evidence.leads_elsewhere:
+        if evidence.changed_cookies and not evidence.is_home_page:  # as a login by a link in an e-mail does
+            return Step(page, StepKind.REDIRECT)
+        if evidence.has_set_cookie or evidence.is_after_login:  # a logout needn't touch the cookie
+            return Step(page, StepKind.REDIRECT, evidence.cookies)
+    if evidence.changed_cookies:
+        choices = sorted(pair for pair in evidence.changed_cookies.items() if not looks_random(pair[1]))
+        return Step(page, StepKind.COOKIE, sorted(evidence.changed_cookies), short_hash(choices) if choices else "")
+    return None
+
+
+def is_excused(step: Step, ignored_cookies: Collection[str]) -> bool:
+    """Return whether a step rests only on cookies that the user has said not to matter."""
+    return bool(step.cookies) and all(matches_any(ignored_cookies, name) for name in step.cookies)
+
+
+def starts_session(step: Step) -> bool:
+    """Return whether the pages below a step are its own, whichever cookies are ignored.
+
+    Any POST with a cookie is such a step. That is what keeps users apart if nothing shows that it is a login.
+    """
+    return step.kind is StepKind.POST or not step.cookies
+
+
+def may_change_state(request: Request, safe_posts: Collection[str]) -> bool:
+    """Return False if a request only reads: by HTTP's rules, by GraphQL's, or because BCACHE_SAFE_POSTS says so."""
     if request.method in SAFE_METHODS:
         return False
-    if b'"query"' not in request.body or b"mutation" in request.body:
-        return True
+    if request.method == "POST" and matches_any(safe_posts, request.url):
+        return False
+    return not _is_graphql_query(request.body)
+
+
+def _is_graphql_query(body: bytes) -> bool:
+    if b'"query"' not in body or b"mutation" in body:
+        return False
     try:
-        operations = json.loads(request.body)
-        queries = [one["query"] for one in (operations if isinstance(operations, list) else [operations])]
-        return not all(map(GRAPHQL_QUERY.match, queries))
+        operations = json.loads(body)
+        documents = [one["query"] for one in (operations if isinstance(operations, list) else [operations])]
+        # A search API may have a field called "query" too. Only GraphQL has braces in it.
+        return all("{" in text and GRAPHQL_QUERY.match(GRAPHQL_COMMENT.sub("", text)) for text in documents)
     except (ValueError, TypeError, KeyError, RecursionError):
+        return False
+
+
+def has_password(request: Request) -> bool:
+    """Return whether a request's query or body has a field that is named like a password."""
+    query = request.url.partition("?")[2].encode(errors="replace")
+    return bool(PASSWORD_FIELD.search(query) or PASSWORD_FIELD.search(request.body))
+
+
+def is_home_page(url: str) -> bool:
+    """Return whether a URL has nothing after its host."""
+    parts = urlsplit(url)
+    return parts.path in ("", "/") and not parts.query
+
+
+def leads_elsewhere(url: str, target: str) -> bool:
+    """Return whether a redirect leads to another page, and not just to the same page's proper address.
+
+    `/logout` leads elsewhere, to `/`. But `/tea` doesn't with `https://www.shop.example/tea/`, and nor does `/p/12`
+    with `/p/12-green-tea`.
+    """
+    try:
+        before, after = urlsplit(url), urlsplit(target)
+    except ValueError:
         return True
-
-
-def site_of(request: Request) -> str:
-    """Return a request's registered domain and its port, if the URL gives one."""
-    return _site(urlparse_cached(request).netloc.rpartition("@")[2].lower())
-
-
-@lru_cache(maxsize=1024)
-def _site(netloc: str) -> str:
-    host, port = re.fullmatch(r"(.*?)(:\d*)?", netloc, re.DOTALL).groups("")  # type: ignore[union-attr]
-    if host.count(".") > 1 and not host[-1].isdigit():
-        parts = _suffixes()(host)
-        host = f"{parts.domain}.{parts.suffix}" if parts.suffix else ".".join(host.split(".")[-2:])
-    return host + port
-
-
-@lru_cache(maxsize=1)
-def _suffixes() -> Any:
-    from tldextract import TLDExtract
-
-    return TLDExtract(suffix_list_urls=(), cache_dir=None, include_psl_private_domains=True)  # it downloads nothing
-
-
-class Comparison:
-    """The steps of an earlier session, set against those that a session of this crawl has made so far."""
-
-    def __init__(self, earlier: Sequence[str]) -> None:
-        self._earlier, self._known = earlier, set(earlier)
-        self._checked = self._made = 0
-        self._has_strayed = False
-
-    def has_strayed(self, steps: Sequence[str]) -> bool:
-        """Return whether one of these steps, which only ever get more, wasn't the earlier session's."""
-        self._has_strayed = self._has_strayed or not self._known.issuperset(steps[self._checked :])
-        self._checked = len(steps)
-        return self._has_strayed
-
-    def missing(self, count: int, made: dict[str, int]) -> list[str] | None:
-        """Return those of its first steps that haven't been made, or None if it has no list of so many."""
-        while self._made < len(self._earlier) and self._earlier[self._made] in made:
-            self._made += 1
-        return None if count > len(self._earlier) else [s for s in self._earlier[self._made : count] if s not in made]
-
-
-class Session:
-    """What one cookie jar has done on one site in this crawl. Its id is also the era of the pages that it downloads."""
-
-    def __init__(self, session_id: str) -> None:
-        self.id = session_id
-        self.steps: list[str] = []
-        self.positions: dict[str, int] = {}
-        self.steps_sum = 0  # stands for them all, in whatever order
-        self.since = 0.0  # the latest of its steps'; see `InSession`
-        self.stores: set[CrawlCache] = set()  # the policies whose pages name its list
-        self.served: deque[tuple[CrawlCache, bytes, str, int]] = deque(maxlen=MAX_SERVED)
-        self.has_new_step = False  # one that the cache didn't have
-        self.early_downloads = 0
-        self.undecided: set[int] = set()  # the numbers of those whose callbacks have yet to end
-        self.comparisons: dict[str, Comparison] = {}
-
-    def add_step(self, step: str) -> None:
-        """Note a step, unless this is a retry of one."""
-        if step not in self.positions:
-            self.positions[step] = len(self.steps)
-            self.steps.append(step)
-            self.steps_sum += int(step, 16)
-
-
-class StepLists:
-    """The lists of steps that policies keep, of this crawl's sessions and of earlier ones."""
-
-    def __init__(self, crawl_id: str) -> None:
-        self._crawl_id = crawl_id
-        self._earlier: dict[tuple[CrawlCache, str], dict[str, str]] = {}
-        self._written = 0
-
-    async def comparison(self, session: Session, store: CrawlCache, earlier: str) -> Comparison:
-        """Return an earlier session's steps as set against a session's. A crawl's id stands for all of its sessions."""
-        if earlier not in session.comparisons:
-            crawl = earlier.partition(".")[0]
-            if (store, crawl) not in self._earlier:
-                self._earlier[store, crawl] = await store.recall(_memo(crawl)) or {}
-            lists = self._earlier[store, crawl]
-            joined = "".join(lists.values()) if earlier == crawl else lists.get(earlier, "")
-            steps = [joined[at : at + ID_LENGTH] for at in range(0, len(joined), ID_LENGTH)]
-            session.comparisons.setdefault(earlier, Comparison(steps))
-        return session.comparisons[earlier]
-
-    async def missing_for(
-        self, entry: Entry, session: Session, store: CrawlCache, has_others: bool
-    ) -> tuple[list[str], str, int] | None:
-        """Return the steps that a page waits for, with the session and the count that say so, or None if it won't do.
-
-        `has_others` says that the session has made steps that aren't the request's ancestors.
-        """
-        found = []
-        for earlier, count in entry.head.uses:
-            if not (count or has_others):
-                return [], earlier, 0
-            comparison = await self.comparison(session, store, earlier)
-            if not comparison.has_strayed(session.steps):
-                missing = comparison.missing(count, session.positions)
-                found += [] if missing is None else [(missing, earlier, count)]
-        return min(found, key=lambda one: len(one[0]), default=None)
-
-    def write(self, sessions: Iterable[Session], steps: int, is_final: bool = False) -> None:
-        """Have the policies keep this crawl's lists. Before its end, long ones are written when they have doubled."""
-        if not (is_final or self._written < steps <= 64 or steps > 2 * self._written):
-            return
-        self._written = steps
-        lists: dict[CrawlCache, dict[str, str]] = {}
-        for session in sessions:
-            for store in session.stores if session.steps else ():
-                lists.setdefault(store, {})[session.id] = "".join(session.steps)
-        for store, own in lists.items():
-            used = [crawl for (other, crawl), theirs in self._earlier.items() if other is store and theirs]
-            store.submit(lambda cache, own=own, used=used: self._keep(cache, own, used))  # type: ignore[misc]
-
-    def _keep(self, cache: Cache, own: dict[str, str], used: list[str]) -> None:
-        cache.remember(_memo(self._crawl_id), own)
-        crawls = list(dict.fromkeys([self._crawl_id, *used, *(cache.recall(INDEX_MEMO) or ())]))
-        cache.remember(INDEX_MEMO, crawls[:KEPT_CRAWLS])
-        for crawl in crawls[KEPT_CRAWLS:]:
-            cache.remember(_memo(crawl), None)
-
-
-def _memo(crawl: str) -> str:
-    return f"steps of {crawl}"
+    if before.query != after.query:
+        return True
+    path, target_path = before.path.rstrip("/"), after.path.rstrip("/")
+    last_part = path.rpartition("/")[2]
+    has_kept_its_id = any(character.isdigit() for character in last_part) and last_part in target_path
+    return path != target_path and not has_kept_its_id

@@ -10,18 +10,23 @@ from functools import cached_property
 from html import unescape
 from urllib.parse import parse_qsl, unquote, urlencode
 
+from cachetools import LRUCache
 from parsel import Selector
 from scrapy import Request
 
 from ..model.keys import TOKEN, cookies_given, cookies_in, lowered, may_hold_token
 
-WORD = r"[\w+/.~%-]+=*"
+WORD_CHARACTER = r"[\w+/.~%-]"
+WORD = WORD_CHARACTER + "+=*"
+# A word in the text before a token. It has to be a whole one, or a pattern would start anew all through an image.
+WHOLE_WORD = rf"(?<!{WORD_CHARACTER}){WORD}(?!{WORD_CHARACTER})"
 CONTEXT_LENGTHS = (60, 16)
 SHORTEST_FIELD = 8
 MAX_PAIRS = 16
+MAX_WORDS = 1000
 
 
-class Source:
+class TokenSource:
     """A response as a place in which tokens may stand: its headers and its body, with escapes undone."""
 
     def __init__(self, headers: Iterable[tuple[str, str]], body: bytes) -> None:
@@ -43,6 +48,15 @@ class Source:
     def has(self, word: bytes) -> bool:
         """Return whether a word of a request's stands in it."""
         return unquote(word.decode("latin-1"), "latin-1") in self.text or word.decode("latin-1") in self.text
+
+
+def may_have_token(request: Request) -> bool:
+    """Return False, and quickly, for the usual request, whose only header is the Referer that Scrapy has given it."""
+    if request.cookies:
+        return True
+    headers = request.headers
+    has_own_headers = len(headers) > 1 or (len(headers) == 1 and b"Referer" not in dict.keys(headers))
+    return has_own_headers and bool(header_tokens(request))
 
 
 def header_tokens(request: Request) -> list[bytes]:
@@ -67,16 +81,17 @@ class Renewals:
     """The pages that a crawl has sent for again, each as it was replayed and as it is now."""
 
     def __init__(self) -> None:
-        self._pairs: list[tuple[Source, Source]] = []
-        self._words: dict[bytes, bytes] = {}
+        self._pairs: list[tuple[TokenSource, TokenSource]] = []
+        self._words: LRUCache[bytes, bytes] = LRUCache(MAX_WORDS)  # what each token has become
 
     def __bool__(self) -> bool:
         return bool(self._pairs)
 
-    def add(self, old: Source, new: Source) -> None:
+    def add(self, old: TokenSource, new: TokenSource) -> None:
         """Note a page. The first few, which will have opened the session, and the last few are kept."""
         self._pairs.append((old, new))
-        self._words = {word: renewed for word, renewed in self._words.items() if renewed != word}
+        for word in [word for word, renewed in self._words.items() if renewed == word]:
+            del self._words[word]  # this page may be the one that renews it
         if len(self._pairs) > MAX_PAIRS:
             del self._pairs[MAX_PAIRS // 2]
 
@@ -87,8 +102,6 @@ class Renewals:
     def _word(self, word: bytes) -> bytes:
         if word not in self._words:
             found = (_in_its_place(word.decode("latin-1"), old, new) for old, new in reversed(self._pairs))
-            if len(self._words) > 1000:
-                self._words.clear()
             self._words[word] = next(filter(None, found), word.decode("latin-1")).encode("latin-1", "replace")
         return self._words[word]
 
@@ -114,18 +127,33 @@ class Renewals:
         return value
 
 
-def _in_its_place(word: str, old: Source, new: Source) -> str | None:
-    """Return the word that a fresh page has where the old one had this, if that has gone from it."""
-    at = old.text.find(word)
-    if at < 0 or word in new.text:
+def _in_its_place(word: str, old: TokenSource, new: TokenSource) -> str | None:
+    """Return the word that a fresh page has where the old one had this, if that has gone from it.
+
+    The place is known by the text just before it, such as `"token": "`. A long stretch is tried first.
+    """
+    position = old.text.find(word)
+    if position < 0 or word in new.text:
         return None
     for length in CONTEXT_LENGTHS:
-        before = old.text[max(at - length, 0) : at].rpartition("\n")[2] or old.text[max(at - length, 0) : at]
-        before = re.sub(rf"\A{WORD}(?=\W)", "", before) if len(before) == length else before  # it may be half a word
-        # Numbers and other tokens before it may have changed too.
-        parts = re.split(rf"((?=[\w+/.~%-]*\d){WORD})(?=\W)", before)
-        pattern = re.compile("".join(WORD if n % 2 else re.escape(part) for n, part in enumerate(parts)) + f"({WORD})")
-        olds, news = pattern.findall(old.text), pattern.findall(new.text)
-        if word in olds and len(olds) == len(news) and (renewed := news[olds.index(word)]) not in old.text:
-            return str(renewed)
+        pattern = _pattern_after(_text_before(old.text, position, length))
+        old_words, new_words = pattern.findall(old.text), pattern.findall(new.text)
+        if word in old_words and len(old_words) == len(new_words):
+            renewed: str = new_words[old_words.index(word)]
+            if renewed not in old.text:
+                return renewed
     return None
+
+
+def _text_before(text: str, position: int, length: int) -> str:
+    """Return up to so much of the text before a position, from the start of its line and with no half word first."""
+    stretch = text[max(position - length, 0) : position]
+    before = stretch.rpartition("\n")[2] or stretch
+    return re.sub(rf"\A{WORD}(?=\W)", "", before) if len(before) == length else before
+
+
+def _pattern_after(before: str) -> "re.Pattern[str]":
+    """Return a pattern for the word that follows some text, in which numbers and other tokens may have changed too."""
+    parts = re.split(rf"((?={WORD_CHARACTER}*\d){WHOLE_WORD})(?=\W)", before)
+    fixed_parts = parts[::2]
+    return re.compile(WHOLE_WORD.join(map(re.escape, fixed_parts)) + f"({WORD})")

@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 import sqlalchemy as sa
 
 from ..model.head import Head
+from ..model.notes import Description, Notes
 from .blobs import Packed
 from .database import batched
 from .models import BlobRow, EntryRow, term_name
@@ -38,43 +39,55 @@ class Body(NamedTuple):
     key: bytes = b""
     url: str = ""
     head: Head | None = None
+    is_private: bool = False
 
     @classmethod
-    def of(cls, row: EntryRow, name: bytes, content: bytes, head: Head) -> "Body":
+    def of(cls, row: EntryRow, name: bytes, content: bytes, description: Description) -> "Body":
         """Describe an entry's body or its screenshot, by its name."""
         if name != row.body:
             return cls(name, content)
-        return cls(name, content, row.key, row.url, None if row.layout else head)
+        return cls(name, content, row.key, row.url, None if row.layout else description.head, description.notes.private)
 
     @property
     def may_be_base(self) -> bool:
         head = self.head
-        return head is not None and head.status == 200 and not head.private and len(self.content) >= MIN_BASE_BYTES
+        return head is not None and head.status == 200 and not self.is_private and len(self.content) >= MIN_BASE_BYTES
 
 
-def with_head(store: Store, row: EntryRow, head: Head) -> EntryRow:
-    """Return an entry's row with this head, compressed against its site's template once there is one."""
-    url = row.url
-    seen = _recent(store, _group(store, urlsplit(url).netloc, "heads", head.kind))  # its first heads, then the template
-    heads = [each for each in seen if not isinstance(each, bytes)]
-    if len(heads) == len(seen) and head.status == 200 and not head.private and url not in dict(heads):
-        seen.append((url, head))
-        if len(seen) >= HEADS_BEFORE_TEMPLATE:
-            seen[:] = [_common_part(head, [other for _, other in heads]).to_json()]
+def with_head(store: Store, row: EntryRow, description: Description) -> EntryRow:
+    """Return an entry's row with this head and these notes, compressed against its site's template if it has one."""
+    head, notes = description
+    group = _group(store, urlsplit(row.url).netloc, "heads", head.kind)
+    seen = _recent(store, group)  # the site's first descriptions with their URLs, and later only the template
     template = next((each for each in seen if isinstance(each, bytes)), b"")
-    packed = compress(head.to_json(), template)
+    if not template and head.status == 200 and not notes.private and row.url not in dict(seen):
+        seen.append((row.url, description))
+        if len(seen) >= HEADS_BEFORE_TEMPLATE:
+            template = _common_part([each for _, each in seen]).to_json()
+            seen[:] = [template]
+    packed = compress(description.to_json(), template)
     return row._replace(head=packed, template=term_name(template) or None, template_text=template)
 
 
-def _common_part(head: Head, others: list[Head]) -> Head:
-    """Return a head with only the values that the others have too.
+def _common_part(descriptions: Sequence[Description]) -> Description:
+    """Return a description with only the values that all of these have.
 
     That says nothing about any one page, so a template may outlast the pages that it was made from.
     """
-    shared = set(map(tuple, head.headers)).intersection(*(map(tuple, other.headers) for other in others))
-    headers = [(n, v if (n, v) in shared and n.lower() != "set-cookie" else "") for n, v in head.headers]
-    alike = {name: value for name, value in vars(head).items() if all(vars(other)[name] == value for other in others)}
-    return Head(**{**alike, "headers": headers})
+    heads = [description.head for description in descriptions]
+    shared_headers = set.intersection(*(set(map(tuple, head.headers)) for head in heads))
+    headers = []
+    for name, value in heads[-1].headers:
+        is_shared = (name, value) in shared_headers and name.lower() != "set-cookie"
+        headers.append((name, value if is_shared else ""))
+    head = Head(**{**_equal_fields(heads), "headers": headers})
+    notes = Notes(**_equal_fields([description.notes for description in descriptions]))
+    return Description(head, notes)
+
+
+def _equal_fields(values: Sequence[Head] | Sequence[Notes]) -> dict[str, Any]:
+    fields = values[0]._asdict()
+    return {name: value for name, value in fields.items() if all(getattr(one, name) == value for one in values)}
 
 
 def pack_bodies(store: Store, bodies: Sequence[Body], again: bool = False) -> list[Packed]:
@@ -175,7 +188,7 @@ def _whole_body(store: Store, row: EntryRow) -> Body | None:
     """Return an entry's body, or None if it is trimmed or damaged."""
     with suppress(*DAMAGE):
         if not row.layout and (content := store.read(row)) is not None:
-            return Body.of(row, row.body, content, row.decode_head())
+            return Body.of(row, row.body, content, row.describe())
     return None
 
 

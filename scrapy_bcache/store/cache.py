@@ -8,10 +8,10 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from ..model.head import Head
 from ..model.keys import without_userinfo
+from ..model.notes import Description, Notes
 from .database import open_database
-from .entry import Entry, Save, load, stored_head
+from .entry import Entry, Save, load, stored_description
 from .files import open_files
 from .location import Location
 from .opening import open_store
@@ -102,15 +102,19 @@ class Cache:
         """Return False unless the policy is or was of storage format 3, or is a copy of such a policy."""
         return self.store.format == 3 or self.store.has_memo(PAGES_OF_FORMAT_3)
 
-    def amend(self, key: bytes, change: Callable[[Head], Head]) -> None:
-        """Give the entry with this key, if there is one, the head that `change` makes of its present one."""
+    def amend(self, key: bytes, change: Callable[[Notes], Notes]) -> None:
+        """Give the entry with this key, if there is one, the notes that `change` makes of its present ones."""
         entry = self.look_up(key)
-        if entry is not None and (head := change(entry.head)) != entry.head:
-            self.save([Save(entry.revalidated(head, entry.fetched), revalidated=True)])
+        if entry is None:
+            return
+        notes = change(entry.notes)
+        if notes != entry.notes:
+            self.save([Save(replace(entry, notes=notes), revalidated=True)])
 
-    def heads_at(self, url: str, limit: int = 8) -> list[Head]:
-        """Return the heads of the entries at a URL, newest first."""
-        return [head for row in self.store.newest_at(without_userinfo(url), limit) if (head := stored_head(row))]
+    def descriptions_at(self, url: str, limit: int = 8) -> list[Description]:
+        """Return the heads and notes of the entries at a URL, newest first. It reads no body."""
+        rows = self.store.newest_at(without_userinfo(url), limit)
+        return [description for description in map(stored_description, rows) if description]
 
     def newest_at(self, url: str, limit: int = 16) -> list[Entry]:
         """Return the sound entries at a URL, newest first."""

@@ -154,7 +154,7 @@ def _problem_with_blob(store: Store, reader: BlobReader, page: Stored, blob: Blo
 
 def _rows_decode(reader: BlobReader, page: Stored, trimmed_body: bytes) -> bool:
     try:
-        page.row.decode_head()
+        page.row.describe()
         if page.row.layout:
             Layout.decode(decompress(page.row.layout))
     except DAMAGE:

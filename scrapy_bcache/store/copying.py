@@ -5,6 +5,7 @@ import shutil
 import sqlalchemy as sa
 
 from ..errors import ConfigError
+from ..model.notes import Description
 from . import history, index
 from .bases import Body, pack_bodies
 from .database import BATCH, batched
@@ -81,15 +82,16 @@ def _bodies(source: Store, page: Stored) -> list[Body]:
     """Return a page's body and screenshot, or nothing if it is damaged. The target gives them bases of its own."""
     row = page.row
     try:
-        head = row.decode_head()
+        head, notes = row.describe()
     except DAMAGE:
         return []
     contents = {row.body: source.read(row)}
     if row.screenshot:
         contents[row.screenshot] = source.blobs.read(row.screenshot)
     # Format 1 didn't note which pages are private, so only those that have had to do with bases may become one.
-    head.private |= not (row.base or any(blob.base or blob.source for blob in source.blob_rows(row.blobs).values()))
-    bodies = [Body.of(row, name, content, head) for name, content in contents.items() if content is not None]
+    has_base = row.base or any(blob.base or blob.source for blob in source.blob_rows(row.blobs).values())
+    description = Description(head, notes._replace(private=notes.private or not has_base))
+    bodies = [Body.of(row, name, content, description) for name, content in contents.items() if content is not None]
     return bodies if len(bodies) == len(contents) else []
 
 

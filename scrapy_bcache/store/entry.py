@@ -3,9 +3,11 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import Any
 
 from ..model.head import HTML, Head
 from ..model.keys import without_userinfo
+from ..model.notes import Description, Notes
 from ..tracking import causes
 from ..tracking.document import Content, Document
 from ..tracking.html.layout import Layout
@@ -26,6 +28,7 @@ class Entry:
     key: bytes
     url: str
     head: Head
+    notes: Notes
     content: Content  # the body, which may not have been decompressed yet
     fetched: float
     checksum: bytes  # of the body as it was downloaded
@@ -37,9 +40,9 @@ class Entry:
     terms: Mapping[bytes, bytes] = field(default_factory=dict)  # the queries and callbacks that those name
 
     @classmethod
-    def new(cls, key: bytes, url: str, head: Head, body: bytes, fetched: float) -> "Entry":
+    def new(cls, key: bytes, url: str, head: Head, notes: Notes, body: bytes, fetched: float) -> "Entry":
         """Make the entry for a download. It is not stored until it is saved."""
-        return cls(key, without_userinfo(url), head, body, fetched, checksum(body), len(body))
+        return cls(key, without_userinfo(url), head, notes, body, fetched, checksum(body), len(body))
 
     @classmethod
     def unpack(
@@ -48,12 +51,13 @@ class Entry:
         """Make an entry from its rows and the contents of their blobs. Return None if the rows are damaged."""
         row = stored.row
         try:
-            head, layout = row.decode_head(), Layout.decode(decompress(row.layout)) if row.layout else None
+            head, notes = row.describe()
+            layout = Layout.decode(decompress(row.layout)) if row.layout else None
         except DAMAGE:
             return None
         must_refetch = bool(row.must_refetch) or (layout is not None and layout.is_outdated)
         state = screenshot, layout, must_refetch, stored, terms
-        return cls(row.key, row.url, head, content, row.fetched, row.checksum, row.size, *state)
+        return cls(row.key, row.url, head, notes, content, row.fetched, row.checksum, row.size, *state)
 
     def revalidated(self, head: Head, fetched: float) -> "Entry":
         """Return this entry as it is after the server has answered 304."""
@@ -62,6 +66,15 @@ class Entry:
         if self.is_trimmed:  # its text is decoded for good
             return replace(self, fetched=fetched, must_refetch=True)
         return replace(self, head=head, fetched=fetched, stored=None)
+
+    def with_extra(self, name: str, value: Any) -> "Entry":
+        """Return this entry with some JSON data that a handler will need to restore its response."""
+        return replace(self, notes=self.notes._replace(extras={**self.notes.extras, name: value}))
+
+    @property
+    def description(self) -> Description:
+        """Its head and its notes, as they are stored together."""
+        return Description(self.head, self.notes)
 
     @property
     def body(self) -> bytes:
@@ -99,14 +112,14 @@ class Entry:
     def document(self, url: str | None = None) -> Document:
         """Return the body as a document served at this URL, which is by default its own."""
         head, url = self.head, self.head.final_url or url or self.url
-        return Document(url, self.content, head.encoding or "utf-8", self.layout, head.is_unsteered)
+        return Document(url, self.content, head.encoding or "utf-8", self.layout, self.notes.is_unsteered)
 
     def page(self, url: str) -> Page | None:
         """Open the body for tracked reading, as served at this URL. Return None unless it is HTML."""
         if self.head.kind != HTML:
             return None
         page = Page(self.document(url), self.traces)
-        if self.head.never_trim == causes.ODD_SPACE:  # its tree depends on what the spider does first
+        if self.notes.never_trim == causes.ODD_SPACE:  # its tree depends on what the spider does first
             page.hand_over(causes.ODD_SPACE)
         return page
 
@@ -162,12 +175,18 @@ def load(store: Store, stored: Stored, blob: BlobRow | None = None) -> Entry | N
         return Entry.unpack(stored, content, store.terms_of(stored.traces), screenshot)
 
 
-def stored_head(row: EntryRow) -> Head | None:
-    """Return a row's head, or None if it is damaged."""
+def stored_description(row: EntryRow) -> Description | None:
+    """Return a row's head and notes, or None if they are damaged."""
     try:
-        return row.decode_head()
+        return row.describe()
     except DAMAGE:
         return None
+
+
+def stored_head(row: EntryRow) -> Head | None:
+    """Return a row's head, or None if it is damaged."""
+    description = stored_description(row)
+    return description.head if description else None
 
 
 def reads_alike(first: Head, second: Head) -> bool:

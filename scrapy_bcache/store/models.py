@@ -6,7 +6,7 @@ from enum import IntEnum
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from ..model.head import Head
+from ..model.notes import Description
 from .packing import checksum, decompress, is_dictionary
 
 FORMAT = 4
@@ -92,9 +92,9 @@ class EntryRow(NamedTuple):
         is_implied = self.data is not None and self.body == self.checksum
         return b"" if is_implied else self.body
 
-    def decode_head(self) -> Head:
-        """Return its head. A damaged one raises one of the errors in `packing.DAMAGE`."""
-        return Head.from_json(decompress(self.head, self.template_text))
+    def describe(self) -> Description:
+        """Return its head and its notes. If they are damaged, this raises one of the errors in `packing.DAMAGE`."""
+        return Description.from_json(decompress(self.head, self.template_text))
 
     def values(self) -> dict[str, Any]:
         """Return the columns to write, which are all but the id."""

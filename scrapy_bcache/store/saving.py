@@ -90,7 +90,7 @@ def _write(store: Store, jobs: list[_Job]) -> set[bytes]:
             _supersede_earlier_traces(store, job, stored, update)
             planned.append((job, update))
     bodies = [
-        Body.of(update.after, name, content, job.save.entry.head)
+        Body.of(update.after, name, content, job.save.entry.description)
         for job, update in planned
         if update.after
         for name, content in update.contents.items()
@@ -251,7 +251,9 @@ def _add_to(store: Store, job: _Job, row: EntryRow) -> Update:
         update.contents = _contents(entry)
     elif save.revalidated:
         must_refetch = row.must_refetch or save.must_refetch or entry.must_refetch
-        update.after = with_head(store, row._replace(fetched=entry.fetched, must_refetch=must_refetch), entry.head)
+        update.after = with_head(
+            store, row._replace(fetched=entry.fetched, must_refetch=must_refetch), entry.description
+        )
     trimmed_body = entry.trimmed_body if row.body == _body_name(entry) else b""
     return _with_traces(update, job, job.uses, trimmed_body)
 
@@ -271,7 +273,7 @@ def _row(store: Store, save: Save) -> EntryRow:
     picture = checksum(entry.screenshot) if entry.screenshot else None
     layout = compress(entry.layout.encode()) if entry.layout else None
     facts = entry.key, entry.url, b"", entry.fetched, entry.checksum, entry.size, _body_name(entry), picture, layout
-    return with_head(store, EntryRow(*facts, must_refetch=save.must_refetch), entry.head)
+    return with_head(store, EntryRow(*facts, must_refetch=save.must_refetch), entry.description)
 
 
 def _body_name(entry: Entry) -> bytes:

@@ -1,8 +1,14 @@
 """Keep a bad moment, such as a block page with status 200, from passing for the page.
 
-Nothing in a page's shape says that it is one, but the spider does: its callback raises, or its selectors fail. Such a
-download is a *suspect*. It is stored beside the good copy, and the next crawl asks the server about it again.
+Nothing in a page's shape says for sure that it is one. But the spider fails on it, and it isn't made like the site's
+own pages. Such a download is a *suspect*. It is stored beside the good copy, which offline runs keep getting, and every
+online crawl asks for it again. No page speaks for another.
 
-`judging` says which downloads are suspects, by comparing `pages` and by what each callback `usual`ly finds. `plugin`
-stores them, and has one of each group asked about again.
+| Module | Job |
+|---|---|
+| `judging` | the rule, as one pure function; start here |
+| `suspects` | what the driver calls: gathers the facts, and stores a suspect beside the good copy |
+| `output` | whether a callback has succeeded on a page, given what it usually finds |
+| `pages` | a page's text and template |
+| `staleness` | asks again for the pages above downloads that have failed |
 """

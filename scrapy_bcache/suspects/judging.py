@@ -1,111 +1,89 @@
-"""Say whether a download is a suspect."""
+"""Say whether a download is a suspect. This is a pure function: it reads no clock, no page and no storage."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from ..model.head import HTML, Suspicion
-from ..model.http import GONE_CODES
-from ..store.entry import Entry
-from ..tracking.trace import Trace, merge
-from . import pages
+from ..model.notes import Suspicion
+from .output import Output
 
-NEARLY_ALWAYS = 0.9
-OUTPUT = "output "  # starts the name of a finding that is about what the callback yielded, and is no query
-MIN_TRIES = 3  # before which nothing is usual on a page that has no good copy to show it
-MEMORY = 200  # older tries count for less
-MAX_FINDINGS = 300  # a spider may build a query of its own for each page
-MAX_UNREPEATED = 20  # pages that fail alike and each show another text, after which no more of them are compared
+MANY = 3  # texts in one template, or URLs with one text
+EMPTY_PAGE = "the spider found less on it than on its good copy"
 
-# What a callback looked for on one page, such as a query or a field, and whether it found that.
-Findings = Mapping[str, bool]
+ASKED_TO_WAIT = Suspicion("", "it came with Retry-After", is_unchecked=True)
+UNLIKE_GOOD_COPY = Suspicion("", "it is nothing like the page", is_unchecked=True, is_foreign=True)
+BLOCK_PAGE = Suspicion("", "it looks like a block page or an error", is_unchecked=True, is_foreign=True)
+FOREIGN_PAGE = Suspicion("", "the spider found little on it", is_foreign=True)
+BAD_END = Suspicion("", "it redirects to a page that is in doubt", is_unchecked=True)
 
 
-@dataclass
-class Usual:
-    """What one callback has found on its good pages, in this crawl and earlier ones."""
+class Facts(NamedTuple):
+    """All that bears on a download. The defaults are those of an ordinary page."""
 
-    counts: dict[str, list[float]] = field(default_factory=dict)  # how often each was tried, and how often found
-    sample: bytes = b""  # the last good page of this crawl
-    # The sets of findings that failed on some page, each with the number of others that may yet be compared with it.
-    failures: Counter[frozenset[str]] = field(default_factory=Counter)
+    # What the server has said.
+    asks_to_wait: bool = False  # by a Retry-After above 0
+    absence: str = ""  # how it says that the page isn't here: "status 404", or "it redirects to ..."
+    ends_badly: bool = False  # it redirects to a suspect
 
-    def learn(self, findings: Findings) -> None:
-        """Count the findings on a page that isn't a suspect."""
-        for name, is_found in findings.items():
-            if name in self.counts or len(self.counts) < MAX_FINDINGS:
-                tried, found = self.counts.get(name, (0, 0))
-                fade = 0.5 if tried >= MEMORY else 1
-                self.counts[name] = [tried * fade + 1, found * fade + is_found]
+    # What the spider has made of it.
+    output: Output = Output.FULL
 
-    def expected(self, findings: Findings, good: Entry | None) -> dict[str, bool]:
-        """Return those of some findings that are nearly always found, or that were found on the page's good copy."""
-        before = query_findings(good.traces) if good else {}
+    # What it looks like.
+    has_block_sign: bool = False  # such as a captcha's widget, or GraphQL's list of errors
+    is_own: bool = False  # it is in a template on which the spider has succeeded, or is too long for a block page
+    is_acknowledgement: bool = False  # it is the few words with which a step is answered, and the crawl has gone on
+    texts_in_template: int = 1  # how many different ones this crawl has met in its template
+    urls_with_text: int = 1  # how many have shown its text
 
-        def is_expected(name: str) -> bool:
-            tried, found = self.counts.get(name, (0, 0))
-            if tried >= MIN_TRIES or (good and tried and name not in before):
-                return found >= NEARLY_ALWAYS * tried and before.get(name, True)
-            return before.get(name, False)
+    # What is at stake.
+    has_good_copy: bool = False
+    was_better: bool = False  # the spider found on that copy something that it misses now
+    shows_old_values: bool = False  # it still has what was read of that copy
 
-        return {name: is_found for name, is_found in findings.items() if is_expected(name)}
+    # What may confirm that the page is gone.
+    last_absence: str = ""  # how the last crawl was told so
+    is_exception: bool = False  # the crawl has ended, and most of that callback's pages weren't like it
 
 
-def query_findings(traces: Iterable[Trace]) -> dict[str, bool]:
-    """Return for each query in some traces whether it found anything."""
-    return {" ".join(chain): share > 0 for chain, share in merge(traces).found().items()}
-
-
-@dataclass
-class Download:
-    """A download whose callback has ended, with all that bears on it."""
-
-    entry: Entry
-    good: Entry | None  # the copy that it would replace
-    callback: str
-    findings: Findings
-    error: Exception | None  # that the callback raised
-    is_below_hit: bool  # it may have been asked for with something stale, from a page out of the cache
-
-
-def judge(download: Download, usual: Usual) -> Suspicion | None:
-    """Return what speaks against a download. A group that starts with "same " is a wall once it has three pages."""
-    entry, good, error = download.entry, download.good, download.error
-    if good is not None and (good.checksum, good.head.status) == (entry.checksum, entry.head.status):
+def judge(facts: Facts) -> Suspicion | None:
+    """Return what speaks against a download, or None if it is to be the good copy."""
+    if facts.asks_to_wait:
+        return ASKED_TO_WAIT
+    if facts.absence:
+        return _judge_absence(facts, facts.absence)
+    if facts.output is Output.FULL:
         return None
-    good = good if good and good.head.status < 300 else None
-    if entry.head.header("retry-after") is not None:
-        return Suspicion("retry", "it came with Retry-After", is_unchecked=True)
-    if entry.head.status in GONE_CODES:
-        is_doubted = download.is_below_hit if download.good is None else download.good.head.status not in GONE_CODES
-        return Suspicion("gone", f"status {entry.head.status}") if is_doubted else None
-
-    expected = usual.expected(download.findings, good)
-    failed = [name for name, is_found in expected.items() if not is_found]
-    if good is not None and (failed or error) and not pages.resembles(entry, good):
-        return Suspicion("same " + pages.signature(entry, False), "it is nothing like the page", is_unchecked=True)
-    if error is not None:
-        name = type(error).__name__
-        return Suspicion(f"raised {download.callback} {name}", f"{download.callback}() raised {name}")
-    if (good or (download.is_below_hit and not download.good)) and 2 * len(failed) > len(expected):
-        return Suspicion(f"failed {download.callback}", f"{download.callback}() didn't find what it usually does")
-    return None
-
-
-def wall_candidate(download: Download, usual: Usual) -> str | None:
-    """Return the group of a page that would be part of a wall if others showed the same text, or else None."""
-    entry, findings = download.entry, download.findings
-    missing = frozenset(name for name, is_found in findings.items() if not is_found)
-    if entry.head.kind != HTML or entry.head.status >= 300 or not missing:
+    if facts.has_block_sign:
+        return BLOCK_PAGE
+    if facts.shows_old_values:  # a redesign, or a bug in the callback; the mended spider will need this page
         return None
-    # The first such page is learnt from, after which what it lacked may not count as usual any more.
-    if missing not in usual.failures:
-        queries = [is_found for name, is_found in findings.items() if not name.startswith(OUTPUT)]
-        # With no history to go by, only a page that was read counts. The answers to POSTs often say just "OK".
-        is_empty = queries and 2 * sum(queries) <= len(queries) and entry.head.method == "GET"
-        if not is_empty and all(usual.expected(findings, None).values()):
-            return None
-        usual.failures[missing] = MAX_UNREPEATED
-    if usual.failures[missing] <= 0 or pages.shares_template(entry.body, usual.sample):
+    if facts.is_own:  # "no longer available", "no results", or "slow down" inside the site's own frame
+        return _judge_absence(facts, EMPTY_PAGE) if facts.was_better else None
+    return _judge_foreign_page(facts)
+
+
+def _judge_absence(facts: Facts, absence: str) -> Suspicion | None:
+    """Believe that a page is gone when we are told so a second time, unless we are told so of most pages.
+
+    Three products that are "no longer available" for two nights are gone. But no test of a template can see a block
+    page inside the site's own frame, and only its being everywhere gives it away.
+    """
+    if not facts.has_good_copy:
+        return BAD_END if facts.ends_badly else None
+    is_confirmed = facts.last_absence == absence and facts.is_exception and not facts.ends_badly
+    if is_confirmed:
         return None
-    return "same " + pages.signature(entry, True)
+    return Suspicion(absence, absence, is_unchecked=facts.ends_badly)
+
+
+def _judge_foreign_page(facts: Facts) -> Suspicion | None:
+    """Judge a short page on which the spider has failed, and that is in no template on which it has succeeded."""
+    if facts.has_good_copy:
+        return UNLIKE_GOOD_COPY
+    if facts.is_acknowledgement:
+        return None
+    # A block page says the same everywhere. A thousand products on which a callback has a bug don't.
+    if facts.texts_in_template >= MANY:
+        return None
+    # An item with one empty field may be all that there is.
+    if facts.output is Output.PARTIAL and facts.urls_with_text < MANY:
+        return None
+    return FOREIGN_PAGE

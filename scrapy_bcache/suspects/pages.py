@@ -1,112 +1,221 @@
-"""Compare responses by what a person would see of them."""
+"""What a page looks like: the text that a person would see, and the template that it is made from.
+
+Each pattern here runs on text that a site has chosen, so none may take more than a few steps for each character.
+"""
 
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from email.utils import parsedate_to_datetime
+from functools import cached_property
 from html import unescape
+from itertools import islice
 from typing import Any
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import urlsplit
+from zlib import crc32
 
-from ..model.head import HTML
+from ..model.head import HTML, Head
+from ..model.http import redirect_target
 from ..store.entry import Entry
-from ..tracking import ids
-from ..tracking.document import Document
-from ..tracking.html.tree import Untrackable
-from ..tracking.trace import Trace, merge
-from ..tracking.views import SOUP, parser_of
 
 MAX_BYTES = 2**20  # of a body that are looked at
-UNSEEN = re.compile(r"(?is)<(script|style)\b.*?(</\1|\Z)|<!--.*?(-->|\Z)|<[^<>]*>")
+MAX_WORDS = 300  # that a block page shows
+MAX_ACKNOWLEDGEMENT_WORDS = 12  # of an answer such as "OK" or "Your store has been changed"
+MAX_JSON_VALUES = 200  # that stand for what was read of a JSON page
+TEMPLATE_MARKS = 64  # that stand for a template
+ENOUGH_MARKS = 8  # a page that has more than so many of those is made from it
+
+UNSEEN = re.compile(r"(?is)<(script|style)\b.*?(?:</\1|\Z)|<!--.*?(?:-->|\Z)|<[^<>]*>")
 # Ids, addresses and times, which a block page has anew each time.
-RANDOM = re.compile(r"\b(?=\w*\d)\w{6,}(-\w+)*|\b\d+([.:]\d+){2,}|\b\d+\.\d{4,}|\b\d{4}-\d\d-\d\d\w*|\b[a-f]{8,}\b")
+RANDOM = re.compile(r"(?<![\w.:+/-])(?=[\w.:+/-]{0,80}\d)[\w.:+/-]{5,}|\b[a-f]{8,}\b")
 WORD = re.compile(r"\w+")
 CLASSES = re.compile(rb"""\bclass=(?:"([^"<>]*)|'([^'<>]*)|([^\s<>]*))""")
+TAGS = re.compile(rb"(?i)<(?!(?:html|head|body|title|meta)\b)[a-z][\w:-]*")
+CAPTCHA_WIDGET = re.compile(rb"""(?:g-recaptcha|h-captcha|cf-turnstile|px-captcha)["' >]""")
+BLOCK_PHRASES = (
+    "captcha",
+    "access denied",
+    "are you a robot",
+    "not a robot",
+    "you are human",
+    "you are a human",
+    "checking your browser",
+    "just a moment",
+    "rate limit",
+    "too many requests",
+    "unusual traffic",
+    "been blocked",
+)
+ERROR_KEYS = ("error", "errors")
+
+Template = Sequence[int]  # a sample of the marks of a page that is made from it
 
 
-def words_of(entry: Entry) -> list[str]:
-    """Return the words that a page shows, without the random ones and its own address."""
-    text = entry.body[:MAX_BYTES].decode("utf-8" if entry.is_trimmed else entry.head.encoding or "latin-1", "replace")
-    text = unescape(UNSEEN.sub(" ", text)) if entry.head.kind == HTML else text
-    path = "/" + entry.url.split("/", 3)[-1]
-    for address in entry.url, *[path] * (len(path) > 1):
-        text = text.replace(address, " ")
-    return WORD.findall(RANDOM.sub(" ", text.lower()))
+class Look:
+    """One page as it is compared with others. Each part is worked out only if somebody asks for it."""
+
+    def __init__(self, entry: Entry) -> None:
+        self._entry = entry
+
+    @cached_property
+    def _body(self) -> bytes:
+        return b"" if self._entry.head.kind == "binary" else self._entry.body[:MAX_BYTES]
+
+    @cached_property
+    def _source(self) -> str:
+        encoding = "utf-8" if self._entry.is_trimmed else self._entry.head.encoding or "latin-1"
+        return self._body.decode(encoding, "replace").replace("\\/", "/")
+
+    @cached_property
+    def _json(self) -> Any:
+        """Its data, or None if it isn't JSON."""
+        if self._entry.head.kind == HTML:
+            return None
+        try:
+            return json.loads(self._entry.body)
+        except (ValueError, RecursionError):
+            return None
+
+    # Its text
+
+    @cached_property
+    def words(self) -> list[str]:
+        """Those that it shows, without the random ones, and without one mention of its own address."""
+        text = UNSEEN.sub(" ", self._source) if self._entry.head.kind == HTML else self._source
+        text = _without_address(unescape(text), self._entry.url, times=1)
+        return WORD.findall(RANDOM.sub(" ", text.lower()))
+
+    def text_id(self, found: Sequence[str]) -> str:
+        """Return a hash that is equal for pages that show the same text, and in which the spider has `found` the same.
+
+        Every page of a shop may say only "Loading", and have its product in a script.
+        """
+        source = _without_address(self._source, self._entry.url) if found else ""
+        from_page = " ".join(value for value in found if value in source)
+        words = [*self.words, *WORD.findall(RANDOM.sub(" ", from_page.lower()))]
+        return hashlib.blake2b(" ".join(words).encode(errors="replace"), digest_size=6).hexdigest()
+
+    @property
+    def is_long(self) -> bool:
+        """Whether it says more than a block page does."""
+        return len(self.words) > MAX_WORDS
+
+    @property
+    def is_acknowledgement(self) -> bool:
+        """Whether it says no more than an answer to a request that is made for its effect."""
+        return len(self.words) <= MAX_ACKNOWLEDGEMENT_WORDS
+
+    @property
+    def is_empty_list(self) -> bool:
+        """Whether it is JSON that says that there are no results, as `[]` and `{"hits": [], "total": 0}` do."""
+        values = self._json.values() if isinstance(self._json, dict) else [self._json]
+        return any(value == [] for value in values)
+
+    def shows_values_of(self, old: Entry) -> bool:
+        """Return whether it is still an old page, redesigned: it has half of the words that were read of that one."""
+        wanted = Look(old)._words_read()
+        # What was read may have been in an attribute or a script, so this goes by the source.
+        source = _without_address(unescape(self._source), self._entry.url)
+        still_there = wanted.intersection(WORD.findall(source.lower()))
+        return bool(wanted) and 2 * len(still_there) >= len(wanted)
+
+    def _words_read(self) -> set[str]:
+        values = [value for trace in self._entry.traces for reads in trace.reads.values() for value in reads.values()]
+        if not values and self._json is not None:
+            values = list(islice(_plain_values(self._json), MAX_JSON_VALUES))
+        text = UNSEEN.sub(" ", " ".join(str(value) for value in values if value))
+        return set(WORD.findall(text.lower())) or set(self.words)
+
+    # The signs of a block page
+
+    @cached_property
+    def has_captcha_widget(self) -> bool:
+        return CAPTCHA_WIDGET.search(self._body) is not None
+
+    @property
+    def says_it_is_blocked(self) -> bool:
+        """Whether it is JSON with an error, or a short page in the usual words of a block page."""
+        if isinstance(self._json, dict) and any(self._json.get(key) for key in ERROR_KEYS):
+            return True
+        text = "" if self.is_long else " ".join(self.words)
+        return any(phrase in text for phrase in BLOCK_PHRASES)
+
+    # Its template
+
+    @cached_property
+    def _class_marks(self) -> set[int]:
+        if self._json is not None:
+            return set()
+        attributes = (b"".join(groups) for groups in CLASSES.findall(self._body))
+        return {crc32(name) for attribute in attributes for name in attribute.split()}
+
+    @cached_property
+    def _other_marks(self) -> set[int]:
+        """Hashes of its tags, or of the outermost keys of JSON with their types."""
+        if self._json is None:
+            return set(map(crc32, TAGS.findall(self._body) or [self._entry.head.kind.encode()]))
+        members = self._json.items() if isinstance(self._json, dict) and self._json else [("", self._json)]
+        return {crc32(ascii((name, type(value).__name__)).encode()) for name, value in members}
+
+    @cached_property
+    def marks(self) -> set[int]:
+        """All that it may share with a template."""
+        return self._class_marks | self._other_marks
+
+    @property
+    def template(self) -> Template:
+        """A sample of its marks. Tags count only where classes are few, as any page has the same ones."""
+        has_enough_classes = len(self._class_marks) >= ENOUGH_MARKS
+        return sorted(self._class_marks if has_enough_classes else self.marks)[:TEMPLATE_MARKS]
 
 
-def signature(entry: Entry, with_numbers: bool) -> str:
-    """Return a hash that is equal for pages that show the same text."""
-    words = (word for word in words_of(entry) if with_numbers or not word.isdigit())
-    return hashlib.blake2b(" ".join(words).encode(errors="replace"), digest_size=6).hexdigest()
+def is_made_from(marks: Collection[int], template: Template) -> bool:
+    """Return whether a page with these marks is made from a template."""
+    shared = [mark for mark in template if mark in marks]
+    return len(shared) > min(len(template) / 2, ENOUGH_MARKS)
 
 
-def resembles(new: Entry, old: Entry) -> bool:
-    """Return whether a download is still that page: it shows a third of the words that were read of the old copy."""
-    values = (value for trace in old.traces for values in trace.reads.values() for value in values.values())
-    text = UNSEEN.sub(" ", " ".join(value if isinstance(value, str) else str(value or "") for value in values))
-    wanted = set(WORD.findall(text.lower())) or set(words_of(old))
-    # What was read may have been in an attribute or a script, so this goes by the source.
-    source = new.body[:MAX_BYTES].decode(new.head.encoding or "latin-1", "replace")
-    return 3 * len(wanted.intersection(WORD.findall(unescape(source).lower()))) >= len(wanted)
-
-
-def shares_template(body: bytes, other: bytes) -> bool:
-    """Return whether a page has most of the classes of another, as a site's own "no results" page does."""
-    own, theirs = (
-        {name for found in CLASSES.findall(each) for name in b"".join(found).split()} for each in (body, other)
-    )
-    return 2 * len(own & theirs) > len(theirs)
-
-
-def is_same_answer(new: Entry, old: Entry, traces: Iterable[Trace]) -> bool:
-    """Return whether two downloads say the same. `traces` are what the callback asked of the new one."""
-    if (new.head.status, new.head.kind, target_of(new)) != (old.head.status, old.head.kind, target_of(old)):
+def asks_to_wait(head: Head, now: float) -> bool:
+    """Return whether a response has a Retry-After that is above 0, or that is a date to come."""
+    value = (head.header("retry-after") or "").strip()
+    if not value:
         return False
-    if new.checksum == old.checksum or new.head.status >= 300:
-        return True
-    if new.head.kind == HTML and lost_queries(traces, old.document()):
-        return False
-    if new.head.kind != HTML and _outline(new) != _outline(old):
-        return False
-    first, second = set(words_of(new)), set(words_of(old))
-    return 4 * len(first & second) >= 3 * len(first | second)
-
-
-def target_of(entry: Entry) -> str:
-    """Return where a redirect leads, without the query, in which there is often a signature or the way back."""
-    location = entry.head.header("location") if 300 <= entry.head.status < 400 else None
     try:
-        return "".join(urlsplit(urljoin(entry.url, location))[1:3]).partition(";")[0] if location else ""
+        return float(value) > 0
     except ValueError:
-        return location or ""
-
-
-def lost_queries(traces: Iterable[Trace], document: Document) -> list[str]:
-    """Return the outermost queries that found something in some traces, and find nothing in another page."""
-    found = [chain[0] for chain, share in merge(traces).found().items() if len(chain) == 1 and share]
-    return [query for query in found if not _finds(document, query)]
-
-
-def _finds(document: Document, query: str) -> bool:
+        pass
     try:
-        answer = document.evaluate(ids.DOCUMENT if parser_of(query) == SOUP else ids.ROOT, query)
-    except Untrackable:
-        return True
-    return bool(answer if isinstance(answer, list) else answer["value"] not in ("", 0.0) or answer["value"] is False)
+        return parsedate_to_datetime(value).timestamp() > now
+    except (ValueError, OverflowError):
+        return False
 
 
-def _outline(entry: Entry) -> set[tuple[str, str]] | None:
-    """Return the paths in a JSON body with the type of each, or None for any other body."""
+def place_of_target(entry: Entry) -> str:
+    """Return where a redirect leads, without the query, in which there is often a signature or the way back."""
+    target = redirect_target(entry.url, entry.head)
     try:
-        return set(_paths(json.loads(entry.body), "")) if len(entry.body) <= MAX_BYTES else None
-    except (ValueError, RecursionError):
-        return None
+        parts = urlsplit(target)
+    except ValueError:
+        return target
+    return parts.netloc.rpartition("@")[2] + parts.path.partition(";")[0]
 
 
-def _paths(value: Any, path: str) -> Iterator[tuple[str, str]]:
-    yield path, type(value).__name__
-    members = (
-        value.items() if isinstance(value, dict) else (("*", one) for one in value) if isinstance(value, list) else ()
-    )
-    for name, member in members:
-        yield from _paths(member, f"{path}.{name}")
+def _without_address(text: str, url: str, times: int = -1) -> str:
+    """Take a page's own address out of its text. A block page may name the URL that it has blocked."""
+    path = "/" + url.split("/", 3)[-1]
+    if url in text or path == "/":
+        return text.replace(url, " ")
+    return text.replace(path, " ", times)
+
+
+def _plain_values(data: Any) -> Iterator[Any]:
+    """Yield the strings and numbers in JSON data, the outer ones first."""
+    queue = [data]
+    for value in queue:
+        if isinstance(value, dict):
+            queue += value.values()
+        elif isinstance(value, list):
+            queue += value
+        else:
+            yield value

@@ -17,6 +17,7 @@ from scrapy.http.request import NO_CALLBACK
 from scrapy.settings import Settings
 from scrapy.statscollectors import StatsCollector
 from scrapy.utils.request import request_from_dict
+from scrapy_bcache.rendering.plugin import Browsers
 from scrapy_selenium import SeleniumMiddleware, SeleniumRequest
 from selenium.webdriver.support import expected_conditions as conditions
 
@@ -24,7 +25,6 @@ from scrapy_bcache import ConfigError
 from scrapy_bcache.browser import NoDriver, UnstorableWait, rendering_key
 from scrapy_bcache.crawl.addon import COMPONENTS
 from scrapy_bcache.rendering.handler import HANDLERS, install, on_scheduled
-from scrapy_bcache.rendering.plugin import Browsers
 from scrapy_bcache.rendering.renderer import Rendering
 from tests.support.pages import Names
 

@@ -78,7 +78,7 @@ def test_reasons_follow_compaction(site, crawl, compact, bcache, policy):
     def parse(self, response):
         yield {"title": response.css("title::text").get(), "name": response.css("h1::text").get()}
 
-    site["/bare"] = "<h1>x</h1>"
+    site["/bare"] = "<title>x</title><h1>x</h1>"
     crawl(spider(parse), start_urls=[*shop(site, 2), site.url("/bare")])
     assert reasons(bcache) == {"not compacted yet": 3}
     compact(strategy="all", priority="root-only", max_bytes=1)

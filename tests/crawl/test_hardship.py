@@ -207,12 +207,12 @@ def test_under_a_newer_scrapy_nothing_is_patched_and_pages_are_whole(site, polic
         assert compact().pages_trimmed == 0
 
 
-def test_a_plain_hit_imports_nothing_of_sessions_refetching_rendering_or_the_monitor(site, policy, crawl, tmp_path):
+def test_a_plain_hit_imports_nothing_of_suspects_refetching_rendering_or_the_monitor(site, policy, crawl, tmp_path):
     crawl(Names, start_urls=(urls := shop(site, 1)))
     file = write_spider(tmp_path, f"start_urls = {urls}", "def parse(self, r): return {'loaded': list(sys.modules)}")
     done = run_scrapy("runspider", file, "-o", "-:jsonl", settings={**QUIET, **ADDON, "BCACHE_POLICY": policy})
     loaded = {name.removeprefix("scrapy_bcache.") for name in json.loads(done.stdout)["loaded"]}
     assert "'bcache/hit': 1" in done.stderr
     assert loaded.isdisjoint(
-        {"sessions", "suspects", "refetch", "monitoring.observer", "browser", "rendering.plugin", "selenium"}
+        {"suspects", "refetch", "older.pages", "monitoring.observer", "browser", "rendering.caching", "selenium"}
     )

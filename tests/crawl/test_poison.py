@@ -84,12 +84,13 @@ def test_an_outage_loses_no_stored_redirect(site, crawl):
     assert crawl(Names, start_urls=[site.url()], BCACHE_OFFLINE=True).items == GOOD
 
 
-def test_a_page_that_has_really_moved_is_replaced_by_its_redirect(site, crawl):
+def test_a_page_that_has_really_moved_is_replaced_by_its_redirect_the_second_time(site, crawl):
     site["/"], site["/challenge"] = in_turn(product(1), CHALLENGE), product(0)
     crawl(Names, start_urls=[site.url()])
     crawl(Names, start_urls=[site.url()], BCACHE_REFRESH=True)
     site.take()
-    assert (crawl(Names, start_urls=[site.url()]).items, site.take()) == (GOOD, [])
+    for settings, requests in ({}, ["/"]), ({}, []), ({"BCACHE_OFFLINE": True}, []):
+        assert (crawl(Names, start_urls=[site.url()], **settings).items, site.take()) == (GOOD, requests)
 
 
 def test_a_404_is_cached(site, crawl):

@@ -2,15 +2,16 @@
 
 import gzip
 import re
-from dataclasses import replace
 
 import pytest
 import scrapy
 from scrapy.http import HtmlResponse
 
 from scrapy_bcache import BCacheResponse, Policy
+from scrapy_bcache.model.notes import Notes
 from scrapy_bcache.store.entry import Entry, Save
 from scrapy_bcache.store.packing import Sealed
+from scrapy_bcache.store.store import OLDER_PAGES
 from tests.support import peek
 from tests.support.crawling import run_scrapy
 from tests.support.pages import Names, Prices, filler, product, shop, spider, starting_with
@@ -107,8 +108,10 @@ def test_a_guess_that_has_no_note_is_made_again(site, crawl, policy):
     for encoding, requests in (None, []), ("cp866", ["/"]):
         with Policy(policy) as opened:
             (entry,) = opened.entries()
-            head = replace(entry.head, encoding=encoding or entry.head.encoding, guessed_by="", older={})
-            opened.save([Save(Entry.new(entry.key, entry.url, head, entry.body, opened.now()), downloaded=True)])
+            head = entry.head._replace(encoding=encoding or entry.head.encoding)
+            notes = Notes(older={"older": {}})
+            opened.save([Save(Entry.new(entry.key, entry.url, head, notes, entry.body, opened.now()), downloaded=True)])
+            opened.store.remember(OLDER_PAGES, b"1")
         assert (crawl(Names, start_urls=[site.url()]).items, site.take()) == (expected, requests)
 
 

@@ -144,7 +144,7 @@ def test_zyte_api(site, crawl, compact, policy, order):
     compact()
     assert (crawl(Spider, **settings).items, site.take()) == (expected, [])
     with Policy(policy) as opened:
-        assert all(len(json.dumps(head.extras)) < 1000 for head in opened.heads_at(site.url("/page")))
+        assert all(len(json.dumps(notes.extras)) < 1000 for _, notes in opened.descriptions_at(site.url("/page")))
 
 
 def test_a_zyte_session_is_set_up_live_and_its_location_counts(site, crawl):

@@ -23,6 +23,7 @@ PATHS = [
     ["/", "/tienda?n=0", "/ver?offers", "/tienda?n=1", "/ver?offers"],
     ["/count", "/count", "/count"],
 ]
+TOKEN_PATH = ["/", LOGIN.format("ann"), "/ver?1", "/ver?2", "/ver?3"]
 PAUSED_PATH = ["/", LOGIN.format("cy"), "/ver?first", "/ver?second"]
 
 
@@ -72,7 +73,7 @@ class Pausing(Walker):
         yield from super().parse(response, path)
 
 
-def serve(site):
+def serve(site, **shop):
     """Serve the shop, and return the settings that lead a crawl to it."""
 
     def item(seen):
@@ -81,7 +82,7 @@ def serve(site):
         return Reply(product(number, extra=links), headers={"Set-Cookie": "visitor=" + "v" * 32})
 
     counts = iter(range(100))
-    Shop(site)
+    Shop(site, **shop)
     site["/item"], site["/count"] = item, lambda seen: product(next(counts))
     site.pages = {ORIGIN + path: page for path, page in site.pages.items()}
     return {"DOWNLOADER_MIDDLEWARES": {ThroughSite: 2100}, "SITE": site.origin}
@@ -102,5 +103,15 @@ def write_fixture():
     (policy / ".lock").unlink(missing_ok=True)
 
 
+def write_policy_with_token():
+    Walker.parse.__code__ = Walker.parse.__code__.replace(co_filename="walker.py")
+    policy = FIXTURE / "policy-with-token"
+    run_crawl(
+        Walker, {**ADDON, **serve(Site(), csrf=True), "BCACHE_POLICY": str(policy)}, origin=ORIGIN, path=TOKEN_PATH
+    )
+    (policy / ".lock").unlink(missing_ok=True)
+
+
 if __name__ == "__main__":
     write_fixture()
+    write_policy_with_token()

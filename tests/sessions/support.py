@@ -5,6 +5,7 @@ import threading
 from urllib.parse import parse_qsl, urlsplit
 
 import scrapy
+from scrapy.core.scheduler import Scheduler
 
 from tests.support.site import Reply
 
@@ -63,3 +64,10 @@ class Tree(scrapy.Spider):
 def chain(*requests):
     """The tree in which each request leads to the next."""
     return {requests[0]: chain(*requests[1:])} if requests else {}
+
+
+class InTurn(Scheduler):
+    """Gives out a request only when the callback before it has ended, so that the order doesn't depend on timing."""
+
+    def next_request(self):
+        return super().next_request() if self.crawler.engine.scraper.slot.is_idle() else None

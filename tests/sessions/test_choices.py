@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import logging
 import secrets
 
 import pytest
@@ -88,7 +89,7 @@ def test_a_page_that_varies_by_a_header_that_keys_leave_out(site, crawl, header)
         assert (done.items, len(site.take())) == ([{"name": value}], requests)
 
 
-def test_a_middleware_that_goes_by_the_meta_rotates_nothing(site, crawl):
+def test_a_header_that_a_middleware_takes_from_the_meta_counts(site, crawl):
     class Language:
         def process_request(self, request):
             request.headers["Accept-Language"] = request.meta["language"]
@@ -130,7 +131,7 @@ def test_a_proxy_may_be_left_out(crawl, proxies):
     assert (second.items, second.stats["bcache/hit"]) == (first.items, 1)
 
 
-def test_a_proxy_that_a_middleware_rotates_does_not_count(crawl, proxies):
+def test_proxies_that_a_middleware_rotates_count_until_the_user_says_otherwise(crawl, proxies):
     turns = itertools.cycle(proxies)
 
     class Rotating:
@@ -139,4 +140,8 @@ def test_a_proxy_that_a_middleware_rotates_does_not_count(crawl, proxies):
 
     options = {"start_urls": [f"http://shop.example/?{n}" for n in range(5)], "DOWNLOADER_MIDDLEWARES": {Rotating: 500}}
     crawl(Names, **options)
-    assert crawl(Names, **options).stats["bcache/hit"] == 5
+    done = crawl(Names, **options)
+    assert "bcache/hit" not in done.stats
+    assert any("set BCACHE_IGNORE_PROXY = True" in line for line in done.logged(logging.INFO))
+    crawl(Names, BCACHE_IGNORE_PROXY=True, **options)
+    assert crawl(Names, BCACHE_IGNORE_PROXY=True, **options).stats["bcache/hit"] == 5

@@ -4,6 +4,7 @@ import json
 import random
 import secrets
 import time
+from collections import Counter
 
 import pytest
 import scrapy
@@ -64,26 +65,30 @@ def test_an_unchanged_rerun_sends_nothing(site, crawl, cookie, posts, concurrenc
 
 
 @pytest.mark.parametrize("edit", [{"starts": [0, *range(100, 120)]}, {"links": "a, link"}], ids=["starts", "links"])
-def test_twenty_more_pages_cost_those_and_the_set_up(site, crawl, edit):
+@pytest.mark.parametrize("ignored", [[], ["sid"]], ids=["a session", "an ignored cookie"])
+def test_twenty_more_pages_cost_those_and_their_ancestors_in_a_session(site, crawl, edit, ignored):
     serve_linked(site, COOKIES["a session"])
-    options = {"origin": site.origin, "starts": [0]}
+    options = {"origin": site.origin, "starts": [0], "BCACHE_IGNORE_COOKIES": ignored}
     expected = crawl(Linked, cache=False, **options | edit).items
     crawl(Linked, **options)
     site.take()
     assert crawl(Linked, **options | edit).items == expected
-    assert [path for path in site.take() if path != "/p?0"] == [f"/p?{n}" for n in range(100, 120)]
+    sent, new = site.take(), [f"/p?{n}" for n in range(100, 120)]
+    ancestors = Counter(sent) - Counter(new)
+    assert [path for path in sent if path in new] == new
+    assert not ancestors if ignored else ancestors - Counter({"/p?0": 1}) <= Counter(f"/p?{n}" for n in range(40))
     assert (crawl(Linked, **options | edit).items, site.take()) == (expected, [])
 
 
 def test_an_interrupted_crawl_goes_on_where_it_stopped(site, crawl):
-    serve_linked(site, COOKIES["a session"])
+    serve_linked(site, COOKIES["a load balancer's"])
     options = {"origin": site.origin, "starts": [0], "CONCURRENT_REQUESTS": 2}
     expected = crawl(Linked, cache=False, **options).items
     site.take()
     crawl(Linked, CLOSESPIDER_PAGECOUNT=15, **options)
     first = site.take()
     assert crawl(Linked, **options).items == expected
-    assert len(first) < 30 and {*first} & {*site.take()} == {"/p?0"}
+    assert len(first) < 30 and {*first} & {*site.take()} <= {"/p?0"}
 
 
 def test_a_graphql_query_is_no_step(visitors, grow, compact, policy):

@@ -3,8 +3,10 @@
 import shutil
 
 import pytest
+import scrapy
 
-from tests.sessions.released import FIXTURE, ORIGIN, PATHS, PAUSED_PATH, Catalogue, Pausing, serve
+from tests.sessions.released import FIXTURE, ORIGIN, PATHS, PAUSED_PATH, TOKEN_PATH, Catalogue, Pausing, serve
+from tests.support.pages import Names, spider, starting_with
 from tests.support.stateful import Walker, shown
 
 
@@ -32,6 +34,20 @@ def test_another_user_and_a_new_page_are_right(crawl, settings):
     for path in ["/", "/entrar usuario=di&senha=x", "/ver?account"], [*PATHS[0], "/ver?new"], ["/", "/ver?account"]:
         cached, live = (shown(crawl(Walker, origin=ORIGIN, path=path, cache=cache, **settings)) for cache in (1, 0))
         assert cached == live
+
+
+def test_a_login_whose_form_has_a_token_replays(site, crawl, policy):
+    shutil.copytree(FIXTURE / "policy-with-token", policy)
+    options = {"origin": ORIGIN, "path": TOKEN_PATH, **serve(site, csrf=True)}
+    expected = crawl(Walker, cache=False, **options).items
+    assert (crawl(Walker, BCACHE_OFFLINE=True, **options).items, len(expected)) == (expected, 5)
+
+
+@pytest.mark.parametrize("is_ignored", [False, True])
+def test_a_page_is_not_served_through_a_proxy_that_counts(site, crawl, settings, is_ignored):
+    request = scrapy.Request(ORIGIN + "/", meta={"proxy": site.origin})
+    done = crawl(spider(Names.parse, start=starting_with(request)), **settings | {"BCACHE_IGNORE_PROXY": is_ignored})
+    assert ("bcache/miss" not in done.stats) is is_ignored
 
 
 def test_a_paused_crawl_goes_on(crawl, settings, tmp_path):

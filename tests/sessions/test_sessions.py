@@ -347,7 +347,8 @@ def test_a_miss_on_a_known_url_is_explained_by_name_and_never_by_value(site, cra
     for secret in ("sesame", "other"):
         request = scrapy.Request(site.url("/"), headers={"X-Nonce": secret})
         by_header = summary(crawl(spider(Names.parse, start=starting_with(request))))
-    assert by_header.endswith("the key differed in the header x-nonce")
+    assert "the key differed in the header x-nonce\n" in by_header
+    assert by_header.endswith('set BCACHE_IGNORE_HEADERS = ["x-nonce"]')
     assert not any(value in by_cookie + by_header for value in ("EUR", "USD", "sesame", "other"))
 
 
@@ -384,12 +385,13 @@ class Fixed:
         request.headers.update(self.headers)
 
 
-def test_headers_that_a_middleware_rotates_cost_no_hits(site, crawl):
+def test_headers_that_a_middleware_rotates_cost_no_hits_once_they_are_ignored(site, crawl):
     agents(site, "User-Agent, Accept-Language")
     site["/moved"] = Reply("", 302, {"Location": "/?moved"})
     urls = [site.url("/moved"), *(site.url(f"/?{number}") for number in range(20))]
-    for requests in (22, 0):
-        done = crawl(Names, start_urls=urls, DOWNLOADER_MIDDLEWARES={Rotating: 450})
+    ignored = ["accept-language", "user-agent"]
+    for names, requests in ([], 22), ([], 22), (ignored, 22), (ignored, 0):
+        done = crawl(Names, start_urls=urls, DOWNLOADER_MIDDLEWARES={Rotating: 450}, BCACHE_IGNORE_HEADERS=names)
         assert (len(done.items), len(site.take())) == (21, requests)
 
 

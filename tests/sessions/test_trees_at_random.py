@@ -4,18 +4,10 @@ import os
 import random
 
 import pytest
-from scrapy.core.scheduler import Scheduler
 
-from tests.sessions.support import heading
+from tests.sessions.support import InTurn, heading
 
 SEEDS = int(os.environ.get("BCACHE_TEST_SEEDS", 5))
-
-
-class InTurn(Scheduler):
-    """Gives out a request only when the callback before it has ended, so that the order doesn't depend on timing."""
-
-    def next_request(self):
-        return super().next_request() if self.crawler.engine.scraper.slot.is_idle() else None
 
 
 def random_tree(rng, depth, pages):

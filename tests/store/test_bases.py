@@ -9,6 +9,7 @@ import pytest
 
 from scrapy_bcache import ConfigError, Policy
 from scrapy_bcache.model.head import Head
+from scrapy_bcache.model.notes import Notes
 from scrapy_bcache.store import packing
 from scrapy_bcache.store.entry import Entry, Save
 from tests.support import peek
@@ -160,8 +161,11 @@ def answer(number):
 def fill_api(opened, numbers, private=False):
     def save(n):
         headers = [("Server", filler("server", 200)), ("Etag", f"tag-{n:04}"), ("Set-Cookie", "user=ann")]
-        head, url = Head(200, headers, "json", private=private), f"http://h/api/{n}"
-        return Save(Entry.new(opened.key(url.encode()), url, head, answer(n), opened.now()), downloaded=True)
+        head, url = Head(200, headers, "json"), f"http://h/api/{n}"
+        return Save(
+            Entry.new(opened.key(url.encode()), url, head, Notes(private=private), answer(n), opened.now()),
+            downloaded=True,
+        )
 
     return opened.save(list(map(save, numbers)))
 

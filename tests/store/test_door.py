@@ -4,6 +4,7 @@ import pytest
 
 from scrapy_bcache import Policy, Transaction
 from scrapy_bcache.model.head import Head
+from scrapy_bcache.model.notes import Notes
 from scrapy_bcache.store.entry import Entry, Save
 from scrapy_bcache.tracking.trace import Callback
 from tests.support.door import ask, download, entry_at, new_entry, root, saving
@@ -14,9 +15,9 @@ PAGE = "<html><body>{advert}<div><h1>{title}</h1><p>9</p></div>" + filler(0)
 PARSE = Callback("shop", "parse", frozenset({1, 2}))
 
 
-def entry_of(policy, title="Tea", advert="", **head):
+def entry_of(policy, title="Tea", advert="", **notes):
     body = PAGE.format(title=title, advert=advert).encode()
-    return Entry.new(policy.key(b"1"), URL, Head(200, [], "html", "utf-8", **head), body, policy.now())
+    return Entry.new(policy.key(b"1"), URL, Head(200, [], "html", "utf-8"), Notes(**notes), body, policy.now())
 
 
 def traces_of(entry, *queries):
@@ -44,8 +45,8 @@ def trimmed(door):
 
 def test_first_key_with_an_entry_is_found(door):
     entry = door.look_up(door.key(b"a"), door.key(b"b"), door.key(b"1"))
-    assert (entry.body, entry.head.private, entry.head.extras) == (entry_of(door).body, True, {"step": [1]})
-    assert [head.extras for head in door.heads_at(URL)] == [{"step": [1]}]
+    assert (entry.body, entry.notes.private, entry.notes.extras) == (entry_of(door).body, True, {"step": [1]})
+    assert [notes.extras for _, notes in door.descriptions_at(URL)] == [{"step": [1]}]
     door.forget([entry.key])
     assert door.look_up(entry.key) is None
 

@@ -52,8 +52,8 @@ def test_heads_are_found_by_their_url_newest_first(opened):
     for number in range(3):
         made = download(opened, "http://h/", product(number), extras={"n": number})
         save(opened, replace(made, entry=replace(made.entry, key=bytes([number]))))
-    assert [head.extras["n"] for head in opened.heads_at("http://h/", limit=2)] == [2, 1]
-    assert opened.heads_at("http://h/other") == []
+    assert [notes.extras["n"] for _, notes in opened.descriptions_at("http://h/", limit=2)] == [2, 1]
+    assert opened.descriptions_at("http://h/other") == []
 
 
 def test_a_deleted_base_leaves_the_others_whole(opened):

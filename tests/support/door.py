@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from scrapy_bcache import Policy, Transaction
 from scrapy_bcache.model.head import Head
+from scrapy_bcache.model.notes import Notes
 from scrapy_bcache.store.entry import Entry, Save
 from scrapy_bcache.tracking import ids
 from scrapy_bcache.tracking.html import xpath
@@ -30,13 +31,13 @@ def ask(entry, query):
     return value, saving(entry, page)
 
 
-def new_entry(policy, url, body, encoding="utf-8", **head):
+def new_entry(policy, url, body, encoding="utf-8", **notes):
     body = body.encode() if isinstance(body, str) else body
-    return Entry.new(policy.key(url.encode()), url, Head(200, [], "html", encoding, **head), body, policy.now())
+    return Entry.new(policy.key(url.encode()), url, Head(200, [], "html", encoding), Notes(**notes), body, policy.now())
 
 
-def download(policy, url, html, query="h1::text", **head):
-    return replace(ask(new_entry(policy, url, html, **head), query)[1], downloaded=True)
+def download(policy, url, html, query="h1::text", **notes):
+    return replace(ask(new_entry(policy, url, html, **notes), query)[1], downloaded=True)
 
 
 def entry_at(policy, url):

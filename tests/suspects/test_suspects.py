@@ -46,12 +46,11 @@ def test_an_answer_on_which_the_callback_raises_is_asked_for_again(site, crawl, 
         assert (crawl(Api).items, site.take()) == ([{"name": "new"}], requests)
 
 
-def test_a_bug_in_a_callback_costs_one_request_and_then_none(site, crawl):
+def test_a_bug_in_a_callback_costs_no_request(site, crawl):
     urls = shop(site, COUNT)
     crawl(spider(lambda self, response: {"price": response.css(".price::text").get() + 1}), start_urls=urls)
     site.take()
-    for requests in 1, 0:
-        assert (len(crawl(Prices, start_urls=urls).items), len(site.take())) == (COUNT, requests)
+    assert (len(crawl(Prices, start_urls=urls).items), site.take()) == (COUNT, [])
 
 
 @pytest.mark.parametrize("nights", [1, 3])
@@ -66,7 +65,7 @@ def test_a_wall_during_a_refresh(site, crawl, nights):
         assert not any("broken" in line for line in done.warnings)
     assert crawl(Prices, start_urls=urls, **OFFLINE).items == good
     site.take()
-    assert (crawl(Prices, start_urls=urls).items, len(site.take())) == (done.items, 1)
+    assert (crawl(Prices, start_urls=urls).items, len(site.take())) == (done.items, COUNT)
     shop(site, COUNT)
     for requests in COUNT, 0:
         assert (crawl(Prices, start_urls=urls).items, len(site.take())) == (good, requests)
@@ -129,7 +128,7 @@ def test_a_page_with_retry_after_is_asked_for_again(site, crawl):
     assert crawl(Names, start_urls=[site.url()]).items == [{"name": "Name 0"}]
 
 
-def test_trying_the_fix_for_a_redesign_costs_one_request_at_most(site, crawl):
+def test_trying_the_fix_for_a_redesign_costs_no_request(site, crawl):
     urls = shop(site, COUNT)
     good = crawl(Prices, start_urls=urls).items
     site.pages = {path: page.replace("h1", "h2").replace("'price'", "'cost'") for path, page in site.pages.items()}
@@ -139,7 +138,7 @@ def test_trying_the_fix_for_a_redesign_costs_one_request_at_most(site, crawl):
         yield {"name": response.css("h2::text").get(), "price": response.css(".cost::text").get()}
 
     site.take()
-    for settings, requests in ({}, 1), ({}, 0), (OFFLINE, 0):
+    for settings, requests in ({}, 0), (OFFLINE, 0):
         assert (crawl(spider(parse, Prices.name), start_urls=urls, **settings).items, len(site.take())) == (
             good,
             requests,

@@ -8,8 +8,9 @@ from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
 
 from ...errors import NoSuchPolicy
-from ...model.head import Head
 from ...model.keys import ignored_pairs, swap_pairs, without_userinfo
+from ...model.notes import Notes
+from ...older.heads import BEFORE_ROUTES
 from ...runtime.options import Options
 from ...store.cache import Cache
 from ...store.location import Location
@@ -39,18 +40,19 @@ class StoredPages:
         """Return whether the cache has a request's page, and its callback is known to have yielded no request."""
         copies = self._copies(request)
         # A page that was imported, or stored by an early release, has no note of its links.
-        return bool(copies) and not any(copy.has_links or copy.older is not None for copy in copies)
+        return bool(copies) and not any(copy.has_links or BEFORE_ROUTES in copy.older for copy in copies)
 
     def has_raised(self, request: Request) -> bool:
         """Return whether a page's callback raised when the page was downloaded."""
-        return any(getattr(copy, "has_raised", False) for copy in self._copies(request))
+        return any(copy.has_raised for copy in self._copies(request))
 
     def close(self) -> None:
         if policy := vars(self).get("_policy"):
             policy.close()
 
-    def _copies(self, request: Request) -> Sequence[Head]:
-        return self._policy.heads_at(self.url_of(request)) if self._policy else ()
+    def _copies(self, request: Request) -> Sequence[Notes]:
+        descriptions = self._policy.descriptions_at(self.url_of(request)) if self._policy else ()
+        return [description.notes for description in descriptions]
 
     @cached_property
     def _policy(self) -> Cache | None:

@@ -19,8 +19,8 @@ import uuid
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from .calls import PLAIN, captured_by, selenium_call
 from .syntax import syntax_of
-from .waits import PLAIN, captured_by, selenium_call
 
 MAX_DEPTH = 8
 # Under this condition's own name, older caches hold the page around the frame.

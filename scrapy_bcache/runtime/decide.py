@@ -6,15 +6,14 @@ from typing import NamedTuple
 
 from scrapy import Request
 
-from ..runtime.options import Options
-from ..runtime.outcome import Decision as Decision
+from ..model.http import WRITE_METHODS
 from ..store.entry import Entry
-
-WRITE_METHODS = frozenset({"PUT", "PATCH", "DELETE"})
+from .options import Options
+from .outcome import Decision
 
 
 class Objection(Enum):
-    """What a plugin has against serving an entry. Only the last one counts offline."""
+    """What a part of the cache has against serving an entry. Only the last one counts offline."""
 
     TOO_TRIMMED = auto()  # the callback may need more of the page than is left
     STALE = auto()  # the server must be asked first
@@ -35,28 +34,38 @@ class Situation(NamedTuple):
 
 def decide(request: Request, entry: Entry | None, options: Options, now: float, situation: Situation) -> Decision:
     """Say whether a request is served from the cache, revalidated or downloaded."""
-    objections = situation.objections
     if not situation.is_cacheable:
         return Decision.BYPASS
-    if entry is None or Objection.UNUSABLE in objections:
+    if entry is None or Objection.UNUSABLE in situation.objections:
         return Decision.MISS
+
     lacks_content = situation.needs_whole_page and entry.is_trimmed
     if options.offline:
         return Decision.REFETCH if lacks_content else Decision.HIT
 
-    # A write is made for its effect, which no stored answer has.
-    is_write = request.method in WRITE_METHODS or (request.method == "POST" and not situation.is_from_spider)
-    if is_write or Objection.UNFIT in objections:
+    if _is_write(request, situation) or Objection.UNFIT in situation.objections:
         return Decision.MISS
-    refresh = request.meta.get("bcache_refresh")
-    if refresh is None:
-        refresh = options.refresh and entry.fetched < situation.crawl_started
-    is_stale = Objection.STALE in objections or Objection.MUST_REVALIDATE in objections or entry.head.ask_again
-    if refresh or is_stale or has_expired(request, entry, options, now):
+    if _is_stale(request, entry, options, now, situation):
         return Decision.REVALIDATE
-    return Decision.REFETCH if lacks_content or Objection.TOO_TRIMMED in objections else Decision.HIT
+    if lacks_content or Objection.TOO_TRIMMED in situation.objections:
+        return Decision.REFETCH
+    return Decision.HIT
 
 
-def has_expired(request: Request, entry: Entry, options: Options, now: float) -> bool:
-    """Return whether an entry is older than the request or the settings allow."""
-    return 0 < float(request.meta.get("bcache_expiration_secs", options.expiration) or 0) < now - entry.fetched
+def _is_write(request: Request, situation: Situation) -> bool:
+    """Return whether a request is made for its effect, which no stored answer has. A pipeline's POST is one."""
+    if request.method == "POST":
+        return not situation.is_from_spider
+    return request.method in WRITE_METHODS
+
+
+def _is_stale(request: Request, entry: Entry, options: Options, now: float, situation: Situation) -> bool:
+    """Return whether the server has to be asked before an entry is served."""
+    if entry.notes.suspicion or entry.notes.ask_again:
+        return True
+    if Objection.STALE in situation.objections or Objection.MUST_REVALIDATE in situation.objections:
+        return True
+    is_to_be_refreshed = request.meta.get("bcache_refresh")
+    if is_to_be_refreshed is None:
+        is_to_be_refreshed = options.refresh and entry.fetched < situation.crawl_started
+    return bool(is_to_be_refreshed) or options.expiration.has_passed(request, now - entry.fetched)

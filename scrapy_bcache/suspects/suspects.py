@@ -1,0 +1,485 @@
+"""What the driver asks about each download: is it the good copy, or a suspect to keep beside that?
+
+A download is judged when its callback has ended, and stored at once. One that isn't plainly good is judged again when
+the crawl ends, since more is known by then: the first searches may have been empty, and the rest show their template.
+"""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from humanfriendly.text import pluralize
+from scrapy import Request
+
+from .. import signals
+from ..model.head import HTML
+from ..model.http import GONE_CODES, SAFE_METHODS, is_server_error
+from ..model.keys import free_copy
+from ..model.notes import Notes, Suspicion
+from ..runtime.context import Crawl
+from ..runtime.outcome import Decision, Outcome
+from ..runtime.response import STATUS_META
+from ..runtime.writer import CrawlCache
+from ..store.entry import Entry
+from ..tracking.causes import SUSPECT
+from ..tracking.trace import Trace, merge
+from .judging import MANY, Facts, judge
+from .output import Output, Result, Sample, Tally, Usual, sample_of
+from .pages import Look, Template, asks_to_wait, is_made_from, place_of_target
+from .staleness import Staleness
+
+logger = logging.getLogger("scrapy_bcache")
+
+MAX_HELD = 10_000  # downloads that are judged again; the first judgement of any others stands
+MAX_TEMPLATES = 12  # of one callback
+SAMPLED_PAGES = 5  # the templates of a callback's first so many good pages are learnt
+SAMPLING_INTERVAL = 50  # and then that of one in so many
+MAX_WARNINGS = 3
+SUMMARY_LINES = 5
+
+
+@dataclass(eq=False)
+class Stranger:
+    """A template on which a callback has only failed."""
+
+    template: Template
+    marks: set[int]  # of its first page
+    texts: Counter[str] = field(default_factory=Counter)  # how many URLs have shown each
+
+
+@dataclass(eq=False)
+class Reader:
+    """What is known of one callback. The first three fields are kept for later crawls."""
+
+    usual: Usual = field(default_factory=Usual)
+    templates: list[Template] = field(default_factory=list)  # on which it has succeeded
+    has_seen_widget: bool = False  # on a good page, as in a newsletter's form, so that a captcha is no sign
+    successes: int = 0
+    strangers: list[Stranger] = field(default_factory=list)
+
+    def to_json(self) -> list[Any]:
+        return [asdict(self.usual), self.templates, self.has_seen_widget]
+
+    @classmethod
+    def from_json(cls, data: Sequence[Any]) -> "Reader":
+        tallies, templates, has_seen_widget = data
+        return cls(Usual(**{name: Tally(**tally) for name, tally in tallies.items()}), templates, has_seen_widget)
+
+
+class Knowledge(NamedTuple):
+    """What is known of one spider in one policy."""
+
+    readers: defaultdict[str, Reader]  # by callback
+    staleness: Staleness
+
+    def has_template_for(self, marks: set[int]) -> bool:
+        """Return whether any callback has succeeded on a page like this. A product may redirect to the home page."""
+        return any(is_made_from(marks, template) for reader in self.readers.values() for template in reader.templates)
+
+
+class Evidence(NamedTuple):
+    """The facts about a download, with what is needed to bring them up to date."""
+
+    facts: Facts
+    result: Result | None = None  # if the spider has failed on it
+    stranger: Stranger | None = None  # if it is foreign too
+    text_id: str = ""
+    may_be_acknowledgement: bool = False
+    target: str = ""  # the URL to which it redirects
+
+
+@dataclass
+class Held:
+    """A download that is to be judged again."""
+
+    evidence: Evidence
+    suspicion: Suspicion | None
+    store: CrawlCache
+    callback: str
+    urls: Sequence[str]  # those that have redirected to it, and last its own
+    key: bytes
+    replaces: Sequence[bytes]  # the keys of the copies that go if it is the good one
+
+
+class Suspects:
+    """Judges the downloads of one crawl."""
+
+    def __init__(self, crawl: Crawl) -> None:
+        self._crawl = crawl
+        self._knowledge: dict[CrawlCache, Knowledge] = {}
+        self._held: list[Held] = []
+        self._failed_urls: set[str] = set()  # that gave an error, so that a redirect to one is as good as an error
+        self._causes: Counter[str] = Counter()
+        self._warnings: list[str] = []
+        crawl.crawler.signals.connect(self._warn, signals.cache_closed)
+
+    async def open(self, store: CrawlCache) -> None:
+        """Recall what earlier crawls have learnt, before the first download into a policy."""
+        if store not in self._knowledge:
+            readers, failed = await store.recall(self._memo()) or ({}, [])
+            known_readers = {name: Reader.from_json(data) for name, data in readers.items()}
+            self._knowledge.setdefault(store, Knowledge(defaultdict(Reader, known_readers), Staleness(failed)))
+
+    def _memo(self) -> str:
+        return f"successes of {self._crawl.spider.name}"
+
+    @staticmethod
+    def sample(item: Any, request: Request) -> Sample:
+        """Return what is kept of an item until its page is judged."""
+        given = [value for value in (*request.cb_kwargs.values(), *request.meta.values()) if type(value) is str]
+        return sample_of(item, [request.url, *given])
+
+    # A page
+
+    def judge_page(self, outcome: Outcome, samples: Sequence[Sample], is_step: bool) -> Entry:
+        """Return a download's entry as it is to be stored: as the good copy, or as a suspect beside that."""
+        entry, store = outcome.entry, outcome.store
+        assert entry is not None and store is not None
+        knowledge = self._knowledge[store]
+        reader = knowledge.readers[_callback_of(outcome)]
+        evidence = Evidence(_facts_of_answer(outcome, entry))
+        if entry.head.status in GONE_CODES:
+            knowledge.staleness.note_failure(outcome, entry.url)
+        if not outcome.was_called or entry.head.status >= 300 or evidence.facts.asks_to_wait:
+            return self._keep(outcome, entry, evidence)
+
+        look = Look(entry)
+        result = _result_of(outcome, samples)
+        output = reader.usual.rate(result)
+        if output is not Output.FULL and self._is_expected_to_give(outcome, reader, look):
+            text_id = look.text_id([string for sample in samples for string in sample.strings])
+            evidence = self._evidence_of_failure(outcome, knowledge, look, result, text_id)
+            has_no_use = outcome.error is None and not outcome.item_count
+            if is_step and has_no_use and look.is_acknowledgement:
+                evidence = self._as_acknowledgement(evidence, outcome)
+        # Pages that may yet turn out to say the same on many URLs teach nothing.
+        is_trusted = judge(evidence.facts._replace(urls_with_text=MANY)) is None
+        if output is not Output.NONE and is_trusted:
+            _learn(reader, look, result)
+            knowledge.staleness.note_success(outcome)
+        elif evidence.facts.output is Output.NONE and evidence.stranger is not None and reader.templates:
+            knowledge.staleness.note_failure(outcome, entry.url)
+
+        if output is not Output.FULL:
+            entry = replace(entry, notes=entry.notes._replace(was_thin=True))
+        return self._keep(outcome, entry, evidence)
+
+    def _is_expected_to_give(self, outcome: Outcome, reader: Reader, look: Look) -> bool:
+        """Return False if it means nothing that a callback has made little of a page."""
+        request, entry = outcome.request, outcome.entry
+        assert entry is not None
+        if entry.size == 0:  # the answer to a HEAD, or one whose data a download handler has put elsewhere
+            return False
+        if outcome.error is not None or outcome.item_count:
+            return True
+        if self._crawl.command:  # `scrapy check` keeps a callback's output to itself
+            return False
+        was_in_doubt = outcome.found is not None and outcome.found.suspect is not None
+        if request.meta.get(STATUS_META) == "unchanged" and not was_in_doubt:  # a spider may pass over such a page
+            return False
+        has_looked = entry.head.kind != HTML or any(outcome.traces)
+        if not has_looked or entry.head.kind == "binary":
+            return False
+        good = _good_copy(outcome)
+        if look.says_it_is_blocked or (good is not None and not good.notes.was_thin):
+            return True
+        if request.method not in SAFE_METHODS:  # it would be sent again in every crawl, with all its effects
+            return bool(reader.templates) and not look.is_acknowledgement
+        return True
+
+    @staticmethod
+    def _as_acknowledgement(evidence: Evidence, outcome: Outcome) -> Evidence:
+        """Note that a page may be the "OK" of a step. But a start page may as well be a short captcha with a cookie."""
+        is_start_page = not outcome.route.parent
+        facts = evidence.facts._replace(is_acknowledgement=not is_start_page)
+        return evidence._replace(facts=facts, may_be_acknowledgement=True)
+
+    def _evidence_of_failure(
+        self, outcome: Outcome, knowledge: Knowledge, look: Look, result: Result, text_id: str
+    ) -> Evidence:
+        """Gather the facts about a page on which its callback hasn't found all that it usually does."""
+        entry, good = outcome.entry, _good_copy(outcome)
+        assert entry is not None
+        reader = knowledge.readers[_callback_of(outcome)]
+        output = reader.usual.rate(result)
+        is_unchanged = good is not None and good.checksum == entry.checksum
+        is_own = (
+            look.is_long
+            or look.is_empty_list
+            or knowledge.has_template_for(look.marks)
+            or (good is not None and is_made_from(look.marks, Look(good).template))
+        )
+        has_strange_widget = look.has_captcha_widget and not reader.has_seen_widget
+        # An API may list errors beside its data, and a shop may sell a book about captchas.
+        may_be_blocked = output is Output.NONE or (not is_own and output is Output.THIN)
+        facts = _facts_of_answer(outcome, entry)._replace(
+            output=output,
+            has_block_sign=may_be_blocked and (has_strange_widget or look.says_it_is_blocked),
+            is_own=is_own,
+            was_better=good is not None and _was_better(good, outcome, output),
+            shows_old_values=is_unchanged or (good is not None and look.shows_values_of(good)),
+        )
+        if is_own or facts.shows_old_values:
+            return Evidence(facts, result, text_id=text_id)
+
+        stranger = _stranger_for(reader, look)
+        if text_id in stranger.texts or len(stranger.texts) < MAX_HELD:
+            stranger.texts[text_id] += 1
+        facts = facts._replace(texts_in_template=len(stranger.texts), urls_with_text=stranger.texts[text_id])
+        return Evidence(facts, result, stranger, text_id)
+
+    def note_failure(self, outcome: Outcome) -> None:
+        """See a download that can't be stored, such as an error. The new redirects that have led to it go too."""
+        if not (outcome.is_final and outcome.problem) or outcome.store is None:
+            return
+        self._crawl.forget(outcome.route.redirects)
+        if len(self._failed_urls) < MAX_HELD:
+            self._failed_urls.update(_urls_of(outcome.request))
+        is_refused = outcome.status >= 400 and not is_server_error(outcome.status)
+        has_crashed = outcome.status == 500
+        if (is_refused or has_crashed) and outcome.decision is not Decision.REFETCH:
+            self._knowledge[outcome.store].staleness.note_failure(outcome, self._crawl.shown(outcome.request.url))
+
+    # A redirect
+
+    def judge_redirect(self, outcome: Outcome, target: str) -> tuple[Entry, bool]:
+        """Return a redirect's entry as it is to be stored, and whether it is new and so shares its target's fate."""
+        entry, good = outcome.entry, outcome.found.good if outcome.found else None
+        assert entry is not None
+        if good is not None and _leads_to(good) == _leads_to(entry):
+            return self._keep(outcome, entry, Evidence(Facts())), False
+        absence = f"it redirects to {place_of_target(entry) or 'another page'}"
+        # A server may say with Retry-After when to follow a redirect, which is no complaint.
+        facts = _facts_of_answer(outcome, entry)._replace(absence=absence, asks_to_wait=False)
+        return self._keep(outcome, entry, Evidence(facts, target=target)), True
+
+    # Storing
+
+    def _keep(self, outcome: Outcome, entry: Entry, evidence: Evidence) -> Entry:
+        """Judge a download, and return its entry with the key and the notes that follow from that."""
+        found, store = outcome.found, outcome.store
+        assert found is not None and store is not None
+        suspicion = judge(evidence.facts)
+        key = entry.key
+        if suspicion is not None and found.suspect is not None:
+            key = found.suspect.key
+        elif suspicion is not None and found.good is not None and found.good.key == key:
+            key = free_copy(key, [key, *found.taken_keys])
+        replaces = [copy.key for copy in (found.good, found.suspect) if copy is not None and copy.key != key]
+
+        is_open_question = suspicion is not None or evidence.stranger is not None or bool(evidence.target)
+        if is_open_question and len(self._held) < MAX_HELD:
+            urls = _urls_of(outcome.request)
+            self._held.append(Held(evidence, suspicion, store, _callback_of(outcome), urls, key, replaces))
+        if suspicion is None:
+            store.forget(replaces)
+            return entry
+        self._causes[suspicion.cause] += 1
+        return replace(entry, key=key, notes=_with_suspicion(entry.notes, suspicion))
+
+    # The end of the crawl
+
+    def close(self, is_finished: bool) -> list[str]:
+        """Judge the held downloads again, queue the last writes, and return lines for the crawl's summary."""
+        pages = [held for held in self._held if not held.evidence.target]
+        redirects = [held for held in self._held if held.evidence.target]
+        widespread = self._widespread_absences()
+        for held in pages:
+            self._judge_again(held, is_finished, widespread, ends_badly=False)
+        urls_in_doubt = {url for held in pages if held.suspicion and not held.suspicion.absence for url in held.urls}
+        for held in redirects:
+            if held.evidence.target in self._failed_urls:
+                self._take_out(held)
+            else:
+                self._judge_again(held, is_finished, widespread, ends_badly=held.evidence.target in urls_in_doubt)
+
+        self._warnings += [*self._warnings_of_foreign_pages(pages), *self._warnings_of_absences(widespread)]
+        for store, knowledge in self._knowledge.items():
+            self._close_knowledge(store, knowledge)
+        causes = +self._causes
+        if causes:
+            self._crawl.summary.count("suspect", causes.total())
+        return [
+            f"{count} to be asked for again, as {ascii(cause)[1:-1]}"
+            for cause, count in causes.most_common(SUMMARY_LINES)
+        ]
+
+    def _widespread_absences(self) -> dict[tuple[CrawlCache, str, str], list[Held]]:
+        """Return the groups of pages that are said in one way to be gone, and that are most of their callback's."""
+        groups = defaultdict(list)
+        for held in self._held:
+            if held.suspicion is not None and held.suspicion.absence:
+                groups[held.store, held.callback, held.suspicion.absence].append(held)
+
+        def is_most(store: CrawlCache, callback: str, absence: str) -> bool:
+            count = self._causes[absence] if len(self._held) == MAX_HELD else len(groups[store, callback, absence])
+            return count > 1 and 2 * count > self._crawl.page_counts[store, callback]
+
+        return {name: group for name, group in groups.items() if is_most(*name)}
+
+    def _judge_again(
+        self, held: Held, is_finished: bool, widespread: dict[tuple[CrawlCache, str, str], list[Held]], ends_badly: bool
+    ) -> None:
+        """Judge a download by all that the crawl has shown, and store the change if there is one."""
+        facts, result, stranger, text_id, may_be_acknowledgement, _ = held.evidence
+        knowledge, before = self._knowledge[held.store], held.suspicion
+        is_widespread = before is not None and (held.store, held.callback, before.absence) in widespread
+        facts = facts._replace(ends_badly=ends_badly, is_exception=is_finished and not is_widespread)
+        if stranger is not None and result is not None:
+            has_gone_on = held.store.replayed > 0 or any(reader.successes for reader in knowledge.readers.values())
+            facts = facts._replace(
+                output=knowledge.readers[held.callback].usual.rate(result),
+                is_own=knowledge.has_template_for(stranger.marks),
+                is_acknowledgement=facts.is_acknowledgement or (may_be_acknowledgement and has_gone_on),
+                texts_in_template=len(stranger.texts),
+                urls_with_text=stranger.texts[text_id],
+            )
+        held.suspicion = now = judge(facts)
+        if now == before:
+            return
+        if before is not None:
+            self._causes[before.cause] -= 1
+        held.store.amend(held.key, partial(_with_suspicion, suspicion=now))
+        if now is None:
+            held.store.forget(held.replaces)
+        else:
+            self._causes[now.cause] += 1
+
+    def _take_out(self, held: Held) -> None:
+        """Delete a new redirect whose target has failed. Like an error, it isn't stored."""
+        held.store.forget([held.key])
+        if held.suspicion is not None:
+            self._causes[held.suspicion.cause] -= 1
+
+    def _close_knowledge(self, store: CrawlCache, knowledge: Knowledge) -> None:
+        readers = {name: reader.to_json() for name, reader in knowledge.readers.items() if reader.templates}
+        store.remember(self._memo(), [readers, knowledge.staleness.failed])
+        if urls := knowledge.staleness.close(store):
+            self._warnings.append(
+                f"{pluralize(len(urls), 'download')} failed below pages from the cache, such as {urls[0]}. Those may "
+                "have handed out something stale, so the next crawl asks for them afresh."
+            )
+
+    def _warnings_of_foreign_pages(self, pages: Sequence[Held]) -> Iterator[str]:
+        """Warn if several URLs have given the same foreign page, or one stands in a good page's place."""
+        by_text = defaultdict(list)
+        for held in pages:
+            if held.suspicion is not None and held.suspicion.is_foreign:
+                by_text[held.evidence.text_id].append(held)
+        others = []
+        for group in sorted(by_text.values(), key=len, reverse=True):
+            if len({held.urls[-1] for held in group}) >= MANY:
+                yield _warning(f"{len(group)} URLs gave the same page", self._crawl.shown(group[0].urls[-1]))
+            else:
+                others += [held for held in group if held.evidence.facts.has_good_copy]
+        if others:
+            subject = pluralize(len(others), "URL gave a page", "URLs gave pages")
+            yield _warning(f"{subject} unlike the stored one", self._crawl.shown(others[0].urls[-1]))
+
+    def _warnings_of_absences(self, widespread: dict[tuple[CrawlCache, str, str], list[Held]]) -> Iterator[str]:
+        for (_, callback, absence), group in widespread.items():
+            yield (
+                f"Most pages of {callback}() seem to be gone, such as {self._crawl.shown(group[0].urls[-1])} "
+                f"({ascii(absence)[1:-1]}). That looks like a block or an outage, so the good copies are kept, and "
+                "the next crawl asks again."
+            )
+
+    def _warn(self) -> None:
+        for warning in self._warnings[:MAX_WARNINGS]:
+            logger.warning("%s", warning)
+
+
+def _warning(what_happened: str, example_url: str) -> str:
+    return (
+        f"{what_happened}, such as {example_url}, and the spider found little on it. That looks like a block page, so "
+        "the good copies are kept, and the next crawl asks again."
+    )
+
+
+def _facts_of_answer(outcome: Outcome, entry: Entry) -> Facts:
+    """Return the facts that follow from a download's head, and from what the policy has of its page."""
+    last_suspect = outcome.found.suspect if outcome.found else None
+    last_suspicion = last_suspect.notes.suspicion if last_suspect else None
+    return Facts(
+        asks_to_wait=asks_to_wait(entry.head, entry.fetched),
+        absence=f"status {entry.head.status}" if entry.head.status in GONE_CODES else "",
+        has_good_copy=_good_copy(outcome) is not None,
+        last_absence=last_suspicion.absence if last_suspicion else "",
+    )
+
+
+def _good_copy(outcome: Outcome) -> Entry | None:
+    """Return the page that a download would replace. One that is gone, or that was of no use, isn't worth keeping."""
+    found = outcome.found
+    if found is None or found.good is None or found.good.head.status in GONE_CODES:
+        return None
+    was_turned_down = outcome.decision is Decision.MISS and not found.is_superseded
+    return None if was_turned_down else found.good
+
+
+def _result_of(outcome: Outcome, samples: Sequence[Sample]) -> Result:
+    items = [sample.fields for sample in samples]
+    queries = {} if items else _findings(outcome.traces)
+    return Result(items, queries, has_requests=outcome.request_count > 0, has_raised=outcome.error is not None)
+
+
+def _findings(traces: Sequence[Trace]) -> dict[str, bool]:
+    """Return for each query in some traces whether it has found anything."""
+    return {" ".join(chain): share > 0 for chain, share in merge(traces).found().items()}
+
+
+def _was_better(good: Entry, outcome: Outcome, output: Output) -> bool:
+    """Return whether the spider has found something on a page's good copy that it misses on the download.
+
+    Selectors show that best. A JSON page has none, so it goes by how its good copy was rated.
+    """
+    before, now = _findings(good.traces), _findings(outcome.traces)
+    if before and now:
+        return any(before.get(query) and not is_found for query, is_found in now.items())
+    return not good.notes.was_thin and output is not Output.PARTIAL
+
+
+def _learn(reader: Reader, look: Look, result: Result) -> None:
+    """Note a page on which a callback has succeeded."""
+    reader.usual.learn(result)
+    is_sampled = reader.successes < SAMPLED_PAGES or reader.successes % SAMPLING_INTERVAL == 0
+    reader.successes += 1
+    if not is_sampled:
+        return
+    reader.has_seen_widget |= look.has_captcha_widget
+    if not any(is_made_from(look.marks, template) for template in reader.templates):
+        reader.templates = [look.template, *reader.templates][:MAX_TEMPLATES]
+
+
+def _stranger_for(reader: Reader, look: Look) -> Stranger:
+    """Return the template of a foreign page, which is a new one unless the callback has failed on its like before."""
+    for stranger in reader.strangers:
+        if is_made_from(look.marks, stranger.template):
+            return stranger
+    stranger = Stranger(look.template, look.marks)
+    reader.strangers = [stranger, *reader.strangers][:MAX_TEMPLATES]
+    return stranger
+
+
+def _callback_of(outcome: Outcome) -> str:
+    return outcome.callback.name if outcome.callback else ""
+
+
+def _urls_of(request: Request) -> list[str]:
+    """Return the URLs that have redirected to a request, and last its own."""
+    return [*request.meta.get("redirect_urls", ()), request.url]
+
+
+def _leads_to(entry: Entry) -> tuple[str, bool]:
+    """Return what must be the same for a download to lead where a copy did. A 200 leads on by a meta refresh."""
+    is_plain_page = entry.head.status < 300 and entry.notes.is_unsteered
+    return place_of_target(entry), is_plain_page
+
+
+def _with_suspicion(notes: Notes, suspicion: Suspicion | None) -> Notes:
+    """Return a page's notes with a suspicion, or with none. A suspect stays whole, for a mended callback to try."""
+    other_reason = "" if notes.never_trim == SUSPECT else notes.never_trim
+    return notes._replace(suspicion=suspicion, never_trim=other_reason or (SUSPECT if suspicion else ""))
