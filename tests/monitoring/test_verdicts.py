@@ -294,3 +294,28 @@ def test_a_crawl_that_an_earlier_release_recorded_has_a_verdict():
         counts = {"checked": 0, "items": 0, "failed": 1, "broken": 0, "broken_outputs": 0, "shrunk": 1}
         crawl = CrawlRecord.from_json({**older, "counts": counts, "failures": [["http://shop.example/", cause]]})
         assert verdict_on(crawl, has_broken_checks=False) == expected
+
+
+@pytest.mark.parametrize(
+    ("count", "notice", "expected"),
+    [(4, "This book is no longer available.", "sound"), (10, "Please slow down.", "blocked")],
+)
+def test_a_few_books_may_go_but_not_most(site, shop, crawl, bcache, count, notice, expected):
+    crawl(Books, start_urls=[site.url()])
+    site.pages.update({f"/book/{n}": lambda seen: shop.page(seen, f"<p>{notice}</p>") for n in range(count)})
+    for _ in range(3):
+        crawl(Books, start_urls=[site.url()], **REFRESH)
+        assert verdict(bcache) == expected
+
+
+def test_fresh_listings_over_products_that_never_expire_get_a_verdict(site, shop, crawl, bcache):
+    def hour():
+        expiry = {"*/book/*": 0, "*": 1e-6}
+        crawl(Books, start_urls=[site.url()], BCACHE_EXPIRATION_SECS=expiry, RETRY_ENABLED=False)
+        return table(bcache("health"))["books (in test)"][1:]
+
+    hour()
+    shop.add(12)
+    assert hour() == ["13", "12", "sound"]
+    shop.failing["/shelf/0"] = 503
+    assert hour() == ["6", "13", "down"]
