@@ -17,10 +17,12 @@ from ..tracking.carry import Carrier
 from ..tracking.document import Document
 from ..tracking.html.trim import trim
 from ..tracking.trace import Trace, merge
+from .settings import Strategy
 
 logger = logging.getLogger("scrapy_bcache")
 
-SHAPES = {"all": Shape.LOOSE, "fat": Shape.FAT, "thin": Shape.THIN}
+# The shape of a page with no root record, once a strategy has done what it can.
+SHAPES = {Strategy.ALL: Shape.LOOSE, Strategy.FAT: Shape.FAT, Strategy.THIN: Shape.THIN}
 TRIMMED_NAME_BYTES = 16
 TINY_BYTES = 256  # a smaller page costs about the same either way, so it is trimmed as its strategy says
 
@@ -53,19 +55,23 @@ def surely_needed(transactions: Sequence[list[Record]], costs: Mapping[int, int]
     return len(transactions)
 
 
-def without_records(page: Stored, dropped: Collection[int], strategy: str) -> Rewrite:
+def without_records(page: Stored, dropped: Collection[int], strategy: Strategy) -> Rewrite:
     """Plan a page without the records that have these timestamps. With no record left, it is deleted."""
     left = [row for row in page.traces if row.ts not in dropped or row.kind == Kind.QUERIES]
     kinds = {row.kind for row in left} - {Kind.QUERIES}
     if not kinds:
         return Rewrite(page, None)
-    rooted = Shape.ROOTED if Kind.READS in kinds else Shape.UNREAD
-    shape = rooted if Kind.ROOT in kinds else SHAPES[strategy]
+    if Kind.ROOT not in kinds:
+        shape = SHAPES[strategy]
+    elif Kind.READS in kinds:
+        shape = Shape.ROOTED
+    else:
+        shape = Shape.UNREAD
     return Rewrite(page, Stored(page.row._replace(shape=shape, obstacle=""), left))
 
 
 def may_shrink(rewrite: Rewrite, terms: Mapping[bytes, bytes]) -> bool:
-    """Tell whether `shrink` has anything to try, which it needs the body for."""
+    """Return whether `shrink` has anything to try, which it needs the body for."""
     after = rewrite.after
     if after is None or after.row.shape not in (Shape.FAT, Shape.THIN):
         return False
@@ -77,42 +83,66 @@ def may_shrink(rewrite: Rewrite, terms: Mapping[bytes, bytes]) -> bool:
 
 def shrink(rewrite: Rewrite, contents: Contents) -> Rewrite:
     """Cut a planned page down to what its traces read, if it then costs less than it did."""
-    before, after = rewrite.before, rewrite.after
-    entry = after and Entry.unpack(after, contents.body, contents.terms)
-    if after is None or entry is None:
+    planned = rewrite.after
+    assert planned is not None
+    entry = Entry.unpack(planned, contents.body, contents.terms)
+    if entry is None:
         return rewrite
     document = entry.document()
-    is_native = [trace.fits(document.versions) for row, trace in entry.decoded if row.kind == Kind.READS]
-    if not any(is_native) or (entry.layout and entry.layout.usable_parsers != entry.layout.parsers):
-        return _held_up(rewrite, after, causes.OTHER_PARSERS, Shape.LOOSE)
+    if _needs_other_parsers(entry, document):
+        # It stays loose, so that a compaction with the right versions will come back to it.
+        return _held_up(rewrite, causes.OTHER_PARSERS, Shape.LOOSE)
+
     try:
         uses = _in_terms_of(document, entry.decoded)
-        trimmed = trim(document, merge(trace for _, trace in uses), after.row.shape == Shape.FAT)
+        trimmed = trim(document, merge(trace for _, trace in uses), fat=planned.row.shape == Shape.FAT)
     except Exception:  # CheckFailed, or a page that breaks a parser: neither may hold up the rest
         logger.debug("%s can't be trimmed", entry.url, exc_info=True)
-        return _held_up(rewrite, after, causes.CHECK_FAILED, after.row.shape)
+        return _held_up(rewrite, causes.CHECK_FAILED, planned.row.shape)
     if trimmed is None or trimmed.layout is None or len(trimmed.body) >= len(entry.body):
         return rewrite
-    body = Packed.of(checksum(trimmed.body)[:TRIMMED_NAME_BYTES], trimmed.body).inlined()
-    rows, terms = _rows_for(entry, uses, trimmed.body)
-    smaller = Stored(body.put_in(after.row)._replace(layout=compress(trimmed.layout.encode())), rows)
-    is_cheaper = smaller.cost + (0 if body.inline else body.row.cost) < before.cost + contents.body_cost
-    return Rewrite(before, smaller, body, terms) if is_cheaper or entry.size < TINY_BYTES else rewrite
+
+    name = checksum(trimmed.body)[:TRIMMED_NAME_BYTES]
+    body = Packed.of(name, trimmed.body).inlined()
+    row = body.put_in(planned.row)._replace(layout=compress(trimmed.layout.encode()))
+    trace_rows, terms = _rows_for(entry, uses, trimmed.body)
+    smaller = Stored(row, trace_rows)
+
+    # Beside a good base, a whole page may take less room than a trimmed one with its layout.
+    old_cost = rewrite.before.cost + contents.body_cost
+    new_cost = smaller.cost if body.inline else smaller.cost + body.row.cost
+    if new_cost < old_cost or entry.size < TINY_BYTES:
+        return Rewrite(rewrite.before, smaller, body, terms)
+    return rewrite
 
 
-def _held_up(rewrite: Rewrite, after: Stored, cause: str, shape: int) -> Rewrite:
-    return Rewrite(
-        rewrite.before, Stored(after.row._replace(obstacle=causes.code_of(cause), shape=shape), after.traces)
-    )
+def _needs_other_parsers(entry: Entry, document: Document) -> bool:
+    """Return whether the page's readers have other versions of the parsers, for which we can't check a trimmed copy."""
+    if entry.layout and entry.layout.usable_parsers != entry.layout.parsers:
+        return True
+    reads = [trace for row, trace in entry.decoded if row.kind == Kind.READS]
+    return not any(trace.fits(document.versions) for trace in reads)
+
+
+def _held_up(rewrite: Rewrite, cause: str, shape: int) -> Rewrite:
+    """Return a plan that leaves the body as it is, and notes why for `scrapy bcache stats`."""
+    assert rewrite.after is not None
+    row = rewrite.after.row._replace(obstacle=causes.code_of(cause), shape=shape)
+    return Rewrite(rewrite.before, Stored(row, rewrite.after.traces))
 
 
 def _in_terms_of(document: Document, uses: Iterable[tuple[TraceRow, Trace]]) -> list[tuple[TraceRow, Trace]]:
-    """Ask the queries of other parsers' traces again, since their ids may name other nodes here."""
-    return [
-        (row, trace.with_ids() if trace.fits(document.versions) else Carrier(document, trace).carry(trace))
-        for row, trace in uses
-        if trace.fits(document.versions) or document.layout is None
-    ]
+    """Return traces with the ids that their nodes have in this document.
+
+    Those of other parsers are asked again, since their ids may name other nodes here. Only a whole page can do that.
+    """
+    translated = []
+    for row, trace in uses:
+        if trace.fits(document.versions):
+            translated.append((row, trace.with_ids()))
+        elif document.layout is None:
+            translated.append((row, Carrier(document, trace).carry(trace)))
+    return translated
 
 
 def _rows_for(
@@ -120,13 +150,13 @@ def _rows_for(
 ) -> tuple[list[TraceRow], dict[bytes, bytes]]:
     """Return the rows of the traces, compressed against the new body, and the terms of those that are new."""
     unchanged = {id(trace) for trace in entry.traces}
-    rows: dict[bytes, TraceRow] = {}
+    by_digest: dict[bytes, TraceRow] = {}  # two traces of other parsers may have become equal
     terms: dict[bytes, bytes] = {}
-    for old, trace in uses:
+    for old_row, trace in uses:
         if id(trace) in unchanged:
-            row = traces.repacked(old, entry.trimmed_body, body)
+            row = traces.repacked(old_row, entry.trimmed_body, body)
         else:
-            row, own = traces.encode(trace, old.kind, trace.callback, body)
-            terms.update(own)
-        rows[row.digest] = row._replace(ts=old.ts)
-    return list(rows.values()), terms
+            row, own_terms = traces.encode(trace, old_row.kind, trace.callback, body)
+            terms.update(own_terms)
+        by_digest[row.digest] = row._replace(ts=old_row.ts)
+    return list(by_digest.values()), terms

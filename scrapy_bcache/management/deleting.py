@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from ..errors import NoSuchPolicy, StoreError
 from ..model.head import HTML
-from ..store import bases, disk, edits, history, index, schema, traces
+from ..store import disk, dissolving, edits, history, index, schema, traces
 from ..store.database import BATCH, batched
 from ..store.edits import Rewrite
 from ..store.entry import stored_head
@@ -26,7 +26,7 @@ def delete_pages(store: Store, pattern: str) -> int:
     """
     is_a_stored_url = bool(at_url(store, pattern))
     matches = matcher(pattern, literal=is_a_stored_url)
-    earlier_versions = {name for name, urls in bases.sources(store).items() if any(map(matches, urls))}
+    earlier_versions = {name for name, urls in dissolving.sources(store).items() if any(map(matches, urls))}
     count = _delete(store, matching(store, pattern), earlier_versions)
     if count == 0 and not earlier_versions:
         raise no_such_page(store, pattern)
@@ -51,7 +51,7 @@ def _delete(store: Store, rows: Iterable[EntryRow], other_bases: Collection[byte
     Pages that are compressed against one of them, or against one of `other_bases`, are packed anew. Otherwise the
     deleted text would live on.
     """
-    urls_in_bases = bases.sources(store)
+    urls_in_bases = dissolving.sources(store)
     doomed_bases = set(other_bases)
     deleted_keys = set()
     deleted_urls = set()
@@ -69,7 +69,7 @@ def _delete(store: Store, rows: Iterable[EntryRow], other_bases: Collection[byte
         return 0
     history.forget(store, deleted_keys, deleted_urls)
     if doomed_bases:
-        bases.dissolve(store, doomed_bases)
+        dissolving.dissolve(store, doomed_bases)
     disk.release(store)
     return len(deleted_keys)
 

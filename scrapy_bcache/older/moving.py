@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from tqdm import tqdm
 
-from ..store.bases import with_head
 from ..store.models import FORMAT, EntryRow, Stored, root_among
 from ..store.packing import decompress
 from ..store.store import Store
+from ..store.templates import with_head
 from ..store.writing import WriteTransaction
 from .heads import description_of
 

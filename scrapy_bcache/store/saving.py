@@ -9,13 +9,14 @@ from ..tracking.carry import Carrier
 from ..tracking.moves import Contradiction, Moves
 from ..tracking.trace import Callback, Trace, Transaction, merge
 from . import edits, index, traces
-from .bases import Body, pack_bodies, with_head
+from .bases import Body, pack_bodies
 from .edits import NewTrace, Update
 from .entry import Entry, Save, load, reads_alike, stored_head
 from .models import ROOT_RECORD, EntryRow, Kind, Stored
 from .packing import DAMAGE, checksum, compress
 from .store import Store
 from .superseding import supersede
+from .templates import with_head
 
 
 @dataclass

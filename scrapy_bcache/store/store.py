@@ -8,13 +8,12 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from cachetools import LRUCache
-
 from ..errors import NewerFormat, NoSuchPolicy, StoreError
 from ..tracking.trace import Transaction
 from .blobs import BlobReader, Packed
 from .database import BATCH, Database, SQLite, open_database
 from .files import Files, open_files
+from .groups import RecentGroups
 from .location import Location
 from .locking import Locked
 from .models import ENTRY_COLUMNS, FORMAT, BlobRow, EntryRow, Shape, Stored, TraceRow, url_hash
@@ -27,7 +26,6 @@ if TYPE_CHECKING:
     from .writing import WriteTransaction
 
 BLOB_FILE = re.compile("([0-9a-f]{64}|[0-9a-f]{32})(-[0-9a-f]{16})?")
-MAX_RECENT_GROUPS = 1000  # the sites and sections of which `bases` remembers pages
 
 # Marks are memos that say something by being there. Their values are never read.
 MIGRATING = b"migrating"  # some of the pages are still in the tables of format 1 or 2
@@ -104,7 +102,7 @@ class Store(Queries):
         self.blobs = BlobReader(self.blob_rows, self.files)
         self.is_read_only = False
         self.is_remote = bool(location.data_url) or not isinstance(self.database, SQLite)
-        self.recent: LRUCache[bytes, list[Any]] = LRUCache(MAX_RECENT_GROUPS)  # see `bases`
+        self.recent = RecentGroups()
         self._failures = Failures(self.database)
         try:
             with self._failures:
