@@ -70,7 +70,8 @@ class Cached(NamedTuple):
     def response(self) -> Response:
         """Return the response as the server sent it, which may be compressed."""
         with _or_broken():
-            headers, body = self.headers("response_headers"), self.read("response_body")
+            headers = self.headers("response_headers")
+            body = self.read("response_body")
             cls = responsetypes.from_args(headers=headers, url=self.response_url, body=body)
             return cls(self.response_url, status=self.status, headers=headers, body=body)
 
@@ -84,7 +85,8 @@ class Cached(NamedTuple):
         with _or_broken():
             name = bytes.fromhex(os.path.basename(self.path))
             old_input = request.method.encode() + canonicalize_url(request.url).encode() + request.body
-        return fingerprint(request) if name == hashlib.sha1(old_input).digest() else name
+        is_of_old_kind = name == hashlib.sha1(old_input).digest()
+        return fingerprint(request) if is_of_old_kind else name
 
 
 def spider_folder(given: str | os.PathLike[str], policy: str) -> Path:
@@ -98,8 +100,9 @@ def spider_folder(given: str | os.PathLike[str], policy: str) -> Path:
     except OSError as error:
         raise ConfigError(f"{folder}: {error.strerror}") from None
     named = [path for path in spiders if folder_name(path.name) == policy]
-    if len(named or spiders) == 1:
-        return (named or spiders)[0]
+    candidates = named or spiders
+    if len(candidates) == 1:
+        return candidates[0]
     raise ConfigError(_refusal(folder, inside, spiders))
 
 
@@ -120,7 +123,8 @@ def _has_entries(folder: Path) -> bool:
 
 def read_index(folder: Path) -> tuple[list[Cached], int]:
     """Return the entries, oldest first, and how many more are broken."""
-    index, broken = [], 0
+    index = []
+    broken = 0
     for path in filter(Path.is_dir, folder.glob(ENTRIES)):
         try:
             index.append(_from_meta(path))
@@ -131,16 +135,23 @@ def read_index(folder: Path) -> tuple[list[Cached], int]:
 
 def _from_meta(path: Path) -> Cached:
     with _or_broken():
-        text = _read(str(path / "meta"), False, MAX_META_BYTES)
-        # Only this file can tell, since a body may be gzipped by the server.
-        if is_gzipped := text.startswith(GZIP_MAGIC):
-            text = _read(str(path / "meta"), True, MAX_META_BYTES)
+        file = str(path / "meta")
+        text = _read(file, is_gzipped=False, limit=MAX_META_BYTES)
+        is_gzipped = text.startswith(GZIP_MAGIC)  # only this file can tell, since a body may be gzipped by the server
+        if is_gzipped:
+            text = _read(file, is_gzipped=True, limit=MAX_META_BYTES)
         meta = ast.literal_eval(text.decode())
-        url, timestamp = meta["url"], float(meta["timestamp"])
+        url = meta["url"]
+        timestamp = float(meta["timestamp"])
         if not url.startswith(("http://", "https://")) or not 0 <= timestamp < math.inf:
             raise BrokenEntry
-        final = url if meta.get("response_url", url) == url else meta["response_url"]
-        return Cached(timestamp, str(path), is_gzipped, sys.intern(meta["method"]), url, int(meta["status"]), final)
+
+        # The whole index is in memory, so equal texts share one string.
+        method = sys.intern(meta["method"])
+        response_url = meta.get("response_url", url)
+        if response_url == url:
+            response_url = url
+        return Cached(timestamp, str(path), is_gzipped, method, url, int(meta["status"]), response_url)
 
 
 def _read(path: str, is_gzipped: bool, limit: int) -> bytes:
@@ -173,9 +184,10 @@ def _is_partial(cached: Cached, response: Response) -> bool:
     length = response.headers.get("Content-Length") or b""
     if has_body and length.isdigit() and len(response.body) < int(length):
         return True
-    # The flags are in a pickle, which is only searched.
-    extras = cached.read("response_data") if os.path.exists(os.path.join(cached.path, "response_data")) else b""
-    return any(flag.encode() in extras for flag in INCOMPLETE_FLAGS)
+    if not os.path.exists(os.path.join(cached.path, "response_data")):  # older versions of Scrapy write none
+        return False
+    pickled = cached.read("response_data")  # which has the flags, and is only searched
+    return any(flag.encode() in pickled for flag in INCOMPLETE_FLAGS)
 
 
 @cache
