@@ -78,7 +78,7 @@ def test_each_read_is_a_transaction_unless_it_is_given_one(site, policy, open_pa
 
 
 def test_an_engine_batches_by_default_and_its_own_process_misses_nothing(site, policy, monkeypatch):
-    monkeypatch.setattr("scrapy_bcache.script.BATCH_SECONDS", 5)
+    monkeypatch.setattr("scrapy_bcache.script.engine.BATCH_SECONDS", 5)
     site["/"] = site["/other"] = TABLE
     with bc.bc_engine_factory(render=False) as engine:
         assert bc.BeautifulCache(site.url(), policy, engine).find("a").text == "School 0"
@@ -207,13 +207,13 @@ def test_compact_finds_the_files_of_an_engine_that_has_only_a_data_url(site, pol
         assert bc.Compact(policy).pages_trimmed == 1
 
 
-def test_a_replay_imports_neither_sqlalchemy_nor_compaction(site, policy):
+def test_a_replay_imports_neither_sqlalchemy_nor_compaction_nor_the_browser(site, policy):
     site["/"] = TABLE
     program = """
 import sys, scrapy_bcache as bc
 with bc.bc_engine_factory(render=False) as engine:
     bc.BeautifulCache(*sys.argv[1:], engine).find("a").text
-print("sqlalchemy" in sys.modules, "scrapy_bcache.compaction.compact" in sys.modules)
+print(*sorted({"sqlalchemy", "scrapy_bcache.compaction.compact", "scrapy_bcache.browser"} & set(sys.modules)))
 """
     command = [sys.executable, "-c", program, site.url(), policy]
-    assert [subprocess.check_output(command, text=True) for _ in range(2)] == ["True False\n", "False False\n"]
+    assert [subprocess.check_output(command, text=True) for _ in range(2)] == ["sqlalchemy\n", "\n"]
