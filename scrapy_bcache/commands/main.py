@@ -16,6 +16,7 @@ from scrapy.settings import Settings
 from ..errors import BCacheError, ConfigError
 from ..runtime.options import Options
 from . import actions, compact
+from .actions import PolicyArgument
 from .printing import prepare_output, printable
 
 EPILOG = "Scrapy's global options, such as -s NAME=VALUE, work too."
@@ -70,8 +71,9 @@ def parse_action(words: list[str]) -> argparse.Namespace:
         module = import_module(f"{actions.__name__}.{found.name}")
         summary = (module.__doc__ or "").partition("\n")[0]
         action = subparsers.add_parser(found.name.rstrip("_"), help=summary, description=summary, epilog=EPILOG)
-        if takes := getattr(module, "POLICY", "required"):
-            nargs = "?" if takes == "optional" else None
+        policy = getattr(module, "POLICY", PolicyArgument.REQUIRED)
+        if policy is not PolicyArgument.NONE:
+            nargs = "?" if policy is PolicyArgument.OPTIONAL else None
             action.add_argument("policy", metavar="POLICY", nargs=nargs, help="a name under BCACHE_DIR, or a path")
         action.describe(module)
 

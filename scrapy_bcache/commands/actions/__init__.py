@@ -5,7 +5,7 @@ The module's name is the action's, less a final underscore, and the first line o
 - `add_arguments(parser)`, for what it takes besides POLICY, `--database-url` and `--data-url`;
 - `run(options, args)`, which returns the exit code, and raises ConfigError for a mistake of the user's.
   `args.settings` are the project's;
-- if POLICY may be left out, `POLICY = "optional"`, and if there is none, `POLICY = None`.
+- `POLICY`, a `PolicyArgument`, unless it needs one as most do.
 
 Every `scrapy bcache` imports all of them, so import an optional package inside `run`.
 """
@@ -13,12 +13,21 @@ Every `scrapy bcache` imports all of them, so import an optional package inside 
 import argparse
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import Enum, auto
 
 from ...errors import ConfigError
 from ...policy import Policy
 from ...runtime.options import Options
 from ...store.checking import advice_on_damage
 from ...store.location import DATABASE_FILE
+
+
+class PolicyArgument(Enum):
+    """Whether an action's first argument is a policy."""
+
+    REQUIRED = auto()
+    OPTIONAL = auto()  # without one, it takes all of the project's
+    NONE = auto()  # it takes a spider, say
 
 
 @contextmanager

@@ -4,9 +4,9 @@ import argparse
 
 from ...runtime.options import Options
 from ..printing import add_json_option
-from . import add_replay_options
+from . import PolicyArgument, add_replay_options
 
-POLICY = None
+POLICY = PolicyArgument.NONE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

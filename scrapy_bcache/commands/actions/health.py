@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from ...errors import ConfigError
 from ...runtime.options import Options
 from ..printing import local_time, print_json_list, print_table, printable
-from . import every_policy, opened, opened_to_change
+from . import PolicyArgument, every_policy, opened, opened_to_change
 
 if TYPE_CHECKING:
     from ...monitoring.health.alarms import Alarm
     from ...monitoring.health.spiders import SpiderState
 
-POLICY = "optional"
+POLICY = PolicyArgument.OPTIONAL
 HEADINGS = ["Spider", "Last crawl", "Items", "Usual", "Verdict"]
 NO_CRAWL = "No crawl has asked the server about pages yet."
 

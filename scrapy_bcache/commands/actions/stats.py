@@ -8,9 +8,9 @@ from humanfriendly.text import pluralize
 from ...management.stats import Overview, Reason, Stats
 from ...runtime.options import Options
 from ..printing import add_json_option, local_time, print_json, print_json_list, print_table, printable
-from . import every_policy, opened
+from . import PolicyArgument, every_policy, opened
 
-POLICY = "optional"
+POLICY = PolicyArgument.OPTIONAL
 TOP_REASONS = 10
 HEADINGS = ["Policy", "Pages", "Disk", "Last crawl", "Items", "Broken", "Verdict"]
 
