@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from .errors import SessionExpired as SessionExpired
     from .errors import StoreError as StoreError
     from .errors import TrimmedPageMiss as TrimmedPageMiss
-    from .integrations.extractors import LinkExtractor as LinkExtractor
     from .policy import Policy as Policy
     from .runtime.response import BCacheResponse as BCacheResponse
     from .script import BeautifulCache as BeautifulCache
@@ -41,7 +40,6 @@ _MODULES = {
     "crawl.addon": ["Addon"],
     "crawl.downloader": ["CacheMiddleware", "EntranceMiddleware"],
     "crawl.guard": ["Guard", "OuterGuard"],
-    "integrations.extractors": ["LinkExtractor"],
     "crawl.pipeline": ["ItemPipeline", "ItemProcessor"],
     "runtime.response": ["BCacheResponse"],
     "crawl.driver": ["discard"],

@@ -9,11 +9,11 @@ import bs4
 import pytest
 import scrapy
 from itemadapter import ItemAdapter
+from scrapy.linkextractors import LinkExtractor
 from scrapy.linkextractors import LinkExtractor as StockLinkExtractor
 from scrapy.loader import ItemLoader
 from scrapy.spiders import CrawlSpider, Rule
 
-from scrapy_bcache import LinkExtractor
 from tests.support import peek
 from tests.support.pages import filler, spider
 
