@@ -20,17 +20,21 @@ TELLING_PREFIX = 4  # what is left of a long id, so that pages can still be told
 
 # Names
 
-_PASSWORD_NAMES = r"passw|passcode|passphrase|(?<![a-z])(?:pass|pwd?|pin|otp)(?![a-z])"
+# In the languages that logins are most often written in.
+PASSWORD_NAMES = (
+    r"passw[a-z]*|passcode|passphrase|(?<![a-z])(?:pass|pwd?|pin|otp)(?![a-z])"
+    r"|kennwort|wachtwoord|mot_?de_?passe|contrase(?:n|ñ|%C3%B1)a|(?:senha|clave|parol|haslo)(?![a-z])"
+)
 _CREDENTIAL_NAMES = (
     r"token|secret|credential|cookie|[cx]srf|jwt|bearer|auth(?!or(?!iz))|sess(?:ion)?.?(?:id|key)"
     r"|(?:api|access|app|private|license|subscription).?key"
 )
 _DOUBTFUL_NAMES = r"key(?!word)|session|signature|nonce|ticket|hmac|(?<![a-z])(?:sig|sid|sess)(?![a-z])"
 _FAINT_NAMES = r"(?<![a-z])(?:code|state|hash|app.?id|client.?id|access|tok|[kt])(?![a-z])"
-SECRET_NAME = re.compile(f"(?i){_PASSWORD_NAMES}|{_CREDENTIAL_NAMES}|{_DOUBTFUL_NAMES}|{_FAINT_NAMES}")
+SECRET_NAME = re.compile(f"(?i){PASSWORD_NAMES}|{_CREDENTIAL_NAMES}|{_DOUBTFUL_NAMES}|{_FAINT_NAMES}")
 
 _DOUBTFUL_NAME = re.compile(f"(?i){_DOUBTFUL_NAMES}")
-_PASSWORD_NAME = re.compile(f"(?i){_PASSWORD_NAMES}")
+_PASSWORD_NAME = re.compile(f"(?i){PASSWORD_NAMES}")
 _CREDENTIAL_NAME = re.compile(f"(?i){_CREDENTIAL_NAMES}")
 # The token for the next page of results is no secret, and a test should see that the right one is sent.
 PAGING_NAME = re.compile(r"(?i)page|next|continuation|cursor|after|before|offset|scroll")

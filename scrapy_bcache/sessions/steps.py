@@ -15,16 +15,14 @@ from scrapy import Request
 from ..model.http import SAFE_METHODS, WRITE_METHODS
 from ..model.notes import Step, StepKind
 from ..model.patterns import matches_any
+from ..model.secrets import PASSWORD_NAMES
 from .habits import looks_random
 from .links import short_hash
 
 GRAPHQL_COMMENT = re.compile(r"#[^\n\r]*")
 GRAPHQL_QUERY = re.compile(r"\s*(?:\{|query\b|fragment\b)")
-# The name of a field in a query, a form or JSON, in the languages that logins are most often written in.
-PASSWORD_FIELD = re.compile(
-    rb"(?i)(?:passw(?:or)?d|(?<![a-z])(?:pass|pwd?|pin)|passwort|kennwort|senha|contrase(?:n|%C3%B1)a|clave|parol"
-    rb"|mot_?de_?passe|wachtwoord|haslo)(?:%5D|\])?(?:=|\"\s{0,8}:|\"\r\n)"
-)
+# The name of a field in a query, a form or JSON.
+PASSWORD_FIELD = re.compile(rf'(?i)(?:{PASSWORD_NAMES})(?:%5D|\])?(?:=|"\s{{0,8}}:|"\r\n)'.encode())
 
 
 class Evidence(NamedTuple):

@@ -2,14 +2,17 @@
 
 import json
 import random
+import shutil
 import subprocess
 import sys
 import time
+from datetime import datetime, timezone
 
 import psutil
 import pytest
 
 from scrapy_bcache.testing.changes import changed_pairs
+from scrapy_bcache.testing.replay.clock import Moment
 from tests.support.site import Reply
 
 API = """
@@ -240,6 +243,14 @@ def test_an_exception_that_has_gone_is_a_difference(shop, site):
     assert f"0 changed, 0 new, 0 gone\nException no longer raised on 1 page, such as {site.origin}/book/5" in output
 
 
+def test_an_exception_that_the_crawl_had_too_is_shown_and_is_no_difference(shop):
+    shop.edit('stock::text").get()', 'stock::text").get().strip()')
+    shop.commit()
+    shutil.rmtree(shop.folder / ".scrapy")
+    shop.crawl_here()
+    assert "0 gone\nBoth sides raise on 1 page" in shop.scrapy("bcache", "diff", "shop")
+
+
 def test_an_argument_that_both_sides_lack_is_no_sameness(shop):
     shop.edit('"shelf": shelf,', '"shelf": self.store,')
     shop.commit()
@@ -314,6 +325,14 @@ def test_the_clock_is_the_crawls(project, site):
     assert "4 passed" in project.pytest(TZ="Asia/Tokyo")
 
 
+def test_a_moment_is_the_same_when_it_is_read_back_from_a_recording():
+    rng = random.Random(0)
+    for _ in range(1000):
+        moment = Moment(1_800_000_000 + rng.random())
+        written = datetime.fromtimestamp(moment.seconds, timezone.utc).isoformat()
+        assert Moment(datetime.fromisoformat(written).timestamp()).read() == moment.read()
+
+
 def test_a_timestamp_in_a_url_is_named(api):
     api.edit(f'["{api.site.origin}/api"]', '[f"ORIGIN/api?page=1&_={time.time_ns()}"]')
     api.edit("import scrapy", "import scrapy, time")
@@ -355,6 +374,38 @@ def test_a_selection_reaches_pages_below_what_were_leaves(shop, site):
     shop.commit()
     shop.edit('"stars": 5', '"stars": 4')
     assert counts(shop.diff("--callback", "review", code=1)) == [12, 12, 0, 0, 0]
+
+
+CURRENCY = """
+import scrapy
+
+class Shop(scrapy.Spider):
+    name = "shop"
+    custom_settings = {"CONCURRENT_REQUESTS": 1}
+    start_urls = ["ORIGIN/"]
+
+    def parse(self, response):
+        for place, currency in enumerate("abcde"):
+            yield response.follow(f"/choose/{currency}", self.chosen, priority=9 - place)
+        yield response.follow("/price", self.price)
+
+    def chosen(self, response):
+        pass
+
+    def price(self, response):
+        yield {"price": response.css("p::text").get()}
+"""
+
+
+def test_a_selection_skips_no_page_that_changes_the_session(project, site):
+    site["/"] = Reply("<p>Home</p>", headers={"Set-Cookie": "currency=none; Path=/"})
+    for currency in "abcde":
+        site[f"/choose/{currency}"] = Reply("<p>Done</p>", headers={"Set-Cookie": f"currency={currency}; Path=/"})
+    site["/price"] = lambda seen: f"<p>{seen.cookies['currency']}</p>"
+    project.spider(CURRENCY)
+    project.commit()
+    project.crawl_here()
+    assert counts(project.diff("--callback", "price", code=0)) == [1, 0, 0, 0, 0]
 
 
 PIPELINES = """

@@ -9,7 +9,7 @@ from ..scrubbing.watching import Seen
 from .capture import Captured
 from .emptying import emptied
 from .lines import url_in
-from .recording import Body, Keeping, RecordedResponse, with_headers
+from .recording import Body, Keeping, RecordedResponse
 from .thin import thin_page
 
 # Headers that differ from one download to the next, or that are long and for browsers alone.
@@ -25,7 +25,7 @@ def cut(captured: Captured, keeping: Keeping, is_behind_login: bool, seen: Seen)
     """Return what is kept of a response. It still has its secrets."""
     headers = [(name, value) for name, value in captured.head.headers if _is_kept(name, value, seen)]
     return RecordedResponse(
-        with_headers(captured.head, headers), _body(captured, keeping, is_behind_login), captured.meta
+        captured.head._replace(headers=headers), _body(captured, keeping, is_behind_login), captured.meta
     )
 
 

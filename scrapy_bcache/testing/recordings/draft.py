@@ -18,7 +18,7 @@ from . import files
 from .folder import replace_files
 from .outcomes import Outcomes, outcomes_of
 from .player import Player
-from .recording import RecordedResponse, Recording, with_headers
+from .recording import RecordedResponse, Recording
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ def scrubbed(response: RecordedResponse, scrubber: Scrubber) -> RecordedResponse
     """Return a response without the secrets."""
     head, body, meta = response
     headers = [(name, scrubber.header(name, value)) for name, value in head.headers]
-    head = with_headers(head, headers, final_url=head.final_url and scrubber.text(head.final_url))
+    head = head._replace(headers=headers, final_url=head.final_url and scrubber.text(head.final_url))
     body = body._replace(
         text=scrubber.text(body.text), thin=scrubber.data(body.thin), emptied=scrubber.data(body.emptied)
     )

@@ -48,10 +48,6 @@ class RecordedResponse(NamedTuple):
     meta: dict[str, Any]  # what those middlewares have added to its request's
 
 
-def with_headers(head: Head, headers: list[tuple[str, str]], final_url: str | None = None) -> Head:
-    return Head(head.status, headers, head.kind, head.encoding, final_url or head.final_url, flags=head.flags)
-
-
 class Yielded(NamedTuple):
     """What a page gives."""
 

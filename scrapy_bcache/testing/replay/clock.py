@@ -55,9 +55,10 @@ class Moment:
     """The clock of one page, or of the spider's start."""
 
     def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
-        self.was_read = False
         self._base = round(seconds * MICROSECONDS)
+        # A recording keeps this to the microsecond. Any finer part could be rounded the other way there.
+        self.seconds = self._base / MICROSECONDS
+        self.was_read = False
         self._ticks = 0  # microseconds since the base
         self._idle_readings = 0
         self._idle_since = 0.0

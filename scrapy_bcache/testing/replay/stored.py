@@ -37,10 +37,9 @@ class StoredPages:
         return swap_pairs(url, ignored_pairs(url, self._ignored_params), hide=True)
 
     def led_nowhere(self, request: Request) -> bool:
-        """Return whether the cache has a request's page, and its callback is known to have yielded no request."""
+        """Return whether the cache has a request's page, and knows that no other page depends on it."""
         copies = self._copies(request)
-        # A page that was imported, or stored by an early release, has no note of its links.
-        return bool(copies) and not any(copy.has_links or BEFORE_ROUTES in copy.older for copy in copies)
+        return bool(copies) and all(map(_is_dead_end, copies))
 
     def has_raised(self, request: Request) -> bool:
         """Return whether a page's callback raised when the page was downloaded."""
@@ -60,3 +59,9 @@ class StoredPages:
             return Cache.at(self._location, read_only=True)
         except NoSuchPolicy:
             return None
+
+
+def _is_dead_end(notes: Notes) -> bool:
+    may_have_links = notes.has_links or BEFORE_ROUTES in notes.older  # An import or an early release didn't note them.
+    is_step = notes.in_session is not None and notes.in_session.step is not None  # such as the choice of a currency
+    return not (may_have_links or is_step)
