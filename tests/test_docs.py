@@ -1,9 +1,12 @@
-"""The manual's links lead somewhere."""
+"""The manual's links lead somewhere, and its signatures are the real ones."""
 
+import inspect
 import re
 from pathlib import Path
 
 import pytest
+
+from scrapy_bcache import Policy
 
 ROOT = Path(__file__).parent.parent
 
@@ -20,3 +23,13 @@ def test_every_link_has_its_file_and_heading(file):
     links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", file.read_text(encoding="utf-8"))
     targets = [(file.parent / path if path else file, anchor) for path, anchor in links]
     assert [one for one in targets if not one[0].exists() or (one[1] and one[1] not in anchors(one[0]))] == []
+
+
+def test_the_signatures_of_policy_are_shown_as_they_are():
+    """Each documented parameter has its real default, and stands after `*` only if it must be given by name."""
+    shown = re.findall(r"^\| `(\w+)\((.*?)\)` \|", (ROOT / "docs/python.md").read_text(), re.MULTILINE)
+    assert len(shown) > 15
+    for name, parameters in shown:
+        real = inspect.signature(getattr(Policy, name)).parameters
+        for parameter in inspect.signature(eval(f"lambda {parameters}: None")).parameters.values():
+            assert parameter == real[parameter.name].replace(annotation=parameter.empty), name
