@@ -7,6 +7,7 @@ The real pages are those under SITES/SET/HOST. The block pages are made up.
 
 import argparse
 import asyncio
+import logging
 import secrets
 import shutil
 import threading
@@ -182,6 +183,7 @@ def misses(trials: Trials, sites: list[Site], scratch: Path) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sites", type=Path, metavar="SITES")
+    logging.disable(logging.WARNING)  # each blocked crawl warns
     sites, trials = read_sites(parser.parse_args().sites), Trials()
     with TemporaryDirectory() as scratch:
         for measure in false_alarms, misses:

@@ -28,7 +28,8 @@ class Facts(NamedTuple):
 
     # What it looks like.
     has_block_sign: bool = False  # such as a captcha's widget, or GraphQL's list of errors
-    is_own: bool = False  # it is in a template on which the spider has succeeded, or is too long for a block page
+    is_long: bool = False  # it says more than a block page does
+    is_own: bool = False  # it is in a template on which the spider has succeeded
     is_acknowledgement: bool = False  # it is the few words with which a step is answered, and the crawl has gone on
     texts_in_template: int = 1  # how many different ones this crawl has met in its template
     urls_with_text: int = 1  # how many have shown its text
@@ -51,13 +52,18 @@ def judge(facts: Facts) -> Suspicion | None:
         return _judge_absence(facts, facts.absence)
     if facts.output is Output.FULL:
         return None
-    if facts.has_block_sign:
+    if facts.has_block_sign and not _is_article_with_form(facts):
         return BLOCK_PAGE
     if facts.shows_old_values:  # a redesign, or a bug in the callback; the mended spider will need this page
         return None
-    if facts.is_own:  # "no longer available", "no results", or "slow down" inside the site's own frame
+    if facts.is_own or facts.is_long:  # "no longer available", "no results", or "slow down" inside the site's own frame
         return _judge_absence(facts, EMPTY_PAGE) if facts.was_better else None
     return _judge_foreign_page(facts)
+
+
+def _is_article_with_form(facts: Facts) -> bool:
+    """Return whether a page has a captcha only as every page of a site with a newsletter's form does."""
+    return facts.is_long and (facts.shows_old_values or facts.texts_in_template >= MANY)
 
 
 def _judge_absence(facts: Facts, absence: str) -> Suspicion | None:

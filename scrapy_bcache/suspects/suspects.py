@@ -85,7 +85,7 @@ class Evidence(NamedTuple):
 
     facts: Facts
     result: Result | None = None  # if the spider has failed on it
-    stranger: Stranger | None = None  # if it is foreign too
+    stranger: Stranger | None = None  # if it may be foreign too
     text_id: str = ""
     may_be_acknowledgement: bool = False
     target: str = ""  # the URL to which it redirects
@@ -207,22 +207,23 @@ class Suspects:
         output = reader.usual.rate(result)
         is_unchanged = good is not None and good.checksum == entry.checksum
         is_own = (
-            look.is_long
-            or look.is_empty_list
+            look.is_empty_list
             or knowledge.has_template_for(look.marks)
             or (good is not None and is_made_from(look.marks, Look(good).template))
         )
         has_strange_widget = look.has_captcha_widget and not reader.has_seen_widget
         # An API may list errors beside its data, and a shop may sell a book about captchas.
-        may_be_blocked = output is Output.NONE or (not is_own and output is Output.THIN)
+        may_be_blocked = output is Output.NONE or (output is Output.THIN and not (is_own or look.is_long))
         facts = _facts_of_answer(outcome, entry)._replace(
             output=output,
             has_block_sign=may_be_blocked and (has_strange_widget or look.says_it_is_blocked),
+            is_long=look.is_long,
             is_own=is_own,
             was_better=good is not None and _was_better(good, outcome, output),
             shows_old_values=is_unchanged or (good is not None and look.shows_values_of(good)),
         )
-        if is_own or facts.shows_old_values:
+        is_settled = is_own or facts.is_long or facts.shows_old_values
+        if is_settled and not (facts.has_block_sign and facts.is_long):
             return Evidence(facts, result, text_id=text_id)
 
         stranger = _stranger_for(reader, look)
@@ -332,7 +333,7 @@ class Suspects:
             has_gone_on = held.store.replayed > 0 or any(reader.successes for reader in knowledge.readers.values())
             facts = facts._replace(
                 output=knowledge.readers[held.callback].usual.rate(result),
-                is_own=knowledge.has_template_for(stranger.marks),
+                is_own=facts.is_own or knowledge.has_template_for(stranger.marks),
                 is_acknowledgement=facts.is_acknowledgement or (may_be_acknowledgement and has_gone_on),
                 texts_in_template=len(stranger.texts),
                 urls_with_text=stranger.texts[text_id],

@@ -39,6 +39,11 @@ JUDGEMENTS = {
     "a redesign": (GOOD_COPY | EMPTY | {"shows_old_values": True}, BELIEVED),
     "a captcha in a good page's place": (GOOD_COPY | EMPTY | {"texts_in_template": 9}, FOREIGN),
     "a captcha in a first crawl": (EMPTY, FOREIGN),
+    "a bug on articles with a newsletter's form": (
+        EMPTY | {"has_block_sign": True, "is_long": True, "texts_in_template": 3},
+        BELIEVED,
+    ),
+    "a long page that nothing is found on": (EMPTY | {"is_long": True}, BELIEVED),
     "the answer to a step": (EMPTY | {"is_acknowledgement": True}, BELIEVED),
     "a bug on three pages": (EMPTY | {"texts_in_template": 3}, BELIEVED),
     "a first item with an empty field": ({"output": Output.PARTIAL}, BELIEVED),
