@@ -9,7 +9,7 @@ from scrapy.settings import BaseSettings
 
 from ...errors import NoSuchPolicy
 from ...model.keys import ignored_pairs, swap_pairs, without_userinfo
-from ...model.notes import Notes
+from ...model.notes import Description
 from ...older.heads import BEFORE_ROUTES
 from ...runtime.options import Options
 from ...store.cache import Cache
@@ -43,15 +43,14 @@ class StoredPages:
 
     def has_raised(self, request: Request) -> bool:
         """Return whether a page's callback raised when the page was downloaded."""
-        return any(copy.has_raised for copy in self._copies(request))
+        return any(copy.notes.has_raised for copy in self._copies(request))
 
     def close(self) -> None:
         if policy := vars(self).get("_policy"):
             policy.close()
 
-    def _copies(self, request: Request) -> Sequence[Notes]:
-        descriptions = self._policy.descriptions_at(self.url_of(request)) if self._policy else ()
-        return [description.notes for description in descriptions]
+    def _copies(self, request: Request) -> Sequence[Description]:
+        return self._policy.descriptions_at(self.url_of(request)) if self._policy else ()
 
     @cached_property
     def _policy(self) -> Cache | None:
@@ -61,7 +60,9 @@ class StoredPages:
             return None
 
 
-def _is_dead_end(notes: Notes) -> bool:
+def _is_dead_end(copy: Description) -> bool:
+    notes = copy.notes
+    is_redirect = 300 <= copy.head.status < 400  # No callback has seen it, so it has no note of links.
     may_have_links = notes.has_links or BEFORE_ROUTES in notes.older  # An import or an early release didn't note them.
     is_step = notes.in_session is not None and notes.in_session.step is not None  # such as the choice of a currency
-    return not (may_have_links or is_step)
+    return not (is_redirect or may_have_links or is_step)
