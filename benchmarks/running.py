@@ -56,7 +56,7 @@ class Measured:
     @property
     def downloads(self) -> int:
         hits = self.stats.get("bcache/hit", 0) + self.stats.get("httpcache/hit", 0)
-        return self.stats["downloader/request_count"] - hits
+        return self.stats.get("downloader/request_count", 0) - hits
 
 
 def httpcache(kind: str, folder: Path) -> dict:
@@ -102,8 +102,13 @@ class Job:
     def count(self) -> int:
         return self.page_count or len(self.urls)
 
-    def crawl(self, settings: dict, downloads: int | None, python: list[str] | None = None) -> Measured:
-        """Run the spider. Unless `downloads` is None, it must make just so many requests."""
+    def crawl(
+        self, settings: dict, downloads: int | None, python: list[str] | None = None, processes: int | None = None
+    ) -> Measured:
+        """Run the spider. Unless `downloads` is None, it must make just so many requests.
+
+        With `processes`, it is run by `scrapy bcache replay`.
+        """
         with tempfile.TemporaryDirectory() as work:
             urls, report = Path(work, "urls"), Path(work, "report")
             urls.write_text("\n".join(self.urls))
@@ -115,7 +120,11 @@ class Job:
                 "session": self.session,
             }
             arguments = [part for name, value in given.items() for part in ("-a", f"{name}={value}")]
-            done = scrapy("runspider", self.spider, *arguments, settings={**COMMON, **settings}, python=python)
+            command = ["runspider", self.spider]
+            if processes is not None:
+                module = ".".join(self.spider.relative_to(ROOT).with_suffix("").parts)
+                command = ["bcache", "replay", "bench", "-j", processes, "--json", "-s", f"SPIDER_MODULES={module}"]
+            done = scrapy(*command, *arguments, settings={**COMMON, **settings}, python=python)
             done.stats = json.loads(report.read_text())
         if done.stats.get("item_scraped_count") != (self.item_count or self.count):
             sys.exit(f"{self.reader} lost items with {settings}")

@@ -28,6 +28,7 @@ from benchmarks.running import (
 )
 
 STYLES = ROOT / "benchmarks/styles"
+PROCESSES = 2  # of `scrapy bcache replay`
 HEADINGS = ["Row", "What", "Pages", "Peer", "Peer, s", "Ours, s", "Share", "Lowest", "Highest", "Requests", "Target"]
 
 
@@ -137,6 +138,22 @@ def replay_with_debug_log(bench: Bench, job: Job) -> Race:
     return replay(bench, job, LOG_LEVEL="DEBUG", LOG_FILE=bench.folder() / "log", LOG_FILE_APPEND=False)
 
 
+def replay_in_processes(bench: Bench, job: Job, peer: str = "plain") -> Race:
+    """Both sides write a feed. With --cpu, the time is that of all our processes together."""
+    feed = {"FEEDS": {str(bench.folder() / "items.jl"): {"format": "jsonlines"}}}
+    theirs = {**httpcache(peer, bench.folder()), **feed}
+    ours = bcache(bench.folder(), **feed)
+    job.fill(theirs)
+    job.fill(ours)
+    return Race(
+        f"`HTTPCACHE`, {peer}", lambda: job.replay(theirs), lambda python: job.crawl(ours, 0, python, PROCESSES)
+    )
+
+
+def processes_against_gzip(bench: Bench, job: Job) -> Race:
+    return replay_in_processes(bench, job, "gzip")
+
+
 def first_crawl(bench: Bench, job: Job) -> Race:
     job.fill({})  # the server reads its pages
     return Race(
@@ -180,6 +197,9 @@ ROWS = {
     "debug": Row("Small pages with `LOG_LEVEL=DEBUG`", small_pages, replay_with_debug_log, target=1.0),
     "first_crawl": Row("A first crawl of small pages", small_pages, first_crawl, target=1.15),
     "refresh": Row("A refresh that gets only 304s", manual_with_etags, refresh, target=1.3),
+    "api_j2": Row("`replay -j 2` of the JSON API", api, processes_against_gzip, target=0.6),
+    "small_j2": Row("`replay -j 2` of small pages", small_pages, replay_in_processes, target=0.5),
+    "news_j2": Row("`replay -j 2` of news pages", news, replay_in_processes, target=0.3),
     "manual": Row("Replay of all the manual's pages", manual),
     "api_cookie": Row("The API with a session cookie", behind_cookie(api), replay_against_gzip),
     "small_cookie": Row("Small pages with a session cookie", behind_cookie(small_pages)),

@@ -144,6 +144,11 @@ def is_in_progress(engine: ExecutionEngine, request: Request) -> bool:
     return request in engine.downloader.active or (slot is not None and request in slot.active)
 
 
+def is_closing(engine: ExecutionEngine) -> bool:
+    """Return whether a spider that was open has begun to close. No signal tells of that before its pipelines close."""
+    return engine._slot is None or engine._slot.closing is not None
+
+
 def enqueue_while_closing(engine: ExecutionEngine, request: Request) -> None:
     """Give a request to the scheduler of a spider that is closing, so that a JOBDIR or a shared queue keeps it."""
     if engine._slot is not None:

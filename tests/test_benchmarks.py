@@ -31,6 +31,7 @@ TINY = [
 ]
 # These are rows of another measure, or differ from one only in their size.
 VARIANTS = {"thin_field", "scale", "manual", "small", "news", "small_cookie", "news_cookie", "follow_all", "one_page"}
+VARIANTS |= {"small_j2", "news_j2"}
 MEASURES = [one for one in (*races.MEASURES, *speed.MEASURES, *space.MEASURES) if one.__name__ not in VARIANTS]
 ROWS = [name for name in targets.ROWS if name not in VARIANTS]
 

@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 from ..errors import BCacheError, ConfigError
 from ..runtime.options import Options
-from ..testing.diffing import wording
+from ..testing.diffing import feeds, wording
 from ..testing.diffing.every_spider import diff_every_spider
 from ..testing.diffing.findings import Verdict
 from ..testing.diffing.selection import Selection
@@ -39,9 +39,14 @@ def _compare(options: Options, args: argparse.Namespace) -> Verdict:
         args.spider = take_word_after_pipelines(args)
     job = job_of(options, args)
     selection = Selection(args.url, args.callback, args.limit)
+    needs_one_process = not selection.is_everything or args.pipelines or feeds.is_feed(args.against)
+    if args.processes > 1 and needs_one_process:
+        raise ConfigError(
+            "-j compares a whole crawl with a commit; leave it out with a feed, --pipelines or a selection"
+        )
 
     with command_workers(args.spider or "diff") as workers:
-        differ = Differ(workers, args.settings, job.project, args.against, selection, args.fetch)
+        differ = Differ(workers, args.settings, job.project, args.against, selection, args.fetch, args.processes)
         if args.spider is None:
             return _compare_every_spider(differ, job, options, args)
         diff = differ.diff(job)

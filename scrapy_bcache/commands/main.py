@@ -45,7 +45,7 @@ class Parser(argparse.ArgumentParser):
 
     def parse(self, words: list[str]) -> argparse.Namespace:
         """Parse a command line on which options may stand anywhere among the arguments."""
-        args, extra = self.parse_known_intermixed_args(words)
+        args, extra = self.parse_known_intermixed_args(_with_feeds_attached(words))
         for word in extra:
             if word.startswith("-"):
                 command = self.prog.split()[-1]
@@ -54,6 +54,17 @@ class Parser(argparse.ArgumentParser):
         if extra:
             self.error("there are too many arguments")
         return args
+
+
+def _with_feeds_attached(words: list[str]) -> list[str]:
+    """Write `-O -:csv` as one word. That is Scrapy's name for standard output, and argparse takes it for an option."""
+    attached: list[str] = []
+    for word in words:
+        if word.startswith("-:") and attached[-1:] in (["-o"], ["-O"]):
+            attached[-1] += word
+        else:
+            attached.append(word)
+    return attached
 
 
 def parse_compact(words: list[str]) -> argparse.Namespace:

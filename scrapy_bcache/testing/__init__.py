@@ -7,6 +7,7 @@ middlewares, and the cache's settings, as any other extension could. Only `diff`
 |---|---|
 | `replay/` | runs a spider, and writes down what each page yields |
 | `diffing/` | `scrapy bcache diff`: the working tree against a commit or a feed |
+| `sharing/` | spreads a replay over processes: `scrapy bcache replay`, and `diff -j` |
 | `recordings/` | `scrapy bcache record`, and the tests that it makes |
 | `scrubbing/` | keeps secrets out of a recording |
 | `plugin` | the pytest plugin |

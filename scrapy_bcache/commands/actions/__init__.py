@@ -21,6 +21,8 @@ from ...runtime.options import Options
 from ...store.checking import advice_on_damage
 from ...store.location import DATABASE_FILE
 
+MAX_PROCESSES = 256
+
 
 class PolicyArgument(Enum):
     """Whether an action's first argument is a policy."""
@@ -57,11 +59,27 @@ def every_policy(options: Options) -> list[str]:
     return found
 
 
-def add_replay_options(parser: argparse.ArgumentParser) -> None:
-    """Add the options of an action that runs a spider."""
+def add_processes_option(parser: argparse.ArgumentParser, default: int, meaning: str) -> None:
+    """Add `-j N`."""
+    parser.add_argument("-j", dest="processes", metavar="N", type=_process_count, default=default, help=meaning)
+
+
+def _process_count(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= MAX_PROCESSES:
+        raise argparse.ArgumentTypeError(f"give a number of processes from 1 to {MAX_PROCESSES}")
+    return int(text)
+
+
+def add_spider_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add `-a NAME=VALUE`."""
     parser.add_argument(
         "-a", dest="arguments", metavar="NAME=VALUE", action="append", default=[], help="a spider argument"
     )
+
+
+def add_replay_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options of an action that tests a spider."""
+    add_spider_arguments(parser)
     parser.add_argument("--fetch", action="store_true", help="download the pages that the cache can't answer")
     parser.add_argument(
         "--pipelines",

@@ -4,7 +4,7 @@ import argparse
 
 from ...runtime.options import Options
 from ..printing import add_json_option
-from . import PolicyArgument, add_replay_options
+from . import PolicyArgument, add_processes_option, add_replay_options
 
 POLICY = PolicyArgument.NONE
 
@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--url", metavar="PATTERN", help="compare only these pages; * stands for any text")
     parser.add_argument("--callback", metavar="NAME", help="compare only this callback's pages")
     parser.add_argument("--limit", metavar="N", type=int, help="compare only the first N pages that give items")
+    add_processes_option(parser, 1, "run each side in N processes")
     add_replay_options(parser)
     add_json_option(parser)
 

@@ -18,6 +18,7 @@ from . import feeds
 from .checkout import USE_A_FEED, Checkout
 from .comparison import compare_feeds, compare_replays
 from .findings import Diff
+from .in_shares import run_in_shares
 from .old_code import NewCodeRun
 from .selection import Selected, Selection, Selector
 
@@ -37,6 +38,7 @@ class Differ:
     against: str
     selection: Selection
     fetches: bool  # whether to download and store what the cache can't answer
+    processes: int = 1  # for each side
     _checkout: Checkout | None = None
 
     def diff(self, job: Job) -> Diff:
@@ -85,7 +87,7 @@ class Differ:
         selection = self.selection
         while True:
             new_job = self._selecting(job, selection)
-            new, old = self.workers.run_side_by_side(new_job, self.check_out().job_for(new_job))
+            new, old = self._run_jobs(new_job, self.check_out().job_for(new_job))
             if isinstance(new, ConfigError):
                 raise new
             if isinstance(old, ConfigError):
@@ -96,6 +98,11 @@ class Differ:
             if needed == selection:
                 return Sides(old, new)
             selection = needed
+
+    def _run_jobs(self, *jobs: Job) -> list[Results | ConfigError]:
+        if self.processes == 1:
+            return self.workers.run_side_by_side(*jobs)
+        return [run_in_shares(self.workers, job, self.processes) for job in jobs]
 
     def _selecting(self, job: Job, selection: Selection) -> Job:
         return job if selection.is_everything else replace(job, attachments=[Selector(selection)])

@@ -45,7 +45,7 @@ def replay(
     observer = Observer(job, log, clock, scratch=file.with_suffix("") if file else None)
     observer.on_page = on_page
     with ExitStack() as stack:
-        stack.enter_context(_in_project(job))
+        stack.enter_context(in_project(job))
         if clock:
             stack.enter_context(clock.running())
             stack.enter_context(_same_random_numbers())
@@ -63,7 +63,7 @@ def replay(
 
 
 def _crawl(job: Job, launcher: Launcher, observer: Observer) -> None:
-    settings = _settings_for(job)
+    settings = settings_for(job)
     without_loader = settings.copy()
     without_loader.set("SPIDER_LOADER_CLASS", "scrapy.spiderloader.DummySpiderLoader", "cmdline")
     launcher.prepare(without_loader)
@@ -78,7 +78,7 @@ def _crawl(job: Job, launcher: Launcher, observer: Observer) -> None:
         observer.detach()
 
 
-def _settings_for(job: Job) -> Settings:
+def settings_for(job: Job) -> Settings:
     settings = get_project_settings()
     settings.setdict(job.defaults, SETTINGS_PRIORITIES["project"] + 1)
     settings.setdict({**job.settings, **source_settings(job.source)}, "cmdline")
@@ -88,7 +88,7 @@ def _settings_for(job: Job) -> Settings:
 
 
 @contextmanager
-def _in_project(job: Job) -> Iterator[None]:
+def in_project(job: Job) -> Iterator[None]:
     """Have the working folder, the import paths and the environment of `scrapy crawl`.
 
     The project comes last among the paths, as it does there, so that an `email.py` of its own hides nothing.

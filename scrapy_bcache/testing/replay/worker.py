@@ -6,6 +6,8 @@ import os
 import pickle
 import sys
 import threading
+import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from twisted.python.failure import Failure
 
 from ...errors import ConfigError
 from .crawling import replay
+from .results import Results
 from .workers import JobFiles
 
 OBJECTS_BETWEEN_COLLECTIONS = 50_000
@@ -25,10 +28,15 @@ OBJECTS_BETWEEN_COLLECTIONS = 50_000
 class WithReactor:
     """Runs a crawler as `scrapy crawl` would, with the reactor that the project asks for."""
 
+    def __init__(self, has_log: bool = False) -> None:
+        self._has_log = has_log
+
     def prepare(self, settings: Settings) -> None:
         is_asyncio = "Asyncio" in str(settings["TWISTED_REACTOR"]) or not settings.getbool("TWISTED_REACTOR_ENABLED")
         process_class = AsyncCrawlerProcess if is_asyncio else CrawlerProcess
-        self._process = process_class(settings, install_root_handler=False)
+        self._process = (
+            process_class(settings) if self._has_log else process_class(settings, install_root_handler=False)
+        )
 
     def create_crawler(self, spider: type[Spider]) -> Crawler:
         return self._process.create_crawler(spider)
@@ -48,10 +56,12 @@ class WithReactor:
             failures[0].raiseException()
 
 
-def main() -> None:
+def main(run: Callable[..., Results] = replay) -> None:
+    """Run the job with a function that is called as `crawling.replay` is."""
     files = JobFiles(Path(sys.argv[1]))
     _end_with_parent()
     logging.disable()
+    warnings.filterwarnings("ignore", "The install_root_handler")  # It would pass for the last words of one that dies.
     job = pickle.loads(files.job.read_bytes())
     # What has been imported so far stays to the end. The project's objects come later, so they are still finalized.
     gc.freeze()
@@ -59,7 +69,7 @@ def main() -> None:
     failure = None
     with files.progress.open("ab", buffering=16) as progress:
         try:
-            replay(job, WithReactor(), files.results, on_page=lambda: progress.write(b".")).close()
+            run(job, WithReactor(), files.results, on_page=lambda: progress.write(b".")).close()
         except ConfigError as error:
             failure = error
     files.ending.write_bytes(pickle.dumps(failure))

@@ -23,9 +23,14 @@ from .results import Results
 
 PROGRESS_SECONDS = 0.2
 HASH_SEED = "0"
+WORKER = f"{__package__}.worker"
 ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 Progress = Callable[[int], None]  # is told how many pages are done
+
+
+class ProcessDied(ConfigError):
+    """A worker has ended without a word, as when it is killed for want of memory."""
 
 
 @dataclass(frozen=True)
@@ -79,13 +84,16 @@ class Workers:
             raise results
         return results
 
-    def run_side_by_side(self, *jobs: Job) -> list[Results | ConfigError]:
-        """Run some jobs at once. Return for each its results, or why there are none."""
+    def run_side_by_side(self, *jobs: Job, module: str = WORKER, sides: int = 0) -> list[Results | ConfigError]:
+        """Run some jobs at once. Return for each its results, or why there are none.
+
+        `module` is the processes' program. `sides` is how many of the jobs count each page, if they don't all.
+        """
         all_files = [self._write(job) for job in jobs]
         with ExitStack() as stack:
-            processes = [stack.enter_context(self._started(files)) for files in all_files]
+            processes = [stack.enter_context(self._started(files, module)) for files in all_files]
             for process in processes:
-                self._wait(process, all_files)
+                self._wait(process, all_files, sides or len(jobs))
         return [self._results(files) for files in all_files]
 
     def _write(self, job: Job) -> JobFiles:
@@ -95,9 +103,9 @@ class Workers:
         return files
 
     @contextmanager
-    def _started(self, files: JobFiles) -> Iterator["subprocess.Popen[bytes]"]:
+    def _started(self, files: JobFiles, module: str) -> Iterator["subprocess.Popen[bytes]"]:
         # Without -B, Python would write into the project. It starts in our folder, as -m would import from the project.
-        command = [sys.executable, "-B", "-m", f"{__package__}.worker", str(files.job)]
+        command = [sys.executable, "-B", "-m", module, str(files.job)]
         # Nobody is there to answer a debugger.
         environment = {**self._environment, "PYTHONHASHSEED": HASH_SEED, "PYTHONBREAKPOINT": "0"}
         with (
@@ -116,11 +124,11 @@ class Workers:
             finally:
                 _kill(process)
 
-    def _wait(self, process: "subprocess.Popen[bytes]", all_files: list[JobFiles]) -> None:
+    def _wait(self, process: "subprocess.Popen[bytes]", all_files: list[JobFiles], sides: int) -> None:
         while self._progress and process.poll() is None:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(PROGRESS_SECONDS)
-            self._progress(sum(files.progress.stat().st_size for files in all_files) // len(all_files))
+            self._progress(sum(files.progress.stat().st_size for files in all_files) // sides)
         process.wait()
 
     def _results(self, files: JobFiles) -> Results | ConfigError:
@@ -129,10 +137,13 @@ class Workers:
         except (OSError, EOFError, pickle.UnpicklingError):
             last_lines = files.errors.read_text(errors="replace").splitlines()[-1:]
             cause = last_lines[0] if last_lines else "it was killed, or the disk is full"
-            return ConfigError(f"the process that ran the spider died: {cause}")
+            return ProcessDied(f"the process that ran the spider died: {cause}")
         if failure:
             return failure
-        results = Results.read(files.results)
+        return self.adopt(Results.read(files.results))
+
+    def adopt(self, results: Results) -> Results:
+        """Have some results closed before the folder is deleted."""
         self._cleanup.callback(results.close)
         return results
 

@@ -1,0 +1,121 @@
+"""`diff -j`: run one side in several processes, and merge their results into those of one replay."""
+
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from tempfile import mkdtemp
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+
+from ...errors import ConfigError
+from ..replay.job import Attachment, Fate, Job, Visit
+from ..replay.results import START, Log, Results
+from ..replay.workers import Workers
+from ..sharing.rounds import run_rounds, seen_by
+from ..sharing.shares import Claim, Plan, Share, Sharer, claim_of
+from .old_code import NewCodeRun
+
+# A page's number becomes `number * :count + :place`, so the first share's START stays what it is.
+MERGE = """
+INSERT INTO pages SELECT number * :count + :place, parent * :count + :place, place, name, request, callback
+    FROM share.pages WHERE number * :count + :place != 0;
+INSERT INTO links SELECT page * :count + :place, name, request FROM share.links;
+INSERT INTO items SELECT page * :count + :place, data FROM share.items WHERE page NOT IN share.aside;
+INSERT INTO errors SELECT page * :count + :place, kind, message, line, raised_in_crawl FROM share.errors;
+INSERT INTO unanswered SELECT page * :count + :place, question FROM share.unanswered;
+INSERT INTO aside SELECT page * :count + :place FROM share.aside
+"""
+# Two shares may claim one page: an awaited download, or a redirect and its target. It counts where its items are.
+CLAIMED_TWICE = """
+INSERT INTO aside SELECT number FROM pages AS one
+WHERE number NOT IN aside AND NOT EXISTS (SELECT * FROM items WHERE page = number) AND EXISTS (
+    SELECT * FROM pages AS other
+    WHERE other.name = one.name AND other.number % :count != one.number % :count AND other.number NOT IN aside
+    AND (other.number < one.number OR EXISTS (SELECT * FROM items WHERE page = other.number))
+)
+"""
+
+
+class OneShare(Attachment):
+    """Skips the leaves of other shares, and sets their other pages aside."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._running: dict[int, Claim | None] = {}  # by the page's number
+
+    def open(self, crawler: Crawler, log: Log) -> None:
+        self._log = log
+        self._sharer = Sharer(self._plan, crawler)
+        if not self._sharer.owns(None):
+            log.set_aside(START)
+
+    def steer(self, request: Request, visit: Visit) -> Fate:
+        if visit.parent is None:  # If it is scheduled, the sharer will hear of it then.
+            return Fate.FOLLOW
+        return Fate.FOLLOW if self._sharer.admits(request, self._running.get(visit.parent)) else Fate.DROP
+
+    def request_taken(self, request: Request, visit: Visit) -> None:
+        """After a redirect, a page is the share's that owns its target."""
+        claim = claim_of(request)
+        if claim is None or claim.is_own:
+            self._log.take_back_from_aside(visit.number)
+        else:
+            self._log.set_aside(visit.number)
+
+    def response_arrived(self, request: Request, response: Response, visit: Visit) -> None:
+        if claim := claim_of(request):
+            self._running[visit.number] = claim
+            self._sharer.callback_began(response, claim)
+
+    def item_yielded(self, visit: Visit) -> None:
+        self._sharer.note_item(self._running.get(visit.number))
+
+    def callback_ended(self, response: Response, visit: Visit) -> None:
+        self._sharer.callback_ended(response)
+        self._running.pop(visit.number, None)
+
+    def close(self) -> None:
+        self._sharer.close()
+        self._log.keep(self._sharer.seen)
+
+
+def run_in_shares(workers: Workers, job: Job, processes: int) -> Results | ConfigError:
+    """Return a job's results as one process would have written them, or why there are none."""
+
+    def run(plans: list[Plan]) -> list[Results | ConfigError]:
+        jobs = [replace(job, attachments=[*job.attachments, OneShare(plan)]) for plan in plans]
+        return workers.run_side_by_side(*jobs, sides=1)
+
+    parts = run_rounds(run, workers.folder, Share(0, 1), processes)
+    shares = []
+    for part in parts:
+        if isinstance(part.outcome, ConfigError):
+            return part.outcome
+        shares.append(part.outcome)
+    if any(seen.changed_by_leaves for seen in seen_by(parts)):  # A warning wouldn't do where we say "the same".
+        return workers.run_side_by_side(job)[0]
+    return workers.adopt(_merged(shares, Path(mkdtemp(dir=workers.folder)) / "merged.db"))
+
+
+def _merged(shares: Sequence[Results], file: Path) -> Results:
+    log = Log(file)
+    timestamp_parameters = {name for share in shares for name in share.facts.timestamp_parameters}
+    log.keep(replace(shares[0].facts, timestamp_parameters=sorted(timestamp_parameters)))
+    new_code = [found for share in shares if (found := share.finding_if_any(NewCodeRun, START))]
+    log.keep(NewCodeRun(sorted({path for found in new_code for path in found.files})))
+    log.finish().close()
+
+    with closing(sqlite3.connect(file)) as database:
+        for place, share in enumerate(shares):
+            database.execute("ATTACH ? AS share", [share.path])
+            for statement in MERGE.split(";"):
+                database.execute(statement, {"count": len(shares), "place": place})
+            database.commit()
+            database.execute("DETACH share")
+        database.execute(CLAIMED_TWICE, {"count": len(shares)})
+        database.commit()
+    return Results.read(file)

@@ -1,0 +1,240 @@
+"""Give each request its owner, and skip the leaves of other shares.
+
+The owner follows from a request's fingerprint. So all the links and redirects that the dupe filter takes for one page
+have one owner, whose own filter lets one of them through. The processes never talk to each other.
+
+That is right only if they all come upon the same requests. Each adds up the hashes of those that it has seen, and
+`rounds` compares the sums.
+"""
+
+import hashlib
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.dupefilters import BaseDupeFilter, RFPDupeFilter
+from scrapy.exceptions import IgnoreRequest
+from scrapy.http import Response
+from scrapy.utils.defer import deferred_from_coro
+from scrapy.utils.misc import load_object
+
+from ...errors import ConfigError
+from ..replay.job import Attachment
+from ..replay.leaves import Leaves
+from ..replay.requests import callback_of
+from ..replay.stored import StoredPages
+from .spider_state import SpiderState
+
+CLAIM_META = "_bcache_share"
+FINISHED = "finished"  # Scrapy's reason for a crawl that has run out of requests
+CALLED_OFF = "bcache_called_off"
+PAGES_BETWEEN_LOOKS = 50  # at whether another process has called the round off
+
+
+@dataclass(frozen=True)
+class Share:
+    """One of `count` parts of a crawl."""
+
+    place: int  # from 0 on
+    count: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Share":
+        """Read a share as people write it, such as `1/4` for the first of four."""
+        found = re.fullmatch(r"(\d{1,6})/(\d{1,6})", text)
+        if not found or not 1 <= int(found[1]) <= int(found[2]):
+            raise ConfigError("write --shard as K/N with K from 1 to N, such as --shard 2/8")
+        return cls(int(found[1]) - 1, int(found[2]))
+
+    def split(self, parts: int) -> list["Share"]:
+        """Return shares that together own just what this one does. So each machine may have its own -j."""
+        return [Share(self.place + part * self.count, parts * self.count) for part in range(parts)]
+
+    def __str__(self) -> str:
+        return f"{self.place + 1}/{self.count}"
+
+
+class Claim(NamedTuple):
+    """What has been decided about a request. It travels in `meta`, so a retry keeps it and a redirect is noticed."""
+
+    address: tuple[str, str, bytes]  # the method, the URL and the body
+    hash: int
+    is_own: bool
+    leaf_callback: str | None  # None unless it is a leaf
+
+    @property
+    def is_skipped(self) -> bool:
+        return self.leaf_callback is not None and not self.is_own
+
+
+@dataclass
+class Seen:
+    """What one process has seen of a crawl."""
+
+    pages: int = 0  # of its own
+    leaves: int = 0  # among those
+    exceptions: int = 0  # on those
+    checksum: int = 0  # of every request, and of the items that have no page
+    shared_items_checksum: int = 0  # of how many items each page has given that all processes run
+    linking_callbacks: set[str] = field(default_factory=set)  # have yielded a request on what was taken for a leaf
+    is_spider_changed: bool = False
+    changed_by_leaves: set[str] = field(default_factory=set)  # the names of the spider's attributes
+    has_own_filter: bool = False
+    close_reason: str = ""
+
+
+@dataclass(frozen=True)
+class Plan(Attachment):
+    """What one process is to do. It gets there among its job's attachments."""
+
+    share: Share
+    linking_callbacks: frozenset[str]
+    stop_file: Path  # whoever finds that the round is of no use makes this
+
+
+class Sharer:
+    """Carries out a plan in one crawl. Its caller shows it what the spider yields."""
+
+    def __init__(self, plan: Plan, crawler: Crawler) -> None:
+        self.seen = Seen()
+        self._plan = plan
+        self._crawler = crawler
+        self._is_alone = plan.share.count == 1
+        self._stored = StoredPages(crawler)
+        self._leaves = Leaves(crawler, self._stored, plan.linking_callbacks)
+        assert crawler.spider is not None
+        self._state = SpiderState(crawler.spider)
+        self._running: WeakKeyDictionary[Response, Claim] = WeakKeyDictionary()
+        self._has_start_run = True  # since the last look at the spider
+        self._ended_pages = 0
+        self._is_called_off = False
+        crawler.signals.connect(self._request_scheduled, signals.request_scheduled)
+        crawler.signals.connect(self._closed, signals.spider_closed)
+        if not self._is_alone and not _goes_by_fingerprints(load_object(crawler.settings["DUPEFILTER_CLASS"])):
+            self.seen.has_own_filter = True
+            plan.stop_file.touch()
+
+    def close(self) -> None:
+        self._stored.close()
+
+    # Requests
+
+    def admits(self, request: Request, parent: Claim | None) -> bool:
+        """Give a new request its owner, and return whether this process is to run it."""
+        if parent is None:
+            self._has_start_run = True
+        elif parent.leaf_callback is not None:  # The other processes will never see this request.
+            self.seen.linking_callbacks.add(parent.leaf_callback)
+            self._plan.stop_file.touch()
+            self._call_off()
+
+        request_hash = self._hash(request)
+        self.seen.checksum += request_hash
+        share = self._plan.share
+        is_leaf = not self._is_alone and self._leaves.is_leaf(request)
+        claim = request.meta[CLAIM_META] = Claim(
+            _address(request),
+            request_hash,
+            is_own=request_hash % share.count == share.place,
+            leaf_callback=callback_of(request, self._crawler) if is_leaf else None,
+        )
+        return not claim.is_skipped
+
+    def _hash(self, request: Request) -> int:
+        if self._is_alone:
+            return 0
+        url = self._stored.url_of(request)  # An ignored parameter, such as the time, differs between processes.
+        if request.dont_filter:  # It has no equals to keep together with, and a fingerprint is slow to make.
+            return _spread(url.encode())
+        assert self._crawler.request_fingerprinter is not None
+        steady = request if url == request.url else request.replace(url=url)
+        return _spread(self._crawler.request_fingerprinter.fingerprint(steady))
+
+    def _request_scheduled(self, request: Request) -> None:
+        """See to the requests that no callback has yielded: a redirect's target, or one given to `engine.crawl`."""
+        claim = claim_of(request)
+        is_new = claim is None or claim.address != _address(request)
+        if is_new:
+            self.admits(request, parent=claim)
+        if request.meta[CLAIM_META].is_skipped:
+            raise IgnoreRequest("it is a leaf of another share")
+
+    # Items
+
+    def owns(self, page: Claim | None) -> bool:
+        """Return whether this process speaks for a page. What has none, as an item of `start()`, is the first's."""
+        return self._plan.share.place == 0 if page is None else page.is_own
+
+    def note_item(self, page: Claim | None) -> None:
+        if page is None:
+            self.seen.checksum += 1
+        elif page.leaf_callback is None:
+            self.seen.shared_items_checksum += page.hash
+
+    # Callbacks
+
+    def callback_began(self, response: Response, page: Claim) -> None:
+        self._running[response] = page
+
+    def callback_ended(self, response: Response) -> None:
+        """It may be told twice of a callback that has raised."""
+        page = self._running.get(response)
+        if page is None:
+            return
+        if not self._is_alone:
+            self._look_at_spider()
+        del self._running[response]
+        if page.is_own:
+            self.seen.pages += 1
+        if page.leaf_callback is not None:
+            self.seen.leaves += 1
+
+        if self._ended_pages % PAGES_BETWEEN_LOOKS == 0 and self._plan.stop_file.exists():
+            self._call_off()
+        self._ended_pages += 1
+
+    def _look_at_spider(self) -> None:
+        """Callbacks take turns, so a change is put down to the leaves only if nothing else has run since the last."""
+        changed = self._state.changes()
+        if changed:
+            self.seen.is_spider_changed = True
+            if not self._has_start_run and all(page.leaf_callback for page in self._running.values()):
+                self.seen.changed_by_leaves.update(changed)
+        self._has_start_run = False
+
+    def _call_off(self) -> None:
+        if not self._is_called_off and self._crawler.engine is not None:
+            self._is_called_off = True
+            deferred_from_coro(self._crawler.engine.close_spider_async(reason=CALLED_OFF))
+
+    def _closed(self, reason: str) -> None:
+        self.seen.close_reason = reason
+        if reason != FINISHED:
+            self._plan.stop_file.touch()
+
+
+def claim_of(subject: object) -> Claim | None:
+    """Return the claim of a request, a response or a failed download."""
+    request = subject if isinstance(subject, Request) else getattr(subject, "request", None)
+    return None if request is None else request.meta.get(CLAIM_META)
+
+
+def _address(request: Request) -> tuple[str, str, bytes]:
+    return request.method, request.url, request.body
+
+
+def _spread(data: bytes) -> int:
+    """Return a hash that is the same on every machine, and whose remainders are even for URLs that are much alike."""
+    return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), "big")
+
+
+def _goes_by_fingerprints(dupe_filter: type[BaseDupeFilter]) -> bool:
+    """Return whether a filter drops only what has the fingerprint of an earlier request, or else drops nothing."""
+    if dupe_filter.request_seen is BaseDupeFilter.request_seen:
+        return True
+    deciding = ("request_seen", "request_fingerprint")
+    return all(getattr(dupe_filter, name, None) is getattr(RFPDupeFilter, name, None) for name in deciding)
