@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import FrameType, SimpleNamespace
 from typing import Any
+from urllib.parse import urljoin
 
 import scrapy
 from pydispatch import dispatcher
@@ -24,7 +25,9 @@ from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.httpcompression import HttpCompressionMiddleware
 from scrapy.http import Response, TextResponse
 from scrapy.utils.defer import ensure_awaitable
+from scrapy.utils.response import get_base_url
 from twisted.internet.defer import Deferred
+from w3lib.url import safe_url_string
 
 logger = logging.getLogger("scrapy_bcache")
 
@@ -36,6 +39,14 @@ SCRAPY_READS_BODY = hasattr(TextResponse, "base_url")
 SKIP_FILTER_META = "skip_dupefilter_once"
 # Since 2.20, `scrapy crawl` and `scrapy runspider` exit with 1 if this stat is true.
 FAILED_STAT = "finish_reason_error"
+
+# Besides the method, the URL and the body, these keys of a request's meta change its fingerprint.
+FINGERPRINTED_META = frozenset({"verbatim_url", "download_handler"})
+# The loggers that are given what a log formatter makes of each page, and of each item.
+ENGINE_LOGGER = logging.getLogger("scrapy.core.engine")
+SCRAPER_LOGGER = logging.getLogger("scrapy.core.scraper")
+# Making this handler takes a tenth of a second, as it loads the system's certificates, and has no other effect.
+STOCK_HTTP_HANDLER = "scrapy.core.downloader.handlers.http11.HTTP11DownloadHandler"
 
 # Scrapy looks at every response for its own ends, which is not the spider reading it. These are the places at which it
 # does so. Each is a module, or a module with one of its functions.
@@ -85,6 +96,11 @@ def caller() -> tuple[str | None, str]:
 def set_body(message: Request | Response, body: Any) -> None:
     """Change the body of a request or a response, which Scrapy allows only by making a copy."""
     message._body = body
+
+
+def base_url_of(response: TextResponse) -> str:
+    """Return the URL to which Scrapy joins a page's links."""
+    return response.base_url if SCRAPY_READS_BODY else get_base_url(response)
 
 
 def default_callback(spider: Spider) -> Any:
@@ -196,6 +212,18 @@ def fill_in_cookies(crawler: Crawler, request: Request) -> None:
 
 
 # Item loaders and link extractors, which have no hook
+
+
+def remember_work_on_urls(join: Callable[[str, str], str], count: int) -> None:
+    """Give Scrapy versions of two pure functions that remember so many results. It calls them for every link."""
+    from scrapy.linkextractors import lxmlhtml
+
+    remembering = functools.lru_cache(maxsize=count)(safe_url_string)
+    for module in sys.modules[Request.__module__], lxmlhtml:
+        if vars(module).get("safe_url_string") is safe_url_string:
+            vars(module)["safe_url_string"] = remembering
+    if vars(lxmlhtml).get("urljoin") is urljoin:
+        vars(lxmlhtml)["urljoin"] = join
 
 
 def patch_item_loader(selector_for: Callable[[Any], Any]) -> None:

@@ -9,5 +9,6 @@
 | `routes` | what a new request inherits from the one that has led to it |
 | `downloads` | a download as an entry |
 | `disguise` | headers that only the server is to see |
+| `savings` | spares Scrapy work whose result is known |
 | `leftovers`, `late_reads` | selectors that outlive their callback |
 """

@@ -10,6 +10,7 @@ from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 from scrapy.utils.conf import build_component_list
 from scrapy.utils.misc import load_object
 
+from .. import upstream
 from ..errors import ConfigError
 from ..runtime.options import follows_httpcache_off, is_enabled, is_offline, unused_settings
 
@@ -23,6 +24,10 @@ COMPONENTS = [
     ("SPIDER_MIDDLEWARES", "scrapy_bcache.Guard", 2000),
     ("ITEM_PIPELINES", "scrapy_bcache.ItemPipeline", -1),
 ]
+SAVINGS = {
+    "LOG_FORMATTER": "scrapy_bcache.crawl.savings.SparingLogFormatter",
+    "REQUEST_FINGERPRINTER_CLASS": "scrapy_bcache.crawl.savings.RememberingFingerprinter",
+}
 
 # The satellites that a crawl starts. The core imports neither, and works without them.
 BROWSER_PACKAGES = ("scrapy_bcache.browser", "scrapy_bcache.rendering")
@@ -41,8 +46,10 @@ class Addon:
             os.environ.setdefault("TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS", "")
         for setting, path, priority in COMPONENTS:
             settings.setdefault_in_component_priority_dict(setting, load_object(path), priority)
-        if settings.getpriority("ITEM_PROCESSOR") == SETTINGS_PRIORITIES["default"]:
-            settings.set("ITEM_PROCESSOR", "scrapy_bcache.ItemProcessor", "addon")
+        _replace_default(settings, "ITEM_PROCESSOR", "scrapy_bcache.ItemProcessor")
+        if is_enabled(settings) and upstream.is_tested():
+            for setting, path in SAVINGS.items():
+                _replace_default(settings, setting, path)
         if all(map(find_spec, BROWSER_PACKAGES)):
             load_object(BROWSER_ADDON)().update_settings(settings)
         if settings.getbool("HTTPCACHE_ENABLED") and is_enabled(settings):
@@ -55,6 +62,12 @@ class Addon:
             )
         if is_enabled(settings) and (unused := unused_settings(settings)):
             logger.warning("scrapy-bcache takes the place of Scrapy's cache, and doesn't use %s", ", ".join(unused))
+
+
+def _replace_default(settings: BaseSettings, name: str, path: str) -> None:
+    """Put a class of ours in the place of Scrapy's own, unless the project or another add-on has chosen one."""
+    if settings.getpriority(name) == SETTINGS_PRIORITIES["default"]:
+        settings.set(name, path, "addon")
 
 
 def start_monitor(crawler: Crawler) -> object:

@@ -69,6 +69,7 @@ from .addon import check_components, start_monitor
 from .disguise import Disguise
 from .handlers import Handlers
 from .late_reads import LateReads
+from .savings import FEWER_COLLECTIONS
 
 if TYPE_CHECKING:  # a plain replay needs none of these, and starts sooner without them
     from ..integrations.commands import Commands
@@ -133,7 +134,6 @@ class _Trip:
     handlers: Sequence[Handler] = ()
     variant = ""
     store: CrawlCache | None = None
-    store_version: int | None = None  # before the lookup
     lookup: Lookup | None = None
     callback: Callback | None = None
     member: Member | None = None  # None if it has nothing to do with sessions
@@ -284,6 +284,9 @@ class Driver:
         self._start_branch: Branch | None = None
         self._has_downloads = False
 
+        # Each listener costs a twentieth of what Scrapy spends on a link, so the browser shares this one.
+        self.on_scheduled: Callable[[Request], None] | None = None
+        crawler.signals.connect(self._request_scheduled, scrapy.signals.request_scheduled)
         if not crawl.tracks:
             upstream.warn_of_untested(scrapy.__version__)
         if not crawl.options.enabled:
@@ -293,7 +296,6 @@ class Driver:
         if crawl.tracks:
             extractors.install()
         self._monitor = start_monitor(crawler)
-        crawler.signals.connect(self._request_scheduled, scrapy.signals.request_scheduled)
         crawler.signals.connect(self._spider_error, scrapy.signals.spider_error)
         crawler.signals.connect(self._take_item_back, scrapy.signals.item_dropped)
         crawler.signals.connect(self._take_item_back, scrapy.signals.item_error)
@@ -307,6 +309,7 @@ class Driver:
         crawl.note_arguments()
         self._pass_through_middlewares = upstream.wrap_fetch(crawl.engine, self._enter_downloader)
         atexit.register(self._save_at_exit)
+        FEWER_COLLECTIONS.begin()
         # Code that is already running when the first trimmed page comes couldn't be held back for it any more.
         if crawl.tracks and crawl.cache(None).may_have_trimmed_pages():
             self.let_code_wait()
@@ -395,7 +398,9 @@ class Driver:
         return wait is None
 
     def _request_scheduled(self, request: Request) -> None:
-        if ROUTE_META not in request.meta:  # it comes straight from `engine.crawl`
+        if self.on_scheduled is not None:
+            self.on_scheduled(request)
+        if ROUTE_META not in request.meta and self.crawl.options.enabled:  # it comes straight from `engine.crawl`
             request.meta[ROUTE_META] = self._route_for(SENDER.get(), request, is_scheduled=True).pack()
 
     def _route_for(self, sender: Sender | None, request: Request, is_scheduled: bool) -> Route:
@@ -585,7 +590,7 @@ class Driver:
     async def _find(self, trip: _Trip, request: Request, store: CrawlCache) -> Later | None:
         """Find what an open policy has for a request, or return the word that its turn hasn't come."""
         crawl = self.crawl
-        trip.store, trip.store_version = store, store.version
+        trip.store = store
         trip.lookup = lookup = Lookup(crawl, store, request, trip.route, trip.variant)
         if trip.has_callback:
             trip.callback = crawl.callback_of(request, store, lookup.cache)
@@ -1317,7 +1322,7 @@ class Driver:
         if source.store is None or source.entry is None or trip.is_rejected:
             return
         stamped = [(transaction or trip.transaction, trace) for transaction, trace in traces]
-        source.store.save(Save(source.entry, stamped, trip.callback, **flags), source.store_version)
+        source.store.save(Save(source.entry, stamped, trip.callback, **flags))
 
     # The crawl ends
 
@@ -1348,6 +1353,8 @@ class Driver:
 
     def _finish_all(self) -> None:
         atexit.unregister(self._save_at_exit)
+        if self._pass_through_middlewares is not None:  # it has been opened
+            FEWER_COLLECTIONS.end()
         # A page that was fetched in place is saved with the traces of its original, so the originals go first.
         for trip in sorted(self._unfinished, key=lambda trip: trip.original is not None):
             self._finish(trip)

@@ -16,6 +16,7 @@ from scrapy.linkextractors import LinkExtractor as LinkExtractor
 from scrapy.selector import Selector, SelectorList
 
 from .. import upstream
+from ..model import urls
 from ..runtime.response import BCacheResponse
 from ..tracking import ids
 from ..tracking.html.selector import TrackedSelector
@@ -26,6 +27,7 @@ def install() -> None:
     """Adapt every loader and link extractor of this process, including those that exist already."""
     upstream.patch_item_loader(_loader_selector)
     upstream.patch_link_extractor(_link_candidates)
+    upstream.remember_work_on_urls(urls.join, urls.REMEMBERED_URLS)
 
 
 def _loader_selector(response: Any) -> Selector | None:
@@ -40,7 +42,7 @@ def _link_candidates(selector: Any, tags: frozenset[Any], attributes: frozenset[
     if ids.is_value(selector.node_id) or ids.name_of(selector.node_id) == ids.COMMENT:
         return None
     found: Any = selector.xpath(f"descendant-or-self::*[{_name_test(tags)}][@*[{_name_test(attributes)}]]")
-    return [candidate.read().root for candidate in found]
+    return [candidate.as_anchor() for candidate in found]
 
 
 @functools.lru_cache(maxsize=256)

@@ -3,7 +3,7 @@
 import inspect
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from scrapy import Request, signals
+from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 from scrapy.http import Response
@@ -11,6 +11,8 @@ from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 from scrapy.utils.defer import ensure_awaitable
 from scrapy.utils.misc import build_from_crawler, load_object
 
+from .. import upstream
+from ..crawl.driver import Driver
 from ..errors import ConfigError
 from ..runtime.handler import is_selenium_request
 from ..runtime.options import may_render
@@ -93,16 +95,17 @@ class RenderingHandler:
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
         settings = crawler.settings
-        crawler.signals.connect(on_scheduled, signals.request_scheduled)  # once, however many handlers do it
+        Driver.of(crawler).on_scheduled = on_scheduled
         self._downloads: Downloads | None = None
         self._may_render = may_render(settings)
         path = settings.getdict(WRAPPED).get(self.scheme) or settings["DOWNLOAD_HANDLERS_BASE"][self.scheme]
         if not path:
             raise NotConfigured(f"{self.scheme} is turned off in DOWNLOAD_HANDLERS_BASE")
-        self._plain_class = load_object(path)
+        self._plain_path = path
         self._plain: Any = None
         self._takes_spider = False
-        if not getattr(self._plain_class, "lazy", True):
+        # A replay needs no handler. But another package's may have to hear that the engine starts.
+        if path != upstream.STOCK_HTTP_HANDLER and not getattr(load_object(path), "lazy", True):
             self._build_plain()
 
     @classmethod
@@ -130,7 +133,7 @@ class RenderingHandler:
             await ensure_awaitable(self._plain.close())
 
     def _build_plain(self) -> None:
-        self._plain = build_from_crawler(self._plain_class, self._crawler)
+        self._plain = build_from_crawler(load_object(self._plain_path), self._crawler)
         self._takes_spider = not inspect.iscoroutinefunction(self._plain.download_request)
 
     async def _download(self, request: Request) -> Response:

@@ -10,10 +10,12 @@ from weakref import ref
 from scrapy import Request
 from scrapy.http import HtmlResponse, Response
 from scrapy.selector import Selector, SelectorList
+from w3lib.html import strip_html5_whitespace
 
 from .. import upstream
 from ..model.head import HTML, Head
 from ..model.http import KINDS, headers_of, with_pairs
+from ..model.urls import join
 from ..store.entry import Entry
 from ..tracking import ids
 from ..tracking.document import Document
@@ -141,6 +143,10 @@ class BCacheResponse(HtmlResponse, Reader):
         """Return the first match of a CSS selector, as Beautiful Soup's `select_one` does."""
         return self.soup.select_one(*args, **kwargs)
 
+    def urljoin(self, url: str) -> str:
+        """Return a link as a whole URL, as Scrapy does."""
+        return join(upstream.base_url_of(self), url)
+
     def follow(self, url: Any, *args: Any, **kwargs: Any) -> Request:
         """Return a request for a link. Of a selector, only what makes the URL counts as read."""
         return super().follow(_as_link(url), *args, **kwargs)
@@ -151,7 +157,7 @@ class BCacheResponse(HtmlResponse, Reader):
         if urls is None and len(given) == 1:
             urls = getattr(self, given[0])(kwargs.pop(given[0]))
         if isinstance(urls, SelectorList):
-            urls = SelectorList(map(_as_link, urls))
+            urls = _as_links(urls)
         return super().follow_all(urls, *args, **kwargs)
 
     @property
@@ -236,6 +242,13 @@ def with_searches(response: Response, page: Page | None = None) -> Response:
     if type(response) is not HtmlResponse:
         return response
     return response.replace(cls=BCacheResponse, page=page)
+
+
+def _as_links(selectors: SelectorList) -> SelectorList | list[str]:
+    """Return what `follow_all` is to get. Nearly always that is the addresses, which spares making plain selectors."""
+    hrefs = [one.href() if isinstance(one, TrackedSelector) else None for one in selectors]
+    addresses = [strip_html5_whitespace(href) for href in hrefs if href is not None]
+    return addresses if len(addresses) == len(selectors) else SelectorList(map(_as_link, selectors))
 
 
 def _as_link(target: Any) -> Any:

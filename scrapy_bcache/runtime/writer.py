@@ -126,7 +126,6 @@ class CrawlCache:
         self.cache: Cache | None = None
         self.is_ready = False  # it is open, and nothing has to be waited for before a lookup
         self.began = 0.0  # when the crawl opened it, by the policy's clock
-        self.version: int | None = None  # the policy's, when it was last asked for
         self.errors = 0
         self.replayed = 0  # the pages that callbacks have got without the server being asked
         self.compactions: list[Compaction] = []
@@ -245,31 +244,18 @@ class CrawlCache:
             if self._in_use[key] <= 0:
                 del self._in_use[key]
 
-    def save(self, save: Save, found_at: int | None = None) -> None:
-        """Store an entry and its traces. `found_at` is what `version` was before its lookup.
+    def save(self, save: Save) -> None:
+        """Store an entry and its traces.
 
-        A plain hit only moves its traces' timestamps, and the page needn't wait in memory for the writer: that would
-        keep the garbage collector busy for a tenth of a replay. But if the policy has been written to since the
-        lookup, a compaction may have taken the page, and then the writer needs it, to put it back.
+        Even a plain hit, which only moves its traces' timestamps, takes its page along. If a compaction has trimmed or
+        deleted that meanwhile, the writer puts it back.
         """
         key = save.entry.key
         if save.downloaded:
             self._forgotten.discard(key)
-        touches = save.touches()
-        if touches and self._is_still_at(found_at):
-            for touch in touches:
-                self.submit_early(Cache.touch, touch)
-        elif key not in self._forgotten:  # saving its reads would put it back
+        if key not in self._forgotten:  # saving its reads would put it back
             self.hold(key)
             self.submit(save)
-
-    def _is_still_at(self, version: int | None) -> bool:
-        assert self.cache is not None
-        try:
-            self.version = self.cache.version()
-        except StoreError:  # the writer will report it
-            self.version = None
-        return version is not None and version == self.version
 
     def submit(self, job: Job) -> None:
         """Have the writer do a job, after those that were submitted before it."""
@@ -362,7 +348,6 @@ class CrawlCache:
 
     def disconnect(self) -> None:
         """Give back the policy's file descriptors, until it is used again."""
-        self.version = None
         if self.cache is not None:
             self.cache.close()
 

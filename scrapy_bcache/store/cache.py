@@ -15,7 +15,7 @@ from .entry import Entry, Save, load, stored_description
 from .files import open_files
 from .location import Location
 from .opening import open_store
-from .store import OLDER_PAGES, PAGES_OF_FORMAT_3, Store, Touch
+from .store import OLDER_PAGES, PAGES_OF_FORMAT_3, Store
 
 _LAST_SUFFIX = b"\xff" * 32
 
@@ -63,11 +63,6 @@ class Cache:
     def now(self) -> float:
         """Return the time by a clock that all the policy's users share."""
         return self.store.now()
-
-    def version(self) -> int | None:
-        """Return a number that changes with every write to the policy, or None if it is on a server."""
-        with self.store.failures():
-            return self.store.database.version()
 
     def key(self, identity: bytes) -> bytes:
         """Hash an identity, which may hold credentials, with the policy's salt."""
@@ -147,10 +142,6 @@ class Cache:
             elif not save.has_only_traces:
                 left.append(replace(save, traces=[]))
         return left
-
-    def touch(self, touches: Sequence[Touch]) -> None:
-        """Note that stored traces have been made again. This is all that a replay writes."""
-        self.store.touch(touches)
 
     def forget(self, keys: Collection[bytes]) -> None:
         """Delete the entries with these keys. Their history stays."""

@@ -69,9 +69,6 @@ class Database(Protocol):
     def after_commit(self) -> None:
         """Do the upkeep that writing calls for."""
 
-    def version(self) -> int | None:
-        """Return a number that changes with every write, or None if there is no quick way to tell."""
-
     def close(self) -> None: ...
 
     def release_space(self) -> None:
@@ -165,13 +162,6 @@ class SQLite:
             holder.rollback()
             (number,) = holder.execute("PRAGMA user_version").fetchone()
             holder.execute(f"PRAGMA user_version = {number}")  # the first write after a checkpoint cuts the log short
-
-    def version(self) -> int | None:
-        with self._reading:
-            if self._reader is None:  # each connection counts for itself
-                return None
-            version: int = self._reader.execute("PRAGMA data_version").fetchone()[0]
-            return version
 
     def close(self) -> None:
         with self._reading:

@@ -145,12 +145,8 @@ class Save:
         """Return the kind of row that one of its traces is stored in."""
         return Kind.QUERIES if self.is_script and not trace.has_reads else Kind.READS
 
-    def touches(self) -> list[Touch] | None:
-        """If it only has traces that are stored already, as in a replay, return the timestamps to move."""
-        return self.repeats() if self.has_only_traces else None
-
     def repeats(self) -> list[Touch] | None:
-        """Like `touches`, whatever else it has."""
+        """If all its traces are stored already, as in a replay, return the timestamps to move."""
         entry = self.entry
         if self.downloaded or self.rejected or entry.stored is None or len(entry.stored.traces) > MAX_COMPARED:
             return None

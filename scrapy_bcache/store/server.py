@@ -91,9 +91,6 @@ class Server:
         with self.engine.connect() as connection:
             return sa.inspect(connection).has_table(name)
 
-    def version(self) -> int | None:
-        return None
-
     def close(self) -> None:
         self.engine.dispose()
 

@@ -176,7 +176,7 @@ class Page:
         if not isinstance(handle, str):
             if self._gives_numbers:
                 number, found = handle
-                value = lxml_tree.value_at(found, step)
+                value = lxml_tree.value_at(found, view, step)
                 self._numbered.add_read(number, view, step, value)
                 return value
             handle = self.id_of(handle)

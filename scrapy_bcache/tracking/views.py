@@ -14,6 +14,7 @@ SOUP = "soup"
 
 MARKUP = "lxml"
 LAID_OUT = "lxml layout"
+ANCHOR = "lxml anchor"  # all that a link extractor looks at: the tag, its attributes and its text
 SOUP_MARKUP = "soup"
 SOUP_TEXT = "soup text"
 SOUP_LAID_OUT = "soup layout"

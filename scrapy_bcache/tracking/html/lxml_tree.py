@@ -9,7 +9,7 @@ from lxml import etree
 
 from .. import causes, ids
 from ..trace import Answer, Value
-from ..views import ABSENT
+from ..views import ABSENT, ANCHOR
 from . import xpath
 from .layout import Layout
 from .tree import Tree, Untrackable
@@ -23,6 +23,7 @@ class _Parsers(threading.local):
 
 _parsers = _Parsers()
 _FIRST_TEXT = f"{ids.TEXT}:0"
+_STRING_OF = etree.XPath("string()")
 _ALL_ATTRIBUTES_STEP = f"/{ids.ALL_ATTRIBUTES}"
 
 
@@ -81,7 +82,7 @@ class LxmlTree(Tree):
         return dict(node.items())
 
     def value(self, node_id: str, view: str) -> Value:
-        return value_of(self.node(node_id))
+        return value_at(self.node(node_id), view, step="")
 
     def likeness(self, node: Any) -> object:
         if not isinstance(node, etree._Element):
@@ -144,8 +145,10 @@ def value_of(node: Any) -> Value:
     return markup(node)
 
 
-def value_at(match: Any, step: str) -> Value:
+def value_at(match: Any, view: str, step: str) -> Value:
     """Like `value_of`, for a match itself or, with a step such as `/@href`, for an attribute of it."""
+    if view == ANCHOR:
+        return [match.tag, dict(match.items()), str(_STRING_OF(match))]
     if not step:
         return value_of(match)
     if step == _ALL_ATTRIBUTES_STEP:

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lxml import html
+from lxml import etree, html
 from parsel import css2xpath
 from scrapy.selector import Selector, SelectorList
 
 from .. import causes, ids
 from ..numbered import Handle
 from ..page import Page
-from ..views import ABSENT, MARKUP
+from ..views import ABSENT, ANCHOR, MARKUP
 from . import xpath
 
 _NOT_ELEMENTS = ("@", "#")  # how the kinds of attributes, texts and comments start
@@ -134,15 +134,30 @@ class TrackedSelector(Selector):
         read = self.page.value if self.is_value else self.page.read
         return self._plain(read(self._handle, view, self.query))
 
+    def as_anchor(self) -> Any:
+        """Return an element with as much of this one as a link extractor looks at. A replay needn't parse for that."""
+        tag, attributes, text = self.page.value(self._handle, ANCHOR, self.query)
+        try:
+            element = etree.Element(tag, attributes)
+            element.text = text
+        except ValueError:  # HTML allows names and characters that XML doesn't
+            return self.read().root
+        return element
+
+    def href(self) -> str | None:
+        """Return the address of an `<a>` or a `<link>`, or None for anything else."""
+        if not self.page.tracking or self.page.kind_of(self._handle) not in ("a", "link"):
+            return None
+        href = self.page.value(self._handle, MARKUP, self.query, step="/@href")
+        return None if href is ABSENT else str(href)
+
     def as_link(self) -> Selector:
         """Return a plain selector with as much of this one as `response.follow` looks at."""
         name = self.page.kind_of(self._handle)
         if name.startswith(_NOT_ELEMENTS) or not self.page.tracking:
             return self.read()
-        if name in ("a", "link"):
-            href = self.page.value(self._handle, MARKUP, self.query, step="/@href")
-            if href is not ABSENT:
-                return self._plain(href)
+        if (href := self.href()) is not None:
+            return self._plain(href)
         # For an empty element of the same name, Scrapy raises the same error. lxml refuses to make some names.
         return self._plain(html.Element(name if name.isalnum() else "other"))
 
