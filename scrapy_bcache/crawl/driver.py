@@ -53,6 +53,7 @@ from ..runtime.handler import Handler
 from ..runtime.lookup import Lookup
 from ..runtime.outcome import Decision, Found, Outcome, Source, Watcher
 from ..runtime.response import STATUS_META, BCacheResponse, CompressedResponse, replay, with_searches
+from ..runtime.scheduling import watch_scheduled
 from ..runtime.waiting import wait_while
 from ..runtime.writer import CrawlCache
 from ..sessions.linking import Branch
@@ -146,6 +147,7 @@ class _Trip:
 
     # While it is at the server.
     disguise: Disguise | None = None
+    near_miss: Entry | None = None  # what the policy has at its URL for another request
     is_conditional = False  # the cache has asked for a 304
     compressed: Response | None = None  # the answer, until a middleware has decompressed it
 
@@ -284,9 +286,6 @@ class Driver:
         self._start_branch: Branch | None = None
         self._has_downloads = False
 
-        # Each listener costs a twentieth of what Scrapy spends on a link, so the browser shares this one.
-        self.on_scheduled: Callable[[Request], None] | None = None
-        crawler.signals.connect(self._request_scheduled, scrapy.signals.request_scheduled)
         if not crawl.tracks:
             upstream.warn_of_untested(scrapy.__version__)
         if not crawl.options.enabled:
@@ -296,6 +295,7 @@ class Driver:
         if crawl.tracks:
             extractors.install()
         self._monitor = start_monitor(crawler)
+        watch_scheduled(crawler, self._request_scheduled)
         crawler.signals.connect(self._spider_error, scrapy.signals.spider_error)
         crawler.signals.connect(self._take_item_back, scrapy.signals.item_dropped)
         crawler.signals.connect(self._take_item_back, scrapy.signals.item_error)
@@ -398,9 +398,7 @@ class Driver:
         return wait is None
 
     def _request_scheduled(self, request: Request) -> None:
-        if self.on_scheduled is not None:
-            self.on_scheduled(request)
-        if ROUTE_META not in request.meta and self.crawl.options.enabled:  # it comes straight from `engine.crawl`
+        if ROUTE_META not in request.meta:  # it comes straight from `engine.crawl`
             request.meta[ROUTE_META] = self._route_for(SENDER.get(), request, is_scheduled=True).pack()
 
     def _route_for(self, sender: Sender | None, request: Request, is_scheduled: bool) -> Route:
@@ -747,8 +745,10 @@ class Driver:
         if near_miss is None:
             return
         self.crawl.summary.missed_known_url(near_miss.differences)
+        if self.crawl.summary.advice.wants_example(near_miss.differences) and trip.lookup is not None:
+            trip.near_miss = await trip.lookup.entry_with(near_miss.notes)
         if not near_miss.differences:
-            self.crawl.summary.blame_session(*self._sessions.advice(trip.member, near_miss.notes))
+            self._sessions.advise(trip.member, near_miss.notes)
 
     def _offline_miss(self, trip: _Trip) -> OfflineMiss:
         crawl = self.crawl
@@ -1264,6 +1264,8 @@ class Driver:
         if trip.entry is None:
             self._suspects.note_failure(trip.outcome())
             return
+        if was_called and trip.near_miss is not None:
+            self.crawl.summary.advice.compare(trip.near_miss, trip.entry, trip.traces)
         if was_called:
             notes = trip.entry.notes._replace(has_links=trip.request_count > 0, has_raised=trip.error is not None)
             trip.entry = replace(trip.entry, notes=notes)

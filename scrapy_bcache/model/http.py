@@ -16,7 +16,7 @@ from ..tracking.document import Document
 from ..tracking.steering import is_unsteered
 from .head import HTML, Head
 from .keys import swap_pairs, without_userinfo
-from .notes import NO_JAR, Description, Notes
+from .notes import NO_JAR, Description, InSession, Notes
 
 KINDS: dict[str, type[Response]] = {
     HTML: HtmlResponse,
@@ -118,10 +118,16 @@ def is_anybodys(description: Description) -> bool:
         return False
     has_older_session = bool(notes.older.get("session") or notes.older.get("older", {}).get("had_cookies"))
     note = notes.in_session
-    was_anonymous = note is None or (note.jar == NO_JAR and not note.was_known)
+    was_anonymous = note is None or _had_no_session(note)
     if was_anonymous and not has_older_session:
         return True
     return "public" in listed(head, "cache-control")
+
+
+def _had_no_session(note: InSession) -> bool:
+    if note.jar == NO_JAR:
+        return not note.was_known
+    return bool(note.cookies) and set(note.cookies) <= set(note.ignored_cookies) and not note.parent
 
 
 def redirect_target(url: str, head: Head) -> str:

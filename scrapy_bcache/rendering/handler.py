@@ -12,10 +12,10 @@ from scrapy.utils.defer import ensure_awaitable
 from scrapy.utils.misc import build_from_crawler, load_object
 
 from .. import upstream
-from ..crawl.driver import Driver
 from ..errors import ConfigError
 from ..runtime.handler import is_selenium_request
 from ..runtime.options import may_render
+from ..runtime.scheduling import watch_scheduled
 from .in_use import browsers_of
 
 if TYPE_CHECKING:  # every crawl loads this module, and only one that renders needs the others
@@ -95,7 +95,7 @@ class RenderingHandler:
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
         settings = crawler.settings
-        Driver.of(crawler).on_scheduled = on_scheduled
+        watch_scheduled(crawler, on_scheduled)
         self._downloads: Downloads | None = None
         self._may_render = may_render(settings)
         path = settings.getdict(WRAPPED).get(self.scheme) or settings["DOWNLOAD_HANDLERS_BASE"][self.scheme]

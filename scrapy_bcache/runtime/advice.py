@@ -5,12 +5,16 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..model import timestamps
+from ..store.entry import Entry
+from ..tracking.trace import Trace, merge
 from .options import Options
 
 HEADER = "the header "
+PROXY = "the proxy"
 # Ignoring these would give one user another's pages, so nobody is told to.
 CREDENTIAL_HEADERS = {"authorization", "x-api-key", "api-key", "x-auth-token"}
 MAX_NAMES = 10
+MAX_EXAMPLES = 20  # missed pages that are compared with their stored copies
 MAX_URLS_SEARCHED = 100
 
 
@@ -25,20 +29,41 @@ class Advice:
         self._timestamps: set[str] = set()
         self._has_other_proxy = False
         self._urls_searched = 0
+        self._new_step = ""
+        self._examples = 0
+        self._has_other_values = False  # a missed page has turned out to differ from its stored copy
 
     def note_differences(self, differences: Sequence[str]) -> None:
         """Note the parts in which a request differed from a stored page at its URL. Only some can be ignored."""
-        headers = {part.removeprefix(HEADER) for part in differences if part.startswith(HEADER)}
-        others = {part for part in differences if not part.startswith(HEADER)}
-        if others <= {"the proxy"} and headers.isdisjoint(CREDENTIAL_HEADERS):
-            self._headers |= headers
-            self._has_other_proxy |= bool(others)
+        if _can_be_ignored(differences):
+            self._headers.update(part.removeprefix(HEADER) for part in differences if part.startswith(HEADER))
+            self._has_other_proxy |= PROXY in differences
 
-    def note_session(self, cookies: Sequence[str], post_patterns: Sequence[str]) -> None:
-        """Note the cookies and the POSTs that may have kept a stored page from a request."""
+    def note_session(self, cookies: Sequence[str], post_patterns: Sequence[str], new_step: str) -> None:
+        """Note the cookies, the POSTs and the first new step that may have kept a stored page from a request."""
+        self._new_step = new_step
         if len(self._cookies) < MAX_NAMES:
             self._cookies.update(cookies)
         self._post_patterns.update(post_patterns)
+
+    def wants_example(self, differences: Sequence[str]) -> bool:
+        """Return whether a page that has missed for these differences is to be compared with its stored copy."""
+        if not _can_be_ignored(differences):
+            return False
+        self._examples += 1
+        return self._examples <= MAX_EXAMPLES and not self._has_other_values
+
+    def compare(self, stored: Entry, download: Entry, traces: Sequence[Trace]) -> None:
+        """Note whether a miss has brought other values than the stored page has. If so, a hit would have been wrong."""
+        if stored.checksum == download.checksum:
+            return
+        before, now = merge(stored.traces), merge(traces)
+        if now.whole is not None:  # such as JSON
+            self._has_other_values = True
+        for view, values in now.reads.items():
+            old_values = before.reads.get(view, {})
+            if any(old_values.get(node, value) != value for node, value in values.items()):
+                self._has_other_values = True
 
     def note_offline_miss(self, url: str) -> None:
         """Note a URL that an offline crawl lacks, which may be because it has the time in it."""
@@ -48,6 +73,16 @@ class Advice:
 
     def lines(self) -> Iterator[str]:
         """Yield the lines for the crawl's summary."""
+        if self._new_step:
+            yield f"The session has made a step that it hadn't before: {ascii(self._new_step)[1:-1]}"
+        if self._has_other_values:
+            yield "Some pages that missed had other values than their stored copies, so a hit may have been wrong"
+        else:
+            yield from self._settings_for_more_hits()
+        if self._timestamps:
+            yield timestamps.advice(sorted(self._timestamps))
+
+    def _settings_for_more_hits(self) -> Iterator[str]:
         options = self._options
         if self._cookies:
             yield (
@@ -67,8 +102,14 @@ class Advice:
             )
         if self._has_other_proxy:
             yield "If every proxy gets the same pages, as those of one country do, set BCACHE_IGNORE_PROXY = True"
-        if self._timestamps:
-            yield timestamps.advice(sorted(self._timestamps))
+
+
+def _can_be_ignored(differences: Sequence[str]) -> bool:
+    """Return whether some setting could make a request hit that differs from a stored page in these parts."""
+    return all(
+        part == PROXY or (part.startswith(HEADER) and part.removeprefix(HEADER) not in CREDENTIAL_HEADERS)
+        for part in differences
+    )
 
 
 def _setting(name: str, present: Sequence[str], more: Iterable[str]) -> str:

@@ -247,6 +247,11 @@ class Lookup:
         ]
         return min(near_misses, key=lambda near_miss: len(near_miss.differences), default=None)
 
+    async def entry_with(self, notes: Notes) -> Entry | None:
+        """Return the page of a near miss, unless it is one of very many at its URL."""
+        entries = await self.store.read(Cache.newest_at, self._crawl.shown(self.request.url)) or []
+        return next((entry for entry in entries if entry.notes == notes), None)
+
     def _is_from_this_crawl(self, notes: Notes) -> bool:
         return any(use.session.startswith(self._crawl.id) for use in notes.uses)
 

@@ -33,7 +33,7 @@ class Summary:
     def __init__(self, stats: StatsCollector, options: Options) -> None:
         self._stats = stats
         self._options = options
-        self._advice = Advice(options)
+        self.advice = Advice(options)
         self.oldest_served = 0.0  # the age of the oldest hit, in seconds
         self._refetches: Counter[str] = Counter()
         self._misses: Counter[str] = Counter()
@@ -63,16 +63,12 @@ class Summary:
         """Note that the policy has a request's URL, but under a key that differs in these parts."""
         self.count("miss_by_key")
         self._misses[", ".join(differences) or "the requests that came before it"] += 1
-        self._advice.note_differences(differences)
-
-    def blame_session(self, cookies: Sequence[str], post_patterns: Sequence[str]) -> None:
-        """Note the cookies and the POSTs that may have kept a stored page from a request."""
-        self._advice.note_session(cookies, post_patterns)
+        self.advice.note_differences(differences)
 
     def missed_offline(self, url: str) -> None:
         """Note that an offline crawl lacks a page."""
         self.count("offline_miss")
-        self._advice.note_offline_miss(url)
+        self.advice.note_offline_miss(url)
         if len(self._offline_misses) < OFFLINE_EXAMPLES:
             self._offline_misses.append(url)
 
@@ -93,7 +89,7 @@ class Summary:
 
     def log(self, more_lines: Iterable[str]) -> None:
         """Log the lines that end the crawl, and warn of old pages, of changed ones and of offline misses."""
-        logger.info("%s", "\n  ".join([*self._lines(), *self._advice.lines(), *more_lines]))
+        logger.info("%s", "\n  ".join([*self._lines(), *self.advice.lines(), *more_lines]))
         expects_old_pages = self._options.has_chosen_expiry or self._options.offline
         if self.oldest_served > SECONDS_A_DAY and not expects_old_pages:
             logger.warning(

@@ -23,6 +23,7 @@ from ..runtime.waiting import wait_while
 # nothing has happened for this long counts as out of work. It is longer than a callback usually sleeps.
 STALL_SECONDS = 5.0
 CHECKS_IN_A_STALL = 10
+MAX_SECOND_LOOKS = 100  # at all the held requests; each takes as long as looking them all up
 
 
 class Reason(IntEnum):
@@ -40,6 +41,7 @@ class Wait(NamedTuple):
     awaited: Hashable  # the id of a step, or the fingerprint of a page
     reason: Reason
     on_giving_up: Callable[[Request], None] | None = None
+    may_be_outdated: Callable[[], bool] | None = None  # says whether other steps have been made since it began
 
 
 class _Held(NamedTuple):
@@ -60,6 +62,7 @@ class Queue:
         self._watchdog = create_looping_call(self._check_for_stall)
         self._is_listening = False
         self._is_stopped = False
+        self._second_looks = 0
         self._arrivals = 0
         self._last_progress = time.monotonic()
 
@@ -164,17 +167,27 @@ class Queue:
     def _give_up_least(self) -> None:
         """Let those go that have the least to gain by waiting."""
         least = min(one.wait.reason for held in self._held.values() for one in held)
+        # A request may have copies from two crawls, and be waiting for the one while the other's steps have come.
+        if least is Reason.STEP and self._second_looks < MAX_SECOND_LOOKS and self._let_go_if(_may_be_outdated):
+            self._second_looks += 1
+            return
+        for request, wait in self._let_go_if(lambda wait: wait.reason is least):
+            if wait.on_giving_up is not None:
+                wait.on_giving_up(request)
+
+    def _let_go_if(self, may_leave: Callable[[Wait], bool]) -> list[_Held]:
+        """Let some of the held requests go, and return those."""
+        all_leaving = []
         for awaited, held in list(self._held.items()):
-            leaving = [one for one in held if one.wait.reason is least]
-            staying = [one for one in held if one.wait.reason is not least]
+            leaving = [one for one in held if may_leave(one.wait)]
+            staying = [one for one in held if not may_leave(one.wait)]
             if staying:
                 self._held[awaited] = staying
             elif leaving:
                 del self._held[awaited]
-            self._let_go(leaving)
-            for request, wait in leaving:
-                if wait.on_giving_up is not None:
-                    wait.on_giving_up(request)
+            all_leaving += leaving
+        self._let_go(all_leaving)
+        return all_leaving
 
     def stop(self) -> None:
         """Give all that is left to the scheduler, which a paused crawl saves."""
@@ -184,6 +197,10 @@ class Queue:
         for awaited in list(self._held):
             self._let_go(self._held.pop(awaited))
         self._schedule_woken()
+
+
+def _may_be_outdated(wait: Wait) -> bool:
+    return wait.may_be_outdated is not None and wait.may_be_outdated()
 
 
 def mark_as_having_waited(request: Request) -> None:

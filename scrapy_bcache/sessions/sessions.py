@@ -26,7 +26,6 @@ from ..runtime.waiting import wait_while
 from ..runtime.writer import CrawlCache
 from ..store.entry import Entry
 from ..tracking import causes
-from ..tracking.trace import merge
 from . import steps
 from .cookies import CookieValues, Jars, sent_with, session_name, set_by
 from .finding import VISITED, Finder, use_of
@@ -88,6 +87,7 @@ class Sessions:
         self._changed_failing: set[CrawlCache] = set()
         self._start: Branch | None = None
         self._post_patterns: dict[str, None] = {}  # for the summary's advice
+        self._first_new_step = ""  # the same
 
     async def open(self, store: CrawlCache) -> None:
         """Learn whether a policy has pages with routes."""
@@ -176,7 +176,10 @@ class Sessions:
     def later(self, member: Member, step_id: str, has_other_page: bool) -> Later:
         """Return the word that a scheduled request is to wait for a step."""
         member.stop_deciding()
-        return Later(Wait(step_id, Reason.BETTER_PAGE if has_other_page else Reason.STEP, mark_as_having_waited))
+        steps_made = member.session.log.moments
+        count = len(steps_made)
+        reason = Reason.BETTER_PAGE if has_other_page else Reason.STEP
+        return Later(Wait(step_id, reason, mark_as_having_waited, may_be_outdated=lambda: len(steps_made) > count))
 
     async def _wait_for_undecided(self, member: Member) -> None:
         """Wait until it is known of the requests ahead of a member whether they are steps.
@@ -198,11 +201,11 @@ class Sessions:
 
         await wait_while(is_any_ahead)
 
-    def advice(self, member: Member | None, stored: Notes) -> tuple[list[str], list[str]]:
-        """Return the cookies and the URLs of the POSTs that may have kept a stored page from a request."""
+    def advise(self, member: Member | None, stored: Notes) -> None:
+        """Tell the summary what of a session may have kept a stored page from a request."""
         cookies = {*(stored.in_session.cookies if stored.in_session else ()), *(member.sent_cookies if member else ())}
         counted = sorted(name for name in cookies if self._finder.counts([name]))
-        return counted, list(self._post_patterns)
+        self._crawl.summary.advice.note_session(counted, list(self._post_patterns), self._first_new_step)
 
     # 2a. It is served
 
@@ -270,6 +273,8 @@ class Sessions:
             self._post_patterns[_pattern_for(self._crawl.shown(request.url))] = None
 
         self.queue.wake(step.id)
+        if is_new and request is not None and member.link is not None and not self._first_new_step:
+            self._first_new_step = f"{request.method} {self._crawl.shown(request.url).partition('?')[0]}"
         if is_new:
             self.queue.wake_all_awaiting_steps()
 
@@ -370,14 +375,15 @@ class Sessions:
         member.answered_at = session.log.tick()
         await self._note_if_failing(member, outcome, head.status)
 
+        is_early = member.number in session.undecided and member.ancestor.is_early
+        member.evidence = member.evidence._replace(is_early=is_early and member.link is not None)
         step = self._step_by_answer(member, request, head, set_by(head.values("set-cookie")))
         if old is not None and not (outcome.found and outcome.found.is_superseded):
             step = _as_before(step, old)
         if step is not None and not member.ancestor.is_step:
             self._make_step(member, step, old is None, request)
 
-        is_undecided = member.number in session.undecided and member.step is None
-        member.may_be_for_effect = is_undecided and member.ancestor.is_early and self.is_in_session(member)
+        member.may_be_for_effect = is_early and member.step is None and self.is_in_session(member)
         if member.may_be_for_effect:
             member.callback_deadline = time.monotonic() + CALLBACK_PATIENCE_SECONDS
         else:
@@ -402,12 +408,13 @@ class Sessions:
         self._note_cookies(member, sorted({*sent, *given}))
         if member.jar == NO_JAR:  # what it is given is never sent back
             given = {}
-        is_redirect = head.status in REDIRECTS
+        target = redirect_target(request.url, head)
         evidence = self._evidence(member, request, sorted({*sent, *given}))._replace(
             has_set_cookie=any(sent.get(name) != value for name, value in given.items()),
             changed_cookies=member.session.habits.changes(sent, given),
-            is_redirect=is_redirect,
-            leads_elsewhere=is_redirect and steps.leads_elsewhere(request.url, redirect_target(request.url, head)),
+            is_redirect=head.status in REDIRECTS,
+            leads_elsewhere=bool(target) and steps.leads_elsewhere(request.url, target),
+            leads_back=target.encode(errors="replace") == request.headers.get("Referer"),
         )
         return steps.step_of(member.id, evidence)
 
@@ -560,7 +567,7 @@ class Sessions:
         entry, is_download = outcome.entry, outcome.source is Source.DOWNLOAD
         is_in_session = self.is_in_session(member)
         if is_download and is_in_session and member.step is None and _is_for_effect(member, outcome):
-            self._make_step(member, self._step_for_effect(member), is_new=True)
+            self._make_step(member, self._step_for_effect(member), is_new=True, request=outcome.request)
 
         ancestor, set_up = member.ancestor, member.session.unsent.set_up
         self._reopener.end(ancestor, is_parent=branch is not None)
@@ -648,14 +655,14 @@ def _is_for_effect(member: Member, outcome: Outcome) -> bool:
     """Return whether a GET was made only to change the session, as one that chooses a store is.
 
     Its callback has yielded nothing. Either it hasn't even looked at the page, or the page is one of those with which
-    the crawl begins, and had nothing that the callback looked for.
+    the crawl begins. Further down, a page that yields nothing is far more likely to be an empty listing.
     """
     has_output = outcome.item_count or outcome.request_count or outcome.error
     if has_output or outcome.old is not None or not outcome.was_called or member.evidence.method != "GET":
         return False
     if outcome.page is not None and not any(outcome.traces):
         return True
-    return member.may_be_for_effect and not any(merge(outcome.traces).found().values())
+    return member.may_be_for_effect
 
 
 def _says_it_is_personal(head: Head) -> bool:

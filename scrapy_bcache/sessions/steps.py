@@ -26,7 +26,7 @@ PASSWORD_FIELD = re.compile(rf'(?i)(?:{PASSWORD_NAMES})(?:%5D|\])?(?:=|"\s{{0,8}
 
 
 class Evidence(NamedTuple):
-    """All that says whether a request is a step. Before it has an answer, the last four fields have their defaults."""
+    """All that says whether a request is a step. Before it has an answer, the second group has its defaults."""
 
     method: str = "GET"
     may_change_state: bool = False  # see the function of this name
@@ -42,6 +42,8 @@ class Evidence(NamedTuple):
     changed_cookies: Mapping[str, bytes] = {}  # those of them that the site isn't in the habit of setting
     is_redirect: bool = False
     leads_elsewhere: bool = False  # see the function of this name
+    leads_back: bool = False  # to the page that has linked to it
+    is_early: bool = False  # it is one of the first new links of the pages with which its session began
 
 
 def step_of(page: str, evidence: Evidence) -> Step | None:
@@ -79,7 +81,8 @@ def _step_of_safe_request(page: str, evidence: Evidence) -> Step | None:
     if evidence.leads_elsewhere:
         if evidence.changed_cookies and not evidence.is_home_page:  # as a login by a link in an e-mail does
             return Step(page, StepKind.REDIRECT)
-        if evidence.has_set_cookie or evidence.is_after_login:  # a logout needn't touch the cookie
+        # A logout needn't touch the cookie, and nor does `/currency?c=EUR`, which sends the visitor back.
+        if evidence.has_set_cookie or evidence.is_after_login or evidence.leads_back or evidence.is_early:
             return Step(page, StepKind.REDIRECT, evidence.cookies)
     if evidence.changed_cookies:
         choices = sorted(pair for pair in evidence.changed_cookies.items() if not looks_random(pair[1]))

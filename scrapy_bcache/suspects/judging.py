@@ -20,7 +20,7 @@ class Facts(NamedTuple):
 
     # What the server has said.
     asks_to_wait: bool = False  # by a Retry-After above 0
-    absence: str = ""  # how it says that the page isn't here: "status 404", or "it redirects to ..."
+    absence: str = ""  # how it says that the page isn't here: "it gives status 404", or "it redirects to ..."
     ends_badly: bool = False  # it redirects to a suspect
 
     # What the spider has made of it.

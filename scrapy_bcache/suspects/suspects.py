@@ -102,6 +102,7 @@ class Held:
     urls: Sequence[str]  # those that have redirected to it, and last its own
     key: bytes
     replaces: Sequence[bytes]  # the keys of the copies that go if it is the good one
+    cuts_off_pages: bool  # its good copy has led to others
 
 
 class Suspects:
@@ -163,7 +164,7 @@ class Suspects:
         elif evidence.facts.output is Output.NONE and evidence.stranger is not None and reader.templates:
             knowledge.staleness.note_failure(outcome, entry.url)
 
-        if output is not Output.FULL:
+        if output in (Output.THIN, Output.NONE):
             entry = replace(entry, notes=entry.notes._replace(was_thin=True))
         return self._keep(outcome, entry, evidence)
 
@@ -274,7 +275,10 @@ class Suspects:
         is_open_question = suspicion is not None or evidence.stranger is not None or bool(evidence.target)
         if is_open_question and len(self._held) < MAX_HELD:
             urls = _urls_of(outcome.request)
-            self._held.append(Held(evidence, suspicion, store, _callback_of(outcome), urls, key, replaces))
+            cuts_off_pages = found.good is not None and found.good.notes.has_links and not outcome.request_count
+            self._held.append(
+                Held(evidence, suspicion, store, _callback_of(outcome), urls, key, replaces, cuts_off_pages)
+            )
         if suspicion is None:
             store.forget(replaces)
             return entry
@@ -316,8 +320,11 @@ class Suspects:
                 groups[held.store, held.callback, held.suspicion.absence].append(held)
 
         def is_most(store: CrawlCache, callback: str, absence: str) -> bool:
-            count = self._causes[absence] if len(self._held) == MAX_HELD else len(groups[store, callback, absence])
-            return count > 1 and 2 * count > self._crawl.page_counts[store, callback]
+            group = groups[store, callback, absence]
+            count = self._causes[absence] if len(self._held) == MAX_HELD else len(group)
+            # A spider's only page may well be gone. But if it is the start page, an outage shows on that alone.
+            is_telling = count > 1 or group[0].cuts_off_pages
+            return is_telling and 2 * count > self._crawl.page_counts[store, callback]
 
         return {name: group for name, group in groups.items() if is_most(*name)}
 
@@ -406,7 +413,7 @@ def _facts_of_answer(outcome: Outcome, entry: Entry) -> Facts:
     last_suspicion = last_suspect.notes.suspicion if last_suspect else None
     return Facts(
         asks_to_wait=asks_to_wait(entry.head, entry.fetched),
-        absence=f"status {entry.head.status}" if entry.head.status in GONE_CODES else "",
+        absence=f"it gives status {entry.head.status}" if entry.head.status in GONE_CODES else "",
         has_good_copy=_good_copy(outcome) is not None,
         last_absence=last_suspicion.absence if last_suspicion else "",
     )

@@ -9,7 +9,7 @@ import pytest
 import scrapy
 
 from tests.commands.conftest import bcache as bcache
-from tests.sessions.support import chain, heading
+from tests.sessions.support import InTurn, chain, heading
 from tests.support import peek
 from tests.support.pages import Names, spider, starting_with
 from tests.support.site import Reply, Site
@@ -52,6 +52,40 @@ def test_a_step_that_is_a_sibling_of_the_page(stores, each_gets_its_own, step, o
     trees = [{"/": {step.format(n): {}, "/tea": {}}} for n in (1, 2)]
     options = {"options": {"/tea": {"priority": -1}}, "CONCURRENT_REQUESTS": 1}
     each_gets_its_own(*[*trees, {"/": {"/tea": {}}}][::order], **options)
+
+
+@pytest.mark.parametrize(
+    "answer", ["<p class=ok>Saved</p>", Reply("", 302, {"Location": "/"})], ids=["read", "redirect"]
+)
+def test_a_sibling_that_chooses_and_whose_callback_only_reads_the_answer(site, stores, visitors, crawl, answer):
+    visitors["/store"] = lambda state, given: state.update(given) or answer
+
+    def parse(self, response):
+        if self.store:
+            yield response.follow(f"/store?n={self.store}", self.chosen, priority=1)
+        yield response.follow("/tea", self.page)
+
+    def chosen(self, response):
+        self.logger.info(response.css(".ok::text").get())
+
+    Choosing = spider(parse, chosen=chosen, page=Names.parse, start_urls=[site.url()])
+    for store in 1, 2, None, 1:
+        assert crawl(Choosing, store=store, CONCURRENT_REQUESTS=1, SCHEDULER=InTurn).items == [{"name": f"in {store}"}]
+
+
+def test_no_setting_is_advised_where_the_pages_that_missed_had_other_values(stores, grow):
+    grow(chain("/", "/postcode n=1", "/tea"))
+    (summary,) = (
+        line for line in grow(chain("/", "/postcode n=2", "/tea")).logged(logging.INFO) if "The cache" in line
+    )
+    assert "other values" in summary and "/postcode" in summary and "BCACHE_" not in summary
+
+
+@pytest.mark.parametrize(("ignored", "exported"), [([], False), (["sid"], True)])
+def test_a_sessions_pages_are_exported_only_if_its_cookie_is_ignored(stores, grow, bcache, tmp_path, ignored, exported):
+    grow(chain("/", "/tea"), BCACHE_IGNORE_COOKIES=ignored)
+    assert bcache("export", "test", tmp_path / "out.warc").code == 0
+    assert (b"in None" in (tmp_path / "out.warc").read_bytes()) is exported
 
 
 def test_a_search_with_an_api_key_and_no_cookie(site, each_gets_its_own):
@@ -133,6 +167,8 @@ def test_a_proxy_may_be_left_out(crawl, proxies):
 
 def test_proxies_that_a_middleware_rotates_count_until_the_user_says_otherwise(crawl, proxies):
     turns = itertools.cycle(proxies)
+    for proxy in proxies:
+        proxy["http://shop.example/"] = heading("the same")
 
     class Rotating:
         def process_request(self, request):

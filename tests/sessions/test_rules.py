@@ -41,6 +41,7 @@ STEPS = {
         StepKind.REDIRECT,
         True,
     ),
+    "a choice that leads back": (SID | {"leads_elsewhere": True, "leads_back": True}, StepKind.REDIRECT, True),
     "a moved product": (SID | {"leads_elsewhere": True}, None, None),
     "a click in a browser": ({"acts_in_browser": True}, StepKind.ACTION, False),
 }

@@ -222,10 +222,10 @@ def test_ctrl_c_in_a_crawl_keeps_what_was_done(site, start, policy):
 INTERRUPTED = """
 import os, signal, sys
 from scrapy.cmdline import execute
-from scrapy_bcache.compaction import compact, targets
+from scrapy_bcache.compaction import run, targets
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a test run in the background starts with it ignored
-compact.PAGES_AT_ONCE = 2
+run.PAGES_AT_ONCE = 2
 batches = iter(range(2))
 apply = targets.Target.apply
 

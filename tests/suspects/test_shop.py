@@ -142,6 +142,29 @@ def test_a_block_for_two_nights_leaves_the_good_copies(site, run, page, count, w
     assert run(**OFFLINE).names == NAMES
 
 
+@pytest.mark.parametrize("page", [Reply("", 404), framed("<p class=notice>Back soon</p>")], ids=["404", "framed"])
+def test_an_outage_of_the_start_page_for_two_crawls_leaves_its_good_copy(site, run, page):
+    run()
+    home, site["/"] = site.pages["/"], page
+    run(**REFRESH)
+    assert any("Most pages" in line for line in run().warnings)
+    site["/"] = home
+    assert (run(**OFFLINE).names, run().names) == (NAMES, NAMES)
+
+
+def test_one_empty_answer_of_an_api_leaves_its_good_copy(site, crawl):
+    def answer(teas):
+        return Reply(json.dumps({"teas": teas, "more": False}), headers={"Content-Type": "application/json"})
+
+    Api = spider(lambda self, response: response.json()["teas"], start_urls=[site.url()])
+    site["/"] = good = answer([{"name": name, "note": None} for name in NAMES[:2]])
+    expected = crawl(Api).items
+    site["/"] = answer([])
+    crawl(Api, **REFRESH)
+    site["/"] = good
+    assert (crawl(Api, **OFFLINE).items, crawl(Api).items) == (expected, expected)
+
+
 def test_graphql_errors_in_a_first_crawl_are_asked_for_again(site, crawl):
     def answer(data):
         return Reply(json.dumps(data), headers={"Content-Type": "application/json"})
