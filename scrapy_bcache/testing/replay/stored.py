@@ -1,7 +1,7 @@
 """What the cache knows of the crawl that is being replayed: what its pages led to, and which raised."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -14,6 +14,8 @@ from ...older.heads import BEFORE_ROUTES
 from ...runtime.options import Options
 from ...store.cache import Cache
 from ...store.location import Location
+
+REMEMBERED_URLS = 2048  # Most links are those of a menu, which is the same on every page.
 
 
 def policy_location(settings: BaseSettings, spider: str) -> Location:
@@ -28,6 +30,7 @@ class StoredPages:
     def __init__(self, crawler: Crawler) -> None:
         self._location = policy_location(crawler.settings, crawler.spidercls.name)
         self._ignored_params = Options.from_settings(crawler.settings).ignored_params
+        self._copies_at = lru_cache(REMEMBERED_URLS)(self._read_copies)
 
     def url_of(self, request: Request) -> str:
         """Return a request's URL as the cache has it: without a password or the values of ignored parameters."""
@@ -50,7 +53,10 @@ class StoredPages:
             policy.close()
 
     def _copies(self, request: Request) -> Sequence[Description]:
-        return self._policy.descriptions_at(self.url_of(request)) if self._policy else ()
+        return self._copies_at(self.url_of(request))
+
+    def _read_copies(self, url: str) -> Sequence[Description]:
+        return self._policy.descriptions_at(url) if self._policy else ()
 
     @cached_property
     def _policy(self) -> Cache | None:
