@@ -1,6 +1,7 @@
 """Run `scrapy bcache replay`, and say how it went. This needs `testing/`, so it is loaded only for that action."""
 
 import argparse
+import signal
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -22,7 +23,11 @@ def run(options: Options, args: argparse.Namespace) -> int:
     export = Export(job_of(options, args), _feeds(args))
     shard = Share.parse(args.shard)
     with command_workers(args.spider) as workers:
-        export.crawl(workers, shard, args.processes, args.leads_on, on_restart=_say)
+        try:
+            export.crawl(workers, shard, args.processes, args.leads_on, on_restart=_say)
+        except KeyboardInterrupt:
+            _say("Interrupted. No item has been exported.")
+            return 128 + signal.SIGINT
         with progress_bar("pipelines", " items") as bar:
             report = export.deliver(bar)
 
@@ -80,5 +85,13 @@ def _problems(report: Report) -> Iterator[str]:
             f"{pluralize(report.lost_items, 'item')} couldn't be pickled, such as {report.lost_example}; "
             "give items plain values, or use `scrapy crawl -s BCACHE_OFFLINE=1`"
         )
-    if report.failed_feeds:
-        yield f"{pluralize(report.failed_feeds, 'feed')} couldn't be stored; see the log"
+    if report.undelivered_items:
+        yield f"the pipelines were closed with {pluralize(report.undelivered_items, 'item')} still to come; see the log"
+    if report.refused_requests:
+        yield (
+            f"pipelines or handlers of items scheduled {pluralize(report.refused_requests, 'request')}, which a "
+            "replay can't follow; use `scrapy crawl -s BCACHE_OFFLINE=1`"
+        )
+    if report.export_errors:
+        errors = pluralize(report.export_errors, "error")
+        yield f"feeds or handlers of signals had {errors}, so items may be lacking; see the log"

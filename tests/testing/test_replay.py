@@ -90,7 +90,7 @@ def oracle(project, **arguments):
 
 def replay(project, *options, code=0):
     """Return the items, and what was said."""
-    done = project.run(SCRAPY, "bcache", "replay", "shop", "-j", "2", "-O", "-:jsonlines", *options)
+    done = project.run(SCRAPY, "bcache", "replay", "shop", "-j", "2", "-o", "-:jsonlines", *options)
     assert done.returncode == code, done.stderr
     return in_order(map(json.loads, done.stdout.splitlines())), done.stderr
 
@@ -187,6 +187,44 @@ def test_a_dead_process_is_counted_and_its_share_can_be_run_again(library):
 def test_the_project_may_close_the_crawl_after_some_items(library):
     items, said = replay(library, "-j", "1", "-s", "CLOSESPIDER_ITEMCOUNT=3", "-s", "CONCURRENT_ITEMS=1")
     assert 3 <= len(items) < BOOKS and "closed early: closespider_itemcount" in said
+
+
+def test_what_pipelines_leave_undone_is_counted(library):
+    pipeline = """
+    import scrapy
+    from scrapy.utils.defer import deferred_from_coro
+
+    class Busy:
+        @classmethod
+        def from_crawler(cls, crawler):
+            cls.crawler = crawler
+            return cls()
+
+        def process_item(self, item):
+            self.crawler.engine.crawl(scrapy.Request("ORIGIN/author"))
+            deferred_from_coro(self.crawler.engine.close_spider_async(reason="no database"))
+            return item
+    """
+    library.write("project/pipelines.py", pipeline)
+    settings = "-s", 'ITEM_PIPELINES={"project.pipelines.Busy": 1}', "-s", "CONCURRENT_ITEMS=1"
+    items, said = replay(library, "-j", "1", *settings, code=1)
+    assert f"closed with {BOOKS + 5 - len(items)} items still to come" in said
+    assert "which a replay can't follow" in said
+
+
+def test_an_item_that_the_feed_cannot_take_is_counted(library):
+    also_in_books(library, "if title == 'Book 1': yield {'no JSON': {(1, 2): 3}}")
+    items, said = replay(library, "-j", "1", code=1)
+    assert len(items) == BOOKS + 5 and "feeds or handlers of signals had 1 error" in said
+
+
+def test_trimmed_pages_give_selectors_as_strings_and_count_their_misses(shop):
+    shop.compact()
+    shop.edit('"seen": datetime.now()', '"title": response.css("h1::text")[0]')
+    shop.edit('"shelf": shelf,', '"shelf": response.css(".colour").get() if shelf == "Shelf 2" else shelf,')
+    items, said = replay(shop, "-s", "TWISTED_REACTOR=twisted.internet.selectreactor.SelectReactor", code=1)
+    assert sorted(item["title"] for item in items) == [f"Book {book}" for book in range(8)]
+    assert "couldn't answer for 4 pages" in said
 
 
 def test_pages_of_a_session_get_the_step_that_led_nowhere(project, site):

@@ -28,6 +28,8 @@ from .shares import FINISHED
 
 # These are the project's to choose here, though a replay otherwise does without them.
 KEPT_SETTINGS = ("FEEDS", "FEED_URI", "LOG_FILE", "STATS_CLASS")
+# Scrapy only logs it if a feed can't be opened or can't take an item, and goes on as if the item had been exported.
+EXPORT_LOGGERS = ("scrapy.utils.signal", "scrapy.extensions.feedexport")
 
 
 class Delivery(Component):
@@ -41,6 +43,9 @@ class Delivery(Component):
         self.lost_items = 0
         self.lost_example: str | None = None
         self.exceptions = 0
+        self.export_errors = 0
+        self.refused_requests = 0  # that pipelines have tried to schedule
+        self._is_delivering = False
         self.close_reason = ""
         self.is_exhausted = False  # every record has been read
         self.failure: Exception | None = None
@@ -53,11 +58,23 @@ class Delivery(Component):
         self.crawler.signals.connect(self._refuse, signals.request_scheduled)
         self.crawler.signals.connect(self._item_error, signals.item_error)
         self.crawler.signals.connect(self._closed, signals.spider_closed)
+        for name in EXPORT_LOGGERS:
+            logging.getLogger(name).addFilter(self._count_export_error)
         changes = isolation.last_word(self.job, settings, None)
         return {name: value for name, value in changes.items() if name not in KEPT_SETTINGS}
 
     def note_missing(self, page: spool.Missing) -> None:
         self._missing.execute("INSERT OR IGNORE INTO missing VALUES (?, ?)", page)
+
+    def count_rest(self) -> int:
+        """Return how many items are left, as the crawl has been closed before it got to them."""
+        items = 0
+        for record in self._records:
+            if isinstance(record, spool.Item | spool.Lost):
+                items += 1
+            elif isinstance(record, spool.Missing):
+                self.note_missing(record)
+        return items
 
     def take_missing(self) -> tuple[int, str | None]:
         """Return how many pages were missing, and one of them. This can be asked once, at the end."""
@@ -68,7 +85,9 @@ class Delivery(Component):
     async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
         """Hand over CONCURRENT_ITEMS items at a time. Items that are yielded here would all be read at once."""
         lanes = max(1, self.crawler.settings.getint("CONCURRENT_ITEMS"))
+        self._is_delivering = True
         await maybe_deferred_to_future(DeferredList([deferred_from_coro(self._run_lane()) for _ in range(lanes)]))
+        self._is_delivering = False
         if self._is_open:  # A handler of `spider_idle` might wait for ever for pages that never come.
             reason = FINISHED if self.is_exhausted and self.failure is None else "shutdown"
             deferred_from_coro(self._engine.close_spider_async(reason=reason))
@@ -103,7 +122,7 @@ class Delivery(Component):
             case spool.Missing():
                 self.note_missing(record)
             case spool.Logged():
-                logging.getLogger(record.logger).log(record.level, "%s", record.text)
+                logging.getLogger(record.logger).log(record.level, "%s", record.text, extra={"from_share": True})
 
     async def _deliver(self, record: spool.Item) -> None:
         try:
@@ -121,7 +140,16 @@ class Delivery(Component):
         self.lost_example = self.lost_example or description
 
     def _refuse(self) -> None:
-        raise IgnoreRequest("the shares have made the spider's requests, such as those of its signals' handlers")
+        """The shares have made the requests of handlers such as `spider_opened`, but not those that items cause."""
+        if self._is_delivering:
+            self.refused_requests += 1
+        raise IgnoreRequest("this crawl only delivers items")
+
+    def _count_export_error(self, record: logging.LogRecord) -> bool:
+        is_from_share = hasattr(record, "from_share")
+        if record.levelno >= logging.ERROR and not is_from_share:
+            self.export_errors += 1
+        return True
 
     def _item_error(self) -> None:
         self.exceptions += 1

@@ -48,11 +48,14 @@ class Report:
     missing_example: str | None = None
     lost_items: int = 0
     lost_example: str | None = None
-    failed_feeds: int = 0
+    undelivered_items: int = 0  # as the pipelines were closed early, and not by a limit of the project's
+    refused_requests: int = 0  # of pipelines
+    export_errors: int = 0  # of feeds, and of other handlers of signals
 
     @property
     def is_complete(self) -> bool:
-        return not (self.missing or self.deaths or self.lost_items or self.failed_feeds)
+        lacks_items = self.deaths or self.lost_items or self.undelivered_items or self.export_errors
+        return not (lacks_items or self.missing or self.refused_requests)
 
 
 class Export:
@@ -100,19 +103,23 @@ class Export:
             return report
         records = chain.from_iterable(map(read_spool, spools))
         delivery = Delivery(self._job, records, on_item=lambda done: progress and progress(done, 0))
-        stats = self._run(delivery)
+        self._run(delivery)
 
         report.items = delivery.items
+        items_left = delivery.count_rest()
+        if not delivery.close_reason.startswith("closespider_"):
+            report.undelivered_items = items_left
+        report.refused_requests = delivery.refused_requests
         report.missing, report.missing_example = delivery.take_missing()
         report.lost_items, report.lost_example = delivery.lost_items, delivery.lost_example
         report.exceptions += delivery.exceptions
-        report.failed_feeds = sum(count for name, count in stats.items() if name.startswith("feedexport/failed_count"))
+        report.export_errors = delivery.export_errors
         if delivery.close_reason != FINISHED:
             report.close_reason = delivery.close_reason
         return report
 
-    def _run(self, delivery: Delivery) -> dict[str, Any]:
-        """Run the crawl that delivers, and return its stats."""
+    def _run(self, delivery: Delivery) -> None:
+        """Run the crawl that delivers."""
         try:
             crawler = self._launcher.create_crawler(self._spider)
             delivery.attach(crawler)
@@ -124,8 +131,6 @@ class Export:
             raise SystemExit(128 + delivery.ending_signal)
         if delivery.failure is not None:
             raise delivery.failure
-        assert crawler.stats is not None
-        return crawler.stats.get_stats()
 
     def _report_of_crawl(self) -> Report:
         all_seen = seen_by(self._parts)
