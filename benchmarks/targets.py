@@ -140,7 +140,7 @@ def replay_with_debug_log(bench: Bench, job: Job) -> Race:
 
 def replay_in_processes(bench: Bench, job: Job, peer: str = "plain") -> Race:
     """Both sides write a feed. With --cpu, the time is that of all our processes together."""
-    feed = {"FEEDS": {str(bench.folder() / "items.jl"): {"format": "jsonlines"}}}
+    feed = {"FEEDS": {str(bench.folder() / "items.jl"): {"format": "jsonlines", "mode": "overwrite"}}}
     theirs = {**httpcache(peer, bench.folder()), **feed}
     ours = bcache(bench.folder(), **feed)
     job.fill(theirs)

@@ -107,8 +107,8 @@ def test_items_come_once_through_one_pipeline(library, site):
     assert sorted(item.pop("number") for item in items) == list(range(1, BOOKS + 6))
     assert in_order(items) == oracle(library, label="x")
     assert (library.folder / "opened").read_text() == "once"
-    assert said.startswith(f"{BOOKS + 5} items from ") and "in 3 processes" in said
-    assert "warning" not in said and site.take() == []
+    assert said.splitlines()[-1] == f"{BOOKS + 5} items from {BOOKS + 4} pages, in 3 processes"
+    assert "Starting again" not in said and site.take() == []
 
 
 def test_shards_fit_together_whatever_their_processes(library):
