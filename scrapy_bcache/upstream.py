@@ -11,10 +11,10 @@ import logging
 import operator
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import contextmanager
 from types import FrameType, SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urljoin
 
 import scrapy
@@ -24,7 +24,7 @@ from scrapy.core.engine import ExecutionEngine
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.httpcompression import HttpCompressionMiddleware
 from scrapy.http import Response, TextResponse
-from scrapy.utils.defer import ensure_awaitable
+from scrapy.utils.defer import deferred_from_coro, ensure_awaitable
 from scrapy.utils.response import get_base_url
 from twisted.internet.defer import Deferred
 from w3lib.url import safe_url_string
@@ -65,6 +65,7 @@ PRELUDE_READERS = {("scrapy.utils.response", "get_base_url"), ("scrapy.utils.res
 # It hands on the decompressed body by calling `response.replace()`.
 DECOMPRESSOR = HttpCompressionMiddleware.__module__
 
+T = TypeVar("T")
 Fetch = Callable[[Request], "Deferred[Any]"]
 
 
@@ -147,6 +148,20 @@ def wrap_fetch(engine: ExecutionEngine, wrapper: Fetch) -> Fetch | None:
     downloader.fetch = lambda request, spider=None: wrapper(request)
     needs_spider = getattr(engine, "_downloader_fetch_needs_spider", False)
     return functools.partial(fetch, spider=engine.spider) if needs_spider else fetch
+
+
+def as_part_of_download(engine: ExecutionEngine, request: Request, work: Coroutine[Any, Any, T]) -> "Deferred[T]":
+    """Do some work after the downloader middlewares, and have the request count as being in the downloader meanwhile.
+
+    Scrapy 2.15 would otherwise find the spider idle, and close it while a redirect is on its way to the scheduler.
+    """
+
+    def leave(result: Any) -> Any:
+        engine.downloader.active.discard(request)
+        return result
+
+    engine.downloader.active.add(request)
+    return deferred_from_coro(work).addBoth(leave)
 
 
 def is_downloading(engine: ExecutionEngine) -> bool:

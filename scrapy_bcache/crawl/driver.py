@@ -34,7 +34,7 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.asyncgen import as_async_generator
-from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
+from scrapy.utils.defer import maybe_deferred_to_future
 from scrapy.utils.httpobj import urlparse_cached
 from scrapy.utils.misc import arg_to_iter
 from twisted.internet.defer import Deferred
@@ -904,13 +904,13 @@ class Driver:
             self._finish(trip)
             return resend
         if isinstance(result, Request):
-            return deferred_from_coro(self._follow(trip, result))
+            return upstream.as_part_of_download(self.crawl.engine, trip.request, self._follow(trip, result))
         if trip.problem and self._falls_back(trip, is_dropped=isinstance(error, IgnoreRequest)):
             return self._pass_middlewares(trip)
         if trip.route.question and trip.original is None and (trip.problem or trip.is_rejected):
             result = _failure(self._refetching.report_failure(trip.outcome(), trip.route.question))
         if isinstance(result, Response) and trip.watchers and trip.source not in FROM_CACHE:
-            return deferred_from_coro(self._arrive_checked(trip, result))
+            return upstream.as_part_of_download(self.crawl.engine, trip.request, self._arrive_checked(trip, result))
         return self._arrive(trip, result)
 
     def _note_error_in_downloader(self, trip: _Trip, error: BaseException) -> None:

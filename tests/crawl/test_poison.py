@@ -93,6 +93,12 @@ def test_a_page_that_has_really_moved_is_replaced_by_its_redirect_the_second_tim
         assert (crawl(Names, start_urls=[site.url()], **settings).items, site.take()) == (GOOD, requests)
 
 
+def test_a_crawl_does_not_end_while_its_only_request_is_redirected(site, crawl):
+    site["/"], site["/login"], site["/home"] = "<p>form</p>", Reply("", 302, {"Location": "/home"}), product(0)
+    Posting = spider(lambda self, r: r.follow("/login", self.home, method="POST"), home=Names.parse)
+    assert [crawl(Posting, start_urls=[site.url()]).items for _ in range(2)] == [GOOD] * 2
+
+
 def test_a_404_is_cached(site, crawl):
     for requests in (["/none"], []):
         done = crawl(Names, start_urls=[site.url("/none")])
