@@ -161,7 +161,8 @@ def as_part_of_download(engine: ExecutionEngine, request: Request, work: Corouti
         return result
 
     engine.downloader.active.add(request)
-    return deferred_from_coro(work).addBoth(leave)
+    done: Deferred[T] = deferred_from_coro(work)
+    return done.addBoth(leave)
 
 
 def is_downloading(engine: ExecutionEngine) -> bool:

@@ -12,7 +12,7 @@
 A download is saved only then, so a page that the spider rejects replaces no good one.
 
 The driver keeps what is known of each request in a `_Trip`, which no other module sees. It tells the others by an
-`Outcome`, and they answer with values. None of them knows the driver.
+`Outcome`, and they answer with values. None of the core's other packages knows the driver.
 """
 
 import atexit
@@ -157,6 +157,7 @@ class _Trip:
     problem: str | None = None
     entry: Entry | None = None
     stored_cookies: list[bytes] | None = None  # a hit's Set-Cookie headers, while the jar is given others
+    live_cookies: Sequence[bytes] = ()  # those of them that a 304 has just given
     download: Response | None = None  # as the server gave it, if the request is the cache's own
     is_falling_back = False  # the server has failed, and the request is back for the stored page
     is_final = False
@@ -204,7 +205,7 @@ class _Trip:
     def page(self) -> Page | None:
         return self._page() if self._page else None
 
-    def hold_page(self, page: Page) -> None:
+    def keep_page(self, page: Page) -> None:
         self._page = ref(page)
         self._kept_alive.append(page)
 
@@ -402,7 +403,10 @@ class Driver:
             request.meta[ROUTE_META] = self._route_for(SENDER.get(), request, is_scheduled=True).pack()
 
     def _route_for(self, sender: Sender | None, request: Request, is_scheduled: bool) -> Route:
-        """Return the route of a new request. A callback that retries its own request rejects its page."""
+        """Return the route of a new request.
+
+        If a callback is retrying its own request, that keeps its route, and the page that it has turned down goes.
+        """
         crawl = self.crawl
         if sender is None or sender.is_over:
             sender = Sender(Role.NOBODY)
@@ -465,8 +469,8 @@ class Driver:
             acts_in_browser = any(handler.is_step(trip.request) for handler in trip.handlers)
             caller = trip.caller.role if trip.caller else None
             trip.member = self._sessions.join(trip.request, trip.route, caller, acts_in_browser)
-            if trip.source in FROM_CACHE:
-                self._sessions.note_hit(trip.member, trip.outcome())
+            if trip.source in (*FROM_CACHE, Source.REVALIDATED):
+                self._sessions.note_hit(trip.member, trip.outcome(), trip.live_cookies)
         return trip.member
 
     async def _race(self, sender: Sender, request: Request, route: Route) -> Wait | None:
@@ -635,8 +639,7 @@ class Driver:
                 objections.append(await self._refetching.check(trip.outcome(), bool(self._reason_for_whole(trip))))
         for handler in trip.handlers:
             objections.append(await handler.check(trip.outcome()))
-        if objections:
-            trip.objections = [objection for objection in objections if objection is not None]
+        trip.objections = [objection for objection in objections if objection is not None]
 
     def _decide(self, trip: _Trip, request: Request, is_cacheable: bool, now: float) -> Decision:
         if trip.original is not None:
@@ -671,7 +674,7 @@ class Driver:
         assert entry is not None
         page = self._open_page(trip, entry, source, request.url)
         if page is not None and page.is_trimmed and trip.callback is not None:
-            page.on_miss = partial(self._meet_miss, trip, request)
+            page.on_miss = partial(self._meet_page_miss, trip, request)
         ignored_params = crawl.options.ignored_params
         response = replay(request, entry, page, ignored_pairs(request.url, ignored_params) if ignored_params else ())
         request.meta["cache_timestamp"] = entry.fetched
@@ -679,7 +682,7 @@ class Driver:
         trip.phase = _Phase.ANSWERED
 
         if trip.member is not None:
-            self._sessions.note_hit(trip.member, trip.outcome())
+            self._sessions.note_hit(trip.member, trip.outcome(), trip.live_cookies)
         if dict.__contains__(response.headers, b"Set-Cookie"):
             self._replay_cookies(trip, entry, response)
         if crawl.command:
@@ -693,10 +696,10 @@ class Driver:
         stored = response.headers.getlist("Set-Cookie")
         if self._sessions.concerns_answer(stored):
             self._member_of(trip)
-        if trip.source is Source.REVALIDATED:  # the server has just confirmed them
-            self._sessions.note_cookies(trip.member, trip.request, stored)
-            return
-        for_jar = self._sessions.jars.replayable(trip.request, entry, stored)
+        if trip.live_cookies:
+            self._sessions.note_cookies(trip.member, trip.request, trip.live_cookies)
+        replayed = [header for header in stored if header not in trip.live_cookies]
+        for_jar = [*self._sessions.jars.replayable(trip.request, entry, replayed), *trip.live_cookies]
         if for_jar != stored:
             response.headers["Set-Cookie"] = for_jar
             trip.stored_cookies = stored
@@ -707,7 +710,7 @@ class Driver:
         page = entry.page(url) if self.crawl.tracks else None
         if page is None:
             return None
-        trip.hold_page(page)
+        trip.keep_page(page)
         if not trip.route.question and (reason := self._reason_for_whole(trip)):
             page.use_whole(WholeReason(reason))
         return page
@@ -718,7 +721,8 @@ class Driver:
         crawl, decision = self.crawl, trip.decision
         assert decision is not None
         if decision is Decision.MISS and trip.old is None:
-            await self._explain_miss(trip)
+            await self._explain_cache_miss(trip)
+        # A refetch is counted when its cause is known, and an offline miss as such.
         if decision is Decision.BYPASS or not (crawl.options.offline or decision is Decision.REFETCH):
             crawl.summary.count(decision.value)
         if crawl.options.offline:
@@ -739,7 +743,7 @@ class Driver:
                 trip.disguise.set_header(request, name, [value])
                 trip.is_conditional = True
 
-    async def _explain_miss(self, trip: _Trip) -> None:
+    async def _explain_cache_miss(self, trip: _Trip) -> None:
         """Tell the summary why a request has missed, if the policy has a page at its URL."""
         near_miss = await trip.lookup.near_miss(trip.found) if trip.lookup and trip.found else None
         if near_miss is None:
@@ -826,7 +830,7 @@ class Driver:
 
     async def _receive_refetch(self, trip: _Trip, response: Response) -> Response:
         """Return the answer to go on with for a trimmed page, whose address from a redirect may have expired."""
-        first_request = self._refetching.note_answer(trip.outcome(), response.status)
+        first_request = self._refetching.request_to_try_instead(trip.outcome(), response.status)
         if first_request is None:
             return response
         result: Request | Response = first_request
@@ -842,6 +846,7 @@ class Driver:
         assert trip.old is not None and trip.store is not None
         self.crawl.summary.count("not_modified")
         head = downloads.without_secrets(self.crawl, request.url, updated(trip.old.head, not_modified))
+        trip.live_cookies = not_modified.headers.getlist("Set-Cookie")
         trip.entry = trip.old.revalidated(head, trip.store.now())
         return self._serve(trip, request, Source.REVALIDATED)
 
@@ -892,7 +897,14 @@ class Driver:
     # 6. It leaves the downloader
 
     def _leave_downloader(self, result: Response | Request | Failure, trip: _Trip) -> Any:
-        """Follow a request out of the downloader middlewares, and return what the engine gets."""
+        """Follow a request out of the downloader middlewares, and return what the engine gets. That is one of:
+
+        - the request again, if a middleware has gone by a trimmed page that couldn't answer it;
+        - another request, which is a redirect's target or a retry;
+        - the stored page after all, for which the request passes the middlewares once more;
+        - the response, or the failure.
+        """
+        # What its sender makes from now on is the spider's doing, and no middleware's.
         trip.sender.role = Role.CALLBACK
         error = result.value if isinstance(result, Failure) else None
         if error is not None:
@@ -900,7 +912,7 @@ class Driver:
         elif trip.compressed is not None:  # nobody has decompressed it, so it is stored as it came
             self._take_download(trip, trip.compressed)
 
-        if resend := trip.resend:  # a middleware has gone by a trimmed page that couldn't answer it
+        if resend := trip.resend:
             self._finish(trip)
             return resend
         if isinstance(result, Request):
@@ -925,7 +937,7 @@ class Driver:
 
         `is_dropped` says that a middleware has turned the request down.
         """
-        good = trip.found.good if trip.found else None
+        good = trip.found.good if trip.found and not trip.found.is_superseded else None
         if good is None or trip.is_falling_back or trip.original is not None or self._lacks_content(trip, good):
             return False
         if trip.decision is Decision.REFETCH:  # the trimmed page may do after all
@@ -935,6 +947,7 @@ class Driver:
         else:
             return False
         trip.old, trip.phase, trip.is_falling_back = good, _Phase.ASKING, True
+        trip.handlers = self._handlers.with_those_for_entry(trip.handlers, good)
         return True
 
     def _may_serve_stale(self, trip: _Trip) -> bool:
@@ -962,6 +975,7 @@ class Driver:
         self._count(trip, target)
         is_new = False
         if trip.entry is not None and trip.source is Source.DOWNLOAD:
+            trip.entry.notes = trip.entry.notes._replace(has_links=True)
             trip.entry, is_new = self._suspects.judge_redirect(trip.outcome(), target.url)
         route = self._route_for(trip.sender, target, trip.route.is_scheduled)
         route = routes.redirected(trip.outcome(), route, is_new)
@@ -1112,8 +1126,12 @@ class Driver:
 
     # A trimmed page can't answer
 
-    def _meet_miss(self, trip: _Trip, request: Request, miss: TrimmedPageMiss) -> None:
-        """Return once a trimmed page can answer after all, or raise. It may be long after its trip has ended."""
+    def _meet_page_miss(self, trip: _Trip, request: Request, miss: TrimmedPageMiss) -> None:
+        """Return once a trimmed page can answer after all, or raise. It may be long after its trip has ended.
+
+        The spider's own code can wait, and the page is fetched in place. A downloader middleware can't, but no callback
+        has run yet, so the request is sent again. Any other code that can't wait, such as a thread, loses its output.
+        """
         refetching = self._refetching
         refetching.note_miss(trip.outcome(), miss)
         can_wait = refetching.runner.can_wait
@@ -1207,7 +1225,10 @@ class Driver:
             self.crawl.forget([*trip.route.redirects, *trip.route.replayed_redirects])
 
     def _finish(self, trip: _Trip, more_traces: Traces = ()) -> None:
-        """Tell everybody what has come of a request, and save its page with what was read of it."""
+        """Tell everybody what has come of a request, and save its page with what was read of it.
+
+        If that page was fetched again in place, this finishes the trip that fetched it too, and gives it the traces.
+        """
         self._unfinished.discard(trip)
         if trip.is_over:
             return
@@ -1299,7 +1320,8 @@ class Driver:
         store, entry = trip.store, trip.entry
         if store is None:
             return
-        if trip.callback is not None and "redirect_times" not in trip.request.meta:
+        is_answered = (trip.is_final or trip.is_redirect) and trip.original is None
+        if trip.callback is not None and is_answered and "redirect_times" not in trip.request.meta:
             self.crawl.note_page(store, trip.callback)
         if trip.has_callback and trip.source in FROM_CACHE:
             store.replayed += 1
@@ -1359,6 +1381,9 @@ class Driver:
             FEWER_COLLECTIONS.end()
         # A page that was fetched in place is saved with the traces of its original, so the originals go first.
         for trip in sorted(self._unfinished, key=lambda trip: trip.original is not None):
+            is_unread = trip.has_callback and trip.original is None and trip.phase is not _Phase.CALLED
+            if is_unread and trip.source is Source.DOWNLOAD:  # it may be a block page, which only its callback shows
+                trip.entry = None
             self._finish(trip)
         self._late_reads.save()
 

@@ -53,7 +53,7 @@ def redirected(outcome: Outcome, route: Route, is_new: bool) -> Route:
     return route._replace(
         is_from_spider=before.is_from_spider,
         ancestors=before.ancestors,
-        is_below_hit=before.is_below_hit or outcome.source is Source.HIT,
+        is_below_hit=before.is_below_hit or outcome.source in (Source.HIT, Source.STALE),
         redirects=redirects,
         replayed_redirects=replayed_redirects,
         first_method=before.first_method if method == "GET" else method,

@@ -55,8 +55,8 @@ class Commands:
     async def find(self, lookup: Lookup, found: Found) -> Found:
         """Return what the policy has for a GET's URL by any route, if it has nothing for the request as it is."""
         crawl, request = self._crawl, lookup.request
-        is_anybodys = request.method == "GET" and not found.identity.has_credentials
-        if found.good is not None or crawl.command == "check" or not is_anybodys:
+        is_plain_get = request.method == "GET" and not found.identity.has_credentials
+        if found.good is not None or crawl.command == "check" or not is_plain_get:
             return found
         copies = await lookup.store.read(_copies, crawl.shown(request.url)) or []
         whole_copies = [entry for entry in copies if not entry.is_trimmed]
@@ -71,7 +71,8 @@ class Commands:
         if entry is None or store is None or store.cache is None or is_for_robots(outcome.request):
             return
         when = f"{datetime.fromtimestamp(entry.fetched):%Y-%m-%d %H:%M}"
-        logger.info("%s is the copy in the policy %r, fetched %s", entry.url, store.cache.name, when)
+        whose = ", for one user or session" if entry.notes.private else ""
+        logger.info("%s is the copy in the policy %r, fetched %s%s", entry.url, store.cache.name, when, whose)
 
 
 def _copies(cache: Cache, url: str) -> list[Entry]:

@@ -1,6 +1,6 @@
 """What crawls have noted about a stored response, and how that is stored with its head.
 
-Each note has one owner, which alone writes it. Every hash in a note is salted with the policy's salt.
+The notes are grouped by who writes them first. Every hash in a note is salted with the policy's salt.
 """
 
 import json
@@ -66,7 +66,9 @@ class InSession(NamedTuple):
     step: Step | None = None  # if it is one
     is_below_step: bool = False  # an ancestor was a step that no ignored cookie excuses, such as a login
     lacked_cookies: bool = False  # it was fetched by a process that didn't have the cookies of its ancestors
-    since: float = 0  # it has replaced a page with other tokens; pages below it that are older aren't its own
+    # When it has replaced a page that had other tokens. If tonight's login got Bob's token where last night's got
+    # Ann's, it keeps its id, so the pages below it that are older than this are still Ann's, and aren't served.
+    since: float = 0
 
 
 class Races(NamedTuple):
@@ -120,6 +122,11 @@ class Notes(NamedTuple):
 
     # What an earlier release has noted in terms of its own. Only `older/` understands it, or serves such a page.
     older: Mapping[str, Any] = {}
+
+
+def with_ask_again(notes: Notes) -> Notes:
+    """Return a page's notes, such that the next online crawl downloads it."""
+    return notes._replace(ask_again=True)
 
 
 class Description(NamedTuple):

@@ -55,6 +55,9 @@ class Refetching:
         self._prefetched: WeakSet[Request] = WeakSet()
 
     def _prefetch_for(self, outcome: Outcome) -> Prefetch:
+        assert outcome.callback is not None
+        if (outcome.store, outcome.callback) not in self._prefetches:  # its page has stood in for a suspect
+            self._prefetches[outcome.store, outcome.callback] = Prefetch(outcome.callback, lost_at=0)
         return self._prefetches[outcome.store, outcome.callback]
 
     # Before the callback
@@ -77,7 +80,7 @@ class Refetching:
             return Objection.TOO_TRIMMED
         return None
 
-    def note_answer(self, outcome: Outcome, status: int) -> Request | None:
+    def request_to_try_instead(self, outcome: Outcome, status: int) -> Request | None:
         """See the server's answer for a page that is stored trimmed. Return a request to try in its place, if any.
 
         A download link may redirect to a signed address that works for an hour. If that fails now, the link itself
@@ -134,14 +137,14 @@ class Refetching:
                 self.report_failure(outcome, miss.question, fresh.problem or "the cache couldn't take the page")
             )
         self._crawl.summary.refetched(fresh.entry.url, miss, _has_changed(fresh))
+        # It may be a block page, which no callback has had the chance to show.
+        is_like_the_page = fresh.page is not None and not lost_queries(old.traces, fresh.page.document)
         try:
             if fresh.page is not None and fresh.entry.head.status == old.head.status:
                 page.switch_to(fresh.page)
-                return Switch()
+                return Switch(may_store=is_like_the_page)
         except PageChanged:
             pass
-        # It may be a block page, which no callback has had the chance to show.
-        is_like_the_page = fresh.page is not None and not lost_queries(old.traces, fresh.page.document)
         return Switch(self.report_change(outcome, miss), may_store=is_like_the_page)
 
     def report_failure(self, outcome: Outcome, question: str, cause: str | None = None) -> RefetchFailed:
@@ -208,8 +211,9 @@ class Refetching:
                 example=outcome.traces if was_enough and _has_new_query(outcome, old) else (),
             )
         if was_downloaded and is_refetch:
-            name = outcome.callback.name if outcome.callback else ""
-            cause = miss or reason_for_whole or f"a check of whether {name}() can do with trimmed pages"
+            cause = (
+                miss or reason_for_whole or f"a check of whether {outcome.callback_name}() can do with trimmed pages"
+            )
             self._crawl.summary.refetched(self._crawl.shown(request.url), cause, _has_changed(outcome))
 
 

@@ -104,7 +104,7 @@ class Crawl:
 
     def forget(self, references: Iterable[Reference]) -> None:
         """Delete the entries that a route names."""
-        for policy, key, *_ in references:
+        for policy, key, *_ in references:  # a route of 0.3.0 in a JOBDIR has more
             self.cache(policy).forget([bytes.fromhex(key)])
 
     def callback_of(self, request: Request, store: CrawlCache, cache: Cache) -> Callback:

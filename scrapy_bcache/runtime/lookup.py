@@ -66,7 +66,7 @@ class Lookup:
         self._crawl = crawl
 
     @property
-    def is_anybodys(self) -> bool:
+    def has_passed_filter(self) -> bool:
         """Whether the request has got through the dupe filter, so that any link to its page might have been it."""
         return self.route.is_filtered and self._crawl.has_stock_filter
 
@@ -97,6 +97,9 @@ class Lookup:
         The server may answer each of a crawl's equal requests differently, as when a spider polls. So only one of them
         gets the key of the request as such. Each other is a *repeat*, whose key also has its parent and its number.
         Which one comes first is chance, so a request that finds its key as a repeat in use takes that.
+
+        If `/job` yields `/job` until the job is done, the first has the plain key, the second is the repeat below the
+        first, and so on. A key without its last byte is what all its copies start with.
         """
         first_key = self.cache.key(identity.digest)
         if self._crawl.command == "shell" or self.request.meta.get("bcache_refresh"):
@@ -113,7 +116,7 @@ class Lookup:
 
     def _asker(self) -> str:
         """Return what tells a request from the crawl's other equal ones."""
-        return "the filter" if self.is_anybodys else f"{self.route.parent} {self.route.number}"
+        return "the filter" if self.has_passed_filter else f"{self.route.parent} {self.route.number}"
 
     def claim(self, key: bytes, identity: Identity) -> bool:
         """Return whether the request is the first of its equals in this crawl, and so may have the key of them all."""
@@ -176,7 +179,11 @@ class Lookup:
         return self._crawl.options.refresh or self.route.is_below_renewal
 
     def found(self, identity: Identity, copies: Copies, fitting: Sequence[Entry]) -> Found:
-        """Return what the policy has for the request, given its copies and those of them that may be served to it."""
+        """Return what the policy has for the request, given its copies and those of them that may be served to it.
+
+        The `key` is one copy's. The `id` is the same for all the copies under a key, but another for a repeat, or below
+        another link in a session. The `name` is the same for all of those.
+        """
         good, suspect = _newest(fitting)
         is_superseded = False
         if good is None and copies.entries and self.is_renewing:

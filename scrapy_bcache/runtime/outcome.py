@@ -89,6 +89,11 @@ class Outcome(NamedTuple):
     is_rejected: bool = False  # a middleware or the spider has turned the page down
     was_fetched_again: bool = False  # its trimmed page has missed, and a download has taken that page's place
 
+    @property
+    def callback_name(self) -> str:
+        """The name of its callback, or "" if it has none."""
+        return self.callback.name if self.callback else ""
+
 
 class Watcher(Protocol):
     """Follows one request to its end. A handler of the signal `request_looked_up` may return one.

@@ -38,7 +38,8 @@ class Choice(NamedTuple):
 class Finder:
     """Applies the two rules of sessions to the copies that a policy has of a request."""
 
-    def __init__(self, crawl: Crawl, lists: StepLists) -> None:
+    def __init__(self, crawl: Crawl, lists: StepLists, keeps_order: bool) -> None:
+        self._keeps_order = keeps_order
         self._crawl = crawl
         self._lists = lists
 
@@ -46,7 +47,7 @@ class Finder:
         """Return a request's key, with the entries under it. `bcache_user` takes the place of the route."""
         if member.link is None or identity.user is not None:
             return await lookup.plain_copies(identity)
-        number = None if lookup.is_anybodys else lookup.route.number
+        number = None if lookup.has_passed_filter else lookup.route.number
         key = session_key(lookup.cache, identity, member.link.scope(number))
         return Copies(key, await lookup.entries_under(key[:-1]))
 
@@ -61,7 +62,7 @@ class Finder:
         best = max((turn for turn in ready if not turn.entry.notes.suspicion), key=_merit, default=None)
         fitting = [turn.entry for turn in ready if turn is best or turn.entry.notes.suspicion]
         found = lookup.found(identity, copies, fitting)
-        if found.good is None and member.link and lookup.is_anybodys and lookup.is_renewing:
+        if found.good is None and member.link and lookup.has_passed_filter and lookup.is_renewing:
             found = await self._with_moved_copy(member, lookup, found)
 
         awaited = next((turn.awaited for turn in turns if turn.awaited), None)
@@ -119,21 +120,30 @@ class Finder:
         return min(filter(None, turns), key=lambda turn: turn.awaited is not None, default=None)
 
     async def _turn_by(self, use: Use, member: Member, lookup: Lookup, entry: Entry) -> Turn | None:
+        """Return when a copy may be served, going by one session that it was right in, or None if it never may.
+
+        Only a PUT or the like can change what a stranger gets. So the steps that a page waits for count if the server
+        knew who was asking then, and a new step counts if it knew that then or knows it now.
+        """
         session, store, link = member.session, lookup.store, member.link
         was_known = entry.notes.in_session is not None and entry.notes.in_session.was_known
         if not (await self._lists.earlier(store, use.session)).is_complete_for(use):
             return None
 
         # Its ancestors' steps are part of its key, so those are no news even if the list has been evicted.
-        for_news = await self._comparison(session, store, use, only_writes=not (was_known or member.is_known))
-        if member.has_other_steps and for_news.has_strayed():
+        as_it_is_now = await self._comparison(session, store, use, only_writes=not (was_known or member.is_known))
+        if member.has_other_steps and as_it_is_now.has_strayed():
+            return None
+        # One at a time, the order is the spider's own. If it now makes a step sooner, that is an edit and no chance.
+        is_placed = self._keeps_order and use.moment > 0
+        if is_placed and member.has_other_steps and as_it_is_now.has_made_later_step(use.moment):
             return None
 
-        for_debts = await self._comparison(session, store, use, only_writes=not was_known)
+        as_it_was = await self._comparison(session, store, use, only_writes=not was_known)
         made_elsewhere = link.last_step if link and link.session != session.id else ""
         # An awaited request holds a place in the downloader, which the steps that it waits for may need.
-        awaited = for_debts.awaited(use.moment, made_elsewhere, makes_do=not lookup.route.is_scheduled)
-        return Turn(entry, for_debts.count_before(use.moment), awaited, for_news)
+        awaited = as_it_was.awaited(use.moment, made_elsewhere, makes_do=not lookup.route.is_scheduled)
+        return Turn(entry, as_it_was.count_before(use.moment), awaited, as_it_is_now)
 
     async def _comparison(self, session: Session, store: CrawlCache, use: Use, only_writes: bool) -> Comparison:
         name = store, use.session, only_writes
@@ -147,7 +157,7 @@ class Finder:
     def _may_have_had_route(self, member: Member, lookup: Lookup, copies: Copies) -> bool:
         """Return whether a request is in no session only because of BCACHE_IGNORE_COOKIES."""
         is_ignoring = bool(self._crawl.options.ignored_cookies)
-        return is_ignoring and member.link is None and (lookup.is_anybodys or not copies.is_repeat)
+        return is_ignoring and member.link is None and (lookup.has_passed_filter or not copies.is_repeat)
 
     async def _stored_by_route(self, lookup: Lookup, identity: Identity) -> list[Entry]:
         """Return the copies that were in a session only for cookies which are ignored now, one of each crawl."""
@@ -183,7 +193,10 @@ class Finder:
 
 
 def use_of(member: Member, moment: int | None = None) -> Use:
-    """Return what a page is to note of its session, as that is now or was at an earlier moment."""
+    """Return what a page is to note of its session, as that is now or was at an earlier moment.
+
+    If all the session's steps are the page's ancestors, its key already stands for them, and it needs no list of them.
+    """
     log = member.session.log
     if not (member.is_known or StepKind.WRITE in log.kinds):
         return Use(member.session.id)

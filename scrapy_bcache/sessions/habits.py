@@ -53,6 +53,7 @@ class Habits:
         if has_raced_another and (looks_random(value) or value == self._last_set[name]):
             return True
         needed = RENEWALS_OF_RANDOM_VALUE if looks_random(value) else RENEWALS_OF_PLAIN_VALUE
+        # It is routine if most responses since have replaced it: 6 of 10, say, but not 2 of 10.
         replacements = self._replacements[family]
         responses_since = self._responses - self._first_set_at[family] - 1
         return replacements >= needed and 2 * replacements > responses_since

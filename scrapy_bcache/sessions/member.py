@@ -1,4 +1,4 @@
-"""The state of a session, and of one request in it. The driver holds a request's, and only `sessions/` looks inside."""
+"""The state of a session, and of one request in it. The driver holds a request's, without looking inside."""
 
 from collections import deque
 from dataclasses import dataclass, field
@@ -44,7 +44,9 @@ class Session:
     overdue_steps: set[str] = field(default_factory=set)  # that awaited requests have stopped waiting for
 
     new_downloads: int = 0
-    undecided: "dict[int, Member]" = field(default_factory=dict)  # by number: those that may yet prove to be steps
+    # By number: those that may yet prove to be steps, for which later hits wait. A POST is one from `join` until it is
+    # served or sent. One of the first new downloads is one until its answer or, if it is early, its callback shows it.
+    undecided: "dict[int, Member]" = field(default_factory=dict)
 
 
 @dataclass(eq=False)

@@ -4,7 +4,8 @@ Each session lists its steps, with the moment at which each was sent, and the po
 session and the moment at which it was answered. It is served once every step from before that moment has been made
 again, in any order, and only while no step has been made that isn't on the list.
 
-A step that came after the page last time may come before it now. With several requests in flight, that is chance.
+A step that came after the page last time may come before it now. With several requests in flight that is chance, and
+is allowed. With one at a time it is an edit, and isn't.
 """
 
 from bisect import bisect_left
@@ -54,6 +55,13 @@ class StepLog:
         self.kinds.add(step.kind)
         return True
 
+    def refine(self, step: Step) -> None:
+        """Note what a step's answer has shown of it, such as that no ignored cookie can excuse it."""
+        for position in reversed(range(len(self.steps))):
+            if self.steps[position].step.id == step.id:
+                self.steps[position] = self.steps[position]._replace(step=step)
+                return
+
     def add_harmless(self, step_id: str, moment: int) -> None:
         """Note a request that was a step when it was stored, but is none now. Pages needn't wait for it any longer."""
         self.moments.setdefault(step_id, moment)
@@ -75,6 +83,7 @@ class Comparison:
         self._checked = 0  # how many of this crawl's steps have been looked for among the earlier ones
         self._repeated = 0  # how many of the first earlier steps have all been made again
         self._has_strayed = False
+        self._latest_made = 0  # the last earlier moment of any step that has been made again
 
     def _matters(self, made: Made) -> bool:
         return made.step.kind is StepKind.WRITE or not self._only_writes
@@ -82,10 +91,18 @@ class Comparison:
     def has_strayed(self) -> bool:
         """Return whether this crawl's session has made a step that the earlier one didn't."""
         for made in self._log.steps[self._checked :]:
-            if self._matters(made) and made.step.id not in self._positions:
+            position = self._positions.get(made.step.id)
+            if position is not None:
+                self._latest_made = max(self._latest_made, self._moments[position])
+            elif self._matters(made):
                 self._has_strayed = True
         self._checked = len(self._log.steps)
         return self._has_strayed
+
+    def has_made_later_step(self, moment: int) -> bool:
+        """Return whether this crawl's session has made a step that the earlier one made only after some moment."""
+        self.has_strayed()  # which looks at the new steps
+        return self._latest_made > moment
 
     def count_before(self, moment: int) -> int:
         """Return how many of the earlier steps were sent before a moment."""

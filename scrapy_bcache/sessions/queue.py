@@ -55,7 +55,7 @@ class Queue:
     def __init__(self, crawl: Crawl) -> None:
         self._crawl = crawl
         self.length = 0
-        self._held: dict[Hashable, list[_Held]] = {}
+        self._held: dict[Hashable, list[_Held]] = {}  # a list is empty while its request is on the way to `_scheduled`
         self._to_catch: WeakKeyDictionary[Request, Wait] = WeakKeyDictionary()
         self._wakers: WeakKeyDictionary[Request, Hashable] = WeakKeyDictionary()
         self._woken: list[Request] = []

@@ -4,6 +4,9 @@ Of several links to one page, the filter lets the first through, and which that 
 only that link has a page. So each page notes which of its links lost, and in the next crawl those wait. When the link
 that won last time turns up, they are let go, and are dropped as they were then.
 
+Say that `/new` and `/sale` both link to `/tea`, and `/new` came first. Then `/sale` notes that link as lost. If `/sale`
+comes first in a replay, its link is held until that of `/new` has passed the filter.
+
 A new link takes the turn that it would have with no cache: it never waits for an old one that comes later, and never
 overtakes one that is waiting.
 """
@@ -41,7 +44,11 @@ class Runners:
         self.lost_before = _split(self.before.lost)
 
     def result(self, is_complete: bool) -> Races | None:
-        """Return what the page is to note. If it has been downloaded, the links that it no longer has are forgotten."""
+        """Return what the page is to note.
+
+        A link that has ever won keeps its page, so that is noted for as long as the link is there. Only the last loss
+        says anything about the next crawl.
+        """
         won, lost = self.won | self.won_before, self.lost | self.lost_before
         if is_complete:
             won, lost = won & (self.won | self.lost), self.lost

@@ -20,14 +20,14 @@ from .. import upstream
 from ..errors import SessionExpired
 from ..model.head import Head
 from ..model.http import REDIRECTS, SAFE_METHODS, header_pairs, redirect_target
-from ..model.notes import Notes
+from ..model.notes import with_ask_again
 from ..model.route import MAX_SET_UP
 from ..runtime.context import Crawl
 from ..runtime.waiting import Event
 from ..runtime.writer import CrawlCache
 from ..store.cache import Cache
 from ..store.entry import Entry
-from .cookies import Jars, names_set_by
+from .cookies import Jars, names_set_by, sent_with, set_by
 from .tokens import Renewals, TokenSource, header_tokens
 
 logger = logging.getLogger("scrapy_bcache")
@@ -95,13 +95,17 @@ class Lineage(NamedTuple):
 
 @dataclass(eq=False)
 class Ancestor:
-    """A page in a session, as the downloads below it see it."""
+    """A page in a session, as the downloads below it see it.
+
+    In `/` -> `/login` -> `/home` -> (`/store`, `/list` -> `/tea`), the first three are the *set-up*, since nothing
+    above them has made several requests. Those, `/store` and `/list` are *early*, and `/tea` is neither.
+    """
 
     replay: Replay
     lineage: Lineage
     depth: int  # in its session
-    is_set_up: bool  # no ancestor of it has made several requests
-    is_early: bool  # it is part of the set-up, or that has led to it
+    is_set_up: bool
+    is_early: bool
     is_step: bool = False
     requests: int = 0  # that it has made
 
@@ -130,7 +134,7 @@ class Unsent:
     steps: deque[Ancestor] = field(default_factory=lambda: deque(maxlen=MAX_ANCESTORS))
     first_with_cookie: Ancestor | None = None
     set_up: list[SetUpPage] = field(default_factory=list)
-    is_broken: bool = False  # one of its steps has failed when it was sent again
+    is_broken: bool = False  # one of its requests has failed when it was sent again
 
 
 class Need(NamedTuple):
@@ -222,7 +226,10 @@ class Reopener:
         return has_unsent_other or bool(ancestor.lineage.replays())
 
     async def _chains(self, ancestor: Ancestor, request: Request, need: Need) -> list[list[Replay]]:
-        """Return the replayed requests that a download needs, as chains in which each is below the one before it."""
+        """Return the replayed requests that a download needs, as chains in which each is below the one before it.
+
+        The first chain is always that of its own ancestors.
+        """
         unsent = ancestor.replay.unsent
         own_chain = ancestor.lineage.replays()
         if not any(replay.unsent is unsent for replay in own_chain):  # they are another site's business
@@ -324,6 +331,10 @@ class Reopener:
         must_be_as_before = replay.is_unsafe_step and stored is not None
         if new.status != old.status and (new.status >= 400 or must_be_as_before):
             return f"now answers with status {new.status}"
+        has_now = {*names_set_by(new.values("set-cookie")), *(name.encode("latin-1") for name in sent_with(request))}
+        had_then = {name.encode("latin-1") for name in set_by(old.values("set-cookie"))}
+        if replay.is_login and had_then and had_then.isdisjoint(has_now):  # as when it shows its form again
+            return "no longer sets its cookie"
 
         self.renewals.add(
             TokenSource(old.headers, stored.body if stored else b""), TokenSource(new.headers, response.body)
@@ -375,8 +386,4 @@ async def _entry_of(replay: Replay) -> Entry | None:
 
 def _have_asked_again(replay: Replay) -> None:
     if replay.store is not None:
-        replay.store.amend(replay.key, _with_ask_again)
-
-
-def _with_ask_again(notes: Notes) -> Notes:
-    return notes._replace(ask_again=True)
+        replay.store.amend(replay.key, with_ask_again)

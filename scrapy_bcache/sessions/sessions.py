@@ -42,6 +42,7 @@ from .tokens import may_have_token
 HAS_ROUTES_MEMO = "has pages with routes"
 FAILING_MEMO = "pages in a session that gave a server error"
 MAX_FAILING = 10_000
+FAILING_SECONDS = 3600
 MAX_USES = 8
 MAX_COOKIE_NAMES = 40  # that a page notes
 UNNAMED_COOKIES = "(and others)"  # stands for the rest, so that only "*" ignores them all
@@ -75,15 +76,17 @@ class Sessions:
         self.jars = Jars(crawl.crawler)
         self.queue = Queue(crawl)
         self._lists = StepLists(crawl.id, crawl.options.ignored_cookies)
-        self._finder = Finder(crawl, self._lists)
+        # One at a time, a crawl has an order of its own, on which the site's answers may depend. Offline there are no
+        # answers but the stored ones.
+        self._keeps_order = crawl.crawler.settings.getint("CONCURRENT_REQUESTS") == 1 and not crawl.options.offline
+        self._finder = Finder(crawl, self._lists, self._keeps_order)
         self._referee = Referee(crawl, self.queue)
         self._reopener = Reopener(crawl, self.jars, send)
         self._sessions: dict[Hashable, Session] = {}
         # Until a crawl meets a step or a route, only the requests that show some sign of a session are followed.
         self.is_awake = False
-        self._is_sequential = crawl.crawler.settings.getint("CONCURRENT_REQUESTS") == 1
         self._stores_with_routes: set[CrawlCache] = set()
-        self._failing: dict[CrawlCache, dict[str, None]] = {}
+        self._failing: dict[CrawlCache, dict[str, float]] = {}  # when each page last failed in its session
         self._changed_failing: set[CrawlCache] = set()
         self._start: Branch | None = None
         self._post_patterns: dict[str, None] = {}  # for the summary's advice
@@ -165,13 +168,8 @@ class Sessions:
         return found
 
     def may_wait(self, route: Route) -> bool:
-        """Return whether a request may wait for a step.
-
-        One at a time, a crawl has an order of its own, on which the site's answers may depend. Offline there are no
-        answers but the stored ones.
-        """
-        keeps_order = self._is_sequential and not self._crawl.options.offline
-        return not (keeps_order or route.has_waited)
+        """Return whether a request may wait for a step."""
+        return not (self._keeps_order or route.has_waited)
 
     def later(self, member: Member, step_id: str, has_other_page: bool) -> Later:
         """Return the word that a scheduled request is to wait for a step."""
@@ -209,8 +207,11 @@ class Sessions:
 
     # 2a. It is served
 
-    def note_hit(self, member: Member, outcome: Outcome) -> None:
-        """Take in a page from the cache: the step that it is, and that the server hasn't seen its request."""
+    def note_hit(self, member: Member, outcome: Outcome, live_cookies: Sequence[bytes]) -> None:
+        """Take in a page from the cache: the step that it is, and that the server hasn't seen its request.
+
+        After a 304 the server has seen it, and has given it the `live_cookies`.
+        """
         entry, request = outcome.entry, outcome.request
         assert entry is not None and outcome.store is not None
         note = entry.notes.in_session
@@ -226,7 +227,7 @@ class Sessions:
             step = note.step
         elif entry.notes.uses and not member.is_from_older_release:  # it had nothing to do with any session
             step = None
-        else:
+        else:  # a script or an earlier release has stored it, with no such notes
             step = self._step_by_answer(member, request, entry.head, given)
 
         is_safe_now = step is not None and step.kind is StepKind.POST and not member.evidence.may_change_state
@@ -236,8 +237,9 @@ class Sessions:
             self._make_step(member, step, request=request)
         member.stop_deciding()
 
-        # The cookies of a 304 are live, and so are all that it has confirmed.
-        if outcome.source is not Source.REVALIDATED:
+        # A 304 may leave out a cookie that the whole page would have set. Then the jar gets the old one.
+        has_old_cookie = not given.keys() <= set_by(live_cookies).keys()
+        if outcome.source is not Source.REVALIDATED or has_old_cookie:
             has_cookie = member.jar != NO_JAR and self._finder.counts(list(given))
             self._reopener.note_hit(member.ancestor, request, outcome.store, entry, has_cookie)
 
@@ -264,7 +266,7 @@ class Sessions:
             return
         self._lists.note_step(session.id, session.log)
         session.since = max(session.since, member.since)
-        session.has_login |= step.kind is not StepKind.EFFECT and steps.starts_session(step)
+        session.has_login |= step.kind is not StepKind.EFFECT and steps.owns_pages_below(step)
         session.has_steps_of_today |= not member.is_from_older_release
         if step.kind is not StepKind.COOKIE:
             session.steps_sum += int(step.id, 16)
@@ -314,16 +316,17 @@ class Sessions:
     async def _is_known_to_fail(self, member: Member, outcome: Outcome) -> bool:
         """Return whether a GET gave a server error last time. One broken link mustn't cost a login in every crawl.
 
-        If it has recovered, its answer is thrown away, and it is sent once more in its session.
+        If it has recovered, its answer is thrown away, and it is sent once more in its session. A site may answer a
+        dead session with an error too, so after a while the page gets its session again.
         """
         if outcome.store is None or member.evidence.may_change_state or not self.is_replayed(member):
             return False
-        return member.id in await self._failing_in(outcome.store) and not outcome.route.must_reopen
+        failed_at = (await self._failing_in(outcome.store)).get(member.id, 0)
+        return outcome.store.now() - failed_at < FAILING_SECONDS and not outcome.route.must_reopen
 
-    async def _failing_in(self, store: CrawlCache) -> dict[str, None]:
+    async def _failing_in(self, store: CrawlCache) -> dict[str, float]:
         if store not in self._failing:
-            page_ids = await store.recall(FAILING_MEMO) or ()
-            self._failing.setdefault(store, dict.fromkeys(page_ids))
+            self._failing.setdefault(store, await store.recall(FAILING_MEMO) or {})
         return self._failing[store]
 
     def is_replayed(self, member: Member) -> bool:
@@ -382,6 +385,9 @@ class Sessions:
             step = _as_before(step, old)
         if step is not None and not member.ancestor.is_step:
             self._make_step(member, step, old is None, request)
+        elif step is not None and member.step is not None and step.id == member.step.id:
+            member.step = step
+            session.log.refine(step)
 
         member.may_be_for_effect = is_early and member.step is None and self.is_in_session(member)
         if member.may_be_for_effect:
@@ -395,12 +401,10 @@ class Sessions:
         if store is None or not (is_failing or outcome.route.must_reopen):
             return
         failing = await self._failing_in(store)
-        if is_failing == (member.id in failing) or len(failing) >= MAX_FAILING:
-            return
-        if is_failing:
-            failing[member.id] = None
-        else:
-            del failing[member.id]
+        if not is_failing:
+            failing.pop(member.id, None)
+        elif not member.is_on_trial and len(failing) < MAX_FAILING:
+            failing[member.id] = store.now()
         self._changed_failing.add(store)
 
     def _step_by_answer(self, member: Member, request: Request, head: Head, given: CookieValues) -> Step | None:
@@ -427,7 +431,7 @@ class Sessions:
         )
 
     def may_store(self, member: Member) -> bool:
-        """Return False after a step has failed: the session's downloads would be noted as having come after it."""
+        """Return False once reopening has failed: the session's downloads would be noted as having come after it."""
         return not (member.session.unsent.is_broken and (member.is_known or member.link))
 
     def describe(self, member: Member, head: Head, notes: Notes) -> Notes:
@@ -455,7 +459,7 @@ class Sessions:
             since=member.since,
         )
         is_personal = bool(member.sent_cookies) and (session.has_login or _says_it_is_personal(head))
-        is_private = is_personal or is_below_step or (member.step is not None and steps.starts_session(member.step))
+        is_private = is_personal or is_below_step or (member.step is not None and steps.owns_pages_below(member.step))
         is_behind_login = link is not None and link.is_behind_login and bool(member.sent_cookies)
         return notes._replace(
             uses=[use],
@@ -476,13 +480,15 @@ class Sessions:
         link, step, entry = member.link or Link(""), member.step, outcome.entry
         if entry is not None and not member.id:  # it has only just joined
             member.id = page_id(entry.key, entry.notes.tokens)
+        elif not member.id:  # it has failed before its lookup, and its errback is making requests
+            self._identify_uncached(member, outcome)
         is_step = step is not None and member.ancestor.is_step
         is_cached_post = step is not None and entry is not None and member.evidence.may_change_state
         stored = outcome.old.notes.races if outcome.old else None
         branch = Branch(
             link=Link(
                 parent=member.id,
-                is_below_step=link.is_below_step or (step is not None and steps.starts_session(step)),
+                is_below_step=link.is_below_step or (step is not None and steps.owns_pages_below(step)),
                 is_behind_login=link.is_behind_login or is_cached_post,
                 last_step=step.id if step and is_step else link.last_step,
                 since=member.since,
@@ -509,7 +515,7 @@ class Sessions:
     def is_in_session(member: Member) -> bool:
         """Return whether the pages below a member are replayed only along their links."""
         step = member.step
-        is_step = step is not None and (member.ancestor.is_step or steps.starts_session(step))
+        is_step = step is not None and (member.ancestor.is_step or steps.owns_pages_below(step))
         return member.link is not None or member.has_cookies or is_step
 
     async def branch_of_start(self) -> Branch:
@@ -628,7 +634,7 @@ class Sessions:
                     served.store.amend(served.key, partial(_with_use, use=served.use))
         self._lists.close()
         for store in self._changed_failing:
-            store.remember(FAILING_MEMO, list(self._failing[store]))
+            store.remember(FAILING_MEMO, self._failing[store])
         runners = self._start.runners if self._start else None
         if runners is not None and (races := runners.result(is_complete=True) or Races()) != runners.before:
             self._crawl.cache(None).remember(self._start_memo(), races)

@@ -95,7 +95,7 @@ def is_excused(step: Step, ignored_cookies: Collection[str]) -> bool:
     return bool(step.cookies) and all(matches_any(ignored_cookies, name) for name in step.cookies)
 
 
-def starts_session(step: Step) -> bool:
+def owns_pages_below(step: Step) -> bool:
     """Return whether the pages below a step are its own, whichever cookies are ignored.
 
     Any POST with a cookie is such a step. That is what keeps users apart if nothing shows that it is a login.

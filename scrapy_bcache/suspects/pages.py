@@ -141,6 +141,13 @@ class Look:
         text = "" if self.is_long else " ".join(self.words)
         return any(phrase in text for phrase in BLOCK_PHRASES)
 
+    @property
+    def is_bare_block_page(self) -> bool:
+        """Whether it is short, has a sign of a block, and isn't an API's answer with data beside its errors."""
+        if isinstance(self._json, dict):
+            return self.says_it_is_blocked and not self._json.get("data")
+        return self._json is None and self.says_it_is_blocked
+
     # Its template
 
     @cached_property

@@ -8,7 +8,7 @@ and no download for that callback has worked.
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from ..model.notes import Notes
+from ..model.notes import with_ask_again
 from ..runtime.lookup import ID_BYTES
 from ..runtime.outcome import Outcome
 from ..runtime.writer import CrawlCache
@@ -39,7 +39,7 @@ class Staleness:
 
     def note_success(self, outcome: Outcome) -> None:
         """Note a download that the spider had use for."""
-        self._working_callbacks.add(_callback_of(outcome))
+        self._working_callbacks.add(outcome.callback_name)
         if self._failed:
             self._failed.pop(_name_of(outcome), None)
 
@@ -51,7 +51,7 @@ class Staleness:
         self._failed[name] = None
         if not (route.is_below_hit and _may_carry_something_stale(outcome)):
             return
-        doubts = self._doubts.setdefault(_callback_of(outcome), Doubts())
+        doubts = self._doubts.setdefault(outcome.callback_name, Doubts())
         doubts.urls.append(shown_url)
         policy = outcome.request.meta.get("bcache_policy")
         above = [*route.ancestors, *route.replayed_redirects]
@@ -66,7 +66,7 @@ class Staleness:
             if callback not in self._working_callbacks:
                 urls += doubts.urls
                 for key in doubts.keys:
-                    store.amend(key, _with_ask_again)
+                    store.amend(key, with_ask_again)
         return urls
 
 
@@ -81,11 +81,3 @@ def _may_carry_something_stale(outcome: Outcome) -> bool:
 def _name_of(outcome: Outcome) -> str:
     assert outcome.found is not None
     return outcome.found.name[:ID_BYTES].hex()
-
-
-def _callback_of(outcome: Outcome) -> str:
-    return outcome.callback.name if outcome.callback else ""
-
-
-def _with_ask_again(notes: Notes) -> Notes:
-    return notes._replace(ask_again=True)

@@ -37,6 +37,7 @@ MAX_HELD = 10_000  # downloads that are judged again; the first judgement of any
 MAX_TEMPLATES = 12  # of one callback
 SAMPLED_PAGES = 5  # the templates of a callback's first so many good pages are learnt
 SAMPLING_INTERVAL = 50  # and then that of one in so many
+MAX_AWAITED_BYTES = 50_000  # of a page with no callback that is searched for the signs of a block
 MAX_WARNINGS = 3
 SUMMARY_LINES = 5
 
@@ -51,7 +52,7 @@ class Stranger:
 
 
 @dataclass(eq=False)
-class Reader:
+class CallbackHistory:
     """What is known of one callback. The first three fields are kept for later crawls."""
 
     usual: Usual = field(default_factory=Usual)
@@ -64,7 +65,7 @@ class Reader:
         return [asdict(self.usual), self.templates, self.has_seen_widget]
 
     @classmethod
-    def from_json(cls, data: Sequence[Any]) -> "Reader":
+    def from_json(cls, data: Sequence[Any]) -> "CallbackHistory":
         tallies, templates, has_seen_widget = data
         return cls(Usual(**{name: Tally(**tally) for name, tally in tallies.items()}), templates, has_seen_widget)
 
@@ -72,15 +73,17 @@ class Reader:
 class Knowledge(NamedTuple):
     """What is known of one spider in one policy."""
 
-    readers: defaultdict[str, Reader]  # by callback
+    histories: defaultdict[str, CallbackHistory]  # by callback
     staleness: Staleness
 
     def has_template_for(self, marks: set[int]) -> bool:
         """Return whether any callback has succeeded on a page like this. A product may redirect to the home page."""
-        return any(is_made_from(marks, template) for reader in self.readers.values() for template in reader.templates)
+        return any(
+            is_made_from(marks, template) for history in self.histories.values() for template in history.templates
+        )
 
 
-class Evidence(NamedTuple):
+class Case(NamedTuple):
     """The facts about a download, with what is needed to bring them up to date."""
 
     facts: Facts
@@ -95,7 +98,7 @@ class Evidence(NamedTuple):
 class Held:
     """A download that is to be judged again."""
 
-    evidence: Evidence
+    case: Case
     suspicion: Suspicion | None
     store: CrawlCache
     callback: str
@@ -120,9 +123,11 @@ class Suspects:
     async def open(self, store: CrawlCache) -> None:
         """Recall what earlier crawls have learnt, before the first download into a policy."""
         if store not in self._knowledge:
-            readers, failed = await store.recall(self._memo()) or ({}, [])
-            known_readers = {name: Reader.from_json(data) for name, data in readers.items()}
-            self._knowledge.setdefault(store, Knowledge(defaultdict(Reader, known_readers), Staleness(failed)))
+            histories, failed = await store.recall(self._memo()) or ({}, [])
+            known_histories = {name: CallbackHistory.from_json(data) for name, data in histories.items()}
+            self._knowledge.setdefault(
+                store, Knowledge(defaultdict(CallbackHistory, known_histories), Staleness(failed))
+            )
 
     def _memo(self) -> str:
         return f"successes of {self._crawl.spider.name}"
@@ -140,35 +145,41 @@ class Suspects:
         entry, store = outcome.entry, outcome.store
         assert entry is not None and store is not None
         knowledge = self._knowledge[store]
-        reader = knowledge.readers[_callback_of(outcome)]
-        evidence = Evidence(_facts_of_answer(outcome, entry))
+        history = knowledge.histories[outcome.callback_name]
+        case = Case(_facts_of_answer(outcome, entry))
         if entry.head.status in GONE_CODES:
             knowledge.staleness.note_failure(outcome, entry.url)
-        if not outcome.was_called or entry.head.status >= 300 or evidence.facts.asks_to_wait:
-            return self._keep(outcome, entry, evidence)
-
+        if entry.head.status >= 300 or case.facts.asks_to_wait:
+            return self._keep(outcome, entry, case)
         look = Look(entry)
+        if not outcome.was_called:  # it was awaited, so only its looks can speak against it
+            is_blocked = (
+                entry.head.kind in (HTML, "json") and entry.size < MAX_AWAITED_BYTES and look.is_bare_block_page
+            )
+            facts = case.facts._replace(output=Output.NONE, has_block_sign=True) if is_blocked else case.facts
+            return self._keep(outcome, entry, Case(facts))
+
         result = _result_of(outcome, samples)
-        output = reader.usual.rate(result)
-        if output is not Output.FULL and self._is_expected_to_give(outcome, reader, look):
+        output = history.usual.rate(result)
+        if output is not Output.FULL and self._is_expected_to_give(outcome, history, look):
             text_id = look.text_id([string for sample in samples for string in sample.strings])
-            evidence = self._evidence_of_failure(outcome, knowledge, look, result, text_id)
+            case = self._case_of_failure(outcome, knowledge, look, result, text_id)
             has_no_use = outcome.error is None and not outcome.item_count
             if is_step and has_no_use and look.is_acknowledgement:
-                evidence = self._as_acknowledgement(evidence, outcome)
-        # Pages that may yet turn out to say the same on many URLs teach nothing.
-        is_trusted = judge(evidence.facts._replace(urls_with_text=MANY)) is None
+                case = self._as_acknowledgement(case, outcome)
+        # A page teaches something only if it would be believed even should many URLs turn out to say the same.
+        is_trusted = judge(case.facts._replace(urls_with_text=MANY)) is None
         if output is not Output.NONE and is_trusted:
-            _learn(reader, look, result)
+            _learn(history, look, result)
             knowledge.staleness.note_success(outcome)
-        elif evidence.facts.output is Output.NONE and evidence.stranger is not None and reader.templates:
+        elif case.facts.output is Output.NONE and case.stranger is not None and history.templates:
             knowledge.staleness.note_failure(outcome, entry.url)
 
         if output in (Output.THIN, Output.NONE):
             entry = replace(entry, notes=entry.notes._replace(was_thin=True))
-        return self._keep(outcome, entry, evidence)
+        return self._keep(outcome, entry, case)
 
-    def _is_expected_to_give(self, outcome: Outcome, reader: Reader, look: Look) -> bool:
+    def _is_expected_to_give(self, outcome: Outcome, history: CallbackHistory, look: Look) -> bool:
         """Return False if it means nothing that a callback has made little of a page."""
         request, entry = outcome.request, outcome.entry
         assert entry is not None
@@ -188,31 +199,31 @@ class Suspects:
         if look.says_it_is_blocked or (good is not None and not good.notes.was_thin):
             return True
         if request.method not in SAFE_METHODS:  # it would be sent again in every crawl, with all its effects
-            return bool(reader.templates) and not look.is_acknowledgement
+            return bool(history.templates) and not look.is_acknowledgement
         return True
 
     @staticmethod
-    def _as_acknowledgement(evidence: Evidence, outcome: Outcome) -> Evidence:
+    def _as_acknowledgement(case: Case, outcome: Outcome) -> Case:
         """Note that a page may be the "OK" of a step. But a start page may as well be a short captcha with a cookie."""
         is_start_page = not outcome.route.parent
-        facts = evidence.facts._replace(is_acknowledgement=not is_start_page)
-        return evidence._replace(facts=facts, may_be_acknowledgement=True)
+        facts = case.facts._replace(is_acknowledgement=not is_start_page)
+        return case._replace(facts=facts, may_be_acknowledgement=True)
 
-    def _evidence_of_failure(
+    def _case_of_failure(
         self, outcome: Outcome, knowledge: Knowledge, look: Look, result: Result, text_id: str
-    ) -> Evidence:
+    ) -> Case:
         """Gather the facts about a page on which its callback hasn't found all that it usually does."""
         entry, good = outcome.entry, _good_copy(outcome)
         assert entry is not None
-        reader = knowledge.readers[_callback_of(outcome)]
-        output = reader.usual.rate(result)
+        history = knowledge.histories[outcome.callback_name]
+        output = history.usual.rate(result)
         is_unchanged = good is not None and good.checksum == entry.checksum
         is_own = (
             look.is_empty_list
             or knowledge.has_template_for(look.marks)
             or (good is not None and is_made_from(look.marks, Look(good).template))
         )
-        has_strange_widget = look.has_captcha_widget and not reader.has_seen_widget
+        has_strange_widget = look.has_captcha_widget and not history.has_seen_widget
         # An API may list errors beside its data, and a shop may sell a book about captchas.
         may_be_blocked = output is Output.NONE or (output is Output.THIN and not (is_own or look.is_long))
         facts = _facts_of_answer(outcome, entry)._replace(
@@ -225,13 +236,13 @@ class Suspects:
         )
         is_settled = is_own or facts.is_long or facts.shows_old_values
         if is_settled and not (facts.has_block_sign and facts.is_long):
-            return Evidence(facts, result, text_id=text_id)
+            return Case(facts, result, text_id=text_id)
 
-        stranger = _stranger_for(reader, look)
+        stranger = _stranger_for(history, look)
         if text_id in stranger.texts or len(stranger.texts) < MAX_HELD:
             stranger.texts[text_id] += 1
         facts = facts._replace(texts_in_template=len(stranger.texts), urls_with_text=stranger.texts[text_id])
-        return Evidence(facts, result, stranger, text_id)
+        return Case(facts, result, stranger, text_id)
 
     def note_failure(self, outcome: Outcome) -> None:
         """See a download that can't be stored, such as an error. The new redirects that have led to it go too."""
@@ -252,19 +263,23 @@ class Suspects:
         entry, good = outcome.entry, outcome.found.good if outcome.found else None
         assert entry is not None
         if good is not None and _leads_to(good) == _leads_to(entry):
-            return self._keep(outcome, entry, Evidence(Facts())), False
+            return self._keep(outcome, entry, Case(Facts())), False
         absence = f"it redirects to {place_of_target(entry) or 'another page'}"
         # A server may say with Retry-After when to follow a redirect, which is no complaint.
         facts = _facts_of_answer(outcome, entry)._replace(absence=absence, asks_to_wait=False)
-        return self._keep(outcome, entry, Evidence(facts, target=target)), True
+        return self._keep(outcome, entry, Case(facts, target=target)), True
 
     # Storing
 
-    def _keep(self, outcome: Outcome, entry: Entry, evidence: Evidence) -> Entry:
-        """Judge a download, and return its entry with the key and the notes that follow from that."""
+    def _keep(self, outcome: Outcome, entry: Entry, case: Case) -> Entry:
+        """Judge a download, and return its entry with the key and the notes that follow from that.
+
+        A good page takes the good copy's key, and the last suspect goes. A suspect takes the last suspect's key, or a
+        free one, and the good copy stays unless the suspect is cleared when the crawl ends.
+        """
         found, store = outcome.found, outcome.store
         assert found is not None and store is not None
-        suspicion = judge(evidence.facts)
+        suspicion = judge(case.facts)
         key = entry.key
         if suspicion is not None and found.suspect is not None:
             key = found.suspect.key
@@ -272,13 +287,11 @@ class Suspects:
             key = free_copy(key, [key, *found.taken_keys])
         replaces = [copy.key for copy in (found.good, found.suspect) if copy is not None and copy.key != key]
 
-        is_open_question = suspicion is not None or evidence.stranger is not None or bool(evidence.target)
+        is_open_question = suspicion is not None or case.stranger is not None or bool(case.target)
         if is_open_question and len(self._held) < MAX_HELD:
             urls = _urls_of(outcome.request)
             cuts_off_pages = found.good is not None and found.good.notes.has_links and not outcome.request_count
-            self._held.append(
-                Held(evidence, suspicion, store, _callback_of(outcome), urls, key, replaces, cuts_off_pages)
-            )
+            self._held.append(Held(case, suspicion, store, outcome.callback_name, urls, key, replaces, cuts_off_pages))
         if suspicion is None:
             store.forget(replaces)
             return entry
@@ -289,17 +302,17 @@ class Suspects:
 
     def close(self, is_finished: bool) -> list[str]:
         """Judge the held downloads again, queue the last writes, and return lines for the crawl's summary."""
-        pages = [held for held in self._held if not held.evidence.target]
-        redirects = [held for held in self._held if held.evidence.target]
+        pages = [held for held in self._held if not held.case.target]
+        redirects = [held for held in self._held if held.case.target]
         widespread = self._widespread_absences()
         for held in pages:
             self._judge_again(held, is_finished, widespread, ends_badly=False)
         urls_in_doubt = {url for held in pages if held.suspicion and not held.suspicion.absence for url in held.urls}
         for held in redirects:
-            if held.evidence.target in self._failed_urls:
+            if held.case.target in self._failed_urls:
                 self._take_out(held)
             else:
-                self._judge_again(held, is_finished, widespread, ends_badly=held.evidence.target in urls_in_doubt)
+                self._judge_again(held, is_finished, widespread, ends_badly=held.case.target in urls_in_doubt)
 
         self._warnings += [*self._warnings_of_foreign_pages(pages), *self._warnings_of_absences(widespread)]
         for store, knowledge in self._knowledge.items():
@@ -332,14 +345,14 @@ class Suspects:
         self, held: Held, is_finished: bool, widespread: dict[tuple[CrawlCache, str, str], list[Held]], ends_badly: bool
     ) -> None:
         """Judge a download by all that the crawl has shown, and store the change if there is one."""
-        facts, result, stranger, text_id, may_be_acknowledgement, _ = held.evidence
+        facts, result, stranger, text_id, may_be_acknowledgement, _ = held.case
         knowledge, before = self._knowledge[held.store], held.suspicion
         is_widespread = before is not None and (held.store, held.callback, before.absence) in widespread
         facts = facts._replace(ends_badly=ends_badly, is_exception=is_finished and not is_widespread)
         if stranger is not None and result is not None:
-            has_gone_on = held.store.replayed > 0 or any(reader.successes for reader in knowledge.readers.values())
+            has_gone_on = held.store.replayed > 0 or any(history.successes for history in knowledge.histories.values())
             facts = facts._replace(
-                output=knowledge.readers[held.callback].usual.rate(result),
+                output=knowledge.histories[held.callback].usual.rate(result),
                 is_own=facts.is_own or knowledge.has_template_for(stranger.marks),
                 is_acknowledgement=facts.is_acknowledgement or (may_be_acknowledgement and has_gone_on),
                 texts_in_template=len(stranger.texts),
@@ -363,8 +376,8 @@ class Suspects:
             self._causes[held.suspicion.cause] -= 1
 
     def _close_knowledge(self, store: CrawlCache, knowledge: Knowledge) -> None:
-        readers = {name: reader.to_json() for name, reader in knowledge.readers.items() if reader.templates}
-        store.remember(self._memo(), [readers, knowledge.staleness.failed])
+        histories = {name: history.to_json() for name, history in knowledge.histories.items() if history.templates}
+        store.remember(self._memo(), [histories, knowledge.staleness.failed])
         if urls := knowledge.staleness.close(store):
             self._warnings.append(
                 f"{pluralize(len(urls), 'download')} failed below pages from the cache, such as {urls[0]}. Those may "
@@ -376,13 +389,13 @@ class Suspects:
         by_text = defaultdict(list)
         for held in pages:
             if held.suspicion is not None and held.suspicion.is_foreign:
-                by_text[held.evidence.text_id].append(held)
+                by_text[held.case.text_id].append(held)
         others = []
         for group in sorted(by_text.values(), key=len, reverse=True):
             if len({held.urls[-1] for held in group}) >= MANY:
                 yield _warning(f"{len(group)} URLs gave the same page", self._crawl.shown(group[0].urls[-1]))
             else:
-                others += [held for held in group if held.evidence.facts.has_good_copy]
+                others += [held for held in group if held.case.facts.has_good_copy]
         if others:
             subject = pluralize(len(others), "URL gave a page", "URLs gave pages")
             yield _warning(f"{subject} unlike the stored one", self._crawl.shown(others[0].urls[-1]))
@@ -450,30 +463,26 @@ def _was_better(good: Entry, outcome: Outcome, output: Output) -> bool:
     return not good.notes.was_thin and output is not Output.PARTIAL
 
 
-def _learn(reader: Reader, look: Look, result: Result) -> None:
+def _learn(history: CallbackHistory, look: Look, result: Result) -> None:
     """Note a page on which a callback has succeeded."""
-    reader.usual.learn(result)
-    is_sampled = reader.successes < SAMPLED_PAGES or reader.successes % SAMPLING_INTERVAL == 0
-    reader.successes += 1
+    history.usual.learn(result)
+    is_sampled = history.successes < SAMPLED_PAGES or history.successes % SAMPLING_INTERVAL == 0
+    history.successes += 1
     if not is_sampled:
         return
-    reader.has_seen_widget |= look.has_captcha_widget
-    if not any(is_made_from(look.marks, template) for template in reader.templates):
-        reader.templates = [look.template, *reader.templates][:MAX_TEMPLATES]
+    history.has_seen_widget |= look.has_captcha_widget
+    if not any(is_made_from(look.marks, template) for template in history.templates):
+        history.templates = [look.template, *history.templates][:MAX_TEMPLATES]
 
 
-def _stranger_for(reader: Reader, look: Look) -> Stranger:
+def _stranger_for(history: CallbackHistory, look: Look) -> Stranger:
     """Return the template of a foreign page, which is a new one unless the callback has failed on its like before."""
-    for stranger in reader.strangers:
+    for stranger in history.strangers:
         if is_made_from(look.marks, stranger.template):
             return stranger
     stranger = Stranger(look.template, look.marks)
-    reader.strangers = [stranger, *reader.strangers][:MAX_TEMPLATES]
+    history.strangers = [stranger, *history.strangers][:MAX_TEMPLATES]
     return stranger
-
-
-def _callback_of(outcome: Outcome) -> str:
-    return outcome.callback.name if outcome.callback else ""
 
 
 def _urls_of(request: Request) -> list[str]:

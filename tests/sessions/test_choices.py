@@ -73,6 +73,15 @@ def test_a_sibling_that_chooses_and_whose_callback_only_reads_the_answer(site, s
         assert crawl(Choosing, store=store, CONCURRENT_REQUESTS=1, SCHEDULER=InTurn).items == [{"name": f"in {store}"}]
 
 
+def test_a_step_that_has_moved_ahead_of_a_page(stores, grow):
+    options = {"CONCURRENT_REQUESTS": 1, "SCHEDULER": InTurn}
+    for step_priority, store in (-1, None), (1, 1):
+        done = grow(
+            {"/": {"/postcode n=1": {}, "/tea": {}}}, options={"/postcode n=1": {"priority": step_priority}}, **options
+        )
+        assert done.items == [{"asked": "/tea", "shown": f"in {store}"}]
+
+
 def test_no_setting_is_advised_where_the_pages_that_missed_had_other_values(stores, grow):
     grow(chain("/", "/postcode n=1", "/tea"))
     (summary,) = (

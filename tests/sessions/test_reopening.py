@@ -136,3 +136,43 @@ def test_nothing_is_sent_again_for_another_site(site, visitors, crawl):
     site.take()
     assert (crawl(Leaving, start_urls=[site.url()], urls=[other.url()]).items, site.take()) == ([{"a": 1}], [])
     other.close()
+
+
+def test_a_cookie_that_a_304_leaves_out_is_not_taken_for_live(site, visitors, grow):
+    def home(seen):
+        return Reply("", 304) if seen.headers["If-None-Match"] else with_cookie(seen)
+
+    visitors["/"] = lambda state, given: state.update(is_open=True) or Reply("<p>home</p>", headers={"ETag": '"1"'})
+    visitors["/page"] = lambda state, given: heading(state.get("is_open"))
+    with_cookie, site["/"] = site.pages["/"], home
+    grow(chain("/", "/page"))
+    visitors.sessions.clear()
+    assert [item["shown"] for item in grow(chain("/", "/page"), BCACHE_REFRESH=True).items] == ["True"]
+
+
+def test_a_login_that_now_shows_its_form_again_stops_its_downloads(site, grow):
+    site["/login"] = Reply("<p>welcome</p>", headers={"Set-Cookie": "user=ann"})
+    site["/page"] = lambda seen: heading(seen.cookies.get("user"))
+    grow(chain("/login password=x", "/page?1"))
+    site["/login"] = "<form>wrong password</form>"
+    done = grow({"/login password=x": {"/page?1": {}, "/page?2": {}}})
+    assert [item["shown"] for item in done.items] == ["ann"]
+    assert any("no longer sets its cookie" in line for line in done.errors)
+
+
+def test_a_link_that_gives_500_does_not_have_the_posts_sent_again(site, visitors, grow):
+    visitors["/"] = visitors["/acknowledge"] = lambda state, given: None
+    site["/broken"] = Reply("", 500)
+    tree = chain("/", *(f"/acknowledge n={n}" for n in range(3)), "/broken")
+    grow(tree, RETRY_ENABLED=False)
+    grow(tree, RETRY_ENABLED=False)
+    assert site.take() == ["/broken"]
+
+
+def test_a_withdrawn_products_post_blocks_no_other_download(site, visitors, grow):
+    visitors["/"] = visitors["/stock"] = lambda state, given: None
+    visitors["/page"] = lambda state, given: heading("page")
+    options = {"options": {"/page": {"priority": -1}}, "CONCURRENT_REQUESTS": 1}
+    grow({"/": {"/stock n=1": {}}}, **options)
+    site["/stock"] = Reply("", 404)
+    assert len(grow({"/": {"/stock n=1": {}, "/page": {}}}, **options).items) == 1

@@ -164,3 +164,25 @@ def test_a_trimmed_page_whose_temporary_address_has_expired_is_fetched_from_the_
     signature[0] = "two"
     done = crawl(Prices, start_urls=[site.url()])
     assert (done.items, done.errors) == ([{"name": "Name 0", "price": "10"}], [])
+
+
+def test_a_block_page_that_is_fetched_in_place_replaces_nothing(site, crawl, compact):
+    Reading = spider(lambda self, response: {"text": response.css(self.query).get()}, start_urls=shop(site, 1))
+    crawl(Reading, query="h1::text")
+    compact()
+    site["/0"] = wall
+    crawl(Reading, query="footer::text")
+    shop(site, 1)
+    assert crawl(Reading, query="footer::text").items == [{"text": "Footer 0"}]
+
+
+def test_a_block_page_that_is_awaited_is_asked_for_again(site, crawl):
+    async def parse(self, response):
+        page = await self.crawler.engine.download_async(response.follow("/0"))
+        yield {"name": page.css("h1::text").get(), "home": response.css("h1::text").get()}
+
+    Awaiting = spider(parse, start_urls=[site.url()])
+    site["/"], site["/0"] = product(1), wall
+    crawl(Awaiting)
+    site["/0"] = product(0)
+    assert crawl(Awaiting).items == [{"name": "Name 0", "home": "Name 1"}]
