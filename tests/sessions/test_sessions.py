@@ -345,12 +345,12 @@ def test_a_miss_on_a_known_url_is_explained_by_name_and_never_by_value(site, cra
     by_cookie = summary(walk("/", "/moneda?c=USD", "/ver"))
     assert "1 missed although the policy has the URL; the key differed in the requests that came before it" in by_cookie
     site["/plain"] = "<h1>the same</h1>"
-    for secret in ("sesame", "other"):
+    for secret in ("sesame", "barley"):
         request = scrapy.Request(site.url("/plain"), headers={"X-Nonce": secret})
         by_header = summary(crawl(spider(Names.parse, start=starting_with(request))))
     assert "the key differed in the header x-nonce\n" in by_header
     assert by_header.endswith('set BCACHE_IGNORE_HEADERS = ["x-nonce"]')
-    assert not any(value in by_cookie + by_header for value in ("EUR", "USD", "sesame", "other"))
+    assert not any(value in by_cookie + by_header for value in ("EUR", "USD", "sesame", "barley"))
 
 
 def agents(site, vary):
