@@ -26,6 +26,9 @@ _MULTIPART = re.compile(r'; name="(?P<name>[^"]{1,80})"\r\n\r\n(?P<value>[^\r]{1
 _TAG = re.compile(
     r"""name=["']?(?P<name>[^"'\s>]{1,80})["'\s][^<>]{0,200}?(?:value|content)=["']?(?P<value>[^"'\s>]{1,8192})"""
 )
+_TAG_WITH_NAME_LAST = re.compile(
+    r"""\s(?:value|content)=["']?(?P<value>[^"'\s<>]{1,8192})["'\s][^<>]{0,200}?name=["']?(?P<name>[^"'\s>]{1,80})"""
+)
 
 
 class Notation(Enum):
@@ -49,7 +52,7 @@ class Field(NamedTuple):
 
 def fields_in(text: str) -> Iterator[Field]:
     """Yield every field of a text. One may lie inside another, as a URL's parameter does in a member of JSON."""
-    if "@" in text:
+    if "@" in text or "%40" in text:
         yield from _userinfo_fields(text)
     if "=" in text:
         for found in _PAIR.finditer(text):
@@ -61,7 +64,7 @@ def fields_in(text: str) -> Iterator[Field]:
         for found in _JSON_NUMBER.finditer(text):
             yield Field(found["name"], found["value"], *found.span("value"), Notation.JSON_NUMBER)
     if '"' in text or "'" in text or "<" in text:
-        for pattern in _ASSIGNMENT, _MULTIPART, _TAG:
+        for pattern in _ASSIGNMENT, _MULTIPART, _TAG, _TAG_WITH_NAME_LAST:
             for found in pattern.finditer(text):
                 yield Field(found["name"], found["value"], *found.span("value"), Notation.LITERAL)
 

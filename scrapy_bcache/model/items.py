@@ -92,6 +92,15 @@ def fields_of(item: Any) -> Mapping[Any, Any]:
         return {}
 
 
+def _is_readable(item: Any) -> bool:
+    """Tell an item that has no fields from one whose fields are unknown, and which may differ from the last."""
+    try:
+        dict(ItemAdapter(item))
+    except Exception:
+        return False
+    return True
+
+
 def is_filled(value: Any) -> bool:
     """Return whether a field has a value. None and what is empty are no values, but 0 and False are."""
     if value is None:
@@ -399,6 +408,8 @@ def item_text(item: Any, ignored: Collection[str] = ()) -> bytes:
     others, or every item would be delivered again. For that reason the class of an item is no part of it.
     """
     fields = fields_of(item)
+    if not fields and type(item) is not dict and not _is_readable(item):
+        return text_of(item)
     if not ignored:
         return text_of(fields)
     fields = {key: value for key, value in fields.items() if key not in ignored}

@@ -37,7 +37,10 @@ _DOUBTFUL_NAME = re.compile(f"(?i){_DOUBTFUL_NAMES}")
 _PASSWORD_NAME = re.compile(f"(?i){PASSWORD_NAMES}")
 _CREDENTIAL_NAME = re.compile(f"(?i){_CREDENTIAL_NAMES}")
 # The token for the next page of results is no secret, and a test should see that the right one is sent.
-PAGING_NAME = re.compile(r"(?i)page|next|continuation|cursor|after|before|offset|scroll")
+_PAGING_WORDS = r"page|paging|pagination|next|continuation|cursor|after|before|offset|scroll"
+PAGING_NAME = re.compile(f"(?i){_PAGING_WORDS}")
+# The whole of `nextPageToken` is about paging, and that of PAGERDUTY_API_KEY or `nextcloud_token` isn't.
+_PAGING_TOKEN_NAME = re.compile(rf"(?i)(?:{_PAGING_WORDS})[_.-]?(?:token|key|hash|state|code)\]?$")
 # TOKEN_URL, AUTH_USER and COOKIES_ENABLED are about a credential, and hold none.
 _ABOUT_A_CREDENTIAL = re.compile(
     r"(?i)[_.-](?:url|uri|file|path|dir|enabled|debug|type|method|user|username|name|domain|header|timeout|ttl)$"
@@ -61,7 +64,7 @@ def naming_of(name: str) -> Naming:
         return Naming.PLAIN
     if _PASSWORD_NAME.search(name):
         return Naming.PASSWORD
-    if PAGING_NAME.search(name) and not re.search(r"(?i)access|secret|auth", name):
+    if _PAGING_TOKEN_NAME.search(name) and not re.search(r"(?i)access|secret|auth", name):
         return Naming.PLAIN
     if _CREDENTIAL_NAME.search(name):
         return Naming.CREDENTIAL

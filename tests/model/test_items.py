@@ -185,3 +185,12 @@ def test_members_pair_by_equality_then_by_their_own_marks_then_by_place(old, new
     found = pair_up([tuple(word) for word in old.split()], [tuple(word) for word in new.split()])
     assert found == pairs
     assert is_reordered(found) == (new == "c4 a5")
+
+
+def test_an_item_that_cannot_be_read_is_not_taken_for_an_empty_one():
+    class Unreadable(dict):
+        def __getitem__(self, name):
+            raise RuntimeError("the database is closed")
+
+    texts = {items.item_text(item) for item in (Unreadable(price=1), Unreadable(price=2), {})}
+    assert len(texts) == 3

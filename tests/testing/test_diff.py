@@ -450,6 +450,16 @@ def test_with_no_spider_each_that_has_a_cache_gets_a_row(shop):
     ]
 
 
+def test_of_a_shared_policy_only_the_spiders_that_never_ran_are_left_out(api):
+    api.write("project/spiders/uncrawled.py", API.replace('"shop"', '"uncrawled"').replace("/api", "/other"))
+    api.edit("LOG_LEVEL", 'BCACHE_POLICY = "shared"\nLOG_LEVEL', "project/settings.py")
+    api.commit()
+    api.crawl()
+    api.edit("/api", "/moved")
+    rows = api.scrapy("bcache", "diff", code=3).partition("\n\n")[0].splitlines()
+    assert [row.split()[:2] for row in rows] == [["shop", "incomplete"]]
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="it has neither SIGTERM nor a limit on the size of files")
 def test_a_signal_leaves_nothing_and_a_full_disk_is_no_difference(api, tmp_path):
     import resource

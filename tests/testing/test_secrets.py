@@ -103,6 +103,31 @@ def test_a_token_is_replaced_though_the_request_that_sends_it_is_not_recorded(pr
     assert "Zx81" not in everything_in(project)
 
 
+ECHOING = """
+import os, scrapy
+
+class Shop(scrapy.Spider):
+    name = "shop"
+
+    async def start(self):
+        yield scrapy.Request(f"ORIGIN/{os.environ['SCRAPY_API_KEY']}", headers={"X-Shop": "North-Branch"})
+
+    def parse(self, response):
+        yield {"n": 1, "has_form": bool(response.css("input").get()), "has_text": bool(response.css("p").get())}
+"""
+
+
+def test_a_secret_is_replaced_where_the_page_repeats_it(project, site):
+    page = '<p>North-Branch, signed in as 8f3a2b1c9d, /open-sesame</p><input value="unsent-7" name="ticket">'
+    site["/open-sesame"] = Reply(page, headers={"Set-Cookie": "uid=8f3a2b1c9d"})
+    project.spider(ECHOING)
+    project.record("--fetch", "--secret", "X-Shop", "--secret", "ticket", SCRAPY_API_KEY="open-sesame")
+
+    written = everything_in(project)
+    assert "signed in as" in written and 'name="ticket"' in written
+    assert [secret for secret in ("North-Branch", "8f3a2b1c9d", "open-sesame", "unsent-7") if secret in written] == []
+
+
 def test_git_and_the_user_overrule_and_a_secret_that_stays_stops_the_recording(project, site):
     in_git, given, hidden = "AIzaSyD4k9Qw7Zx81kQp2Lm93", "8f14e45fceea167a5a36dedd", "q7Hs2Kd9Lp0Zx4Vb6Nm1"
     site["/"] = f"<p>{in_git} {given} north</p>"
@@ -133,6 +158,10 @@ def test_git_and_the_user_overrule_and_a_secret_that_stays_stops_the_recording(p
         ("password", "admin", "secret1"),
         ("password", "a=b&c d", "secret1"),
         ("key", "a1b2c3", "100001"),
+        ("pagerduty_api_key", "abcd", "baab"),
+        ("next_page_token", "abcd", "abcd"),
+        ("api_key", 12345678, 10000001),
+        ("max_tokens", 4096, 4096),
         ("header", "Bearer 9f8e7d6c5b4a3210", "Bearer 1000000000000001"),
         ("cookies", "sid=a1b2c3d4; lang=en", "sid=10000001; lang=en"),
         ("database", "postgres://admin:admin@db/admin", "postgres://admin:secret1@db/admin"),

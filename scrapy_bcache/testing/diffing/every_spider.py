@@ -36,10 +36,12 @@ def diff_every_spider(differ: Differ, job: Job, options: Options) -> Iterator[Sp
     for spider, location in locations.items():
         if not _exists(location):
             continue
-        diff = _diff_or_reason(differ, replace(job, spider=spider.name, spider_module=spider.__module__))
+        own_job = replace(job, spider=spider.name, spider_module=spider.__module__)
+        diff = _diff_or_reason(differ, own_job)
         # A policy that several spiders share may have no page of this one.
         is_shared = location.name != options.location(spider.name).name
-        if not (is_shared and diff.unanswered and not diff.pages and not diff.differs):
+        may_be_uncrawled = is_shared and diff.unanswered and not diff.pages and not diff.differs
+        if not may_be_uncrawled or differ.has_pages_of(own_job):
             yield SpiderDiff(spider.name, diff)
 
     claimed = {location.folder for location in locations.values()}

@@ -104,7 +104,8 @@ def run_in_shares(workers: Workers, job: Job, processes: int) -> Results | Confi
 def _merged(shares: Sequence[Results], file: Path) -> Results:
     log = Log(file)
     timestamp_parameters = {name for share in shares for name in share.facts.timestamp_parameters}
-    log.keep(replace(shares[0].facts, timestamp_parameters=sorted(timestamp_parameters)))
+    has_met_a_page = any(share.facts.has_met_a_page for share in shares)
+    log.keep(replace(shares[0].facts, timestamp_parameters=sorted(timestamp_parameters), has_met_a_page=has_met_a_page))
     new_code = [found for share in shares if (found := share.finding_if_any(NewCodeRun, START))]
     log.keep(NewCodeRun(sorted({path for found in new_code for path in found.files})))
     log.finish().close()

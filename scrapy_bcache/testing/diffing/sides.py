@@ -54,6 +54,11 @@ class Differ:
         (results,) = self.workers.run_side_by_side(old_job)
         return not isinstance(results, NoSuchSpider)
 
+    def has_pages_of(self, job: Job) -> bool:
+        """Return whether the cache has any page that the spider asks for, on either side."""
+        sides = self._run_both(planned(job, self.settings))
+        return any(side.facts.has_met_a_page for side in sides)
+
     # Against a commit
 
     def check_out(self) -> Checkout:
@@ -151,6 +156,7 @@ class Differ:
 
         if diff.items or diff.differs or diff.unanswered:
             return
+        # No item is a fair result only for chosen pages that ran well, such as listings that give only requests.
         if self.selection.is_filter and not diff.pages:
             diff.not_compared.append("anything, since no page matches; `scrapy bcache list` shows the pages")
         elif diff.errors_on_both_sides or not self.selection.is_filter:

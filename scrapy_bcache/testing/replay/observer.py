@@ -64,6 +64,7 @@ class Observer:
         self._pipelines: list[str] = []
         self._timestamp_parameters: set[str] = set()
         self._close_reason = ""
+        self._has_met_a_page = False
         self._is_open = False
 
     def attach(self, crawler: Crawler) -> None:
@@ -119,6 +120,7 @@ class Observer:
             ignored_params=sorted(self._keys.ignored_params),
             pipelines=self._pipelines,
             close_reason=self._close_reason,
+            has_met_a_page=self._has_met_a_page,
             timestamp_parameters=sorted(self._timestamp_parameters),
         )
         self._log.keep(facts)
@@ -143,6 +145,7 @@ class Observer:
             raise
 
     def process_spider_input(self, response: Response) -> None:
+        self._has_met_a_page = True
         tag = _tag_of(response)
         if self._clock and tag:
             moment = self._clock.moment_for(tag.request, response.meta.get("cache_timestamp"))

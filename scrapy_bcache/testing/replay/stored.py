@@ -45,8 +45,12 @@ class StoredPages:
         return bool(copies) and all(map(_is_dead_end, copies))
 
     def has_raised(self, request: Request) -> bool:
-        """Return whether a page's callback raised when the page was downloaded."""
-        return any(copy.notes.has_raised for copy in self._copies(request))
+        """Return whether a page's callback is known to have raised when the page was downloaded.
+
+        All the POSTs of an API may have one URL. One of them that has raised doesn't speak for the others.
+        """
+        copies = self._copies(request)
+        return bool(copies) and all(copy.notes.has_raised for copy in copies)
 
     def close(self) -> None:
         if policy := vars(self).get("_policy"):

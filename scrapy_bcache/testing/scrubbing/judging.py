@@ -1,7 +1,8 @@
 """Decide which values are secrets.
 
-A *candidate* comes from outside, was sent to the site, or is a cookie's value. It is a secret if it looks random, or
-is named or used like a credential, unless git has it already. No other text of a page is ever one.
+A *candidate* comes from outside, was sent to the site, is a cookie's value, or is a token that a page hands out under
+a telling name. It is a secret if it looks random, or is named or used like a credential, unless git has it already.
+No other text of a page is ever one.
 """
 
 import json
@@ -24,7 +25,7 @@ MIN_ID_DIGITS = 10
 # These describe the machine. A test that was given their recorded values would look for its files in the wrong place.
 MACHINE_VARIABLE = re.compile(
     r"HOME|PATH|PWD|OLDPWD|SHELL|TERM|TZ|LANG|TE?MP(DIR)?|USERPROFILE|(LOCAL)?APPDATA|VIRTUAL_ENV|CI"
-    r"|(LC|XDG|SCRAPY|PYTEST|SSL|TLDEXTRACT)_.*|PYTHON.*"
+    r"|(LC|XDG|PYTEST|TLDEXTRACT)_.*|PYTHON.*|SSL_CERT_(FILE|DIR)|SCRAPY_(SETTINGS_MODULE|PROJECT|CHECK|PYTHON_SHELL)"
 )
 # These say where one machine keeps its cache or its log, which is nothing to a test.
 LOCAL_SETTING = re.compile(r"BCACHE_(?!IGNORE_|ITEM_KEY|KEY_META)|LOG_|FEED|JOBDIR")
@@ -276,7 +277,9 @@ class Judge:
         if naming >= Naming.DOUBTFUL or self.overrules.say(one.name):
             secret.is_everywhere = looks.is_distinctive(value)
         if naming >= Naming.DOUBTFUL or value not in self.seen.echoed:
-            for part in looks.random_parts(value):
+            # A site may print what it has handed out, as in "Signed in as 8f3a2b1c9d".
+            handed_out = looks.random_parts(value) or ([value] if _is_token(value) else [])
+            for part in handed_out:
                 if naming >= Naming.DOUBTFUL or part not in self._scraped:
                     secrets.setdefault(part, Secret(part, label)).is_everywhere = True
 

@@ -1,4 +1,8 @@
-"""Search the finished files for the secrets. This decodes the files, and so doesn't rely on what the scrubber knows."""
+"""Search the finished files for the secrets that the judge has found.
+
+The scrubber encodes each secret and replaces those spellings. This goes the other way and decodes the files, so it
+finds a spelling that the scrubber doesn't know.
+"""
 
 import base64
 import html

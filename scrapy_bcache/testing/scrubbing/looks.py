@@ -1,4 +1,4 @@
-"""What the shape of a value suggests. That is never enough to call it a secret, nor to rule that out."""
+"""What the shape of a value suggests. That decides only about a candidate: public pages are full of random ids."""
 
 import base64
 import re

@@ -12,6 +12,7 @@ from ...model.fields import URL_PASSWORD, fields_in
 from ...model.secrets import Naming, naming_of
 from . import looks
 
+MIN_KEY_DIGITS = 8
 SEPARATORS = re.compile(r"[\s:,;|]+")
 # A database's URL is often written with its password as it is, even if that has a slash, and a proxy's with no scheme.
 UNESCAPED_PASSWORD = re.compile(r"(?:://|^)[^\s:/@]*:(?!\d+/|//)(?P<password>\S+)@")
@@ -58,8 +59,11 @@ def _parts(whole: Part, value: Any) -> Iterator[Part]:
             yield from _parts(whole, member)
     elif isinstance(value, str):
         yield from _parts_of_text(whole._replace(value=looks.without_scheme(value)))
-    elif type(value) is int and whole.naming is Naming.PASSWORD:
-        yield whole._replace(value=str(value))
+    elif type(value) is int:
+        # `PIN = 1234` and `API_KEY = 12345678` are what their names say. `MAX_TOKENS = 4096` is a quantity.
+        digits = str(value)
+        may_be_quantity = whole.naming is not Naming.PASSWORD and len(digits) < MIN_KEY_DIGITS
+        yield whole._replace(value=digits, naming=Naming.PLAIN if may_be_quantity else whole.naming)
 
 
 def _parts_of_text(whole: Part) -> Iterator[Part]:

@@ -16,7 +16,7 @@ from .spellings import DIGESTS, ESCAPES, base64_cores
 from .stand_ins import base64_like, stand_in_for
 
 BASE64_RUN = re.compile(r"[A-Za-z0-9+/_-]{8,}={0,2}")
-COOKIE = re.compile(r'\s*(?P<name>[^=;]*?)\s*=\s*"?(?P<value>[^;"]*)')
+COOKIE = re.compile(r'(?P<name>[^=;]*)=\s*"?(?P<value>[^;"]*)')
 
 
 class Replacement(NamedTuple):
@@ -86,7 +86,7 @@ class Scrubber:
         if (
             cookie
             and replacement
-            and cookie["name"] in replacement.secret.cookies
+            and cookie["name"].strip() in replacement.secret.cookies
             and not replacement.secret.is_everywhere
         ):
             stand_in = quote(self._use(replacement), safe="=/+:|")

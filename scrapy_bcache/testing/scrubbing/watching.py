@@ -78,7 +78,7 @@ class Watcher(Attachment):
     """Keeps a `Seen` in a replay's results. Fields with one of `also_names` count, whatever they look like."""
 
     def __init__(self, also_names: Collection[str] = ()) -> None:
-        self._also_names = set(also_names)
+        self._also_names = {name.lower() for name in also_names}
         self._seen = Seen()
         self._has_logged_in = False
         self._asked_of_libraries: set[str] = set()
@@ -106,7 +106,7 @@ class Watcher(Attachment):
         self._log = log
         self._seen.settings = _plain_settings(crawler.settings)
         self._seen.ignored_params = Options.from_settings(crawler.settings).ignored_params
-        self._also_names |= self._seen.ignored_params
+        self._also_names.update(name.lower() for name in self._seen.ignored_params)
 
     def close(self) -> None:
         self._seen.environment = dict(os.environ)
@@ -146,7 +146,7 @@ class Watcher(Attachment):
         is_with_password = any(_is_password(one) for one in values)
         occasion = Occasion(page, is_with_password, self._has_logged_in)
         for one in values:
-            may_be_secret = naming_of(one.name) > Naming.PLAIN or one.name in self._also_names
+            may_be_secret = naming_of(one.name) > Naming.PLAIN or one.name.lower() in self._also_names
             if may_be_secret or one.carrier is Carrier.COOKIE or looks.random_parts(one.value):
                 self._seen.exchanged.setdefault(one, occasion)
 
