@@ -28,6 +28,7 @@ class Facts(NamedTuple):
 
     # What it looks like.
     has_block_sign: bool = False  # such as a captcha's widget, or GraphQL's list of errors
+    has_faint_sign: bool = False  # the same on a short page on which something was found, if it is new to the callback
     is_long: bool = False  # it says more than a block page does
     is_own: bool = False  # it is in a template on which the spider has succeeded
     is_acknowledgement: bool = False  # it is the few words with which a step is answered, and the crawl has gone on
@@ -53,6 +54,9 @@ def judge(facts: Facts) -> Suspicion | None:
     if facts.output is Output.FULL:
         return None
     if facts.has_block_sign and not _is_article_with_form(facts):
+        return BLOCK_PAGE
+    # What was found may be the frame's, or a constant. But words that many different pages have are the frame's too.
+    if facts.has_faint_sign and facts.texts_in_template < MANY:
         return BLOCK_PAGE
     if facts.shows_old_values:  # a redesign, or a bug in the callback; the mended spider will need this page
         return None

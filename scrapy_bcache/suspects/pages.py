@@ -22,6 +22,7 @@ from ..store.entry import Entry
 MAX_BYTES = 2**20  # of a body that are looked at
 MAX_WORDS = 300  # that a block page shows
 MAX_ACKNOWLEDGEMENT_WORDS = 12  # of an answer such as "OK" or "Your store has been changed"
+MIN_TELLING_LETTERS = 3  # of a word that shows a page to be the same as before
 MAX_JSON_VALUES = 200  # that stand for what was read of a JSON page
 TEMPLATE_MARKS = 64  # that stand for a template
 ENOUGH_MARKS = 8  # a page that has more than so many of those is made from it
@@ -114,7 +115,9 @@ class Look:
 
     def shows_values_of(self, old: Entry) -> bool:
         """Return whether it is still an old page, redesigned: it has half of the words that were read of that one."""
-        wanted = Look(old)._words_read()
+        words_read = Look(old)._words_read()
+        # Any page may have "of" or "12" somewhere.
+        wanted = {word for word in words_read if len(word) >= MIN_TELLING_LETTERS} or words_read
         # What was read may have been in an attribute or a script, so this goes by the source.
         source = _without_address(unescape(self._source), self._entry.url)
         still_there = wanted.intersection(WORD.findall(source.lower()))

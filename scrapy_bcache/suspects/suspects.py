@@ -5,6 +5,7 @@ the crawl ends, since more is known by then: the first searches may have been em
 """
 
 import logging
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -40,6 +41,7 @@ SAMPLING_INTERVAL = 50  # and then that of one in so many
 MAX_AWAITED_BYTES = 50_000  # of a page with no callback that is searched for the signs of a block
 MAX_WARNINGS = 3
 SUMMARY_LINES = 5
+URL_SEPARATORS = re.compile("[/?&=]")
 
 
 @dataclass(eq=False)
@@ -53,21 +55,23 @@ class Stranger:
 
 @dataclass(eq=False)
 class CallbackHistory:
-    """What is known of one callback. The first three fields are kept for later crawls."""
+    """What is known of one callback. The first four fields are kept for later crawls."""
 
     usual: Usual = field(default_factory=Usual)
     templates: list[Template] = field(default_factory=list)  # on which it has succeeded
     has_seen_widget: bool = False  # on a good page, as in a newsletter's form, so that a captcha is no sign
+    has_seen_phrase: bool = False  # likewise, as in a footer's "protected by reCAPTCHA"
     successes: int = 0
     strangers: list[Stranger] = field(default_factory=list)
 
     def to_json(self) -> list[Any]:
-        return [asdict(self.usual), self.templates, self.has_seen_widget]
+        return [asdict(self.usual), self.templates, self.has_seen_widget, self.has_seen_phrase]
 
     @classmethod
     def from_json(cls, data: Sequence[Any]) -> "CallbackHistory":
-        tallies, templates, has_seen_widget = data
-        return cls(Usual(**{name: Tally(**tally) for name, tally in tallies.items()}), templates, has_seen_widget)
+        tallies, templates, has_seen_widget, has_seen_phrase = data
+        usual = Usual(**{name: Tally(**tally) for name, tally in tallies.items()})
+        return cls(usual, templates, has_seen_widget, has_seen_phrase)
 
 
 class Knowledge(NamedTuple):
@@ -136,7 +140,8 @@ class Suspects:
     def sample(item: Any, request: Request) -> Sample:
         """Return what is kept of an item until its page is judged."""
         given = [value for value in (*request.cb_kwargs.values(), *request.meta.values()) if type(value) is str]
-        return sample_of(item, [request.url, *given])
+        parts_of_url = URL_SEPARATORS.split(request.url)  # such as a product's id
+        return sample_of(item, [request.url, *parts_of_url, *given])
 
     # A page
 
@@ -226,8 +231,11 @@ class Suspects:
         has_strange_widget = look.has_captcha_widget and not history.has_seen_widget
         # An API may list errors beside its data, and a shop may sell a book about captchas.
         may_be_blocked = output is Output.NONE or (output is Output.THIN and not (is_own or look.is_long))
+        has_strange_phrase = look.says_it_is_blocked and not history.has_seen_phrase
+        is_short_page = entry.head.kind == HTML and not look.is_long
         facts = _facts_of_answer(outcome, entry)._replace(
             output=output,
+            has_faint_sign=is_short_page and (has_strange_widget or has_strange_phrase) and not _had_sign(good),
             has_block_sign=may_be_blocked and (has_strange_widget or look.says_it_is_blocked),
             is_long=look.is_long,
             is_own=is_own,
@@ -235,7 +243,8 @@ class Suspects:
             shows_old_values=is_unchanged or (good is not None and look.shows_values_of(good)),
         )
         is_settled = is_own or facts.is_long or facts.shows_old_values
-        if is_settled and not (facts.has_block_sign and facts.is_long):
+        depends_on_other_pages = facts.has_faint_sign or (facts.has_block_sign and facts.is_long)
+        if is_settled and not depends_on_other_pages:
             return Case(facts, result, text_id=text_id)
 
         stranger = _stranger_for(history, look)
@@ -463,6 +472,14 @@ def _was_better(good: Entry, outcome: Outcome, output: Output) -> bool:
     return not good.notes.was_thin and output is not Output.PARTIAL
 
 
+def _had_sign(good: Entry | None) -> bool:
+    """Return whether a good copy has a sign of a block as well, as that of a book about captchas does."""
+    if good is None:
+        return False
+    look = Look(good)
+    return look.has_captcha_widget or look.says_it_is_blocked
+
+
 def _learn(history: CallbackHistory, look: Look, result: Result) -> None:
     """Note a page on which a callback has succeeded."""
     history.usual.learn(result)
@@ -471,6 +488,7 @@ def _learn(history: CallbackHistory, look: Look, result: Result) -> None:
     if not is_sampled:
         return
     history.has_seen_widget |= look.has_captcha_widget
+    history.has_seen_phrase |= look.says_it_is_blocked
     if not any(is_made_from(look.marks, template) for template in history.templates):
         history.templates = [look.template, *history.templates][:MAX_TEMPLATES]
 

@@ -11,6 +11,7 @@ from scrapy_bcache.suspects.pages import asks_to_wait
 GOOD_COPY = {"has_good_copy": True, "was_better": True}
 EMPTY, GONE = {"output": Output.NONE}, {"absence": "status 404"}
 OWN_AND_EMPTY = GOOD_COPY | EMPTY | {"is_own": True}
+FRAMED = {"output": Output.PARTIAL, "is_own": True, "has_faint_sign": True}
 BELIEVED, DOUBTED, FOREIGN = "believed", "doubted", "foreign"
 
 JUDGEMENTS = {
@@ -18,6 +19,8 @@ JUDGEMENTS = {
     "Retry-After": ({"asks_to_wait": True}, DOUBTED),
     "a full item from a page with a captcha": ({"has_block_sign": True}, BELIEVED),
     "a captcha in the site's frame": (OWN_AND_EMPTY | {"has_block_sign": True, "is_exception": True}, FOREIGN),
+    "the same for a new page, whose item has a constant": (FRAMED, FOREIGN),
+    "an empty field on pages whose footer names a captcha": (FRAMED | {"texts_in_template": 3}, BELIEVED),
     "a 404 of a new page": (GONE, BELIEVED),
     "a 404 of a good page": (GONE | GOOD_COPY | {"is_exception": True}, DOUBTED),
     "a second 404": (GONE | GOOD_COPY | {"last_absence": "status 404", "is_exception": True}, BELIEVED),

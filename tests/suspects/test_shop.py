@@ -142,6 +142,35 @@ def test_a_block_for_two_nights_leaves_the_good_copies(site, run, page, count, w
     assert run(**OFFLINE).names == NAMES
 
 
+class TeasWithSource(Teas):
+    """Its items are never empty."""
+
+    def product(self, response):
+        known = {"sku": response.url.rpartition("/")[2], "shop": "Teas", "currency": "EUR", "country": "IE"}
+        yield {**known, "name": self.name_in(response), "price": response.css(".price::text").get()}
+
+
+@pytest.mark.parametrize("has_good_copies", [True, False], ids=["a refresh", "a first crawl"])
+def test_a_captcha_in_the_shops_frame_is_asked_for_again_though_the_items_have_values(site, run, has_good_copies):
+    if has_good_copies:
+        run(TeasWithSource)
+    numbers_in_menu = " ".join(map(str, range(100, 110)))
+    replace_products(site, range(COUNT), framed(f"<p>{numbers_in_menu}<h2>Please verify that you are human</h2>"))
+    assert any("10 URLs gave the same page" in line for line in run(TeasWithSource, **REFRESH).warnings)
+    if has_good_copies:
+        assert run(TeasWithSource, **OFFLINE).names == NAMES
+
+    site.pages |= {f"/{number}": product(number) for number in range(COUNT)}
+    assert run(TeasWithSource).names == NAMES
+
+
+def test_a_footer_that_names_a_captcha_costs_nothing(site, run):
+    for number, name in enumerate(NAMES):  # none has a price
+        site[f"/{number}"] = framed(f"<h1 class=name>{name}</h1><footer>Protected by reCAPTCHA</footer>")
+    assert run(TeasWithSource).warnings == []
+    assert run(TeasWithSource).requests == []
+
+
 @pytest.mark.parametrize("page", [Reply("", 404), framed("<p class=notice>Back soon</p>")], ids=["404", "framed"])
 def test_an_outage_of_the_start_page_for_two_crawls_leaves_its_good_copy(site, run, page):
     run()
