@@ -286,6 +286,7 @@ class Driver:
         self._item_sources: dict[int, list[_Trip]] = {}  # by the id() of each item on its way to the pipelines
         self._start_branch: Branch | None = None
         self._has_downloads = False
+        self._max_size = getattr(crawler.spider, "download_maxsize", crawler.settings.getint("DOWNLOAD_MAXSIZE"))
 
         if not crawl.tracks:
             upstream.warn_of_untested(scrapy.__version__)
@@ -630,6 +631,9 @@ class Driver:
             trip.handlers = self._handlers.with_those_for_entry(trip.handlers, old)
             was_just_rejected = bool(trip.route.rejected) and old.checksum.hex() == trip.route.rejected
             if was_just_rejected or (found.is_superseded and old is found.good):
+                objections.append(Objection.UNUSABLE)
+            max_size = trip.request.meta.get("download_maxsize", self._max_size)
+            if max_size and old.size > max_size:  # Scrapy would cancel its download
                 objections.append(Objection.UNUSABLE)
             if is_guess_outdated(old.notes):
                 objections.append(Objection.UNFIT)

@@ -77,3 +77,16 @@ def test_a_page_with_an_odd_space_is_parsed_as_scrapy_would(site, crawl, compact
         arguments = {"start_urls": list(map(site.url, site.pages)), "reads_text": reads_text}
         assert crawl(spider(parse), **arguments).items == crawl(spider(parse), cache=False, **arguments).items
         compact()
+
+
+@pytest.mark.parametrize("offline", [False, True])
+def test_a_page_over_download_maxsize_fails_as_with_no_cache(site, crawl, offline):
+    site["/small"], site["/large"] = product(1), product(2) + filler(2, 50_000)
+    urls = [site.url("/small"), site.url("/large")]
+
+    def urls_scraped(**settings):
+        return [item["url"] for item in crawl(spider(parse), start_urls=urls, **settings).items]
+
+    assert sorted(urls_scraped()) == sorted(urls)
+    assert urls_scraped(DOWNLOAD_MAXSIZE=40_000, BCACHE_OFFLINE=offline) == urls[:1]
+    assert sorted(urls_scraped(BCACHE_OFFLINE=True)) == sorted(urls)
