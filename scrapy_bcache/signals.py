@@ -12,6 +12,8 @@ exchange_finished = object()
 callback_ended = object()
 #: The spider takes no more requests. The scheduler is still open, and `spider_closed` has yet to be sent.
 spider_stopping = object()
+#: An item pipeline has raised in `close_spider`, so the items that it held may be lost.
+pipeline_failed_to_close = object()
 #: The crawl is about to write for the last time. Argument: `reason`, which is None if no spider has been closed.
 cache_closing = object()
 #: It has written everything.

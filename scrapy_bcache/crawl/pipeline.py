@@ -6,6 +6,7 @@ from scrapy.crawler import Crawler
 from scrapy.pipelines import ItemPipelineManager
 from scrapy.utils.misc import load_object
 
+from .. import signals
 from . import leftovers
 from .driver import SENDER, Driver
 
@@ -65,6 +66,14 @@ class ItemProcessor(ItemPipelineManager):
         if sender.failure:  # a pipeline has swallowed it
             raise sender.failure
         return item
+
+    async def close_spider_async(self) -> None:
+        """Close the pipelines. Scrapy only logs it if one raises, as one may that fails to write its last batch."""
+        try:
+            await super().close_spider_async()
+        except Exception:
+            self._driver.crawl.send(signals.pipeline_failed_to_close)
+            raise
 
     async def _process(self, item: Any) -> Any:
         return leftovers.to_strings(await super().process_item_async(item))

@@ -76,6 +76,7 @@ class ItemGate:
         self._feeds = Feeds(crawl.crawler)
         self._visits = count(1)
         self._keyless = 0
+        self._cause_of_loss = ""  # why some items that count as delivered may not be
         # An endless spider may be back at a page before the writer has filed its items.
         self._recent: OrderedDict[bytes, _Recent] = OrderedDict()
         self._awaiting_feeds: list[Recorder] = []
@@ -138,7 +139,7 @@ class ItemGate:
         fields = fields_of(item)
         key_values = {name: fields.get(name) for name in self.key_fields}
         cache = items.recorder.store.cache
-        if cache is None or outcome.entry is None or not any(map(is_filled, key_values.values())):
+        if cache is None or outcome.entry is None or not all(map(is_filled, key_values.values())):
             return None
         key = cache.key(b"item" + text_of(key_values))
         counted_fields = as_json(fields, self._crawl.options.ignored_fields)
@@ -198,8 +199,16 @@ class ItemGate:
 
     # The end of the crawl
 
+    def note_loss(self, cause: str) -> None:
+        """Confirm no more deliveries, since some item may have been lost and nobody knows which."""
+        if not self._cause_of_loss:
+            self._cause_of_loss = cause
+            self._warn_of_repeats(cause)
+
     def confirm(self, recorders: Iterable[Recorder], is_closing: bool) -> None:
         """Count the items so far as delivered: at once, or if there are feeds, when those have been stored."""
+        if self._cause_of_loss:
+            return
         for recorder in recorders:
             if not self._feeds.are_configured:
                 recorder.store.submit(recorder.confirm_deliveries)
@@ -207,10 +216,10 @@ class ItemGate:
                 self._awaiting_feeds.append(recorder)
 
     def warn_of_keyless_items(self) -> None:
-        """Warn if any item had no value for BCACHE_ITEM_KEY."""
+        """Warn if any item lacked a value for one of the fields in BCACHE_ITEM_KEY."""
         if self._keyless:
-            message = "%s no value for BCACHE_ITEM_KEY (%s), and so can't be followed from crawl to crawl."
-            logger.warning(message, pluralize(self._keyless, "item has", "items have"), ", ".join(self.key_fields))
+            message = "%s a value for BCACHE_ITEM_KEY (%s), and so can't be followed from crawl to crawl."
+            logger.warning(message, pluralize(self._keyless, "item lacks", "items lack"), ", ".join(self.key_fields))
 
     async def _engine_stopped(self) -> None:
         """Confirm the deliveries if the feeds have them. By the time that those are stored, the policies are closed."""

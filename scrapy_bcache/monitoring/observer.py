@@ -18,14 +18,15 @@ from ..model.secrets import one_line
 from ..runtime.context import Crawl
 from ..runtime.outcome import Decision, Outcome, Watcher
 from ..runtime.writer import CrawlCache
-from .health.alarms import alarm_of_check, failures_in_words
+from .health.alarms import failures_in_words, in_one_phrase
 from .health.checks import CALLBACK_KINDS, FIELD_KINDS, Check, Kind, counted
 from .health.verdicts import worst
 from .output import Output
 from .recorder import Conclusion, CrawlOwner, Recorder
 from .storage.crawls import FINISHED, FailedPage
 from .tally import Ending, Failure, FailureKind
-from .watcher import PageWatcher, UncachedWatcher, Watch
+from .watcher import PageWatcher, UncachedWatcher, Watch, mentions
+from .words import Verdict
 
 logger = logging.getLogger("scrapy_bcache")
 
@@ -46,7 +47,7 @@ KINDS_BY_STAT: dict[str, Sequence[Kind]] = {
 class Observer:
     """Observes a crawl, and hands what it finds to a `Recorder` for each policy.
 
-    It is loaded at a crawl's first download, so a plain replay runs nothing of it.
+    `extension.Monitor` loads it at a crawl's first download, or at the start if even its hits matter.
     """
 
     def __init__(self, crawl: Crawl) -> None:
@@ -58,13 +59,13 @@ class Observer:
         self._started = time.time()
         job_folder = crawl.options.job_folder
         self._is_resumed = job_folder is not None and Path(job_folder, "spider.state").exists()
-        self._idle_after: float | None = None  # the end of the last request before the spider had no work
 
         connect = crawl.crawler.signals.connect
         connect(self._looked_up, signals.request_looked_up)
         connect(self._stopping, signals.spider_stopping)
         connect(self._closing, signals.cache_closing)
         connect(self._closed, signals.cache_closed)
+        connect(self._pipeline_failed, signals.pipeline_failed_to_close)
         connect(self._idle, scrapy.signals.spider_idle)
         connect(self._callback_failed, scrapy.signals.spider_error)
 
@@ -86,6 +87,11 @@ class Observer:
     # Each request
 
     async def _looked_up(self, outcome: Outcome) -> Watcher:
+        with self._watch.shield:
+            return await self._watcher_for(outcome)
+        return UncachedWatcher(self._watch)
+
+    async def _watcher_for(self, outcome: Outcome) -> Watcher:
         if outcome.store is None:
             return UncachedWatcher(self._watch)
         recorder = self._recorders.get(outcome.store) or await self._add_recorder(outcome.store)
@@ -97,7 +103,10 @@ class Observer:
         if asks_anew and outcome.has_callback and not options.offline:
             recorder.keep_crawl()
         is_watched = outcome.decision is not Decision.HIT or outcome.callback.name in recorder.tally.survey.watched
-        return PageWatcher(self._watch, recorder, Output(options.ignored_fields) if is_watched else None)
+        if not is_watched or outcome.store.cache is None:
+            return PageWatcher(self._watch, recorder, None)
+        is_in_code = partial(mentions, outcome.store.cache, outcome.callback)
+        return PageWatcher(self._watch, recorder, Output(options.ignored_fields, is_in_code))
 
     async def _add_recorder(self, store: CrawlCache) -> Recorder:
         recorder = Recorder(self._owner, self._started, store)
@@ -107,25 +116,25 @@ class Observer:
     def _callback_failed(self) -> None:
         self._watch.errors += 1
 
+    def _pipeline_failed(self) -> None:
+        self._watch.gate.note_loss("a pipeline has raised in close_spider, and may have held some of them")
+
     # The end of the crawl
 
     @property
     def _has_seen_requests(self) -> bool:
         return self._watch.last_request_ended is not None
 
-    @property
-    def _is_idle(self) -> bool:
-        return self._idle_after == self._watch.last_request_ended
-
     def _idle(self) -> None:
         """Let a spider that waits for more work, as a RedisSpider does, end a crawl whenever it has none."""
-        was_idle = self._is_idle
-        self._idle_after = self._watch.last_request_ended
-        if not self._watch.gate.is_endless or self._idle_after is None:
+        was_idle = self._watch.is_idle
+        self._watch.is_idle = True
+        idle_since = self._watch.last_request_ended
+        if not self._watch.gate.is_endless or idle_since is None:
             return
         if not was_idle:
             self._watch.gate.confirm(self._recorders.values(), is_closing=False)
-        if time.monotonic() - self._idle_after >= QUIET_SECONDS:
+        if time.monotonic() - idle_since >= QUIET_SECONDS:
             self._end(FINISHED)
             for store in self._recorders:
                 store.submit(lambda _: self._report())
@@ -133,7 +142,7 @@ class Observer:
     def _stopping(self) -> None:
         """Set the stats before `spider_closed` is sent, on which Spidermon and the like look at them."""
         if self._has_seen_requests and not self._crawl.command:
-            reason = FINISHED if self._is_idle else "unknown"  # Scrapy tells its reason only with that signal.
+            reason = FINISHED if self._watch.is_idle else "unknown"  # Scrapy tells its reason only with that signal.
             self._set_stats([recorder.foresee(self._ending(recorder, reason)) for recorder in self._recorders.values()])
 
     def _closing(self, reason: str | None) -> None:
@@ -144,7 +153,7 @@ class Observer:
         if reason == FINISHED or self._crawl.options.job_folder or self._has_shared_queue:
             self._watch.gate.confirm(self._recorders.values(), is_closing=True)
         if self._has_seen_requests:
-            has_run_out_of_work = self._watch.gate.is_endless and self._is_idle
+            has_run_out_of_work = self._watch.gate.is_endless and self._watch.is_idle
             self._end(FINISHED if has_run_out_of_work else reason)
 
     def _closed(self) -> None:
@@ -161,14 +170,22 @@ class Observer:
             self._warn_of_failures(ending)
             store.submit(partial(recorder.end, ending=ending))
         self._watch.errors = 0
+        self._watch.shield.faults = 0
         self._watch.last_request_ended = None
 
     def _ending(self, recorder: Recorder, reason: str) -> Ending:
         tally, store = recorder.tally, recorder.store
         if self._is_shut_out_by_robots(recorder):
             tally.fail(b"", Failure(FailedPage("the start requests", "robots.txt forbids them"), FailureKind.REFUSED))
-        errors = self._watch.errors + self._watch.shield.faults + store.errors + self._ignored_statuses()
-        counts = replace(tally.counts, errors=errors, replayed=store.replayed, items=self._items(recorder))
+        faults = self._watch.shield.faults
+        counts = replace(
+            tally.counts,
+            items=self._items(recorder),
+            errors=self._watch.errors + faults + store.errors + self._ignored_statuses(),
+            faults=faults,
+            forbidden=self._stats.get_value("robotstxt/forbidden", 0),
+            replayed=store.replayed,
+        )
         # A replay asks again for the errors that were never stored, and is still a replay.
         has_only_failed = counts.failed > 0 and not counts.replayed
         return Ending(
@@ -221,11 +238,7 @@ class Observer:
             if recorder.conclusion is None or store.cache is None:
                 continue
             conclusions.append(recorder.conclusion)
-            if broken := recorder.conclusion.broken:
-                verb = "is" if len(broken) == 1 else "are"
-                lines = "".join(f"\n  {_in_short(check)}" for check in broken[:MAX_ALARMS_NAMED])
-                message = "%s %s broken. For a fix, run: scrapy bcache health %s%s"
-                logger.warning(message, counted(broken), verb, store.cache.name, lines)
+            _warn_of_checks(recorder.conclusion, store.cache.name)
         if conclusions:
             self._set_stats(conclusions)
 
@@ -235,12 +248,36 @@ class Observer:
             count = len([check for check in broken if check.kind in kinds])
             if count or self._stats.get_value(stat):
                 self._stats.set_value(stat, count)
-        verdicts = [conclusion.verdict for conclusion in conclusions if conclusion.verdict]
-        if verdicts or self._stats.get_value("bcache/verdict"):
+        # A replay with nothing broken has no verdict, but one that an earlier round has set must be kept true.
+        verdicts = [conclusion.verdict for conclusion in conclusions if conclusion.broken or not conclusion.is_replay]
+        if not verdicts and self._stats.get_value("bcache/verdict"):
+            verdicts = [conclusion.verdict for conclusion in conclusions]
+        if verdicts:
             self._stats.set_value("bcache/verdict", worst(verdicts).value)
 
 
+def _warn_of_checks(conclusion: Conclusion, policy: str) -> None:
+    for phrase in conclusion.crawl.lowered:
+        logger.info("Taken for an edit of the spider, as the pages are the same: %s", one_line(phrase))
+    broken = conclusion.broken
+    if not broken:
+        return
+    if conclusion.verdict is Verdict.BLOCKED and not conclusion.is_replay:  # No selector finds a price in a captcha.
+        logger.warning("The crawl seems to have been blocked. For details, run: scrapy bcache health %s", policy)
+        return
+    lines = "".join(f"\n  {_in_short(check)}" for check in broken[:MAX_ALARMS_NAMED])
+    logger.warning("%s. For a fix, run: scrapy bcache health %s%s", _headline(conclusion), policy, lines)
+
+
+def _headline(conclusion: Conclusion) -> str:
+    of_callbacks = [check for check in conclusion.broken if check.kind is not Kind.TOTAL]
+    if not of_callbacks:
+        return "There are far fewer items than usual"
+    verb = "is" if len(of_callbacks) == 1 else "are"
+    doubt = ", unless the site has sent notices in the place of its pages" if conclusion.may_be_notices else ""
+    return f"{counted(of_callbacks)} {verb} broken{doubt}"
+
+
 def _in_short(check: Check) -> str:
-    alarm = alarm_of_check(check)
-    place = f"{Path(alarm.file).name}:{alarm.line}  " if alarm.file else ""
-    return one_line(f"{place}{alarm.subject}: {alarm.problem}")
+    place = f"{Path(check.file).name}:{check.line}  " if check.file else ""
+    return one_line(place + in_one_phrase(check))

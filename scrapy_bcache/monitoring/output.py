@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from numbers import Number
@@ -44,8 +44,10 @@ class FieldValues:
 class Output:
     """The items and requests of one page: how often each field was filled, a few of its values, and one digest."""
 
-    def __init__(self, ignored_fields: Collection[str]) -> None:
+    def __init__(self, ignored_fields: Collection[str], is_in_code: Callable[[str], bool] = lambda _: False) -> None:
+        """`is_in_code` says whether a name is written in the callback, as `price_2024` is and a day's date is not."""
         self._ignored_fields = ignored_fields
+        self._is_in_code = is_in_code
         self.keeps_values = False
         self.items = 0
         self.requests = 0
@@ -58,7 +60,7 @@ class Output:
     def add_item(self, item: Any) -> None:
         """Add an item of any class."""
         self.items += 1
-        self._count_record(items.fields_of(item), THE_ITEM, depth=1)
+        self._count_record(items.fields_of(item), THE_ITEM, depth=1, is_declared=not isinstance(item, dict))
         self._add_to_digest(items.item_text(item, self._ignored_fields))
 
     def add_request(self, request: Request, url: str) -> None:
@@ -81,8 +83,8 @@ class Output:
     def _add_to_digest(self, text: bytes) -> None:
         self._hash_sum += int.from_bytes(hashlib.blake2b(text, digest_size=DIGEST_BYTES).digest(), "big")
 
-    def _count_record(self, record: Mapping[Any, Any], holder: str, depth: int) -> None:
-        """Count the fields of an item, or of a dict or an item inside it."""
+    def _count_record(self, record: Mapping[Any, Any], holder: str, depth: int, is_declared: bool = False) -> None:
+        """Count the fields of an item, or of a dict or an item inside it. A class names them if `is_declared`."""
         self.places[holder] += 1
         prefix = f"{holder}." if holder else ""
         for key, value in record.items():
@@ -90,7 +92,7 @@ class Output:
             name = prefix + own_name
             if name in self._ignored_fields:
                 continue
-            if not items.is_data_key(own_name):
+            if is_declared or not items.is_data_key(own_name):
                 self._count_value(name, value, holder, depth)
             elif holder:
                 # The days of a calendar come and go, but each should have a price. So they are one field, `prices.*`,
@@ -98,6 +100,8 @@ class Output:
                 any_key = prefix + items.ANY_DATA_KEY
                 self.places[prefix] += 1
                 self._count_value(any_key, value, prefix, depth)
+            elif self._is_in_code(own_name):
+                self._count_value(name, value, holder, depth)
 
     def _count_value(self, name: str, value: Any, holder: str, depth: int) -> None:
         values = self.fields.get(name)

@@ -11,8 +11,9 @@ from ..store.writing import WriteTransaction
 from .changes.items import ItemSeen, list_gone_items, why_none_is_gone, write_items
 from .changes.pages import Backlog, PageSeen, write_pages
 from .health import checks
-from .health.checks import Check, Checks, Kind
-from .health.judging import judge_total
+from .health.alarms import in_one_phrase
+from .health.checks import Check, Checks, Kind, State
+from .health.judging import has_been_lowered, judge_total
 from .health.survey import MAX_CHECKS, Survey
 from .health.verdicts import has_too_many_failures, verdict_on
 from .memos import hits_are_quiet_memo
@@ -25,6 +26,7 @@ from .tally import MAX_FAILURES_KEPT, Ending, Tally
 from .words import Verdict
 
 MAX_STORED_CHECKS = 2 * MAX_CHECKS
+MAX_LOWERED_KEPT = 5
 
 
 class CrawlOwner(NamedTuple):
@@ -50,7 +52,9 @@ class Conclusion(NamedTuple):
     crawl: CrawlRecord
     checks: Checks
     broken: list[Check]  # the first causes
-    verdict: Verdict | None  # None for a replay in which nothing is broken, since that says nothing of the site
+    verdict: Verdict  # A replay says nothing of the site, so it has the one on the spider's last crawl.
+    is_replay: bool
+    may_be_notices: bool  # each broken check is of a callback whose pages mostly seem to be gone
 
 
 class Recorder:
@@ -224,26 +228,31 @@ class Recorder:
 
     def _conclude(self, crawl: CrawlRecord, old: Checks, ending: Ending, now: float) -> Conclusion:
         crawl = _with_run(crawl, ending, now)
+        before = old
         total = old.get(self.total.id, self.total)
         if self._counts_for_total(crawl, total, ending):
             counts = crawl.counts or Counts()
-            has_cause = bool(counts.differing or counts.failed or counts.errors)
+            has_cause = bool(counts.differing or counts.failed or counts.errors or counts.forbidden)
             total = judge_total(total, counts.items, has_cause, now)
             old = {**old, total.id: total}
 
         survey = ending.tally.survey
         is_whole = self._is_whole(ending)
 
-        def is_passed_over(callback: str) -> bool:
-            return (is_whole and callback in survey.called) or not ending.has_callback(callback)
+        def has_seen_all_of(callback: str) -> bool:
+            has_run_through = callback in survey.called and callback not in survey.cut_short
+            return (is_whole and has_run_through) or not ending.has_callback(callback)
 
-        new = survey.judge(old, now, self._mended, is_passed_over, has_lost_items=total.is_broken)
+        new = survey.judge(old, now, self._mended, has_seen_all_of, is_total_broken=total.is_broken)
+        crawl.lowered = [*crawl.lowered, *_lowered_in_words(before, new)][:MAX_LOWERED_KEPT]
         broken = checks.first_causes(new.values())
         crawl.broken = len(broken)
         crawl.broken_selectors = len([check for check in broken if check.kind is Kind.SELECTOR])
-        if ending.is_kept:
-            return Conclusion(crawl, new, broken, verdict_on(crawl, has_broken_checks=bool(broken)))
-        return Conclusion(crawl, new, broken, Verdict.BROKEN if broken else None)
+        own = [earlier for earlier in self._earlier if earlier.spider == crawl.spider]
+        judged = own[-1] if own and not ending.is_kept else crawl
+        verdict = verdict_on(judged, has_broken_checks=bool(broken))
+        may_be_notices = all(survey.is_mostly_gone(check.callback) for check in broken if check.callback)
+        return Conclusion(crawl, new, broken, verdict, is_replay=not ending.is_kept, may_be_notices=may_be_notices)
 
     def _counts_for_total(self, crawl: CrawlRecord, total: Check, ending: Ending) -> bool:
         """Return whether a crawl's number of items can be held against the usual one, and may become that."""
@@ -258,8 +267,19 @@ class Recorder:
         return counts.rechecked > 0 if total.totals else counts.items > 0
 
     def _is_whole(self, ending: Ending) -> bool:
-        """Return whether this process has been through every page that the spider leads to."""
-        return ending.reason == FINISHED and not ending.counts.failed and not self.owner.has_shared_queue
+        """Return whether this run has been through every page that the spider leads to.
+
+        The last run of a job hasn't, and a listing that has raised may have left links unfollowed.
+        """
+        counts = ending.counts
+        return ending.reason == FINISHED and not (counts.failed or counts.errors or self.owner.is_partial)
+
+
+def _lowered_in_words(old: Checks, new: Checks) -> list[str]:
+    """Describe the failures that were taken for an edit of the spider. They are no alarm, but may be a mistake."""
+    lowered = [check for check in old.values() if has_been_lowered(check, new[check.id])]
+    as_alarms = [replace(check, state=State.BROKEN, now=new[check.id].last_good) for check in lowered]
+    return [in_one_phrase(check) for check in checks.first_causes(as_alarms)]
 
 
 def _with_run(crawl: CrawlRecord, ending: Ending, now: float) -> CrawlRecord:

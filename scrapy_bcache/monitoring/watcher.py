@@ -12,6 +12,7 @@ from typing import Any
 from itemadapter import is_item
 from scrapy import Request
 from scrapy.exceptions import DropItem
+from scrapy.utils.misc import load_object
 
 from ..model.http import is_server_error
 from ..model.keys import Identity
@@ -43,6 +44,8 @@ logger = logging.getLogger("scrapy_bcache")
 
 TOO_MANY_REQUESTS = 429
 FIRST_PAGES = 20
+# Code that passes over unchanged pages has to write one of these.
+STATUS_STRINGS = {STATUS_META, Status.UNCHANGED.value, Status.CHANGED.value}
 
 
 class Shield:
@@ -50,6 +53,7 @@ class Shield:
 
     def __init__(self) -> None:
         self.faults = 0
+        self._has_logged = False
 
     def __enter__(self) -> None:
         pass
@@ -58,7 +62,8 @@ class Shield:
         if not isinstance(error, Exception) or isinstance(error, DropItem):
             return False
         self.faults += 1
-        if self.faults == 1:
+        if not self._has_logged:
+            self._has_logged = True
             logger.error("A page or an item couldn't be watched for changes. The crawl goes on.", exc_info=error)
         return True
 
@@ -72,23 +77,37 @@ class Watch:
         self.shield = Shield()
         self.errors = 0  # of callbacks, and of requests that no policy knows of
         self.last_request_ended: float | None = None  # by the monotonic clock
+        self.is_idle = False  # the spider has run out of work, and no request has ended since
         self._places: dict[str, tuple[str, int]] = {}  # the file and line of each callback
+        self._status_readers: dict[str, bool] = {}  # by the callback's name
+
+    def note_end_of_request(self) -> None:
+        self.last_request_ended = time.monotonic()
+        self.is_idle = False
+
+    def reads_status(self, request: Request, callback: Callback) -> bool:
+        """Return whether a callback, the code that it calls or a spider middleware seems to look at `bcache_status`."""
+        if callback.name not in self._status_readers:
+            spider = self.crawl.spider
+            priorities = self.crawl.crawler.settings.getdict("SPIDER_MIDDLEWARES")
+            middlewares = [load_object(name) for name, priority in priorities.items() if priority is not None]
+            strings = callbacks.strings_of([*callbacks.functions_of(request, spider), *middlewares], spider)
+            self._status_readers[callback.name] = not STATUS_STRINGS.isdisjoint(strings)
+        return self._status_readers[callback.name]
 
     def code_of(self, request: Request, callback: Callback, cache: Cache) -> Code:
         """Describe a request's callback."""
         if callback.name not in self._places:
             self._places[callback.name] = self._place_of(request)
         file, line = self._places[callback.name]
-        return Code(callback.name, file, line, partial(_mentions, cache, callback))
+        return Code(callback.name, file, line, partial(mentions, cache, callback))
 
     def _place_of(self, request: Request) -> tuple[str, int]:
         function, *_ = callbacks.functions_of(request, self.crawl.spider)
         code = callbacks.implementation_of(function)
         file = getattr(code, "co_filename", "")
-        if Path(file).parent.parts[-2:] == (
-            "scrapy",
-            "spiders",
-        ):  # A CrawlSpider's own method is not the user's to mend.
+        # A CrawlSpider's own method is not the user's to mend.
+        if Path(file).parent.parts[-2:] == ("scrapy", "spiders"):
             return "", 0
         return file, getattr(code, "co_firstlineno", 0)
 
@@ -109,7 +128,7 @@ class UncachedWatcher:
         pass
 
     def finish(self, outcome: Outcome) -> None:
-        self._watch.last_request_ended = time.monotonic()
+        self._watch.note_end_of_request()
         if outcome.has_callback and outcome.problem is not None:
             self._watch.errors += 1
 
@@ -148,12 +167,12 @@ class PageWatcher(UncachedWatcher):
                 self._output.add_request(request, self._crawl.shown(request.url))
 
     def finish(self, outcome: Outcome) -> None:
+        self._watch.note_end_of_request()
         with self._watch.shield:
             self._watch.gate.finish(self._items, outcome)
             if outcome.found is None:
                 super().finish(outcome)
             else:
-                self._watch.last_request_ended = time.monotonic()
                 self._take_in(outcome, outcome.found)
         # These hold the page, and the watcher lives on until the last item has left the pipelines.
         self._comparison = None
@@ -168,7 +187,12 @@ class PageWatcher(UncachedWatcher):
                 await self._watch.gate.admit(item, outcome, self._items)
 
     def take_back(self, item: Any) -> None:
-        self._watch.gate.take_back(item, self._items)
+        with self._watch.shield:
+            try:
+                self._watch.gate.take_back(item, self._items)
+            except Exception:
+                self._watch.gate.note_loss("an item that wasn't delivered couldn't be noted")
+                raise
 
     # Before the callback
 
@@ -192,6 +216,8 @@ class PageWatcher(UncachedWatcher):
 
         comparison.begin(outcome.page.document if outcome.page else None)
         outcome.request.meta[STATUS_META] = self._status_to_report(comparison).value
+        if comparison.status is Status.UNCHANGED and outcome.callback:
+            comparison.may_be_skipped = self._watch.reads_status(outcome.request, outcome.callback)
         if comparison.status is Status.CHANGED and old and notes.has_links(old):
             recorder.tally.changed_listings.add(found.id)
         if self._output is not None and any(difference.is_in_json for difference in comparison.differences):
@@ -362,7 +388,7 @@ def _kind_of_failure(outcome: Outcome) -> FailureKind:
     return FailureKind.REFUSED
 
 
-def _mentions(cache: Cache, callback: Callback, field: str) -> bool:
+def mentions(cache: Cache, callback: Callback, field: str) -> bool:
     """Return whether a field's own name, such as `price` of `offers.price`, is among a callback's strings."""
     _, _, name = field.rpartition(".")
     return zlib.crc32(cache.key(name.encode(errors="replace"))) in callback.strings

@@ -26,6 +26,6 @@ class Verdict(Word):
 
     SOUND = "sound"
     BROKEN = "broken"  # the site answered, but the spider no longer gets out of it what it used to
-    UNFINISHED = "unfinished"  # it was stopped or killed, or is still running
+    UNFINISHED = "unfinished"  # it was stopped or killed, is still running, or couldn't be watched
     DOWN = "down"  # the site didn't answer
     BLOCKED = "blocked"  # the site turned the spider away

@@ -103,7 +103,7 @@ def test_items_that_far_fewer_pages_have_lost_are_gone_once_that_is_accepted(boo
     shop.prices = {number: shop.prices[number] for number in (0, 1)}
     books(**WATCH)
     assert items(bcache) == {} and "far fewer pages" in bcache("changes", "test", "--items").out
-    assert bcache("health", "test", "--accept").out == "Accepted 1 item count.\n"
+    assert bcache("health", "test", "--accept").out == "Accepted the number of items.\n"
     books(**WATCH)
     assert list(items(bcache).values()) == ["gone"] * 28
 

@@ -108,6 +108,9 @@ def _details(spider: _Spider) -> Iterator[list[str]]:
     for alarm in spider.alarms:
         if alarm.is_of_a_check:
             yield _paragraph(alarm)
+    if crawl.lowered:
+        introduction = f"Taken for an edit of {spider.title} and now usual, as the pages are the same:"
+        yield [introduction, *(f"  {phrase}" for phrase in crawl.lowered)]
 
 
 def _paragraph(alarm: "Alarm") -> list[str]:

@@ -49,7 +49,8 @@ class PageComparison:
     status: Status = Status.UNCHANGED
     differences: list[Difference] = field(default_factory=list)
     is_unused: bool = False  # it differs, but only in parts that had no effect on what the callback yielded
-    was_skipped: bool = False  # the spider was told that it is unchanged, and has left out its items
+    may_be_skipped: bool = False  # the spider is told that it is unchanged, and has code that looks at that
+    was_skipped: bool = False  # so it seems: the page may be, and has stopped giving items
     # The old copy isn't the version that this spider saw last. It was evicted, or another spider has replaced it.
     _has_lost_old_version: bool = False
 
@@ -153,8 +154,9 @@ class PageComparison:
         last = self.seen.digests if self.seen else Digests()
         yielded = output.digest if output else b""
         # A spider may pass over a page that it is told hasn't changed. The page's items are then not gone.
+        # But one that never looks at the status has lost them, as by an edit.
         has_stopped_yielding = digest_has_items(last.output) and not digest_has_items(yielded)
-        self.was_skipped = self.status is Status.UNCHANGED and has_stopped_yielding
+        self.was_skipped = self.may_be_skipped and has_stopped_yielding
 
         is_read_whole = readings.trace.whole is not None if readings else not self.new.head.header("location")
         answers = self._answers_digest(readings, is_read_whole)

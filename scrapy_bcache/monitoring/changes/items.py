@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ...model.items import text_of
+from ...model.items import is_filled, text_of
 from ...store.cache import Cache
 from ...store.database import BATCH, batched
 from ...store.writing import WriteTransaction
@@ -114,11 +114,14 @@ def list_gone_items(cache: Cache, crawl: CrawlRecord, deliveries: Deliveries) ->
     for missed in batched(items.missed_by(cache.store, spider_id, crawl.number), BATCH):
         own = [item for item in missed if item.arguments.hex() == crawl.arguments]
         gone = {item.key: item.record for item in own if not _was_skipped(cache, item.record, crawl)}
-        listed = [ListedItem(record.url, record.key, _differing_fields(record.fields, {})) for record in gone.values()]
+        # Earlier releases followed items with half a key too. Those are only no longer followed.
+        followed = [record for record in gone.values() if all(map(is_filled, record.key.values()))]
+        listed = [ListedItem(record.url, record.key, _differing_fields(record.fields, {})) for record in followed]
         with cache.store.writing() as write:
             if gone:
                 items.delete(write, spider_id, gone)
                 deliveries.withdraw(write, gone)
+            if listed:
                 _add_to_list(write, crawl, Status.GONE, listed)
             if len(own) < len(missed):
                 crawl.note = OTHER_ARGUMENTS

@@ -18,6 +18,7 @@ from ..storage.crawls import Counts, CrawlRecord, FailedPage
 from ..words import Verdict
 from .checks import FIELD_KINDS, Check, Kind, Score
 from .spiders import SpiderState, spider_states
+from .verdicts import has_too_many_faults
 
 EXAMPLES = 3
 THE_WHOLE_CRAWL = "the whole crawl"
@@ -78,6 +79,10 @@ def alarms_of(cache: Cache, state: SpiderState) -> list[Alarm]:
     """Return what is wrong with one spider. Looking for selectors to suggest parses every page that one broke on."""
     verdict = state.verdict
     found = [_with_advice(cache, check) for check in state.broken]
+    counts = state.crawl.counts or Counts()
+    if counts.forbidden:
+        advice = f"robots.txt forbade {pluralize(counts.forbidden, 'request')}."
+        found = [replace(alarm, advice=advice) if alarm.kind == Kind.TOTAL else alarm for alarm in found]
     is_explained_by_checks = verdict is Verdict.BROKEN and bool(found)
     if verdict is not Verdict.SOUND and not is_explained_by_checks:
         found.insert(0, _alarm_of_crawl(state, verdict))
@@ -90,13 +95,16 @@ def alarms_of(cache: Cache, state: SpiderState) -> list[Alarm]:
 def _alarm_of_crawl(state: SpiderState, verdict: Verdict) -> Alarm:
     crawl = state.crawl
     counts = crawl.counts or Counts()
+    troubles = list(_troubles(crawl, counts, verdict))
+    if not state.is_last:
+        troubles.append("a later crawl had other spider arguments")
     return Alarm(
         kind=verdict.value,
         spider=state.name,
         pages=counts.checked + counts.failed,
         broken=max(counts.failed, counts.barren),
         until=crawl.started,
-        problem="; ".join(_troubles(crawl, counts, verdict)),
+        problem="; ".join(troubles),
         examples=[without_url_tokens(failure.url) for failure in crawl.failures[:EXAMPLES]],
     )
 
@@ -106,6 +114,8 @@ def _troubles(crawl: CrawlRecord, counts: Counts, verdict: Verdict) -> Iterator[
         yield "it is running, or was killed"
     elif not crawl.is_finished:
         yield f"it didn't finish ({crawl.reason})"
+    if has_too_many_faults(counts):
+        yield f"{pluralize(counts.faults, 'page or item', 'pages or items')} couldn't be watched, as its log explains"
     if counts.failed:
         yield failures_in_words(counts.failed, crawl.failures)
     if verdict is Verdict.BLOCKED and counts.barren > counts.failed:
@@ -142,11 +152,20 @@ def alarm_of_check(check: Check) -> Alarm:
     )
 
 
+def in_one_phrase(check: Check) -> str:
+    """Describe a check's failure, such as "parse, field price: filled on 9 of 9 items until 2026-12-24; now on 0"."""
+    alarm = alarm_of_check(check)
+    return f"{alarm.subject}: {alarm.problem}"
+
+
 def _problem(check: Check) -> str:
     """Return a phrase such as "matched on 59 of 59 pages until 2026-12-24; now on 20"."""
     until = date.fromtimestamp(check.until)
     if check.kind is Kind.TOTAL:
         return f"gave {pluralize(round(check.last_good.found), 'item')} until {until}; now {check.now.found:.0f}"
+
+    if check.kind is Kind.RAISES and not check.last_good.pages:
+        return f"raises {check.instead} on {check.now.lacking:.0f} of {pluralize(round(check.now.pages), 'page')}"
 
     passed_before, tried_before = _passed_and_tried(check, check.last_good)
     passed, tried = _passed_and_tried(check, check.now)

@@ -19,6 +19,8 @@ from ..storage.crawls import spider_id
 from ..words import Word
 
 NEARLY_ALWAYS = 0.9
+# The one share from which on failures are no longer stray: of a page's rows, of a check's pages, of a crawl's requests,
+# and of its usual items.
 OFTEN = 0.25
 FEW = 3  # fewer pages, items or matches than this are too few to go by
 ROUNDING = 1e-9
@@ -59,10 +61,10 @@ class Score(NamedTuple):
     """How a check did on some pages. Old scores fade, so these aren't whole numbers."""
 
     pages: float = 0
-    missed: float = 0  # A selector that fails in one of a page's four rows has missed a quarter of a page.
-    lacking: float = 0  # the pages on which it often failed
-    found: float = 0  # matches, or items that passed
-    empty: float = 0  # items that didn't
+    missed: float = 0  # in shares of pages: a selector that fails in one of a page's five rows has missed 0.2
+    lacking: float = 0  # in whole pages: those of which it missed `OFTEN` or more
+    found: float = 0  # in matches, or in items that passed
+    empty: float = 0  # in items that didn't
 
     @classmethod
     def of_page(cls, share_passed: float, found: int = 0, empty: int = 0) -> "Score":
@@ -242,8 +244,12 @@ def _explains(cause: Check, effect: Check) -> bool:
 
 def counted(checks: Iterable[Check]) -> str:
     """Count some checks in words, such as "2 selectors and 1 field"."""
-    nouns = Counter(_noun(check.kind) for check in checks)
-    return str(concatenate([pluralize(count, noun) for noun, count in nouns.items()]))
+    kinds = [check.kind for check in checks]
+    nouns = Counter(_noun(kind) for kind in kinds if kind is not Kind.TOTAL)
+    phrases = [pluralize(count, noun) for noun, count in nouns.items()]
+    if Kind.TOTAL in kinds:
+        phrases.append("the number of items")
+    return str(concatenate(phrases))
 
 
 def _noun(kind: Kind) -> str:
@@ -251,4 +257,4 @@ def _noun(kind: Kind) -> str:
         return "field"
     if kind in CALLBACK_KINDS:
         return "callback"
-    return "item count" if kind is Kind.TOTAL else "selector"
+    return "selector"

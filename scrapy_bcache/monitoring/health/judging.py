@@ -1,6 +1,16 @@
 """Judge whether a check is broken: it nearly always passed, and now often doesn't.
 
-All of this is pure. It takes a `Check` and what one crawl has observed, and returns the check as it is afterwards.
+All of this is pure. It takes a `Check` and what one crawl has observed, and returns the check as it is afterwards. The
+first row that applies counts:
+
+    It was             The crawl shows                                     It is
+    broken or dormant  the usual rate, on many pages or on a mended one    sound
+    broken or dormant  anything else                                       broken
+    sound              failures on the unchanged pages that used to pass   sound, and that is the usual now
+    sound              many failures on changed or new pages               broken
+    sound              many exceptions, even if it has never done better   broken
+    sound              a decline that is too small for an alarm            sound, and the usual stays as it was
+    sound              anything else                                       sound, and the crawl joins the usual
 """
 
 from collections import Counter
@@ -33,8 +43,8 @@ class Observation:
     has_mended_pages: bool = False  # it has passed on a page where it didn't
 
 
-def judge(check: Check, seen: Observation, when: float, has_lost_items: bool = False) -> Check:
-    """Return a check after a crawl. `has_lost_items` says that the crawl as a whole gave far fewer than usual."""
+def judge(check: Check, seen: Observation, when: float, is_total_broken: bool = False) -> Check:
+    """Return a check after a crawl. `is_total_broken` says that the whole crawl gave far fewer items than usual."""
     check = _described_as(check, seen.check)
     if not check.usual.pages and seen.before.pages:
         check = replace(check, usual=seen.before, last_good=seen.before, until=seen.before_until)
@@ -47,7 +57,9 @@ def judge(check: Check, seen: Observation, when: float, has_lost_items: bool = F
     fails_on_changed_pages = seen.now.lacking > seen.on_same_pages.lacking
     if fails_on_changed_pages and _has_broken(check, seen.now):
         return _broken(check, seen.now)
-    if has_lost_items and _has_cut_the_crawl_short(check, seen):
+    if _raises_without_a_standard(check, seen.now):
+        return _broken(replace(check, until=check.until or when), seen.now)
+    if is_total_broken and _has_cut_the_crawl_short(check, seen):
         return _broken(check, seen.now)
     doubtful = check.doubtful.plus(seen.on_new_pages)
     if _has_broken(check, doubtful):
@@ -64,11 +76,11 @@ def judge_total(total: Check, items: int, has_cause: bool, when: float) -> Check
     """Return the check of a spider's number of items after a finished crawl.
 
     `has_cause` says that a page has changed or something has failed. If the same pages give far fewer items without a
-    fault, the spider was edited to do so, and the new number is the usual one.
+    fault, the spider is taken to have been edited to do so, and the new number is the usual one. But nobody means a
+    spider to give none.
     """
-    least = min(total.totals, default=0)
-    is_far_fewer = items <= FAR_FEWER * least and items <= least - FEW
-    if is_far_fewer and (has_cause or total.is_broken):
+    is_far_fewer = _is_far_fewer(items, total)
+    if is_far_fewer and (has_cause or total.is_broken or not items):
         return replace(total, state=State.BROKEN, now=Score(found=items))
     totals = [items] if is_far_fewer else [*total.totals, items][-REMEMBERED_CRAWLS:]
     return replace(total, state=State.SOUND, totals=totals, last_good=Score(found=items), until=when)
@@ -83,6 +95,20 @@ def accepted(check: Check) -> Check:
         check = replace(check, usual_type=check.instead)
         now = now.inverted()
     return replace(check, state=State.SOUND, usual=now, last_good=now, now=NO_SCORE, origin=Origin.UNKNOWN)
+
+
+def has_been_lowered(old: Check, new: Check) -> bool:
+    """Return whether a crawl has taken a check's failure for an edit of the spider, and made it the usual."""
+    if old.state is not State.SOUND or new.state is not State.SOUND:
+        return False
+    if old.kind is Kind.TOTAL:
+        return _is_far_fewer(round(new.last_good.found), old)
+    return old.usual.is_reliable and new.usual.miss_rate >= OFTEN
+
+
+def _is_far_fewer(items: int, total: Check) -> bool:
+    least = min(total.totals, default=0)
+    return items <= FAR_FEWER * least and items <= least - FEW
 
 
 def is_in_doubt(check: Check, score: Score) -> bool:
@@ -131,6 +157,17 @@ def _has_broken(check: Check, score: Score) -> bool:
     chance = (check.usual.missed + 0.5) / (check.usual.pages + 1)
     deviation = sqrt(score.pages * chance * (1 - chance))
     return score.missed > score.pages * chance + DEVIATIONS_TO_BREAK * deviation
+
+
+def _raises_without_a_standard(check: Check, score: Score) -> bool:
+    """Return whether a callback that has no good record raises too often. Nobody needs a past to know that it mustn't.
+
+    What it has raised so far is allowed for, since that was too little for an alarm, or has been accepted.
+    """
+    if check.kind is not Kind.RAISES or check.usual.is_reliable:
+        return False
+    has_enough_pages = score.lacking >= min(FEW, max(score.pages, check.last_good.pages))
+    return has_enough_pages and score.miss_rate >= check.usual.miss_rate + OFTEN
 
 
 def _has_cut_the_crawl_short(check: Check, seen: Observation) -> bool:

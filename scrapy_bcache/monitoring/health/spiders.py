@@ -1,5 +1,6 @@
 """How each of a policy's spiders stands: its last crawl, its broken checks, and the verdict that follows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from humanfriendly.text import concatenate, pluralize
@@ -12,7 +13,7 @@ from ..storage.crawls import UNNAMED_SPIDER, CrawlRecord
 from ..words import Verdict
 from . import checks, judging
 from .checks import Check, Score
-from .verdicts import has_too_many_failures, verdict_on
+from .verdicts import has_too_many_failures, verdict_on, worst
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class SpiderState:
     """What a policy knows of one spider."""
 
     name: str
-    crawl: CrawlRecord  # its last
+    crawl: CrawlRecord  # its last, unless that has left a worse one standing; see `_standing`
+    is_last: bool
     broken: list[Check]  # as of now, for a replay or `--accept` may have cleared some since that crawl
 
     @property
@@ -45,30 +47,53 @@ class SpiderState:
 
 def spider_states(store: Store, spider: str | None = None) -> list[SpiderState]:
     """Return the state of each spider that has asked the server about pages, or of one, in the order of their names."""
-    last_crawls = {crawl.spider: crawl for crawl in crawls.all_crawls(store)}
-    if len(last_crawls) > 1:
-        last_crawls.pop(UNNAMED_SPIDER, None)
+    by_spider: dict[str, list[CrawlRecord]] = {}
+    for crawl in crawls.all_crawls(store):
+        by_spider.setdefault(crawl.spider, []).append(crawl)
+    if len(by_spider) > 1:
+        by_spider.pop(UNNAMED_SPIDER, None)
     states = []
-    for name, crawl in sorted(last_crawls.items()):
+    for name, own in sorted(by_spider.items()):
         if spider in (None, name):
             broken = checks.first_causes(checks.load(store, name).values()) if name else []
-            states.append(SpiderState(name or store.location.name, crawl, broken))
+            standing = [
+                SpiderState(name or store.location.name, crawl, crawl is own[-1], broken) for crawl in _standing(own)
+            ]
+            verdict = worst(state.verdict for state in standing)
+            states.append(next(state for state in standing if state.verdict is verdict))
     return states
+
+
+def _standing(own: Sequence[CrawlRecord]) -> list[CrawlRecord]:
+    """Return those of a spider's crawls that no later one has taken the place of, the latest first.
+
+    A trial with `-a category=toys` says nothing about last night's full crawl. But `-a day=monday` never comes again,
+    so an earlier crawl stands only if its arguments had been used before.
+    """
+    last_by_arguments = {crawl.arguments: crawl for crawl in own}
+    *earlier, last = sorted(last_by_arguments.values(), key=lambda crawl: crawl.number)
+    return [last, *(crawl for crawl in reversed(earlier) if crawl.usual_items and not crawl.is_dismissed)]
 
 
 def accept(store: Store, spider: str | None = None) -> str:
     """Take what is broken or failing now as usual. Return what that was, such as "1 selector", or "" for nothing."""
     states = spider_states(store, spider)
     failing_pages = 0
+    earlier_crawls = [state.crawl for state in states if not state.is_last]
     with store.writing() as write:
         for state in states:
             _accept_checks(write, state.crawl.spider)
-            failing_pages += _accept_failures(write, state.crawl)
+            if state.is_last:
+                failing_pages += _accept_failures(write, state.crawl)
+        for crawl in earlier_crawls:
+            crawls.put(write, replace(crawl, is_dismissed=True))
 
     broken = [check for state in states for check in state.broken]
     accepted = [checks.counted(broken)] if broken else []
     if failing_pages:
         accepted.append(pluralize(failing_pages, "failing page"))
+    if earlier_crawls:
+        accepted.append(pluralize(len(earlier_crawls), "earlier crawl"))
     return str(concatenate(accepted))
 
 

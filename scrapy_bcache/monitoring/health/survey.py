@@ -68,6 +68,17 @@ class ParsedPage:
         return notes.seems_gone(self.entry)
 
     @property
+    def is_hit(self) -> bool:
+        return self.comparison is None
+
+    @property
+    def may_be_cut_short(self) -> bool:
+        """Whether the callback may have ended before it came to a query or a field that it still has."""
+        if self.error is not None or self.output is None:
+            return True
+        return self.comparison is not None and self.comparison.may_be_skipped and not self.output.items
+
+    @property
     def old(self) -> Entry | None:
         return self.comparison.old if self.comparison else None
 
@@ -103,6 +114,10 @@ class _OfCallback:
     pages_with_places: Counter[str] = field(default_factory=Counter)
     places: Counter[str] = field(default_factory=Counter)
 
+    @property
+    def is_mostly_gone(self) -> bool:
+        return self.gone_pages > 0 and 2 * self.gone_pages >= self.pages
+
 
 class Survey:
     """One crawl's observations of one spider. Downloads count for every check, and hits for those that aren't sound."""
@@ -113,6 +128,7 @@ class Survey:
         self._observation_count = 0
         self._has_downloads = False
         self.called: set[str] = set()  # the callbacks that have run
+        self.cut_short: set[str] = set()  # those of them that may have ended early on some page
         self.watched: set[str] = set()  # the callbacks whose hits count too
         self.know(checks)
 
@@ -136,7 +152,9 @@ class Survey:
             self._callbacks[page.code.name] = _OfCallback()
         callback = self._callbacks[page.code.name]
         self.called.add(page.code.name)
-        if page.comparison is not None:
+        if page.may_be_cut_short:
+            self.cut_short.add(page.code.name)
+        if not page.is_hit:
             self._has_downloads = True
         callback.pages += 1
         if page.seems_gone:
@@ -159,7 +177,7 @@ class Survey:
                     FailingPage(seen.check.id, page.entry.key, page.entry.url, _evidence(callback, page, seen))
                 )
         for check in callback.broken:
-            if check.chain not in scores or not scores[check.chain].lacking:
+            if _has_stopped_failing(page, scores.get(check.chain)):
                 findings.append(PassingPage(check.id, page.entry.key))
         return findings
 
@@ -172,7 +190,7 @@ class Survey:
         scores[_ITEMS] = Score.of_page(min(output.items, 1), output.items)
         scores[_REQUESTS] = Score.of_page(min(output.requests, 1), output.requests)
 
-        if page.comparison is not None and not page.seems_gone:
+        if not page.is_hit and not page.seems_gone:
             for holder, places in output.places.items():
                 callback.pages_with_places[holder] += 1
                 callback.places[holder] += places
@@ -190,8 +208,7 @@ class Survey:
     def _observation(self, callback: _OfCallback, page: ParsedPage, chain: Chain) -> Observation | None:
         """Return a check's observation, or None if this page doesn't count for it."""
         known = callback.known.get(chain)
-        is_hit = page.comparison is None
-        if is_hit and (known is None or known.state is State.SOUND):
+        if page.is_hit and (known is None or known.state is State.SOUND):
             return None
         if chain in callback.observations:
             return callback.observations[chain]
@@ -227,20 +244,20 @@ class Survey:
         old: Checks,
         when: float,
         mended: Collection[bytes],
-        is_passed_over: Callable[[str], bool],
-        has_lost_items: bool,
+        has_seen_all_of: Callable[[str], bool],
+        is_total_broken: bool,
     ) -> Checks:
         """Return the spider's checks as they are after this crawl.
 
-        `mended` are the checks that have passed on a page where they didn't. `is_passed_over` says whether a check of
-        this callback would have been made if the spider still had it.
+        `mended` are the checks that have stopped failing on some page, by passing or by having left the spider.
+        `has_seen_all_of` says whether every check that a callback still has was made in this crawl.
         """
         new = dict(old)
-        # A broken check that has been observed is judged below. These stay dormant only if it hasn't.
+        # First take it that these have left the spider. The second loop overrules that for each one that was made.
         for check in old.values():
             if not check.is_broken or check.kind is Kind.TOTAL:
                 continue
-            if check.id in mended or is_passed_over(check.callback):
+            if check.id in mended or has_seen_all_of(check.callback):
                 new[check.id] = replace(check, state=State.DORMANT)
 
         for callback in list(self._callbacks.values()):
@@ -248,8 +265,12 @@ class Survey:
                 check = old.get(seen.check.id, seen.check)
                 completed = replace(seen, now=_score_of_crawl(callback, seen), has_mended_pages=check.id in mended)
                 if completed.now.pages:
-                    new[check.id] = judge(check, completed, when, has_lost_items)
+                    new[check.id] = judge(check, completed, when, is_total_broken)
         return new
+
+    def is_mostly_gone(self, callback: str) -> bool:
+        """Return whether most of a callback's pages seem gone. A redesign may look so, and so does any notice."""
+        return callback in self._callbacks and self._callbacks[callback].is_mostly_gone
 
     def has_cleared(self, check: Check, is_whole: bool) -> bool:
         """Return whether the pages on which a check has failed are of no more use, now that it has been judged."""
@@ -264,6 +285,16 @@ class Survey:
         return not check.doubtful.pages and not is_in_doubt(check, seen.now)
 
 
+def _has_stopped_failing(page: ParsedPage, score: Score | None) -> bool:
+    """Return whether a broken check passes on a page, or has left the spider. `score` is None if it wasn't made.
+
+    A spider that skips an unchanged page asks for no price there, and its selector is as broken as it was.
+    """
+    if score is None:
+        return not page.may_be_cut_short
+    return not score.lacking
+
+
 def _score_of_crawl(callback: _OfCallback, seen: Observation) -> Score:
     """Return how a check has done on all the pages that count.
 
@@ -271,7 +302,7 @@ def _score_of_crawl(callback: _OfCallback, seen: Observation) -> Score:
     pages are like that, it isn't the products that have gone.
     """
     score = seen.now.plus(_absences(callback, seen))
-    if 2 * callback.gone_pages >= callback.pages:
+    if callback.is_mostly_gone:
         return score.plus(seen.on_gone_pages)
     return score
 
@@ -282,7 +313,8 @@ def _score_of_crawl(callback: _OfCallback, seen: Observation) -> Score:
 def _is_expected_field(check: Check) -> bool:
     if check.kind is not Kind.FIELD or check.field_name is None:
         return False
-    if any(map(is_data_key, check.field_name.split("."))):  # Earlier releases made a check of each date.
+    is_written_out = check.is_named and "." not in check.field_name  # as `price_2024` may be
+    if not is_written_out and any(map(is_data_key, check.field_name.split("."))):  # Earlier releases checked each date.
         return False
     return check.state is not State.SOUND or check.usual.is_reliable
 
@@ -381,6 +413,8 @@ def _matches(trace: Trace, chain: Chain) -> int:
 
 
 def _may_break(seen: Observation) -> bool:
+    if seen.check.kind is Kind.RAISES:
+        return True
     has_passed_on_old_copies = seen.before.missed < seen.before.pages
     return seen.check.usual.is_reliable or has_passed_on_old_copies or seen.is_lost_on_a_listing
 

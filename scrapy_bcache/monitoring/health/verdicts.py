@@ -15,7 +15,7 @@ def verdict_on(crawl: CrawlRecord, has_broken_checks: bool) -> Verdict:
     # A captcha that passes for a page breaks the selectors, or leaves no items. It is no use to mend those.
     if (has_broken_checks or not counts.items) and _is_cut_off_by_barren_pages(crawl, counts):
         return Verdict.BLOCKED
-    if not crawl.is_finished:
+    if not crawl.is_finished or has_too_many_faults(counts):
         return Verdict.UNFINISHED
     return Verdict.BROKEN if has_broken_checks else Verdict.SOUND
 
@@ -30,7 +30,7 @@ def has_too_many_failures(crawl: CrawlRecord) -> bool:
     counts = crawl.counts
     if counts is None or not counts.failed:
         return False
-    if counts.failed_listings and _has_lost_items(crawl, counts):
+    if counts.failed_listings and _is_short_of_items(crawl, counts):
         return True  # One 403 on the second of fifty listings costs nearly all the items.
     asked = counts.checked + counts.failed
     # Hits are good pages too, beside which a few dead links are no alarm. But they can't make up for pages that used
@@ -40,13 +40,19 @@ def has_too_many_failures(crawl: CrawlRecord) -> bool:
     return _are_many(counts.failed, asked + counts.replayed, crawl.accepted_failure_rate)
 
 
+def has_too_many_faults(counts: Counts) -> bool:
+    """Return whether the monitor itself has failed so often that the lack of an alarm means nothing."""
+    return counts.faults > 0 and _are_many(counts.faults, counts.checked + counts.replayed, accepted_rate=0)
+
+
 def _is_cut_off_by_barren_pages(crawl: CrawlRecord, counts: Counts) -> bool:
-    if counts.barren_listings and _has_lost_items(crawl, counts):
+    if counts.barren_listings and _is_short_of_items(crawl, counts):
         return True
     return counts.barren > 0 and 2 * counts.barren >= counts.parsed
 
 
-def _has_lost_items(crawl: CrawlRecord, counts: Counts) -> bool:
+def _is_short_of_items(crawl: CrawlRecord, counts: Counts) -> bool:
+    """Return whether a quarter of the usual items is missing. That alone is no alarm, as a broken total is."""
     if not crawl.usual_items or not crawl.is_finished or crawl.is_partial or counts.skipped:
         return False
     return counts.items <= (1 - OFTEN) * crawl.usual_items

@@ -26,16 +26,20 @@ class FailedPage(NamedTuple):
 
 @dataclass
 class Counts:
-    """What a crawl has counted. All but `items` and `errors` are numbers of pages."""
+    """What a crawl has counted. Those after the first group are numbers of pages."""
 
     items: int = 0  # that came out of the spider, before BCACHE_ONLY_CHANGED or a pipeline dropped any
-    errors: int = 0  # of callbacks, of requests that went round the cache, and of the storage
-    replayed: int = 0  # served without the server being asked
+    # Only whether it is 0 matters. It sums the exceptions of callbacks, the failures of requests that went round the
+    # cache, those of the storage, `faults`, and the kinds of error status that Scrapy has kept from the spider.
+    errors: int = 0
+    faults: int = 0  # the pages and items on which the monitor itself has raised
+    forbidden: int = 0  # the requests that robots.txt has kept from being made
 
+    replayed: int = 0  # served without the server being asked
     checked: int = 0  # the server has said how they are now
     rechecked: int = 0  # those of them that the spider had seen before
     differing: int = 0  # changed or gone
-    skipped: int = 0  # the spider was told that they are unchanged, and left out their items
+    skipped: int = 0  # they seem to have been passed over; see `PageComparison.was_skipped`
 
     parsed: int = 0  # those of the checked ones that were given to a callback, as a redirect is not
     barren: int = 0  # those of them that gave next to nothing, and look like block pages
@@ -78,6 +82,8 @@ class CrawlRecord:
     has_item_key: bool = False
     broken: int = 0  # the number of alarms
     broken_selectors: int = 0
+    lowered: list[str] = field(default_factory=list)  # in words, the first few failures that were taken for an edit
+    is_dismissed: bool = False  # `--accept` has said that no other crawl with its arguments is to be waited for
     note: str = ""  # why it could call no item gone
 
     @property
