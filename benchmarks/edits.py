@@ -26,6 +26,16 @@ from benchmarks.running import COMMON, STOPWATCH, table
 
 MANUAL = Path("/usr/share/doc/postgresql-doc-15/html")
 API_PAGES = 40
+SPEED_TURNS = 3
+SPEED_CASES = [("manual", 0), ("api", 400), ("api", 4000)]  # a spider, and how many pages the API has
+LOOP_TURNS = 5
+LOOP_CASES = [  # how many products the shop has, how many other spiders the project has, and the options of `diff`
+    (69, 0, []),
+    (69, 5000, []),
+    (10_000, 0, ["--limit", "200"]),
+    (10_000, 0, ["--url", "*/product/77*"]),
+]
+RECORDINGS = 200
 WORDS = ["oak", "Pine", "café", "steel", "blue", "large", "set of 2", "R&D", "lamp", "desk", "50%", "chair"]
 
 SPIDERS = {
@@ -249,7 +259,7 @@ def agreement(work: Path, origin: str) -> None:
 def speed(work: Path, origin: str) -> None:
     """The time and the peak memory of `diff` beside one replay, and the speed of `select`. Medians of three turns."""
     rows = []
-    for name, pages in ("manual", 0), ("api", 400), ("api", 4000):
+    for name, pages in SPEED_CASES:
         project = Project(work / f"{name}{pages}", origin, name)
         project.write(source := SPIDERS[name].replace(f"{API_PAGES} - ", f"{pages} - "))
         subprocess.run(
@@ -263,7 +273,9 @@ def speed(work: Path, origin: str) -> None:
         if name == "manual":
             select = ["bcache", "select", name, "h2.title::text"]
             commands |= {"select": select, "select on one page": [*select, "--url", f"{origin}/manual/index.html"]}
-        turns = [{label: project.run("scrapy", *words) for label, words in commands.items()} for _ in range(3)]
+        turns = [
+            {label: project.run("scrapy", *words) for label, words in commands.items()} for _ in range(SPEED_TURNS)
+        ]
         for label in commands:
             usage = (median(turn[label][2][column] for turn in turns) for column in range(3))
             rows.append([name, label, turns[0][label][1].partition(":")[0], *usage])
@@ -273,12 +285,7 @@ def speed(work: Path, origin: str) -> None:
 def loop(work: Path, origin: str) -> None:
     """The seconds from an edit to the answer of `diff`, beside one replay. Medians of five turns."""
     rows = []
-    for products, other_spiders, options in [
-        (69, 0, []),
-        (69, 5000, []),
-        (10_000, 0, ["--limit", "200"]),
-        (10_000, 0, ["--url", "*/product/77*"]),
-    ]:
+    for products, other_spiders, options in LOOP_CASES:
         source = SHOP.replace("PRODUCTS", str(products))
         project = Project(work / str(len(rows)), origin, "shop", source)
         project.run("scrapy", "crawl", "shop")
@@ -288,7 +295,7 @@ def loop(work: Path, origin: str) -> None:
                 (project.folder / f"spiders/s{number}.py").write_text(source.replace('"shop"', f'"s{number}"'))
             project.commit()
         project.write(source.replace(".strip()", ""))
-        turns = [project.run("scrapy", "bcache", "diff", "shop", *options) for _ in range(5)]
+        turns = [project.run("scrapy", "bcache", "diff", "shop", *options) for _ in range(LOOP_TURNS)]
         seconds, cpu_seconds = (median(usage[column] for _, _, usage in turns) for column in range(2))
         found = turns[0][1].partition(":")[0]
         rows.append([products + 1, other_spiders + 1, " ".join(options), found, seconds, cpu_seconds, replay])
@@ -409,7 +416,7 @@ def sizes(work: Path, origin: str) -> None:
     ]
     print(table([f"Bytes, for {len(hosts)} sites", "Median", "Largest", "In all"], rows))
 
-    for number in range(200):
+    for number in range(RECORDINGS):
         (work / f"spiders/s{number}.py").write_text(SPIDERS["sites"].replace('"sites"', f'"s{number}"'))
         file = Path(
             shutil.copytree(work / f"recorded/{number % len(hosts)}", work / f"tests/{number}"), "bcache-recording.json"
@@ -418,7 +425,7 @@ def sizes(work: Path, origin: str) -> None:
             json.dumps(json.loads(file.read_text()) | {"spider": f"s{number}", "spider_module": f"spiders.s{number}"})
         )
     _, output, usage = project.run("pytest", "-q", "tests")
-    print(f"\n200 recordings: {output.splitlines()[-1]}, {usage[0]:.1f} s in all")
+    print(f"\n{RECORDINGS} recordings: {output.splitlines()[-1]}, {usage[0]:.1f} s in all")
 
 
 def main() -> None:

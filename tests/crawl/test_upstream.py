@@ -6,13 +6,16 @@ from http.cookiejar import http2time
 import scrapy
 from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
 from scrapy.http import HtmlResponse
-from scrapy.linkextractors import LinkExtractor
+from scrapy.linkextractors import LinkExtractor, lxmlhtml
 from scrapy.linkextractors.lxmlhtml import LxmlParserLinkExtractor
 from scrapy.pipelines import ItemPipelineManager
+from scrapy.settings.default_settings import DOWNLOAD_HANDLERS_BASE
 from scrapy.utils.defer import maybe_deferred_to_future
+from scrapy.utils.request import RequestFingerprinter
 
+from scrapy_bcache import upstream
 from scrapy_bcache.upstream import BODY_MEASURERS, PRELUDE_READERS, SCRAPY_READS_BODY, STEERING_READERS
-from tests.support.crawling import ADDON, run_scrapy
+from tests.support.crawling import ADDON, IS_SCRAPY_2_20, run_scrapy
 from tests.support.pages import Names, product, spider
 from tests.support.site import Reply
 
@@ -129,3 +132,55 @@ def test_a_link_extractor_walks_over_elements_in_two_methods_of_its_parser():
 
 def test_the_cookie_jars_date_parser_takes_the_dates_that_cookies_have():
     assert http2time("Thu, 01-Jan-1970 00:01:00 GMT") == http2time("Thursday, 01 Jan 1970 00:01:00 GMT") == 60
+
+
+def test_the_engine_is_known_to_be_closing_when_the_pipelines_close(site, crawl):
+    site["/"] = product(0)
+    answers = {}
+
+    class Asking:
+        def __init__(self, crawler):
+            self.crawler = crawler
+
+        @classmethod
+        def from_crawler(cls, crawler):
+            return cls(crawler)
+
+        def process_item(self, item):
+            answers["at an item"] = upstream.is_closing(self.crawler.engine)
+            return item
+
+        def close_spider(self):
+            answers["at the end"] = upstream.is_closing(self.crawler.engine)
+
+    crawl(Names, start_urls=[site.url()], cache=False, ITEM_PIPELINES={Asking: 1})
+    assert answers == {"at an item": False, "at the end": True}
+
+
+def test_scrapys_fingerprint_reads_only_the_meta_that_we_know():
+    keys_read = set()
+
+    class WatchedMeta(dict):
+        def get(self, key, default=None):
+            keys_read.add(key)
+            return super().get(key, default)
+
+        def __contains__(self, key):
+            keys_read.add(key)
+            return super().__contains__(key)
+
+    class WatchedRequest(scrapy.Request):
+        meta = WatchedMeta(depth=1)
+
+    RequestFingerprinter().fingerprint(WatchedRequest("https://shop.test/"))
+    assert keys_read <= upstream.FINGERPRINTED_META
+    assert keys_read or not IS_SCRAPY_2_20  # or it has found another way to read them
+
+
+def test_links_are_made_by_the_functions_that_we_replace():
+    assert "safe_url_string" in vars(sys.modules[scrapy.Request.__module__])
+    assert {"safe_url_string", "urljoin"} <= vars(lxmlhtml).keys()
+
+
+def test_the_handler_that_is_made_late_is_scrapys_own():
+    assert DOWNLOAD_HANDLERS_BASE["https"] == upstream.STOCK_HTTP_HANDLER
