@@ -5,7 +5,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -27,6 +27,7 @@ from .feeds import Feeds
 from .output import as_json
 from .recorder import Recorder
 from .storage.deliveries import NO_RUN, Delivery, digest_of
+from .words import Verdict
 
 logger = logging.getLogger("scrapy_bcache")
 
@@ -80,6 +81,7 @@ class ItemGate:
         # An endless spider may be back at a page before the writer has filed its items.
         self._recent: OrderedDict[bytes, _Recent] = OrderedDict()
         self._awaiting_feeds: list[Recorder] = []
+        self._must_be_sound = False
         crawl.crawler.signals.connect(_free_response, signals.item_dropped)
         crawl.crawler.signals.connect(self._engine_stopped, signals.engine_stopped)
 
@@ -205,13 +207,17 @@ class ItemGate:
             self._cause_of_loss = cause
             self._warn_of_repeats(cause)
 
-    def confirm(self, recorders: Iterable[Recorder], is_closing: bool) -> None:
-        """Count the items so far as delivered: at once, or if there are feeds, when those have been stored."""
+    def confirm(self, recorders: Iterable[Recorder], is_closing: bool, must_be_sound: bool = False) -> None:
+        """Count the items so far as delivered: at once, or if there are feeds, when those have been stored.
+
+        With `must_be_sound` that takes a sound verdict too, since many publish a feed only if `health` exits with 0.
+        """
+        self._must_be_sound = must_be_sound
         if self._cause_of_loss:
             return
         for recorder in recorders:
             if not self._feeds.are_configured:
-                recorder.store.submit(recorder.confirm_deliveries)
+                recorder.store.submit(partial(self._confirm_now, recorder))
             elif is_closing:
                 self._awaiting_feeds.append(recorder)
 
@@ -229,9 +235,23 @@ class ItemGate:
             return
         for recorder in pending:
             try:
-                await run_in_thread(_confirm_anew, recorder)
+                await run_in_thread(self._confirm_anew, recorder)
             except StoreError as error:
                 self._warn_of_repeats(str(error))
+
+    def _confirm_anew(self, recorder: Recorder) -> None:
+        assert recorder.store.cache is not None
+        with Cache.at(recorder.store.cache.store.location) as cache:
+            self._confirm_now(recorder, cache)
+
+    def _confirm_now(self, recorder: Recorder, cache: Cache) -> None:
+        if not recorder.deliveries.is_pending:
+            return
+        verdict = recorder.current_verdict(cache) if self._must_be_sound else Verdict.SOUND
+        if verdict is Verdict.SOUND:
+            recorder.deliveries.confirm(cache.store)
+        else:
+            self._warn_of_repeats(f"the verdict is {verdict}")
 
     def _warn_of_repeats(self, cause: str) -> None:
         if self._crawl.options.only_changed:
@@ -242,9 +262,3 @@ def _free_response(exception: BaseException) -> None:
     """Break the cycle in which Scrapy leaves a dropped item's response, as it pauses while too many are alive."""
     if exception.args == (NO_NEWS,):
         exception.__traceback__ = None
-
-
-def _confirm_anew(recorder: Recorder) -> None:
-    assert recorder.store.cache is not None
-    with Cache.at(recorder.store.cache.store.location) as cache:
-        recorder.confirm_deliveries(cache)

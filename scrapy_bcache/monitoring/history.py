@@ -16,7 +16,7 @@ from .health.verdicts import verdict_on
 from .storage import change_lists, crawls
 from .storage.change_lists import ListedItem, ListedPage, Subject
 from .storage.crawls import FINISHED, CrawlRecord, FailedPage
-from .words import Status
+from .words import Status, Verdict
 
 LISTED_STATUSES = (Status.CHANGED, Status.GONE, Status.NEW)
 SORTED_AT_ONCE = 5000  # so that a list of any length takes little memory
@@ -73,7 +73,9 @@ class PastCrawl:
             caveats.append("It is running, or was killed.")
         elif self.reason != FINISHED:
             caveats.append(f"It didn't finish ({self.reason}).")
-        if self.broken:
+        if self.verdict == Verdict.BLOCKED:
+            caveats.append("It was blocked, so a change may be only a block page's; see `scrapy bcache health`.")
+        elif self.broken:
             noun = "selector" if self.broken == self.broken_selectors else "check"
             broken = pluralize(self.broken, f"{noun} was", f"{noun}s were")
             caveats.append(f"{broken} broken; see `scrapy bcache health`.")

@@ -101,7 +101,7 @@ class Observer:
         options = self._crawl.options
         asks_anew = outcome.decision is Decision.REVALIDATE or (options.refresh and outcome.decision is Decision.MISS)
         if asks_anew and outcome.has_callback and not options.offline:
-            recorder.keep_crawl()
+            self._watch.keep_crawl(recorder)
         is_watched = outcome.decision is not Decision.HIT or outcome.callback.name in recorder.tally.survey.watched
         if not is_watched or outcome.store.cache is None:
             return PageWatcher(self._watch, recorder, None)
@@ -149,12 +149,14 @@ class Observer:
         """Queue the last writes. `reason` is None if the process ends with no spider closed."""
         if self._crawl.command or reason is None:
             return
-        # A paused crawl won't come to its pages again, so their items must count as delivered now.
-        if reason == FINISHED or self._crawl.options.job_folder or self._has_shared_queue:
-            self._watch.gate.confirm(self._recorders.values(), is_closing=True)
         if self._has_seen_requests:
             has_run_out_of_work = self._watch.gate.is_endless and self._watch.is_idle
             self._end(FINISHED if has_run_out_of_work else reason)
+        if reason == FINISHED and not self._has_shared_queue:
+            self._watch.gate.confirm(self._recorders.values(), is_closing=True, must_be_sound=True)
+        elif self._crawl.options.job_folder or self._has_shared_queue:
+            # A paused crawl won't come to its pages again, so their items must count as delivered now.
+            self._watch.gate.confirm(self._recorders.values(), is_closing=True)
 
     def _closed(self) -> None:
         self._watch.gate.warn_of_keyless_items()

@@ -1,5 +1,6 @@
 """Write what a crawl finds to its policy's history."""
 
+import threading
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,8 +15,9 @@ from .health import checks
 from .health.alarms import in_one_phrase
 from .health.checks import Check, Checks, Kind, State
 from .health.judging import has_been_lowered, judge_total
+from .health.spiders import spider_states
 from .health.survey import MAX_CHECKS, Survey
-from .health.verdicts import has_too_many_failures, verdict_on
+from .health.verdicts import has_too_many_failures, verdict_on, worst
 from .memos import hits_are_quiet_memo
 from .storage import change_lists, crawls, last_seen
 from .storage import checks as stored_checks
@@ -75,6 +77,7 @@ class Recorder:
         self._mended: set[bytes] = set()  # the checks that have passed on a page where they didn't
         self._crawl: CrawlRecord | None = None
         self._started: float | None = started
+        self.has_record = threading.Event()  # set once any crawl's record has been written
         self.tally = self.new_tally()
 
     def new_tally(self) -> Tally:
@@ -112,8 +115,9 @@ class Recorder:
             self.tally.is_kept = True
             self.submit(CrawlBegun())
 
-    def confirm_deliveries(self, cache: Cache) -> None:
-        self.deliveries.confirm(cache.store)
+    def current_verdict(self, cache: Cache) -> Verdict:
+        """Return what `health` would say of the spider now."""
+        return worst(state.verdict for state in spider_states(cache.store, self.owner.spider))
 
     def _write(self, cache: Cache, findings: Sequence[object]) -> None:
         """Write a batch of findings in one transaction."""
@@ -140,6 +144,8 @@ class Recorder:
             stored_checks.add_failing_pages(write, failing)
             self._mended.update(stored_checks.remove_passing_pages(write, passing))
         self._crawl = crawl  # only now that its record is sure to be stored
+        if crawl is not None:
+            self.has_record.set()
 
     def _begin(self, write: WriteTransaction, now: float) -> CrawlRecord:
         earlier = crawls.all_crawls(write)

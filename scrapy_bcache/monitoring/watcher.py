@@ -14,7 +14,7 @@ from scrapy import Request
 from scrapy.exceptions import DropItem
 from scrapy.utils.misc import load_object
 
-from ..model.http import is_server_error
+from ..model.http import GONE_CODES, is_server_error
 from ..model.keys import Identity
 from ..runtime import callbacks
 from ..runtime.context import Crawl
@@ -44,6 +44,7 @@ logger = logging.getLogger("scrapy_bcache")
 
 TOO_MANY_REQUESTS = 429
 FIRST_PAGES = 20
+RECORD_SECONDS = 0.25  # how long a crawl waits, at most, for its record to be written
 # Code that passes over unchanged pages has to write one of these.
 STATUS_STRINGS = {STATUS_META, Status.UNCHANGED.value, Status.CHANGED.value}
 
@@ -80,6 +81,18 @@ class Watch:
         self.is_idle = False  # the spider has run out of work, and no request has ended since
         self._places: dict[str, tuple[str, int]] = {}  # the file and line of each callback
         self._status_readers: dict[str, bool] = {}  # by the callback's name
+
+    def keep_crawl(self, recorder: Recorder) -> None:
+        """Put the crawl into the history before it goes on, or a kill in its first moments would leave no trace.
+
+        That takes a few milliseconds, once. The wait blocks, since to await would let later requests overtake this one.
+        """
+        if recorder.tally.is_kept:
+            return
+        recorder.keep_crawl()
+        if not self.crawl.options.read_only:
+            self.crawl.writer.wake()
+            recorder.has_record.wait(RECORD_SECONDS)
 
     def note_end_of_request(self) -> None:
         self.last_request_ended = time.monotonic()
@@ -202,7 +215,7 @@ class PageWatcher(UncachedWatcher):
         if new is None or found is None or (outcome.old is None and not outcome.has_callback):
             return None
         if not self._is_incidental(outcome):
-            recorder.keep_crawl()
+            self._watch.keep_crawl(recorder)
         if urls.is_self_redirect(new):
             return None
 
@@ -304,6 +317,8 @@ class PageWatcher(UncachedWatcher):
                 tally.counts.rechecked += 1
         if reported in (Status.CHANGED, Status.GONE) or comparison.status is Status.CHANGED:
             tally.counts.differing += 1
+        if new.head.status in GONE_CODES:
+            tally.counts.not_found += 1
         if comparison.was_skipped:
             tally.counts.skipped += 1
         if outcome.callback and outcome.was_called and comparison.old and comparison.status is not Status.GONE:

@@ -7,7 +7,8 @@ import pytest
 import scrapy
 from scrapy.exceptions import CloseSpider, DropItem
 
-from scrapy_bcache.monitoring import observer
+from scrapy_bcache import Policy
+from scrapy_bcache.monitoring import observer, watcher
 from scrapy_bcache.monitoring.delivery import ItemGate
 from scrapy_bcache.monitoring.health.survey import Survey
 from scrapy_bcache.monitoring.recorder import Recorder
@@ -248,3 +249,61 @@ def test_a_notice_on_every_page_is_not_simply_blamed_on_the_selectors(night, sit
     warnings = crawl(Books, start_urls=[site.url()], **REFRESH).warnings
     (own,) = [line for line in warnings if "scrapy bcache health" in line]
     assert own.startswith(expected)
+
+
+def test_block_pages_are_neither_broken_selectors_nor_plain_changes(night, site, shop, bcache):
+    night()
+    site.pages.update({f"/book/{n}": lambda seen: shop.page(seen, "<p>Please slow down.</p>") for n in range(12)})
+    assert (night(), kinds(bcache)) == ("blocked", ["blocked"])
+    said = bcache("changes", "test")
+    assert said.code == 1 and "It was blocked" in said.out
+
+
+@pytest.mark.parametrize("has_feed", [False, True])
+@pytest.mark.parametrize("next_price", ["1.00", "12.50"], ids=["stays", "goes back"])
+def test_the_items_of_a_crawl_that_is_not_sound_come_out_again(site, shop, crawl, tmp_path, has_feed, next_price):
+    def delivered():
+        feeds = {str(tmp_path / "items.jl"): {"format": "jl"}} if has_feed else {}
+        return [item["price"] for item in crawl(Books, start_urls=[site.url()], FEEDS=feeds, **WATCH).items]
+
+    delivered()
+    shop.prices[2] = "1.00"
+    shop.failing = {f"/book/{number}": 403 for number in range(8, 12)}
+    assert delivered() == ["£1.00"]
+    shop.prices[2] = next_price
+    shop.failing = {}
+    assert (delivered(), delivered()) == ([f"£{next_price}"], [])
+
+
+def test_a_crawl_is_in_the_history_before_its_first_request_is_sent(night, site, policy, monkeypatch):
+    def start_page(seen):
+        with Policy(policy) as opened:
+            verdicts.extend(row.verdict for row in opened.verdicts())
+        return usual_page(seen)
+
+    night()
+    monkeypatch.setattr(watcher, "RECORD_SECONDS", 60)
+    verdicts, usual_page = [], site.pages["/"]
+    site["/"] = start_page
+    assert (night(), verdicts) == ("sound", ["unfinished"])
+
+
+def test_health_says_what_limits_or_explains_a_verdict(night, site, shop, bcache):
+    night()
+    assert "No earlier crawl" in bcache("health").out
+    night()
+    assert "books (in test) is" not in bcache("health").out
+    shop.failing = {f"/book/{number}": 404 for number in range(4)}
+    assert night() == "sound" and "only 8 of the usual 12 items" in bcache("health").out
+    shop.failing = {f"/book/{number}": 404 for number in range(12)}
+    assert night() == "broken" and "12 pages gave status 404" in bcache("health").out
+
+
+def test_an_alarm_on_pages_that_never_expire_says_how_to_ask_again(night, shop, bcache):
+    night()
+    shop.redesigned.update(range(12))
+    night()
+    shop.redesigned.clear()
+    assert night(BCACHE_REFRESH=False, BCACHE_EXPIRATION_SECS={"*/book/*": 0, "*": 1e-6}) == "broken"
+    assert "It took 12 pages from the cache" in bcache("health").out
+    assert night() == "sound"

@@ -65,9 +65,9 @@ def test_it_tells_the_truth_each_week(site, crawl, compact, bcache, tmp_path):
 
     shop.redesigned.update(range(24, 61))
     shop.prices.update({30: "1.00", 40: "2.00"})
-    for changed in (37, 0):
+    for _ in range(2):  # Nobody may have used the items of a broken crawl, so they come out again.
         redesign = week()
-        assert (len(redesign.items), redesign.stats["bcache/broken_selectors"], exit_codes()) == (changed, 1, (0, 1))
+        assert (len(redesign.items), redesign.stats["bcache/broken_selectors"], exit_codes()) == (37, 1, (0, 1))
         assert any('css("p.price::text")' in line for line in redesign.warnings)
         assert "1 selector was broken" in bcache("changes", "test").out
         assert re.search(

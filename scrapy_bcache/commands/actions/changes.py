@@ -10,7 +10,7 @@ from humanfriendly.text import pluralize
 
 from ...errors import ConfigError
 from ...model.excerpts import around_difference
-from ...monitoring.words import Status
+from ...monitoring.words import Status, Verdict
 from ...policy import Policy
 from ...runtime.options import Options
 from ..printing import add_json_option, local_time, print_json_list, print_table, printable
@@ -56,7 +56,7 @@ def run(options: Options, args: argparse.Namespace) -> int:
         remarks.append(_on_noise(crawl.noisy_paths))
     for remark in remarks:
         print(printable(remark), file=sys.stderr if args.json else sys.stdout)
-    return 1 if crawl.failed else 0
+    return 1 if crawl.failed or crawl.verdict == Verdict.BLOCKED else 0
 
 
 def _print_pages(policy: Policy, crawl: "PastCrawl", as_json: bool, with_unused: bool) -> None:

@@ -94,30 +94,29 @@ def _row(spider: _Spider) -> list[object]:
 
 def _details(spider: _Spider) -> Iterator[list[str]]:
     """Yield the lines of each paragraph that follows the table for a spider."""
-    from ...monitoring.health.alarms import failures_in_words
+    from ...monitoring.health.alarms import failures_in_words, remarks_on
 
     crawl = spider.state.crawl
+    remarks = [f"  {remark}" for remark in remarks_on(spider.state)]
     heading = f"{spider.title} is {spider.state.verdict}"
     problems = [alarm.problem for alarm in spider.alarms if not alarm.is_of_a_check]
     if problems:
-        yield [f"{heading}: {'; '.join(problems)}."]
+        yield [f"{heading}: {'; '.join(problems)}.", *remarks]
     elif crawl.counts and crawl.counts.failed:
-        yield [f"{heading}. {failures_in_words(crawl.counts.failed, crawl.failures)}."]
-    elif spider.alarms:
-        yield [f"{heading}:"]
+        yield [f"{heading}. {failures_in_words(crawl.counts.failed, crawl.failures)}.", *remarks]
+    elif spider.alarms or remarks:
+        yield [f"{heading}:", *remarks]
     for alarm in spider.alarms:
         if alarm.is_of_a_check:
             yield _paragraph(alarm)
-    if crawl.lowered:
-        introduction = f"Taken for an edit of {spider.title} and now usual, as the pages are the same:"
-        yield [introduction, *(f"  {phrase}" for phrase in crawl.lowered)]
 
 
 def _paragraph(alarm: "Alarm") -> list[str]:
     problem = alarm.problem
     if alarm.examples and not alarm.old_path:
         problem += f". For example {alarm.examples[0]}"
-    lines = [f"{_place(alarm)}  {alarm.subject}", f"  {problem}"]
+    title = f"{_place(alarm)}  {alarm.subject}" if alarm.file else f"{alarm.subject} (in {alarm.spider})"
+    lines = [title, f"  {problem}"]
     if alarm.advice:
         lines.append(f"  {alarm.advice}")
     return lines
@@ -125,8 +124,6 @@ def _paragraph(alarm: "Alarm") -> list[str]:
 
 def _place(alarm: "Alarm") -> str:
     """Return where to look. A selector has a line of its own, but a field may be set anywhere in its callback."""
-    if not alarm.file:
-        return alarm.spider
     file = Path(alarm.file)
     if file.is_relative_to(Path.cwd()):
         file = file.relative_to(Path.cwd())

@@ -36,7 +36,7 @@ def _row(crawl: "PastCrawl") -> list[object]:
         crawl.number,
         local_time(crawl.started),
         crawl.spider,
-        crawl.reason or "(not yet)",
+        crawl.reason or "(running or killed)",
         "" if crawl.checked is None else crawl.checked,
         crawl.changed,
         crawl.gone,

@@ -18,7 +18,7 @@ from ..storage.crawls import Counts, CrawlRecord, FailedPage
 from ..words import Verdict
 from .checks import FIELD_KINDS, Check, Kind, Score
 from .spiders import SpiderState, spider_states
-from .verdicts import has_too_many_faults
+from .verdicts import has_too_many_faults, is_short_of_items
 
 EXAMPLES = 3
 THE_WHOLE_CRAWL = "the whole crawl"
@@ -78,11 +78,9 @@ def alarms(cache: Cache, spider: str | None = None) -> list[Alarm]:
 def alarms_of(cache: Cache, state: SpiderState) -> list[Alarm]:
     """Return what is wrong with one spider. Looking for selectors to suggest parses every page that one broke on."""
     verdict = state.verdict
-    found = [_with_advice(cache, check) for check in state.broken]
     counts = state.crawl.counts or Counts()
-    if counts.forbidden:
-        advice = f"robots.txt forbade {pluralize(counts.forbidden, 'request')}."
-        found = [replace(alarm, advice=advice) if alarm.kind == Kind.TOTAL else alarm for alarm in found]
+    are_of_block_pages = verdict is Verdict.BLOCKED and counts.barren > 0  # It is no use to mend those.
+    found = [] if are_of_block_pages else [_with_advice(cache, check) for check in state.broken]
     is_explained_by_checks = verdict is Verdict.BROKEN and bool(found)
     if verdict is not Verdict.SOUND and not is_explained_by_checks:
         found.insert(0, _alarm_of_crawl(state, verdict))
@@ -90,6 +88,27 @@ def alarms_of(cache: Cache, state: SpiderState) -> list[Alarm]:
 
 
 # A crawl
+
+
+def remarks_on(state: SpiderState) -> Iterator[str]:
+    """Yield a sentence for each thing that is no alarm, but bears on how far the verdict goes or on its cause."""
+    crawl = state.crawl
+    counts = crawl.counts or Counts()
+    if state.verdict is Verdict.SOUND:
+        if crawl.usual_items is None and not crawl.is_partial:
+            yield "No earlier crawl with these arguments has set a standard, so look at the items yourself."
+        if is_short_of_items(crawl, counts):
+            yield f"It gave only {counts.items} of the usual {crawl.usual_items} items. `changes` may show why."
+    if state.verdict is Verdict.BROKEN:
+        if counts.forbidden:
+            yield f"robots.txt forbade {pluralize(counts.forbidden, 'request')}."
+        if counts.not_found:
+            yield f"{pluralize(counts.not_found, 'page')} gave status 404 or 410."
+        if counts.replayed:
+            pages = pluralize(counts.replayed, "page")
+            yield f"It took {pages} from the cache. If the site has changed since, crawl with -s BCACHE_REFRESH=1."
+    for phrase in crawl.lowered:
+        yield f"Taken for an edit of the spider, as the pages are the same: {phrase}."
 
 
 def _alarm_of_crawl(state: SpiderState, verdict: Verdict) -> Alarm:

@@ -30,7 +30,7 @@ def has_too_many_failures(crawl: CrawlRecord) -> bool:
     counts = crawl.counts
     if counts is None or not counts.failed:
         return False
-    if counts.failed_listings and _is_short_of_items(crawl, counts):
+    if counts.failed_listings and is_short_of_items(crawl, counts):
         return True  # One 403 on the second of fifty listings costs nearly all the items.
     asked = counts.checked + counts.failed
     # Hits are good pages too, beside which a few dead links are no alarm. But they can't make up for pages that used
@@ -46,12 +46,12 @@ def has_too_many_faults(counts: Counts) -> bool:
 
 
 def _is_cut_off_by_barren_pages(crawl: CrawlRecord, counts: Counts) -> bool:
-    if counts.barren_listings and _is_short_of_items(crawl, counts):
+    if counts.barren_listings and is_short_of_items(crawl, counts):
         return True
     return counts.barren > 0 and 2 * counts.barren >= counts.parsed
 
 
-def _is_short_of_items(crawl: CrawlRecord, counts: Counts) -> bool:
+def is_short_of_items(crawl: CrawlRecord, counts: Counts) -> bool:
     """Return whether a quarter of the usual items is missing. That alone is no alarm, as a broken total is."""
     if not crawl.usual_items or not crawl.is_finished or crawl.is_partial or counts.skipped:
         return False

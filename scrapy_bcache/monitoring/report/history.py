@@ -138,7 +138,7 @@ def _history_row(crawl: PastCrawl) -> list[str]:
         str(crawl.number),
         _utc(crawl.started),
         escaped(crawl.spider),
-        escaped(crawl.reason or "(not yet)"),
+        escaped(crawl.reason or "(running or killed)"),
         _verdict(crawl.verdict),
         *map(_number, [crawl.item_count, crawl.checked, crawl.changed, crawl.gone, crawl.new]),
         *map(_faults, [crawl.failed, crawl.broken]),

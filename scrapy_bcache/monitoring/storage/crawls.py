@@ -39,6 +39,7 @@ class Counts:
     checked: int = 0  # the server has said how they are now
     rechecked: int = 0  # those of them that the spider had seen before
     differing: int = 0  # changed or gone
+    not_found: int = 0  # they gave a 404 or a 410
     skipped: int = 0  # they seem to have been passed over; see `PageComparison.was_skipped`
 
     parsed: int = 0  # those of the checked ones that were given to a callback, as a redirect is not

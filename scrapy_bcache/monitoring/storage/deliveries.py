@@ -84,6 +84,10 @@ class Deliveries:
         is_of_this_crawl = self.first_run <= filed.run <= self._last_run
         if is_of_this_crawl and filed.run != run:
             return filed.pending or None
+        if filed.pending and not is_of_this_crawl:
+            # Nobody knows whether an unconfirmed crawl's items were used. If it gave a price of 2 and that is 1 again,
+            # the user may have either. So only what both crawls gave is sure to be no news.
+            return filed.confirmed & filed.pending
         return filed.confirmed or None
 
     def file(self, write: WriteTransaction, made: Sequence[Delivery]) -> None:
