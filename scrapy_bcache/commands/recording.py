@@ -68,4 +68,6 @@ def _details(recorded: Recorded) -> Iterator[str]:
     if recorded.timestamp_parameters:
         yield timestamps.advice(recorded.timestamp_parameters)
     yield from recorded.secrets.lines()
+    for name in recorded.unmatched_secrets:
+        yield f"--secret {name} hides nothing: no argument, setting, variable, field, header or cookie is called so."
     yield "The pages' own text is kept, so read them before you commit them. Run `pytest`."

@@ -103,6 +103,46 @@ def test_a_token_is_replaced_though_the_request_that_sends_it_is_not_recorded(pr
     assert "Zx81" not in everything_in(project)
 
 
+LOCAL_KEY = """
+import scrapy
+
+class Shop(scrapy.Spider):
+    name = "shop"
+
+    async def start(self):
+        from local import KEY, OTHER, PRODUCT
+        for path in f"{KEY}/latest?u={OTHER}", f"products/{PRODUCT}", "products/InGit7Zx81kQp2Lm93":
+            yield scrapy.Request(f"ORIGIN/api/{path}")
+
+    def parse(self, response):
+        yield {"url": response.url, "id": response.css("b::text").get()}
+        for row in response.css("li::attr(id)").getall():
+            yield response.follow(f"/api/products/p-{row.removeprefix('row_')}")
+"""
+
+
+def test_a_key_from_an_ignored_file_is_redacted_in_a_url_and_public_ids_stay(project, site):
+    key, other = "Rr7Tt2Yy9Uu4Ii1Oo6Pp3Aa8", "q7Hs2Kd9Lp0Zx4Vb6Nm1"
+    scraped, linked = "3f2b8c1e-9d4a-4e7b-a6c5-1b2d3e4f5a6b", "8f14e45fceea167a5a36dedd"
+    site[f"/api/{key}/latest"] = f'<p>For {key}</p><li id="row_{linked}">'
+    products = [f"/api/products/{name}" for name in (scraped, "InGit7Zx81kQp2Lm93", f"p-{linked}")]
+    for path in products:
+        site[path] = f"<b>{scraped}</b>" if scraped in path else "<b>7</b>"
+    project.spider(LOCAL_KEY)
+    project.write("local.py", f"KEY, OTHER, PRODUCT = {key!r}, {other!r}, {scraped!r}")
+    project.commit()
+    output = project.record("--fetch", "--secret", "api_key")
+    assert "Left out" not in output and "--secret api_key hides nothing" in output and "--public url-path" in output
+
+    written = everything_in(project)
+    assert key.lower() not in (written + output).lower() and other not in written
+    assert [path for path in [*products, "/api/REDACTED/latest?u=REDACTED"] if path not in written] == []
+    project.pytest("--bcache-update")
+    assert everything_in(project) == written
+    project.write("local.py", f"KEY, OTHER, PRODUCT = 'dummy', 'x', {scraped!r}")
+    assert any("REDACTED" in name for name in passed(project.pytest()))
+
+
 ECHOING = """
 import os, scrapy
 

@@ -22,6 +22,7 @@ from ...model.keys import Identity
 from ...model.secrets import REDACTED
 from ..replay.isolation import path_of
 from ..replay.requests import RequestKeys
+from ..scrubbing.paths import redact_paths
 
 SEPARATOR = " | "
 MAX_BODY_LENGTH = 300
@@ -29,7 +30,7 @@ DIGEST_LENGTH = 16
 
 
 class RequestLines:
-    """Writes the requests of one crawl. The values of the `redacted` fields, headers and cookies don't count."""
+    """Writes the requests of one crawl. The `redacted` fields, headers, cookies and paths don't count."""
 
     def __init__(self, crawler: Crawler, redacted: Collection[str]) -> None:
         self._keys = RequestKeys(crawler)
@@ -66,7 +67,7 @@ class RequestLines:
         def hidden(field: Field) -> str | None:
             return REDACTED if field.name in self._redacted else None
 
-        return replace_fields(text, hidden)
+        return redact_paths(replace_fields(text, hidden), self._redacted)
 
 
 def canonical_url(url: str, ignored_params: Collection[str] = ()) -> str:

@@ -9,6 +9,7 @@ from ...model.excerpts import around_difference
 from ...model.secrets import redact
 from ..changes import Item, as_written, changed_pairs, differing_fields, load_item
 from ..replay.results import Error, Results
+from ..scrubbing.paths import redact_paths
 from .player import Played
 from .recording import RecordedPage, Recording, Yielded
 
@@ -64,10 +65,10 @@ def outcomes_of(results: Results, recording: Recording) -> Outcomes:
 
 
 def items_of(results: Results, number: int, redacted: Collection[str]) -> list[Item]:
-    """Return a page's items, without the ignored fields or the values of these parameters."""
+    """Return a page's items, without the ignored fields or the values of these parameters and paths."""
     ignored_fields = results.facts.ignored_fields
     texts = results.rows("SELECT data FROM items WHERE page = ? ORDER BY rowid", number)
-    return [load_item(redact(text, redacted), ignored_fields) for (text,) in texts]
+    return [load_item(redact_paths(redact(text, redacted), redacted), ignored_fields) for (text,) in texts]
 
 
 def link_names_of(results: Results, number: int) -> set[str]:

@@ -60,6 +60,7 @@ class Recorded:
     unanswered: int
     timestamp_parameters: list[str]
     secrets: SecretsReport
+    unmatched_secrets: list[str]  # the names given with --secret that nothing has
 
 
 def record(workers: Workers, job: Job, folder: Path, wishes: Wishes) -> Recorded:
@@ -148,6 +149,7 @@ class _Recorder:
             unanswered=self._crawl.value("SELECT count(DISTINCT page) FROM unanswered"),
             timestamp_parameters=self._crawl.facts.timestamp_parameters,
             secrets=best.draft.report(),
+            unmatched_secrets=best.draft.unmatched_secret_names(self._seen),
         )
 
     def _why_none(self, raising: dict[int, str]) -> str:

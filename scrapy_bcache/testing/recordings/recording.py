@@ -102,7 +102,7 @@ class Recording:
     settings: dict[str, Any] = field(default_factory=dict)
     environment: dict[str, str | None] = field(default_factory=dict)  # None for a variable that isn't set
     stand_ins: dict[str, str] = field(default_factory=dict)  # by the label of each secret
-    # The fields in which the spider sends a secret that no stand-in can replace, such as one from a file.
+    # The fields and paths in which the spider sends a secret that no stand-in can replace, such as one from a file.
     redacted: list[str] = field(default_factory=list)
     overrules: Overrules = field(default_factory=Overrules)
 

@@ -18,6 +18,7 @@ from ..scrubbing.watching import Seen
 from . import files
 from .draft import Draft
 from .outcomes import MAX_LINES, Outcomes, differences, faults_of, obstacles_in, outcomes_of
+from .player import Played
 from .recording import FORMAT, Keeping, RecordedPage, Recording
 from .refill import refill
 
@@ -116,7 +117,7 @@ class _Update:
         """Give stand-ins for what the spider has begun to use. Return the outcomes with those, if there are any."""
         draft = self._draft
         page_items = [item for outcome in outcomes.values() for item in outcome.yielded.items]
-        judge = draft.judge(results.finding(Seen), {}, page_items)
+        judge = draft.judge(results.finding(Seen), {}, page_items, other_pages=results.finding(Played).reached)
         secrets = list(self._new_secrets(judge.secrets(), written))
         if self._is_of_all:
             self._drop_unused_variables(judge.outside, outcomes)

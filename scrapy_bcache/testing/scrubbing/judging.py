@@ -46,6 +46,11 @@ class Secret:
     fields: set[str] = field(default_factory=set)
     cookies: set[str] = field(default_factory=set)
 
+    @property
+    def name(self) -> str:
+        """What `--public` calls it."""
+        return self.label.rpartition(": ")[2].partition(",")[0]
+
 
 @dataclass(frozen=True)
 class Overrules:
@@ -77,6 +82,7 @@ class Contents:
     bodies: Mapping[int, str]  # by the number of the page in the replay
     other_text: str  # their URLs and headers
     items: list[Any]
+    earlier_requests: str = ""  # that it expects already, if it is being updated
 
 
 @dataclass
@@ -224,6 +230,20 @@ class Judge:
                     is_everywhere = looks.is_distinctive(found.value)
                     yield Secret(found.value, f"page: {found.name}", is_everywhere=is_everywhere, fields={found.name})
 
+    def _from_elsewhere(self, known: Collection[str]) -> Iterator[Secret]:
+        """Yield the random words of URLs that neither the site nor git has given, such as a key from a local file."""
+        judged_before = json.dumps([list(known), list(self.outside.values()), self.contents.earlier_requests])
+        candidates = {
+            word: sent.name
+            for word, sent in self.seen.unexplained.items()
+            if not sent.pages.isdisjoint(self.contents.bodies) or _word_ends(word) <= self._word_ends
+        }
+        tracked = Tracked(self.project, candidates)
+        for word, name in candidates.items():
+            is_judged = word in judged_before or any(looks.is_distinctive(value) and value in word for value in known)
+            if not (is_judged or tracked.has_literal(word) or self.overrules.say(name) is False):
+                yield Secret(word, f"URL: {name}", is_everywhere=True)
+
     # All of them
 
     def secrets(self) -> list[Secret]:
@@ -257,7 +277,7 @@ class Judge:
         for secret in self._handed_out():
             if secret.value not in public:
                 secrets.setdefault(secret.value, secret).fields.update(secret.fields)
-        return list(secrets.values())
+        return [*secrets.values(), *self._from_elsewhere(secrets)]
 
     def _public_parts(self) -> Iterator[Part]:
         for holder, value in self.outside.items():
@@ -266,22 +286,27 @@ class Judge:
     def _add_exchanged(self, secrets: dict[str, Secret], one: Exchanged, value: str) -> None:
         label = f"{one.carrier.value}: {one.name}"
         secret = secrets.setdefault(value, Secret(value, label))
-        naming = naming_of(one.name)
-        if one.carrier is not Carrier.COOKIE:
-            secret.is_password |= naming is Naming.PASSWORD
-            secret.is_everywhere = looks.is_distinctive(value)
+        if one.carrier is Carrier.COOKIE:
+            secret.cookies.add(one.name)
+        else:
+            secret.is_password |= naming_of(one.name) is Naming.PASSWORD
             secret.fields.add(one.name)
-            return
+        for part in self._secret_everywhere(one, value):
+            secrets.setdefault(part, Secret(part, label)).is_everywhere = True
 
-        secret.cookies.add(one.name)
-        if naming >= Naming.DOUBTFUL or self.overrules.say(one.name):
-            secret.is_everywhere = looks.is_distinctive(value)
-        if naming >= Naming.DOUBTFUL or value not in self.seen.echoed:
-            # A site may print what it has handed out, as in "Signed in as 8f3a2b1c9d".
-            handed_out = looks.random_parts(value) or ([value] if _is_token(value) else [])
-            for part in handed_out:
-                if naming >= Naming.DOUBTFUL or part not in self._scraped:
-                    secrets.setdefault(part, Secret(part, label)).is_everywhere = True
+    def _secret_everywhere(self, one: Exchanged, value: str) -> list[str]:
+        """Return what of an exchanged secret is replaced wherever it stands, and not only in its field or cookie."""
+        whole = [value] if looks.is_distinctive(value) else []
+        if one.carrier is not Carrier.COOKIE:
+            return whole
+
+        # A site may print what it has handed out, as in "Signed in as 8f3a2b1c9d".
+        codes = looks.random_parts(value) or ([value] if _is_token(value) else [])
+        if naming_of(one.name) >= Naming.DOUBTFUL:
+            return whole + codes
+        # A cookie with a plain name, such as `last_viewed`, may hold a product's id.
+        private_codes = [code for code in codes if value not in self.seen.echoed and code not in self._scraped]
+        return whole + private_codes if self.overrules.say(one.name) else private_codes
 
 
 def _is_like_an_id(value: str, naming: Naming) -> bool:

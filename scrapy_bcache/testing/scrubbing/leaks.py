@@ -41,10 +41,9 @@ def check_files(files: Mapping[str, bytes], secrets: Sequence[Secret]) -> None:
 
 
 def _leak(secret: Secret, place: str) -> Leak:
-    name = secret.label.rpartition(": ")[2].partition(",")[0]
     return Leak(
         f'nothing is written, since the secret "{secret.label}" would still be {place}; '
-        f"if it is no secret, record with --public {name}"
+        f"if it is no secret, record with --public {secret.name}"
     )
 
 

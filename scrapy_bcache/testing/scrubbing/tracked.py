@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from ...model.secrets import WORD
 from .. import MANIFEST
 from ..git import GitFailed, git, top_folder
 from . import looks
@@ -14,9 +15,12 @@ class Tracked:
     def __init__(self, project: Path, values: Iterable[str]) -> None:
         patterns = {value for value in values if value.strip() and value.isprintable()}
         self._lines = _lines_with(project, patterns) if patterns else []
+        self._words = {word for line in self._lines for word in WORD.findall(line)}
 
     def has_literal(self, value: str) -> bool:
         """Return whether a value is written in the code. A short one has to be a whole string there."""
+        if looks.is_distinctive(value) and value in self._words:  # as for each of a long list of URLs
+            return True
         spellings = [value] if looks.is_distinctive(value) else [f'"{value}"', f"'{value}'"]
         return any(spelling in line for line in self._lines for spelling in spellings)
 

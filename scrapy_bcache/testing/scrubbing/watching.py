@@ -13,7 +13,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from scrapy import Request
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.settings import BaseSettings
@@ -27,6 +27,7 @@ from ...tracking.callers import is_library_file
 from ..replay.job import Attachment, Fate, Visit
 from ..replay.results import START, Log
 from . import looks
+from .url_words import Unexplained, UrlWords
 
 QUOTED_NAME = re.compile(rb"""["']([\w-]{1,80})["']""")
 UNTELLING_HEADERS = (b"cookie", b"referer", b"user-agent")
@@ -69,6 +70,7 @@ class Seen:
     asked_for: set[str] = field(default_factory=set)  # the variables that the project's code has read by name
     exchanged: dict[Exchanged, Occasion] = field(default_factory=dict)
     url_words: set[str] = field(default_factory=set)  # the random parts of all URLs
+    unexplained: dict[str, Unexplained] = field(default_factory=dict)  # those that the site hasn't given
     echoed: set[str] = field(default_factory=set)  # cookies' values that the spider had put in a URL first
     behind_login: set[int] = field(default_factory=set)  # pages
     quoted_names: set[str] = field(default_factory=set)  # the short strings of the project's code, in lower case
@@ -79,7 +81,8 @@ class Watcher(Attachment):
 
     def __init__(self, also_names: Collection[str] = ()) -> None:
         self._also_names = {name.lower() for name in also_names}
-        self._seen = Seen()
+        self._url_words = UrlWords()
+        self._seen = Seen(unexplained=self._url_words.unexplained)
         self._has_logged_in = False
         self._asked_of_libraries: set[str] = set()
         self._copying_line: tuple[str, int] | None = None
@@ -104,6 +107,7 @@ class Watcher(Attachment):
 
     def open(self, crawler: Crawler, log: Log) -> None:
         self._log = log
+        crawler.signals.connect(self._url_words.note_item, signals.item_scraped)
         self._seen.settings = _plain_settings(crawler.settings)
         self._seen.ignored_params = Options.from_settings(crawler.settings).ignored_params
         self._also_names.update(name.lower() for name in self._seen.ignored_params)
@@ -126,9 +130,18 @@ class Watcher(Attachment):
         if any(seems_secret(cookie.name, cookie.value, enough=Naming.DOUBTFUL) for cookie in cookies):
             self._has_logged_in = True
         self._note([*_sent_in(request), *cookies], request, visit.parent or START)
+        self._url_words.note_request(request.url, visit.parent or START)
         return Fate.FOLLOW
 
+    def response_arrived(self, request: Request, response: Response, visit: Visit) -> None:
+        self._url_words.note_response(response, visit.number)
+
+    def callback_ended(self, response: Response, visit: Visit) -> None:
+        self._url_words.note_end(visit.number)
+
     def exchanged(self, request: Request, response: Response, visit: Visit) -> None:
+        if "Location" in response.headers:  # A redirect never leaves the downloader middlewares.
+            self._url_words.note_redirect(response)
         sent = list(_sent_in(request))
         cookies = list(_cookies_set_by(response))
         if any(_is_proof_of_identity(one, gets_cookie=bool(cookies)) for one in sent):
