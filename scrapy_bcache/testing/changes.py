@@ -8,6 +8,7 @@ from ..model import items
 from ..model.pairing import Marks, Pair, pair_up
 
 Item = dict[str, Any]
+NO_SUCH_FIELD = "(no such field)"  # is shown in the place of a value, where `null` would read like None
 
 
 def load_item(text: str, ignored_fields: Collection[str]) -> Item:

@@ -10,9 +10,12 @@ from datetime import datetime, timezone
 
 import psutil
 import pytest
+from scrapy.settings import Settings
 
 from scrapy_bcache.testing.changes import changed_pairs
 from scrapy_bcache.testing.replay.clock import Moment
+from scrapy_bcache.testing.replay.job import Pipelines
+from scrapy_bcache.testing.replay.not_run import NotRun
 from tests.support.site import Reply
 
 API = """
@@ -60,7 +63,7 @@ def test_an_edit_is_shown_and_nothing_is_touched(shop, site):
     lines = shop.scrapy("bcache", "diff", "shop", code=1).replace(site.origin, "").splitlines()
     assert [*lines[:4], lines[-1]] == [
         "8 items: 8 changed, 0 new, 4 gone",
-        '  colour  new, filled 8                 /book/0  null -> "red"',
+        '  colour  new, filled 8                 /book/0  (no such field) -> "red"',
         '  price   changed on 8, filled 12 -> 8  /book/0  "0.99" -> "0.9"',
         '  stock   changed on 7, filled 11 -> 0  /book/0  "3 left" -> null',
         "Requests: 5 no longer made, such as /book/10",
@@ -427,8 +430,49 @@ def test_only_the_named_pipelines_run_and_only_one_spider_is_imported(shop):
     shop.commit()
     shop.edit("float(", "str(", "project/pipelines.py")
     assert shop.diff("--pipelines", "PriceRule", code=1)["fields"]["price"]["changed"] == 12
+    shop.edit("LOG_LEVEL", "FEED_EXPORT_FIELDS = ['title']\nLOG_LEVEL", "project/settings.py")
+    pipeline, feeds = shop.diff(code=3)["not_compared"]
+    assert pipeline.endswith("add --pipelines PriceRule") and "FEED_EXPORT_FIELDS" in feeds
     mistake = shop.scrapy("bcache", "diff", "shop", "--pipelines=Price", code=2)
     assert 'no item pipeline "Price"; the spider has project.pipelines.Database, project.pipelines.PriceRule' in mistake
+
+
+TAXING = {
+    "taxing/__init__.py": "raise SystemExit('it has been imported')",
+    "taxing/rates.py": "RATES = {'de': 19}\nRATES['fr'] = 20\nUNUSED = 1\ndef rate(land): return RATES[land]",
+    "taxing/pipelines.py": """
+        from .rates import rate
+        class Base: digits = 2
+        class Vat(Base):  # a comment
+            def process_item(self, item): return item * rate(self.settings["LAND"])
+        class Other: size = 5
+    """,
+}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "counts"),
+    [
+        ("item * rate", "item + rate", True),
+        ("digits = 2", "digits = 3", True),
+        ("= 20", "= 21", True),
+        ("import rate", "import RATES as rate", True),
+        ("class Base:", "class Base", True),
+        ("germany", "france", True),
+        ("a comment", "another", False),
+        ("size = 5", "size = 6", False),
+        ("UNUSED = 1", "UNUSED = 2", False),
+    ],
+)
+def test_a_pipeline_that_is_not_run_is_known_by_what_it_uses(project, monkeypatch, old, new, counts):
+    def summed_up(edit):
+        for name, source in TAXING.items():
+            project.write(name, edit(source))
+        monkeypatch.syspath_prepend(project.folder)
+        settings = Settings({"ITEM_PIPELINES": {"taxing.pipelines.Vat": 1}, "LAND": edit("germany")})
+        return NotRun.of(settings, Pipelines())
+
+    assert (summed_up(str) != summed_up(lambda text: text.replace(old, new))) == counts
 
 
 def test_with_no_spider_each_that_has_a_cache_gets_a_row(shop):

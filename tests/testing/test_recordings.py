@@ -127,6 +127,18 @@ def test_a_new_selector_fails_even_if_swallowed_and_is_refilled(shop, site, has_
     shop.pytest()
 
 
+def test_a_failed_refill_gives_its_cause_and_fails_only_the_tests_that_need_it(project, site):
+    site["/"] = "<h1>Title</h1><p>Text</p>"
+    project.spider(ONE_PAGE.replace("OUTPUT", '{"title": response.css("h1::text").get()}'))
+    project.record("--thin", "--fetch", "-s", "RETRY_ENABLED=0")
+    project.edit("h1::text", "p::text")
+    site["/"] = Reply("Denied", 403)
+    output = project.pytest("--bcache-update", code=1)
+    assert "can't be refilled: it now has the status 403" in output and "1 failed, 1 passed" in output
+    site.close()
+    assert "it couldn't be downloaded: " in project.pytest("--bcache-update", code=1)
+
+
 def test_a_chain_of_pages_is_refilled_in_one_replay(project, site):
     for number in range(10):
         site[f"/{number or ''}"] = f"<h1>{number}</h1><p>Text</p>" + f'<a href="/{number + 1}">More</a>' * (number < 9)
@@ -165,6 +177,7 @@ def test_a_failing_test_can_be_debugged(shop, site):
     shop.edit('stock::text").get()', 'stock::text").get().strip()')
     output = shop.pytest("--cov=project", "--cov-report=term", "--tb=long", code=1, remembers=True)
     assert re.search(r'>\s+"stock": response', output) and "project/spiders/shop.py:23: AttributeError" in output
+    assert "Spider error processing" in output and "spidermw.py" not in output.partition("Captured log")[2]
     assert "printed Book 5" in output and "logged Book 5" in output
     assert re.search(r"project/spiders/shop.py +\d+ +0 +100%", output)
 

@@ -40,9 +40,19 @@ COMPARED_PAGES = """
 CREATE TEMP TABLE {side}_compared AS SELECT number, name, request FROM {side}.pages
 WHERE number NOT IN {side}.aside AND name NOT IN (SELECT name FROM unanswered_pages)
 """
-# The pages of `{side}` of which `{other}` can't say what they would yield: its own unanswered ones, and those that it
-# may have failed to reach only for that reason. With `{climbs}`, also a page that now leads to an unanswered one that
-# is new, since its items may have moved there.
+# The pages of `{side}` of which `{other}` can't say what they would yield. Say that the old side runs
+#
+#     /shelf/1 -> /shelf/2 -> /book/9
+#
+# and that the new side's /shelf/1 leads to /shelf/2?all=1, which the cache lacks.
+#
+# `stuck` starts from the unanswered pages of `{other}`: here /shelf/2?all=1. With `{climbs}`, it goes up until it meets
+# a page that `{side}` has too: /shelf/1. `doubtful` then goes down the links of `{side}`, and stops at each page that
+# `{other}` has reached after all. Here it adds /shelf/2 and /book/9.
+#
+# The query gives two tables:
+# - `in_doubt` climbs. It is for items: that of /book/9 isn't called gone, since it may be behind the new URL.
+# - `unreached` doesn't. It is for requests: the one for /shelf/2 is truly no longer made.
 IN_DOUBT = """
 CREATE TEMP TABLE {side}_{table} AS WITH RECURSIVE
     stuck(number, parent, name) AS (
@@ -251,8 +261,8 @@ class _Comparison:
         for name in differing_fields(old, new):
             change = self.diff.fields.setdefault(name, FieldChange())
             change.changed += 1
-            change.examples.append(ValueChange(url, old.get(name), new.get(name)))
-            # A field that was missing and is now null looks the same on both sides, so it is a poor example.
+            change.examples.append(ValueChange(url, old.get(name), new.get(name), _side_without(name, old, new)))
+            # A field that was missing and is now null shows no value, so it is a poor example.
             change.examples.sort(key=lambda example: (example.old is None and example.new is None, example.url))
             del change.examples[EXAMPLES:]
 
@@ -306,3 +316,9 @@ class _Comparison:
     def _errors(self, side: Side, condition: str) -> list[Raised]:
         rows = self._run(side.query(ERRORS, condition=side.query(condition), most=MAX_ERRORS))
         return [Raised(f"{kind}: {message}", line, pages, url) for kind, line, pages, url, message in rows]
+
+
+def _side_without(field: str, old: Item, new: Item) -> str | None:
+    if field not in old:
+        return Side.OLD.value
+    return None if field in new else Side.NEW.value

@@ -18,6 +18,7 @@ class ValueChange:
     url: str
     old: Any
     new: Any
+    absent_in: str | None = None  # "old" or "new", if that item lacks the field; its value is then None
 
 
 @dataclass

@@ -13,28 +13,33 @@ from scrapy.http import Response
 
 from ...errors import ConfigError
 from ..replay.job import Attachment, Fate, Job, Visit
+from ..replay.not_run import NotRun
 from ..replay.results import START, Log, Results
 from ..replay.workers import Workers
 from ..sharing.rounds import run_rounds, seen_by
 from ..sharing.shares import Claim, Plan, Share, Sharer, claim_of
 from .old_code import NewCodeRun
 
-# A page's number becomes `number * :count + :place`, so the first share's START stays what it is.
+# Each share numbers its pages from 0, so the numbers are interleaved: of 3 shares, page 5 of share 2 becomes 5 * 3 + 2.
+# The remainder by `:shares` then says whose a page is. The first share's START stays 0, which the merged results have.
 MERGE = """
-INSERT INTO pages SELECT number * :count + :place, parent * :count + :place, place, name, request, callback
-    FROM share.pages WHERE number * :count + :place != 0;
-INSERT INTO links SELECT page * :count + :place, name, request FROM share.links;
-INSERT INTO items SELECT page * :count + :place, data FROM share.items WHERE page NOT IN share.aside;
-INSERT INTO errors SELECT page * :count + :place, kind, message, line, raised_in_crawl FROM share.errors;
-INSERT INTO unanswered SELECT page * :count + :place, question FROM share.unanswered;
-INSERT INTO aside SELECT page * :count + :place FROM share.aside
+INSERT INTO pages SELECT number * :shares + :share, parent * :shares + :share, place, name, request, callback
+    FROM share.pages WHERE number * :shares + :share != 0;
+INSERT INTO links SELECT page * :shares + :share, name, request FROM share.links;
+INSERT INTO items SELECT page * :shares + :share, data FROM share.items WHERE page NOT IN share.aside;
+INSERT INTO errors SELECT page * :shares + :share, kind, message, line, raised_in_crawl FROM share.errors;
+INSERT INTO unanswered SELECT page * :shares + :share, question FROM share.unanswered;
+INSERT INTO aside SELECT page * :shares + :share FROM share.aside
 """
-# Two shares may claim one page: an awaited download, or a redirect and its target. It counts where its items are.
+# Two shares may claim one page: an awaited download, or a redirect and its target. It must count only once. So a copy
+# with no items is set aside if another share has a copy that counts, and that has items or else comes first.
 CLAIMED_TWICE = """
 INSERT INTO aside SELECT number FROM pages AS one
 WHERE number NOT IN aside AND NOT EXISTS (SELECT * FROM items WHERE page = number) AND EXISTS (
     SELECT * FROM pages AS other
-    WHERE other.name = one.name AND other.number % :count != one.number % :count AND other.number NOT IN aside
+    WHERE other.name = one.name
+    AND other.number % :shares != one.number % :shares
+    AND other.number NOT IN aside
     AND (other.number < one.number OR EXISTS (SELECT * FROM items WHERE page = other.number))
 )
 """
@@ -106,6 +111,7 @@ def _merged(shares: Sequence[Results], file: Path) -> Results:
     timestamp_parameters = {name for share in shares for name in share.facts.timestamp_parameters}
     has_met_a_page = any(share.facts.has_met_a_page for share in shares)
     log.keep(replace(shares[0].facts, timestamp_parameters=sorted(timestamp_parameters), has_met_a_page=has_met_a_page))
+    log.keep(shares[0].finding(NotRun))
     new_code = [found for share in shares if (found := share.finding_if_any(NewCodeRun, START))]
     log.keep(NewCodeRun(sorted({path for found in new_code for path in found.files})))
     log.finish().close()
@@ -114,9 +120,9 @@ def _merged(shares: Sequence[Results], file: Path) -> Results:
         for place, share in enumerate(shares):
             database.execute("ATTACH ? AS share", [share.path])
             for statement in MERGE.split(";"):
-                database.execute(statement, {"count": len(shares), "place": place})
+                database.execute(statement, {"shares": len(shares), "share": place})
             database.commit()
             database.execute("DETACH share")
-        database.execute(CLAIMED_TWICE, {"count": len(shares)})
+        database.execute(CLAIMED_TWICE, {"shares": len(shares)})
         database.commit()
     return Results.read(file)

@@ -48,15 +48,24 @@ class Selection:
 
     def after(self, old: "Selected", new: "Selected") -> "Selection":
         """Return the selection for another replay, or an equal one if these two can be compared as they are."""
+        have_same_pages = old.chosen == new.chosen
+        has_skipped = old.has_skipped or new.has_skipped
+        if have_same_pages and not has_skipped:
+            return self
+
         linking_callbacks = self.linking_callbacks | old.linking_callbacks | new.linking_callbacks
-        if not (old.has_skipped or new.has_skipped or old.chosen != new.chosen):
-            return self
-        if linking_callbacks != self.linking_callbacks and self.is_filter:
+        has_leaf_led_on = linking_callbacks != self.linking_callbacks
+        if has_leaf_led_on and self.is_filter:  # The leaves that were skipped may lead to pages that match.
             return replace(self, linking_callbacks=linking_callbacks, exactly=None)
-        if not old.chosen and not new.chosen:  # The way to them may lead through what was taken for a leaf.
+
+        has_found_nothing = not old.chosen and not new.chosen
+        if has_found_nothing:  # The way to the pages may lead through what was taken for a leaf.
             return replace(self, skips_leaves=False)
-        if old.chosen == new.chosen or self.exactly is not None:
+
+        were_given_same_pages = self.exactly is not None  # What still differs is then the edit's doing.
+        if have_same_pages or were_given_same_pages:
             return self
+
         # The edit has changed the order of the links, or a page's callback. Each side must run the other's pages too.
         is_cut_short = self.limit is not None and len(old.chosen) >= self.limit
         return replace(self, exactly=old.chosen if is_cut_short else old.chosen | new.chosen)

@@ -11,6 +11,7 @@ from scrapy.settings import Settings
 from ...errors import ConfigError
 from ..replay.isolation import check_names
 from ..replay.job import Job, NoSuchSpider, Pipelines, Source
+from ..replay.not_run import NotRun, differing
 from ..replay.planning import planned
 from ..replay.results import Facts, Results
 from ..replay.workers import Workers
@@ -84,6 +85,7 @@ class Differ:
             raise ConfigError(f"{self.against} doesn't have {new.file}; commit it, or {USE_A_FEED}")
         diff = compare_replays(sides.old, sides.new, is_selection=not self.selection.is_everything)
         diff.not_compared += self._new_code_on_old_side(sides.old)
+        diff.not_compared += _edits_not_run(sides.old.finding(NotRun), sides.new.finding(NotRun))
         self._conclude(diff, job.pipelines, old, new)
         return diff
 
@@ -161,6 +163,14 @@ class Differ:
             diff.not_compared.append("anything, since no page matches; `scrapy bcache list` shows the pages")
         elif diff.errors_on_both_sides or not self.selection.is_filter:
             diff.not_compared.append("any item, since neither side has yielded one")
+
+
+def _edits_not_run(old: NotRun, new: NotRun) -> Iterator[str]:
+    for path in differing(old.pipelines, new.pipelines):
+        name = path.rpartition(".")[2]
+        yield f"the pipeline {path}, which differs between the sides and hasn't run; add --pipelines {name}"
+    if names := differing(old.feed_settings, new.feed_settings):
+        yield f"the feeds, though the sides differ in {', '.join(names)}; give an earlier feed with --against"
 
 
 def _as_crawl(job: Job) -> Job:

@@ -8,7 +8,7 @@ from humanfriendly.text import pluralize
 
 from ...model import items, timestamps
 from ...model.excerpts import around_difference
-from ..changes import as_written
+from ..changes import NO_SUCH_FIELD, as_written
 from .findings import Diff, FieldChange, LoneItem, Raised, ValueChange, Verdict
 from .selection import Selection
 
@@ -96,7 +96,9 @@ class Wording:
     def _values(self, name: str, example: ValueChange) -> str:
         if name == items.TYPE:
             return f"{example.old or 'dict'} -> {example.new or 'dict'}"
-        old, new = around_difference(self._text(example.old), self._text(example.new), VALUE_WIDTH)
+        old = NO_SUCH_FIELD if example.absent_in == "old" else self._text(example.old)
+        new = NO_SUCH_FIELD if example.absent_in == "new" else self._text(example.new)
+        old, new = around_difference(old, new, VALUE_WIDTH)
         return f"{old} -> {new}"
 
     def _lone_items(self, heading: str, examples: list[LoneItem]) -> Iterator[str]:

@@ -7,10 +7,11 @@ from typing import Any
 
 import pytest
 
-from ...errors import BCacheError
+from ...errors import BCacheError, ConfigError
 from ...model.secrets import one_line
 from ...tracking.callers import is_library_file
 from . import files
+from .recording import RecordedPage, Recording
 from .trial import Trial
 from .updater import update
 
@@ -24,6 +25,7 @@ class RecordingFile(pytest.File):
         self.changes: list[str] = []  # that --bcache-update has made
         self._is_to_be_updated: bool = self.config.getoption("bcache_update")
         self._problem: str | None = None  # why its spider can't be run
+        self.update_problem: str | None = None  # why --bcache-update has left it as it was
         self._trial: Trial | None = None
         self._output: list[tuple[str, str]] | None = None  # what pytest has captured while the spider ran
 
@@ -57,13 +59,24 @@ class RecordingFile(pytest.File):
         folder = self.path.parent
         if self._is_to_be_updated:
             self._is_to_be_updated = False
-            recording = files.read(folder)
-            tests = [item for item in self.session.items if isinstance(item, PageTest) and item.parent is self]
-            names = {test.page_name for test in tests}
-            selected = [page for page in recording.pages if page.name in names]
-            self.changes = [one_line(line) for line in update(recording, folder, selected)]
+            self._update(files.read(folder))
         recording = files.read(folder)
-        return Trial(recording, recording.project_of(folder))
+        trial = Trial(recording, recording.project_of(folder))
+        # The tests that needed the update tell why it has failed. If none did, that still mustn't go unnoticed.
+        if self.update_problem and not any(map(trial.failure_of, self._selected(recording))):
+            raise ConfigError(self.update_problem)
+        return trial
+
+    def _update(self, recording: Recording) -> None:
+        try:
+            self.changes = [one_line(line) for line in update(recording, self.path.parent, self._selected(recording))]
+        except BCacheError as error:
+            self.update_problem = one_line(str(error))
+
+    def _selected(self, recording: Recording) -> list[RecordedPage]:
+        tests = [item for item in self.session.items if isinstance(item, PageTest) and item.parent is self]
+        names = {test.page_name for test in tests}
+        return [page for page in recording.pages if page.name in names]
 
     def share_output(self, report: pytest.TestReport) -> None:
         """Give a failed test what the spider has printed and logged, which pytest has filed under the first one."""
@@ -93,6 +106,8 @@ class PageTest(pytest.Item):
         if page is None:
             pytest.skip("the update has removed this page")
         failure = trial.failure_of(page)
+        if failure and self.parent.update_problem:
+            pytest.fail(f"nothing is updated: {self.parent.update_problem}", pytrace=False)
         if failure and failure.exception:
             raise failure.exception  # with its traceback, so that --pdb stops in the spider
         if failure:

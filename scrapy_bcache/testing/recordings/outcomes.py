@@ -7,7 +7,7 @@ from typing import Any
 from ...model import items
 from ...model.excerpts import around_difference
 from ...model.secrets import redact
-from ..changes import Item, as_written, changed_pairs, differing_fields, load_item
+from ..changes import NO_SUCH_FIELD, Item, as_written, changed_pairs, differing_fields, load_item
 from ..replay.results import Error, Results
 from ..scrubbing.paths import redact_paths
 from .player import Played
@@ -117,7 +117,7 @@ def differences(page: RecordedPage, outcome: Outcome) -> Iterator[str]:
 def _change_in(name: str, old: Item, new: Item) -> str:
     if name == items.TYPE:
         return f"class: {old.get(name, 'dict')} -> {new.get(name, 'dict')}"
-    texts = [as_written(item[name]) if name in item else "(no such field)" for item in (old, new)]
+    texts = [as_written(item[name]) if name in item else NO_SUCH_FIELD for item in (old, new)]
     before, after = around_difference(texts[0], texts[1], VALUE_WIDTH)
     return f"{name}: {before} -> {after}"
 

@@ -91,12 +91,17 @@ def _earlier_recording(folder: Path, spider: str) -> tuple[Recording | None, str
     return (recording if recording.spider == spider else None), ""
 
 
+# Why some pages get no test, by their numbers in the whole crawl. A page *fails* an attempt if it doesn't give what it
+# gave in the whole crawl. It is *barred* from one if that is known beforehand: it raises, or has failed an earlier one.
+Reasons = dict[int, str]
+
+
 class _Attempt(NamedTuple):
     """A recording that has been run once."""
 
     draft: Draft
     pages: dict[int, RecordedPage]  # by their numbers in the whole crawl
-    failed: dict[int, str]  # those that haven't given what they gave there, each with the reason
+    failed: Reasons  # the barred ones too
 
     @property
     def passed(self) -> list[int]:
@@ -127,18 +132,14 @@ class _Recorder:
         if not chosen:
             raise ConfigError(f"there is no page to record: {self._why_none(raising)}")
 
-        best = self._best_attempt(chosen, raising)
-        left_out: dict[int, str] = {}
-        while best.failed.keys() - left_out.keys():  # To leave a page out may change what another one gives.
-            left_out = best.failed | left_out
-            best = self._attempt(self._coverage.with_ancestors(best.passed), left_out)
+        best, barred = self._without_failures(self._best_attempt(chosen, raising))
         if not best.passed:
-            reasons = [reason for number, reason in left_out.items() if number != START] or [left_out[START]]
+            reasons = [reason for number, reason in barred.items() if number != START] or [barred[START]]
             raise ConfigError(f"no page gives alone what it gave in the whole crawl: {reasons[0]}")
 
         files.name_pages(best.draft.recording)
         size = best.draft.write(self._folder)
-        left_out |= dict(islice(raising.items(), MAX_LINES))
+        left_out = barred | dict(islice(raising.items(), MAX_LINES))
         return Recorded(
             pages=len(best.pages) - 1,
             crawled_pages=len(self._coverage.pages),
@@ -152,7 +153,7 @@ class _Recorder:
             unmatched_secrets=best.draft.unmatched_secret_names(self._seen),
         )
 
-    def _why_none(self, raising: dict[int, str]) -> str:
+    def _why_none(self, raising: Reasons) -> str:
         if raising:
             return next(iter(raising.values()))
         if names := self._crawl.facts.timestamp_parameters:
@@ -227,7 +228,7 @@ class _Recorder:
 
     # Trying a choice of pages
 
-    def _best_attempt(self, chosen: set[int], raising: dict[int, str]) -> _Attempt:
+    def _best_attempt(self, chosen: set[int], raising: Reasons) -> _Attempt:
         """Try some pages. If any fails, it may need the state that others leave in the spider."""
         pages = self._coverage.pages
         without_items = [number for number, page in pages.items() if not page.has_items]
@@ -238,11 +239,19 @@ class _Recorder:
                 best = max(best, self._attempt(more, raising), key=self._worth)
         return best
 
+    def _without_failures(self, attempt: _Attempt) -> tuple[_Attempt, Reasons]:
+        """Bar the pages that have failed, until no other fails. To leave one out may change what another gives."""
+        barred: Reasons = {}
+        while attempt.failed.keys() - barred.keys():
+            barred = attempt.failed | barred
+            attempt = self._attempt(self._coverage.with_ancestors(attempt.passed), barred)
+        return attempt, barred
+
     def _worth(self, attempt: _Attempt) -> tuple[int, int]:
         return len(self._added.intersection(attempt.passed)), len(self._coverage.exercised_by(attempt.passed))
 
-    def _attempt(self, chosen: set[int], unchecked: dict[int, str]) -> _Attempt:
-        """Make a recording of some pages and run it. Those that fail, or are `unchecked`, expect nothing."""
+    def _attempt(self, chosen: set[int], barred: Reasons) -> _Attempt:
+        """Make a recording of some pages and run it. Those that fail, or are barred, expect nothing."""
         pages = self._pages(chosen)
         draft = Draft(self._recording(list(pages.values())), self._job.project, self._workers)
         scrubber = self._scrub(draft, pages)
@@ -253,11 +262,11 @@ class _Recorder:
         too_thin = {number for number, page in pages.items() if page in outcomes and outcomes[page].question}
         if awaited - chosen or too_thin - self._read_later:
             self._read_later |= too_thin
-            return self._attempt(chosen | awaited, unchecked)
+            return self._attempt(chosen | awaited, barred)
 
         failed = {}
         for number, page in pages.items():
-            fault = unchecked.get(number) or self._fault_of(number, page, outcomes.get(page), scrubber, draft)
+            fault = barred.get(number) or self._fault_of(number, page, outcomes.get(page), scrubber, draft)
             if fault:
                 failed[number] = scrubber.text(fault)
                 page.is_checked = False

@@ -1,11 +1,13 @@
 """Take some pages of a recording anew: from the cache, or else from the site."""
 
-from collections.abc import Collection
+import os
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from ...errors import ConfigError
 from ..replay.job import Job, Source
-from ..replay.results import Results
+from ..replay.results import DownloadFailure, Results
+from ..scrubbing.outside import Kind
 from ..scrubbing.watching import Seen, Watcher
 from .capture import Capture, Captured
 from .cutting import cut
@@ -70,8 +72,24 @@ def _usable_pages(results: Results, part: Recording, wanted: Collection[Recorded
 
 
 def _why_not(page: RecordedPage, results: Results, part: Recording) -> ConfigError:
+    cause = next(_causes(page, results, part), "the spider doesn't come to it on today's pages; record again")
+    secret_variables = [name for name in part.environment if part.has_stand_in(Kind.VARIABLE, name)]
+    unset = [name for name in secret_variables if name not in os.environ]
+    hint = f" (not set in the environment: {', '.join(unset)})" if unset else ""
+    return ConfigError(f"{page.title} can't be refilled: {cause}{hint}")
+
+
+def _causes(page: RecordedPage, results: Results, part: Recording) -> Iterator[str]:
+    """Yield what has gone wrong with a page, and then with those that lead to it."""
     outcomes = outcomes_of(results, part)
+    numbers = {part.pages[reached.position]: number for number, reached in results.finding(Played).reached.items()}
     for one in page, *page.ancestors():
-        if one in outcomes and outcomes[one].errors:
-            return ConfigError(f"{page.title} can't be refilled: {outcomes[one].errors[0]}")
-    return ConfigError(f"{page.title} is neither in the cache nor to be had from the site; record again")
+        if one not in outcomes:
+            continue
+        subject = "it" if one is page else one.title
+        yield from outcomes[one].errors
+        if failure := results.finding_if_any(DownloadFailure, numbers[one]):
+            yield f"{subject} couldn't be downloaded: {failure.error}"
+        captured = results.finding_if_any(Captured, numbers[one])
+        if captured and one.response and captured.head.status != one.response.head.status:
+            yield f"{subject} now has the status {captured.head.status}"

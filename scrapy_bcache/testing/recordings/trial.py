@@ -5,12 +5,15 @@ random seed for hashes, no reactor, and whatever other tests have left in it. No
 one fails, the spider is also run in a worker, as it was when it was recorded, and only what fails there too counts.
 """
 
-from contextlib import closing
+import logging
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from ...errors import ConfigError
+from ...tracking.callers import is_library_file
 from ..replay.in_process import NeedsReactor, replay_here
 from ..replay.job import CannotStart
 from ..replay.results import START
@@ -18,6 +21,8 @@ from ..replay.workers import Workers
 from .outcomes import Outcomes, faults_of, outcomes_of
 from .player import Player
 from .recording import RecordedPage, Recording
+
+ERROR_LOGGERS = ("scrapy.core.scraper", "scrapy.core.engine")  # which log the spider's exceptions
 
 
 class Failure(NamedTuple):
@@ -37,7 +42,7 @@ class Trial:
         self._outcomes: Outcomes | None = None
         self._start_error: BaseException | None = None
         try:
-            with closing(replay_here(recording.job(project, self._player))) as results:
+            with _short_tracebacks(), closing(replay_here(recording.job(project, self._player))) as results:
                 self._outcomes = outcomes_of(results, recording)
         except NeedsReactor:
             self._player.exceptions.clear()
@@ -69,3 +74,26 @@ class Trial:
                 return outcomes_of(results, self._recording)
         except ConfigError as error:
             return error
+
+
+@contextmanager
+def _short_tracebacks() -> Iterator[None]:
+    """Have the log show an exception from the project's first frame on. Scrapy's way to it takes eighty lines."""
+    loggers = [logging.getLogger(name) for name in ERROR_LOGGERS]
+    for logger in loggers:
+        logger.addFilter(_shorten_traceback)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeFilter(_shorten_traceback)
+
+
+def _shorten_traceback(record: logging.LogRecord) -> bool:
+    error = record.exc_info[1] if record.exc_info else None
+    traceback = record.exc_info[2] if record.exc_info else None
+    while traceback and is_library_file(traceback.tb_frame.f_code.co_filename):
+        traceback = traceback.tb_next
+    if error and traceback:
+        record.exc_info = type(error), error, traceback
+    return True

@@ -87,6 +87,11 @@ def check_names(pipelines: Pipelines, paths: list[str]) -> None:
             raise ConfigError(f'there is no item pipeline "{name}"; the spider has {known}')
 
 
+def runs(pipeline: Any, running: Pipelines) -> bool:
+    """Return whether one of the project's pipelines is among those that a replay runs."""
+    return running.all_of_them or any(_is_called(path_of(pipeline), name) for name in running.names)
+
+
 def _is_called(path: str, name: str) -> bool:
     """Return whether a name that the user has typed is a component's path, or the end of it."""
     return f".{path}".endswith(f".{name}")
@@ -96,8 +101,7 @@ def _only_ours(components: Mapping[Any, int | None], also: Pipelines) -> dict[An
     kept = {}
     for component, order in components.items():
         is_switched_off = order is None
-        is_named = any(_is_called(path_of(component), name) for name in also.names)
-        if is_switched_off or is_named or is_ours(component):
+        if is_switched_off or runs(component, also) or is_ours(component):
             kept[component] = order
     return kept
 

@@ -25,8 +25,9 @@ from ...tracking.callers import asking_line
 from . import isolation
 from .clock import Clock, Moment
 from .job import Fate, Job, Source, Visit
+from .not_run import NotRun
 from .requests import RequestKeys, callback_of, shown
-from .results import START, Error, Facts, Log, question_at
+from .results import START, DownloadFailure, Error, Facts, Log, question_at
 from .stored import StoredPages
 
 TAG_META = "_bcache_replay"
@@ -62,6 +63,7 @@ class Observer:
         self._numbers = count(START + 1)
         self._moments: WeakKeyDictionary[Response, Moment] = WeakKeyDictionary()
         self._pipelines: list[str] = []
+        self._not_run = NotRun()
         self._timestamp_parameters: set[str] = set()
         self._close_reason = ""
         self._has_met_a_page = False
@@ -93,6 +95,8 @@ class Observer:
         """Have the last word on the settings, after the project, the spider and the other add-ons."""
         pipelines = settings.getdict("ITEM_PIPELINES")
         self._pipelines = [isolation.path_of(pipeline) for pipeline, order in pipelines.items() if order is not None]
+        if self._job.source is Source.CACHE:
+            self._not_run = NotRun.of(settings, self._job.pipelines)
         settings.setdict(isolation.last_word(self._job, settings, self._scratch), "cmdline")
 
         spider_middlewares = {**settings.getdict("SPIDER_MIDDLEWARES"), Observer: SPIDER_ORDER}
@@ -124,6 +128,7 @@ class Observer:
             timestamp_parameters=sorted(self._timestamp_parameters),
         )
         self._log.keep(facts)
+        self._log.keep(self._not_run)
         if self._clock and self._clock.start.was_read:
             self._log.add_time(START, self._clock.start.seconds)
         self._stored.close()
@@ -241,6 +246,8 @@ class Observer:
     def process_exception(self, request: Request, exception: Exception) -> None:
         page = _number_of(request)
         has_download_failed = self._job.source.may_download and not isinstance(exception, IgnoreRequest)
+        if has_download_failed:
+            self._log.keep(DownloadFailure(str(Error.of(exception))), page)
         if has_download_failed or isinstance(exception, BCacheError):
             self._log.add_unanswered(page)
             self._note_timestamps(request)

@@ -35,7 +35,7 @@ CREATE TABLE errors (page INTEGER, kind TEXT, message TEXT, line TEXT, raised_in
 CREATE TABLE unanswered (page INTEGER, question TEXT);  -- the question is empty if the whole page is missing
 CREATE TABLE times (page INTEGER PRIMARY KEY, seconds REAL);  -- of the pages on which the spider has read the clock
 CREATE TABLE aside (page INTEGER PRIMARY KEY);  -- pages that have run only to lead to others
--- Pickled values, by the name of their class. Most are an attachment's.
+-- Pickled values, by the full name of their class. Most are an attachment's.
 CREATE TABLE findings (kind TEXT, page INTEGER, value BLOB, PRIMARY KEY (kind, page));
 """
 
@@ -75,6 +75,12 @@ class Error(NamedTuple):
     def __str__(self) -> str:
         place = f" at {self.line}" if self.line else ""
         return f"{self.kind}: {self.message}{place}"
+
+
+class DownloadFailure(NamedTuple):
+    """Why a page couldn't be had from the site."""
+
+    error: str
 
 
 def line_in_project(file: str, number: int) -> str:
@@ -135,7 +141,7 @@ class Log:
 
     def keep(self, finding: object, page: int = START) -> None:
         """Keep a value for `Results.finding`. It takes the place of one of the same class and page."""
-        self._write("REPLACE INTO findings VALUES (?, ?, ?)", type(finding).__name__, page, pickle.dumps(finding))
+        self._write("REPLACE INTO findings VALUES (?, ?, ?)", _name_of(type(finding)), page, pickle.dumps(finding))
 
     def finish(self) -> "Results":
         """Return the results, or raise ConfigError if any of them couldn't be written."""
@@ -197,9 +203,13 @@ class Results:
         return found
 
     def finding_if_any(self, kind: type[T], page: int) -> T | None:
-        pickled = self.value("SELECT value FROM findings WHERE kind = ? AND page = ?", kind.__name__, page)
+        pickled = self.value("SELECT value FROM findings WHERE kind = ? AND page = ?", _name_of(kind), page)
         finding: T | None = pickled and pickle.loads(pickled)
         return finding
 
     def close(self) -> None:
         self._database.close()
+
+
+def _name_of(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...errors import ConfigError
 from ..replay.results import Results
-from .shares import CALLED_OFF, FINISHED, Plan, Seen, Share
+from .shares import CALLED_OFF, FINISHED, Plan, SeenByShare, Share
 
 RunPlans = Callable[[list[Plan]], list[Results | ConfigError]]
 
@@ -57,16 +57,16 @@ def run_rounds(
             return parts
 
 
-def seen_by(parts: list[Part]) -> list[Seen]:
+def seen_by(parts: list[Part]) -> list[SeenByShare]:
     """Return what each process has seen that has got to its end."""
-    return [part.outcome.finding(Seen) for part in parts if isinstance(part.outcome, Results)]
+    return [part.outcome.finding(SeenByShare) for part in parts if isinstance(part.outcome, Results)]
 
 
 def leads_on_options(callbacks: Iterable[str]) -> str:
     return " ".join(f"--leads-on {callback}" for callback in sorted(callbacks))
 
 
-def _reason_not_to_share(all_seen: list[Seen]) -> str | None:
+def _reason_not_to_share(all_seen: list[SeenByShare]) -> str | None:
     if any(seen.has_own_filter for seen in all_seen):
         return "the project's dupe filter may take the pages of different shares for one"
     if reasons := {seen.close_reason for seen in all_seen} - {FINISHED}:

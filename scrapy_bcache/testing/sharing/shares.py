@@ -72,7 +72,7 @@ class Claim(NamedTuple):
 
 
 @dataclass
-class Seen:
+class SeenByShare:
     """What one process has seen of a crawl."""
 
     pages: int = 0  # of its own
@@ -100,7 +100,7 @@ class Sharer:
     """Carries out a plan in one crawl. Its caller shows it what the spider yields."""
 
     def __init__(self, plan: Plan, crawler: Crawler) -> None:
-        self.seen = Seen()
+        self.seen = SeenByShare()
         self._plan = plan
         self._crawler = crawler
         self._is_alone = plan.share.count == 1
