@@ -49,6 +49,7 @@ def test_a_measure_gives_its_row(measure, row, monkeypatch, capsys, tmp_path):
     if measure not in ("speed", "sizes"):  # the others run every spider
         monkeypatch.setattr(edits, "SPIDERS", {"manual": SPIDER})
         monkeypatch.setattr(edits, "EDITS", {"manual": [('{"id"', '{"new": 1, "id"')]})
-    monkeypatch.setattr(sys, "argv", ["edits", measure, str(tmp_path)])
+    sites = [] if measure == "refactorings" else [str(tmp_path)]  # With them, it would run a second spider.
+    monkeypatch.setattr(sys, "argv", ["edits", measure, *sites])
     edits.main()
     assert re.search(row, capsys.readouterr().out)
