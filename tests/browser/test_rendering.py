@@ -17,15 +17,17 @@ from scrapy.http.request import NO_CALLBACK
 from scrapy.settings import Settings
 from scrapy.statscollectors import StatsCollector
 from scrapy.utils.request import request_from_dict
-from scrapy_bcache.rendering.plugin import Browsers
 from scrapy_selenium import SeleniumMiddleware, SeleniumRequest
 from selenium.webdriver.support import expected_conditions as conditions
 
 from scrapy_bcache import ConfigError
 from scrapy_bcache.browser import NoDriver, UnstorableWait, rendering_key
 from scrapy_bcache.crawl.addon import COMPONENTS
+from scrapy_bcache.crawl.driver import Driver
+from scrapy_bcache.rendering.caching import Browsers
 from scrapy_bcache.rendering.handler import HANDLERS, install, on_scheduled
 from scrapy_bcache.rendering.renderer import Rendering
+from tests.support.crawling import reactor_loop
 from tests.support.pages import Names
 
 URL = "http://site.test/page"
@@ -36,16 +38,17 @@ def crawler_with(**settings):
 
 
 def browsers_with(**settings):
+    reactor_loop()
     crawler = crawler_with(**settings)
     for setting, path, priority in COMPONENTS:
         crawler.settings[setting][path] = priority
     crawler.stats = StatsCollector(crawler)
-    return Browsers(crawler)
+    return Browsers(Driver.of(crawler).crawl)
 
 
 def key(request, **settings):
     browsers = browsers_with(**settings)
-    return browsers.variant(request) if browsers.renders(request) else ""
+    return browsers.variant(request) if browsers.concerns(request) else ""
 
 
 def queued(request):
@@ -194,7 +197,7 @@ def test_lambda_fails_clearly_only_when_it_is_stored():
 def test_hit_has_its_screenshot_and_can_be_queued_and_its_driver_stays_offline():
     selenium = browsers_with(BCACHE_OFFLINE=True)
     request = SeleniumRequest(url=URL, screenshot=True, wait_until=conditions.title_is("a"))
-    selenium.restore(SimpleNamespace(request=request), SimpleNamespace(screenshot=b"\x89PNG"), None)
+    selenium.unpack(request, SimpleNamespace(screenshot=b"\x89PNG"), None)
     assert request.meta["screenshot"] == b"\x89PNG"
     for meta, message in [(request.meta, "offline"), (pickle.loads(pickle.dumps(request.meta)), "outlived")]:
         with pytest.raises(NoDriver, match=message):

@@ -15,6 +15,8 @@ def changed_by_addon(given):
 def test_it_adds_its_components_and_nothing_else():
     changed = changed_by_addon({"ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1}})
     assert changed.pop("ITEM_PROCESSOR") == "scrapy_bcache.ItemProcessor"
+    assert changed.pop("LOG_FORMATTER").startswith("scrapy_bcache.")
+    assert changed.pop("REQUEST_FINGERPRINTER_CLASS").startswith("scrapy_bcache.")
     assert set(changed.pop("DOWNLOAD_HANDLERS")) == {"http", "https"}
     assert {name: sorted(components.values()) for name, components in changed.items()} == {
         "DOWNLOADER_MIDDLEWARES": [-1, 2000],
