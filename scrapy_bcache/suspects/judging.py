@@ -39,6 +39,7 @@ class Facts(NamedTuple):
     has_good_copy: bool = False
     was_better: bool = False  # the spider found on that copy something that it misses now
     shows_old_values: bool = False  # it still has what was read of that copy
+    had_block_sign: bool = False  # that copy has such a sign too, as that of a book about captchas does
 
     # What may confirm that the page is gone.
     last_absence: str = ""  # how the last crawl was told so
@@ -56,7 +57,7 @@ def judge(facts: Facts) -> Suspicion | None:
     if facts.has_block_sign and not _is_article_with_form(facts):
         return BLOCK_PAGE
     # What was found may be the frame's, or a constant. But words that many different pages have are the frame's too.
-    if facts.has_faint_sign and facts.texts_in_template < MANY:
+    if facts.has_faint_sign and not facts.had_block_sign and facts.texts_in_template < MANY:
         return BLOCK_PAGE
     if facts.shows_old_values:  # a redesign, or a bug in the callback; the mended spider will need this page
         return None
@@ -66,8 +67,11 @@ def judge(facts: Facts) -> Suspicion | None:
 
 
 def _is_article_with_form(facts: Facts) -> bool:
-    """Return whether a page has a captcha only as every page of a site with a newsletter's form does."""
-    return facts.is_long and (facts.shows_old_values or facts.texts_in_template >= MANY)
+    """Return whether a page has a captcha only as every page of a site with a newsletter's form does.
+
+    That it shows its old values says nothing here, since the frame round a captcha may have those.
+    """
+    return facts.is_long and (facts.had_block_sign or facts.texts_in_template >= MANY)
 
 
 def _judge_absence(facts: Facts, absence: str) -> Suspicion | None:

@@ -235,11 +235,12 @@ class Suspects:
         is_short_page = entry.head.kind == HTML and not look.is_long
         facts = _facts_of_answer(outcome, entry)._replace(
             output=output,
-            has_faint_sign=is_short_page and (has_strange_widget or has_strange_phrase) and not _had_sign(good),
+            has_faint_sign=is_short_page and (has_strange_widget or has_strange_phrase),
             has_block_sign=may_be_blocked and (has_strange_widget or look.says_it_is_blocked),
             is_long=look.is_long,
             is_own=is_own,
             was_better=good is not None and _was_better(good, outcome, output),
+            had_block_sign=good is not None and _has_block_sign(Look(good)),
             shows_old_values=is_unchanged or (good is not None and look.shows_values_of(good)),
         )
         is_settled = is_own or facts.is_long or facts.shows_old_values
@@ -472,11 +473,7 @@ def _was_better(good: Entry, outcome: Outcome, output: Output) -> bool:
     return not good.notes.was_thin and output is not Output.PARTIAL
 
 
-def _had_sign(good: Entry | None) -> bool:
-    """Return whether a good copy has a sign of a block as well, as that of a book about captchas does."""
-    if good is None:
-        return False
-    look = Look(good)
+def _has_block_sign(look: Look) -> bool:
     return look.has_captcha_widget or look.says_it_is_blocked
 
 

@@ -12,6 +12,7 @@ GOOD_COPY = {"has_good_copy": True, "was_better": True}
 EMPTY, GONE = {"output": Output.NONE}, {"absence": "status 404"}
 OWN_AND_EMPTY = GOOD_COPY | EMPTY | {"is_own": True}
 FRAMED = {"output": Output.PARTIAL, "is_own": True, "has_faint_sign": True}
+LONG_WITH_CAPTCHA = OWN_AND_EMPTY | {"has_block_sign": True, "is_long": True, "shows_old_values": True}
 BELIEVED, DOUBTED, FOREIGN = "believed", "doubted", "foreign"
 
 JUDGEMENTS = {
@@ -46,6 +47,9 @@ JUDGEMENTS = {
         EMPTY | {"has_block_sign": True, "is_long": True, "texts_in_template": 3},
         BELIEVED,
     ),
+    "a captcha in a long frame that shows the old values": (LONG_WITH_CAPTCHA, FOREIGN),
+    "the same if the good copy has the captcha too": (LONG_WITH_CAPTCHA | {"had_block_sign": True}, BELIEVED),
+    "a redesign that brings a newsletter's form": (LONG_WITH_CAPTCHA | {"texts_in_template": 3}, BELIEVED),
     "a long page that nothing is found on": (EMPTY | {"is_long": True}, BELIEVED),
     "the answer to a step": (EMPTY | {"is_acknowledgement": True}, BELIEVED),
     "a bug on three pages": (EMPTY | {"texts_in_template": 3}, BELIEVED),
