@@ -84,21 +84,18 @@ LIST_CLASSES = (list, tuple)
 
 def fields_of(item: Any) -> Mapping[Any, Any]:
     """Return the fields of an item of any class. What is no item, or can't be read, has none."""
+    fields = _read_fields(item)
+    return {} if fields is None else fields
+
+
+def _read_fields(item: Any) -> Mapping[Any, Any] | None:
+    """Return an item's fields, or None if they are unknown, which isn't the same as having none."""
     if type(item) is dict:
         return item
     try:
         return dict(ItemAdapter(item))
     except Exception:
-        return {}
-
-
-def _is_readable(item: Any) -> bool:
-    """Tell an item that has no fields from one whose fields are unknown, and which may differ from the last."""
-    try:
-        dict(ItemAdapter(item))
-    except Exception:
-        return False
-    return True
+        return None
 
 
 def is_filled(value: Any) -> bool:
@@ -407,8 +404,8 @@ def item_text(item: Any, ignored: Collection[str] = ()) -> bytes:
     Policies keep digests of this text. So its form must never change for a value that it already tells from all
     others, or every item would be delivered again. For that reason the class of an item is no part of it.
     """
-    fields = fields_of(item)
-    if not fields and type(item) is not dict and not _is_readable(item):
+    fields = _read_fields(item)
+    if fields is None:
         return text_of(item)
     if not ignored:
         return text_of(fields)
