@@ -113,9 +113,9 @@ class Look:
         values = self._json.values() if isinstance(self._json, dict) else [self._json]
         return any(value == [] for value in values)
 
-    def shows_values_of(self, old: Entry) -> bool:
+    def shows_values_of(self, old: "Look") -> bool:
         """Return whether it is still an old page, redesigned: it has half of the words that were read of that one."""
-        words_read = Look(old)._words_read()
+        words_read = old._words_read()
         # Any page may have "of" or "12" somewhere.
         wanted = {word for word in words_read if len(word) >= MIN_TELLING_LETTERS} or words_read
         # What was read may have been in an attribute or a script, so this goes by the source.
@@ -136,7 +136,7 @@ class Look:
     def has_captcha_widget(self) -> bool:
         return CAPTCHA_WIDGET.search(self._body) is not None
 
-    @property
+    @cached_property
     def says_it_is_blocked(self) -> bool:
         """Whether it is JSON with an error, or a short page in the usual words of a block page."""
         if isinstance(self._json, dict) and any(self._json.get(key) for key in ERROR_KEYS):

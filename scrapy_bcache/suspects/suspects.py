@@ -222,11 +222,12 @@ class Suspects:
         assert entry is not None
         history = knowledge.histories[outcome.callback_name]
         output = history.usual.rate(result)
+        good_look = None if good is None else Look(good)
         is_unchanged = good is not None and good.checksum == entry.checksum
         is_own = (
             look.is_empty_list
             or knowledge.has_template_for(look.marks)
-            or (good is not None and is_made_from(look.marks, Look(good).template))
+            or (good_look is not None and is_made_from(look.marks, good_look.template))
         )
         has_strange_widget = look.has_captcha_widget and not history.has_seen_widget
         # An API may list errors beside its data, and a shop may sell a book about captchas.
@@ -240,8 +241,8 @@ class Suspects:
             is_long=look.is_long,
             is_own=is_own,
             was_better=good is not None and _was_better(good, outcome, output),
-            had_block_sign=good is not None and _has_block_sign(Look(good)),
-            shows_old_values=is_unchanged or (good is not None and look.shows_values_of(good)),
+            had_block_sign=good_look is not None and _has_block_sign(good_look),
+            shows_old_values=is_unchanged or (good_look is not None and look.shows_values_of(good_look)),
         )
         is_settled = is_own or facts.is_long or facts.shows_old_values
         depends_on_other_pages = facts.has_faint_sign or (facts.has_block_sign and facts.is_long)
