@@ -174,6 +174,40 @@ def test_errors_are_raised_and_not_stored(site, policy, open_page):
     assert peek.urls(policy) == []
 
 
+@pytest.mark.parametrize("location", ["/café".encode(), "/café".encode("latin-1"), b"/caf%C3%A9", b"/a b"], ids=repr)
+def test_a_redirect_leads_where_it_leads_a_spider(site, crawl, open_page, location):
+    site["/"] = Reply("", 302, {"Location": location.decode("latin-1")})
+    site["/caf%C3%A9"], site["/caf%E9"], site["/a%20b"] = product(0), product(1), product(2)
+    expected = crawl(Names, start_urls=[site.url()], cache=False).items
+    assert [[{"name": open_page().find("h1").text}] for _ in range(2)] == [expected, expected]
+
+
+def test_a_malformed_url_is_a_failed_fetch(site, policy, open_page):
+    site["/"] = Reply("", 302, {"Location": "http://[broken"})
+    with pytest.raises(bc.FetchFailed):
+        open_page()
+    with pytest.raises(bc.FetchFailed):
+        bc.BeautifulCache("http://[broken", policy, render=False)
+
+
+def test_a_login_is_sent_only_if_it_is_in_the_url(site, crawl, policy, open_page, tmp_path, monkeypatch):
+    (tmp_path / "netrc").write_text("default login ann password sesame")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    site["/"] = lambda seen: f"<h1>{seen.headers.get('Authorization', 'nobody')}</h1>"
+    open_page()
+    with_login = site.url().replace("//", "//bob:secret@")
+    assert bc.BeautifulCache(with_login, policy, render=False).find("h1").text.startswith("Basic ")
+    assert crawl(Names, start_urls=[site.url()]).items == crawl(Names, start_urls=[site.url()], cache=False).items
+
+
+def test_the_proxy_of_the_environment_is_used(site, policy, monkeypatch):
+    for name in "no_proxy", "NO_PROXY":
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", site.origin)
+    bc.BeautifulCache(site.url("/behind"), policy, render=False)
+    assert site.take() == [site.url("/behind")]  # only a proxy is sent the whole URL
+
+
 def test_threads_share_an_engine(site, policy, open_page):
     shop(site, 24)
     with ThreadPoolExecutor(4) as pool:

@@ -45,10 +45,11 @@ def description_of(stored: bytes) -> Description:
 
 
 def is_particular(notes: Notes) -> bool:
-    """Return whether an earlier release has fetched a page with cookies, or with headers that it varies by."""
+    """Return whether an older or imported page was fetched with cookies, or with headers that it varies by."""
     session = notes.older.get(SESSION_OF_0_3)
     had_cookies_in_0_3 = session and session[HAD_COOKIES_AT]
-    had_cookies_before = notes.older.get(BEFORE_ROUTES, {}).get("cookies")
+    before_routes = notes.older.get(BEFORE_ROUTES, {})
+    had_cookies_before = before_routes.get("had_cookies") or before_routes.get("cookies")
     return bool(had_cookies_in_0_3 or had_cookies_before or notes.older.get(HASHED_HEADERS))
 
 

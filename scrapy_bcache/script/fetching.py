@@ -14,17 +14,20 @@ from ..model.keys import digest_of, without_userinfo
 
 if TYPE_CHECKING:
     from ..browser import WebDriver
-
-TIMEOUT_SECONDS = 180
+    from .client import Client
 
 
 @dataclass
 class Redirects:
-    """The redirects that lead to one page. It starts with no cookies, so no page depends on those opened before it."""
+    """The redirects that lead to one page. It starts with no cookies, so no page depends on those opened before it.
 
-    steps: list[str] = field(default_factory=list)  # the URLs of the redirects on which later hops may depend
-    fetched: set[str] = field(default_factory=set)
-    client: Any = None  # holds the cookies
+    A redirect is a *step* if later hops may depend on it. `/currency?EUR` sets a cookie and leads to `/`, which is then
+    another page than a plain `/`. So the steps before a hop are in its key.
+    """
+
+    steps: list[str] = field(default_factory=list)  # their URLs
+    fetched: set[str] = field(default_factory=set)  # the URLs that the server has been asked for
+    client: "Client | None" = None  # holds the cookies
 
     def digest(self) -> str:
         """Return a short hash of the steps so far, or nothing if there are none."""
@@ -67,15 +70,14 @@ class Fetcher:
         return HtmlResponse(page.url, page.status, headers_of(page.headers), page.body, encoding="utf-8")
 
     def _download(self, url: str, chain: Redirects, follow: bool) -> Response:
-        import requests
+        from .client import Client
 
-        chain.client = chain.client or requests.Session()
-        for scheme in ("http://", "https://"):
-            chain.client.mount(scheme, self._connections)
+        if chain.client is None:
+            chain.client = Client(self._connections)
         chain.fetched.add(url)
         try:
-            got = chain.client.get(url, allow_redirects=follow, timeout=TIMEOUT_SECONDS)
-        except OSError as error:
+            got = chain.client.download(url, follow)
+        except (OSError, ValueError) as error:  # the second is for a malformed URL
             raise FetchFailed(f"fetching {without_userinfo(url)} failed: {error}") from error
         # requests has decoded the body.
         headers = Headers(headers_of(got.raw.headers.items()))

@@ -6,11 +6,13 @@ A callback has an end, at which its trace is saved. A script has none, so each r
 from urllib.parse import urljoin
 
 from scrapy import Request
+from w3lib.url import safe_url_string
 
 from ..errors import BCacheError, FetchFailed, PageChanged, TrimmedPageMiss
 from ..model.head import HTML
 from ..model.http import REDIRECTS, describe, is_cacheable
 from ..model.keys import Identity, free_copy, without_userinfo
+from ..model.notes import Notes
 from ..older.heads import is_particular
 from ..store.cache import Cache
 from ..store.entry import Entry, Save
@@ -27,7 +29,7 @@ def open_page(engine: Engine, policy: Cache, url: str, render: bool) -> "OpenedP
     """Open the page at a URL, following its redirects."""
     if not url.lower().startswith(("http://", "https://")):
         raise FetchFailed(f"{url!r} is not a full URL; it must start with http:// or https://")
-    request = Request(url)
+    request = _request_for(url)
     chain = Redirects()
     visited = []
     for _ in range(MAX_REDIRECTS):
@@ -39,11 +41,23 @@ def open_page(engine: Engine, policy: Cache, url: str, render: bool) -> "OpenedP
 
         redirect_url = request.url
         visited.append(redirect_url)
-        request = Request(urljoin(redirect_url, location))
+        request = _request_for(redirect_url, location)
         # A cookie check sends us away and back, and the same URL then gives another answer.
         if head.header("set-cookie") or request.url in visited:
             chain.steps.append(redirect_url)
     raise FetchFailed(f"{without_userinfo(url)} redirects more than {MAX_REDIRECTS} times")
+
+
+def _request_for(url: str, location: str | None = None) -> Request:
+    """Return the request for a URL or, given the Location that it has answered with, for the URL that follows."""
+    try:
+        if location is None:
+            return Request(url)
+        # As Scrapy does, escape the header's own bytes. A head has one character for each.
+        return Request(urljoin(url, safe_url_string(location.encode("latin-1"))))
+    except ValueError as error:
+        problem = "is a malformed URL" if location is None else "redirects to a malformed URL"
+        raise FetchFailed(f"{without_userinfo(url)} {problem}") from error
 
 
 class OpenedPage:
@@ -57,6 +71,7 @@ class OpenedPage:
         self._chain = chain
         self._steps = chain.digest()
         self._token = object()  # stands for this page in the engine, which mustn't keep its tree alive
+        self._key = b""  # under which a download is stored; each lookup chooses it anew
 
         entry = self._look_up()
         if entry is None or entry.must_refetch:
@@ -74,7 +89,7 @@ class OpenedPage:
     def _look_up(self) -> Entry | None:
         variant = _rendering_key(self._request.url) if self._render else ""
         self._key, entry = _find(self._policy, self._request, variant, self._steps.encode())
-        if self._engine.has_yet_to_write(self._key):
+        if self._engine.has_yet_to_write(self._key):  # this very script has just downloaded it
             self._engine.write()
             return self._look_up()
         if entry is None:
@@ -103,7 +118,7 @@ class OpenedPage:
         return entry
 
     def _save(self, page: Page) -> None:
-        traces = [(t or Transaction(), trace) for t, trace in page.drain() if trace]
+        traces = [(given or Transaction(), trace) for given, trace in page.drain() if trace]
         if any(trace.has_reads for _, trace in traces):
             self._engine.forget_unread(self._token)
         self._engine.save(self._policy, Save(self.entry, traces, is_script=True))
@@ -143,9 +158,13 @@ def _find(cache: Cache, request: Request, variant: str, after: bytes) -> tuple[b
     # A crawl may have stored several copies, such as one for each session. Their keys differ in the last byte.
     copies = cache.find([key[:-1]])
     for entry in copies:
-        notes = entry.notes
-        had_cookies = notes.in_session is not None and notes.in_session.was_known
-        is_for_some_requests = notes.tokens or notes.vary or notes.is_for_phone or is_particular(notes)
-        if not (had_cookies or is_for_some_requests or notes.suspicion):
+        if _suits_a_script(entry.notes):
             return entry.key, entry
     return free_copy(key, [entry.key for entry in copies]), None
+
+
+def _suits_a_script(notes: Notes) -> bool:
+    """Return whether a copy is what a plain request would get. One that a crawl has fetched after a login isn't."""
+    had_cookies = notes.in_session is not None and notes.in_session.was_known
+    is_for_some_requests = notes.tokens or notes.vary or notes.is_for_phone or is_particular(notes)
+    return not (had_cookies or is_for_some_requests or notes.suspicion)

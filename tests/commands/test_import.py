@@ -11,7 +11,7 @@ import pytest
 import scrapy
 from w3lib.url import canonicalize_url
 
-from scrapy_bcache import Policy
+from scrapy_bcache import BeautifulCache, Policy, bc_engine_factory
 from tests.support import peek
 from tests.support.pages import Names, product, shop, spider, starting_with
 from tests.support.site import Reply
@@ -235,6 +235,15 @@ def test_a_page_behind_a_login_goes_to_its_user_only(site, crawl, old_crawl, bca
     bcache("import", "test", folder)
     assert [served_offline(crawl, site, user=user) for user in (None, "bob", "ann")] == [[], [], ["ann"]]
     assert not any(b"hunter2" in data for data in peek.contents(policy).values())
+
+
+def test_a_script_is_not_given_a_page_from_behind_a_login(site, old_crawl, bcache, folder, policy):
+    serve_members(site, "new session")
+    old_crawl(Members, origin=site.origin, user="ann")
+    bcache("import", "test", folder)
+    with bc_engine_factory(render=False) as engine:
+        shown = [BeautifulCache(site.url("/account"), policy, engine).find("h1").text for _ in range(2)]
+    assert (shown, site.take()) == (["nobody", "nobody"], ["/account"])
 
 
 @pytest.mark.parametrize("style", ["in place", "new session"])
