@@ -56,9 +56,13 @@ class Policy(Cache):
         deleting.delete_policy(location)
 
     def entries(self, pattern: str | None = None) -> Iterator[Entry]:
-        """Yield every sound entry, or those at a URL in which `*` stands for any text. Looking records no read."""
+        """Yield every sound entry, or those at a URL in which `*` stands for any text. Looking records no read.
+
+        A suspect, such as a block page, is left out if there is a good copy of its page.
+        """
         for page in index.with_traces(self.store, matching.matching(self.store, pattern)):
-            if entry := load(self.store, page):
+            entry = load(self.store, page)
+            if entry is not None and not pages.has_good_copy_beside_it(self.store, entry):
                 yield entry
 
     def responses(self, pattern: str | None = None) -> "Iterator[Response]":
@@ -142,6 +146,8 @@ class Policy(Cache):
 
     def delete_unused(self, seconds: float, pattern: str | None = None) -> int:
         """Delete the pages that have been neither fetched nor read for so long, and return their number."""
+        if not isinstance(seconds, int | float) or seconds < 0:  # a negative time would mean every page
+            raise ConfigError(f"delete_unused takes a number of seconds, from 0 on, not {seconds!r}")
         return deleting.delete_unused(self.store, seconds, pattern)
 
     def forget_raw_reads(self, pattern: str | None = None) -> int:
@@ -165,7 +171,8 @@ class Policy(Cache):
         """Take in a Scrapy filesystem cache, given the project's BCACHE_IGNORE_HEADERS and BCACHE_IGNORE_PARAMS."""
         from .importer import import_httpcache, spider_folder
 
-        return import_httpcache(self, spider_folder(folder, self.name), ignore_headers, ignore_params, progress)
+        source = spider_folder(folder, self.name)
+        return import_httpcache(self, source, _names(ignore_headers), _names(ignore_params), progress)
 
     def export(
         self,
@@ -178,14 +185,14 @@ class Policy(Cache):
         """Write the whole pages to a WARC file. With `private`, include those that belong to a user or a session."""
         from .management.export import export
 
-        return export(self.store, Path(file).expanduser(), pattern, private, set(ignore_params))
+        return export(self.store, Path(file).expanduser(), pattern, private, _names(ignore_params))
 
     def report(self, file: str | PathLike[str], *, ignore_params: Iterable[str] = ()) -> Path:
         """Write a self-contained HTML report without the values of these parameters, and return its path."""
         from .monitoring.report import write_report
 
         path = Path(file).expanduser()
-        write_report(self, path, set(ignore_params))
+        write_report(self, path, _names(ignore_params))
         return path
 
     def copy_to(
@@ -208,6 +215,11 @@ def response_of(entry: Entry) -> "Response":
     from .runtime.response import replay
 
     return replay(Request(entry.url, method=entry.head.method), entry, entry.page(entry.url))
+
+
+def _names(given: Iterable[str]) -> set[str]:
+    """Return some names. As in a Scrapy setting, a string is a list with commas, and not one of letters."""
+    return set(given.split(",") if isinstance(given, str) else given)
 
 
 def _location(folder: str | PathLike[str], database_url: str | None, data_url: str | None) -> Location:

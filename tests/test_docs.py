@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import scrapy_bcache
 from scrapy_bcache import Policy
 
 ROOT = Path(__file__).parent.parent
@@ -23,6 +24,14 @@ def test_every_link_has_its_file_and_heading(file):
     links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", file.read_text(encoding="utf-8"))
     targets = [(file.parent / path if path else file, anchor) for path, anchor in links]
     assert [one for one in targets if not one[0].exists() or (one[1] and one[1] not in anchors(one[0]))] == []
+
+
+@pytest.mark.parametrize("name", ["Policy", "BeautifulCache", "Compact", "bc_engine_factory", "WebDriver"])
+def test_the_other_signatures_are_shown_whole(name):
+    (shown,) = re.findall(rf"`{name}\((.*?)\)`", (ROOT / "docs/python.md").read_text())
+    real = inspect.signature(getattr(scrapy_bcache, name)).parameters.values()
+    documented = inspect.signature(eval(f"lambda {shown}: None")).parameters.values()
+    assert list(documented) == [parameter.replace(annotation=parameter.empty) for parameter in real]
 
 
 def test_the_signatures_of_policy_are_shown_as_they_are():

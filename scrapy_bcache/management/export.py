@@ -22,6 +22,7 @@ from ..store import index
 from ..store.entry import Entry, load
 from ..store.store import Store
 from .matching import matching
+from .pages import has_good_copy_beside_it
 
 # Any other header might hold a session or a key. The length is written anew.
 HEADERS = re.compile(
@@ -40,10 +41,11 @@ class Export:
     partial: int = 0  # a part of a file, with status 206
     not_get: int = 0  # an archive would replay it for a GET
     private: int = 0  # one user's
+    suspect: int = 0  # an archive would replay it in the place of the good copy, as it is newer
 
     @property
     def pages_seen(self) -> int:
-        return self.exported + self.trimmed + self.partial + self.not_get + self.private
+        return self.exported + self.trimmed + self.partial + self.not_get + self.private + self.suspect
 
 
 def export(store: Store, path: Path, pattern: str | None, private: bool, ignored_params: Collection[str]) -> Export:
@@ -56,7 +58,7 @@ def export(store: Store, path: Path, pattern: str | None, private: bool, ignored
     try:
         with draft.open("wb") as file:
             archive = _Archive(file, path.name, ignored_params, store.key)
-            _add_entries(archive, filter(None, entries), private, result)
+            _add_entries(store, archive, filter(None, entries), private, result)
         if pattern is not None and result.pages_seen == 0:
             raise ConfigError("no page matches the pattern; write * for any text")
         draft.replace(path)
@@ -68,7 +70,9 @@ def export(store: Store, path: Path, pattern: str | None, private: bool, ignored
     return result
 
 
-def _add_entries(archive: "_Archive", entries: Iterable[Entry], with_private: bool, result: Export) -> None:
+def _add_entries(
+    store: Store, archive: "_Archive", entries: Iterable[Entry], with_private: bool, result: Export
+) -> None:
     for entry in entries:
         is_private = not is_anybodys(entry.description)
         if entry.is_trimmed:
@@ -79,6 +83,8 @@ def _add_entries(archive: "_Archive", entries: Iterable[Entry], with_private: bo
             result.not_get += 1
         elif is_private and not with_private:
             result.private += 1
+        elif has_good_copy_beside_it(store, entry):
+            result.suspect += 1
         else:
             archive.add(entry)
             result.exported += 1

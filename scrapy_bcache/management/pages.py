@@ -7,7 +7,7 @@ from ..errors import StoreError
 from ..model.head import Head
 from ..store import index, traces
 from ..store.database import BATCH, batched
-from ..store.entry import Entry, load, stored_head
+from ..store.entry import Entry, load, stored_description, stored_head
 from ..store.models import BlobRow, EntryRow, Kind, Stored
 from ..store.store import Store
 from .matching import NoSuchPage, at_url, no_such_page
@@ -87,10 +87,9 @@ def heads(store: Store) -> Iterator[tuple[str, Head]]:
 
 
 def stored_page(store: Store, url: str, entry_id: int | None) -> StoredPage:
-    """Return what is stored for a URL. Of several entries, that is the latest that isn't a redirect."""
+    """Return what is stored for a URL. Of several entries that is the latest, but redirects and suspects come last."""
     rows = _entries_at(store, url, entry_id)
-    not_redirects = [row for row in rows if not 300 <= _head(row).status < 400]
-    latest = max(not_redirects or rows, key=lambda row: row.fetched)
+    latest = max(rows, key=_merit)
     entry = _entry(store, Stored(latest, []))
     return StoredPage(
         info=next(describe_pages(store, [latest])),
@@ -98,6 +97,28 @@ def stored_page(store: Store, url: str, entry_id: int | None) -> StoredPage:
         text=None if entry.head.kind == "binary" else entry.document().text,
         entries=[row.id for row in rows],
     )
+
+
+def _merit(row: EntryRow) -> tuple[bool, bool, float]:
+    is_redirect = 300 <= _head(row).status < 400
+    return not is_redirect, not _is_suspect(row), row.fetched
+
+
+def has_good_copy_beside_it(store: Store, entry: Entry) -> bool:
+    """Return whether an entry is a suspect, such as a block page, whose request has a good copy too.
+
+    An offline crawl gets that copy, and so should whoever asks for the policy's pages.
+    """
+    if entry.notes.suspicion is None:
+        return False
+    shared_part = entry.key[:-1]  # the last byte tells a request's copies apart
+    copies = store.find([(shared_part + b"\x00", shared_part + b"\xff")])
+    return not all(_is_suspect(copy.row) for copy, _blob in copies)
+
+
+def _is_suspect(row: EntryRow) -> bool:
+    description = stored_description(row)
+    return description is not None and description.notes.suspicion is not None
 
 
 def reads(store: Store, url: str, entry_id: int | None) -> list[Read]:

@@ -176,6 +176,41 @@ def test_the_same_from_python(site, crawl, policy, tmp_path):
     assert peek.urls(tmp_path / "copy") == urls[1:]
 
 
+@pytest.mark.parametrize("seconds", [-1, "30d", None])
+def test_a_wrong_time_deletes_nothing(site, crawl, policy, seconds):
+    urls = shop(site, 1)
+    crawl(Names, start_urls=urls)
+    with Policy(policy) as opened, pytest.raises(ConfigError, match="seconds"):
+        opened.delete_unused(seconds)
+    assert peek.urls(policy) == urls
+
+
+def test_one_ignored_parameter_needs_no_list(site, crawl, policy, tmp_path):
+    site["/"] = product(0)
+    crawl(Names, start_urls=[site.url("/?who=sesame")])
+    with Policy(policy) as opened:
+        assert opened.export(tmp_path / "shop.warc", ignore_params="who").exported == 1
+        opened.report(tmp_path / "shop.html", ignore_params="who")
+    assert b"sesame" not in (tmp_path / "shop.warc").read_bytes() + (tmp_path / "shop.html").read_bytes()
+
+
+def test_a_block_page_does_not_pass_for_the_page_beside_it(site, crawl, bcache, policy, tmp_path):
+    urls = shop(site, 1)
+    crawl(Names, start_urls=urls)
+    site["/0"] = site["/new"] = Reply("<h1>Slow down</h1>", headers={"Retry-After": "60"})
+    urls.append(site.url("/new"))
+    crawl(Names, start_urls=urls, BCACHE_REFRESH=True)
+    offline = sorted(item["name"] for item in crawl(Names, start_urls=urls, BCACHE_OFFLINE=True).items)
+    assert (offline, len(listed(bcache))) == (["Name 0", "Slow down"], 3)
+
+    assert bcache("show", "test", urls[0]).out == product(0)
+    assert sorted(page["values"][0] for page in bcache("select", "test", "h1::text", "--json").json) == offline
+    with Policy(policy) as opened:
+        assert sorted(response.css("h1::text").get() for response in opened.responses()) == offline
+        done = opened.export(tmp_path / "shop.warc")
+    assert (done.exported, done.suspect, (tmp_path / "shop.warc").read_bytes().count(b"Slow down")) == (2, 1, 1)
+
+
 def test_copy_leaves_two_separate_policies(site, crawl, bcache, tmp_path):
     urls = shop(site, 2)
     crawl(Names, start_urls=urls)

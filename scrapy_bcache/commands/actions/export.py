@@ -29,6 +29,7 @@ def run(options: Options, args: argparse.Namespace) -> int:
         "a part of a file, with status 206": done.partial,
         "the answer to a POST or the like, which an archive would replay for a GET": done.not_get,
         "one user's; include them with --private": done.private,
+        "perhaps a block page, and stored beside a good copy": done.suspect,
     }
     for reason, count in left_out.items():
         if count:
