@@ -1,6 +1,8 @@
 """What earlier releases have noted of a page. In storage formats 1 and 2 that is a JSON list."""
 
 import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from ..model.head import Head
 from ..model.notes import Description, Notes
@@ -12,36 +14,56 @@ SESSION_OF_0_3 = "session"  # a list: see `release_0_3.SessionFacts`
 HASHED_HEADERS = "varies"  # a dict: hashes of the headers that mattered and weren't in the key
 BY_MIDDLEWARE = "middleware "  # starts the name of such a header if a downloader middleware chose its value
 
-# The first release stored only so many values of a head, and these are the defaults of those that were added later.
-FIRST_VALUES = 3
-LATER_DEFAULTS = (None, None, "", (), None, None, False)
 HAD_COOKIES_AT = 4  # in the list of a session of 0.3.0
 
 
+class _StoredList(NamedTuple):
+    """A head in format 1 or 2. The list ends early if it is from a release that didn't have the later values."""
+
+    status: int
+    headers: Any
+    kind: str
+    encoding: str | None = None
+    final_url: str | None = None
+    never_trim: str = ""
+    flags: Sequence[str] = ()
+    protocol: str | None = None
+    ip_address: str | None = None
+    private: bool = False
+    notes: Any = ()  # a dict, in format 2
+
+
 def description_of(stored: bytes) -> Description:
-    """Return the head and the notes in a list of up to ten values, which format 2 may follow with a dict."""
-    values = json.loads(stored)
-    values += LATER_DEFAULTS[len(values) - FIRST_VALUES :]
-    status, headers, kind, encoding, final_url, never_trim, flags, protocol, ip_address, private = values[:10]
-    rest = dict(values[10]) if len(values) > 10 else {}
-    reason = causes.cause_of(never_trim) if never_trim else ""
+    """Return the head and the notes that format 1 or 2 has stored."""
+    old = _StoredList(*json.loads(stored))
+    never_trim = causes.cause_of(old.never_trim) if old.never_trim else ""
+    rest = dict(old.notes)  # what has a place today is taken out of this, and what is left stays as it is
 
-    method = rest.pop("method", "POST" if reason == causes.NOT_GET else "GET")
-    head = Head(status, headers, kind, encoding, final_url, flags, protocol, ip_address, method, rest.pop("latency", 0))
-
-    older = {BEFORE_ROUTES: rest}
-    if hashes := rest.pop("headers", None):
-        older[HASHED_HEADERS] = {_header_name(name): value for name, value in hashes.items()}
+    head = Head(
+        status=old.status,
+        headers=old.headers,
+        kind=old.kind,
+        encoding=old.encoding,
+        final_url=old.final_url,
+        flags=old.flags,
+        protocol=old.protocol,
+        ip_address=old.ip_address,
+        method=rest.pop("method", "POST" if never_trim == causes.NOT_GET else "GET"),
+        latency=rest.pop("latency", 0),
+    )
     notes = Notes(
-        never_trim=reason,
-        private=bool(private) or reason == causes.BEHIND_LOGIN,
+        never_trim=never_trim,
+        private=bool(old.private) or never_trim == causes.BEHIND_LOGIN,
         is_unsteered=bool(rest.pop("unsteered", False)),
         guessed_by=rest.pop("guesser", ""),
         key_parts=rest.pop("parts", {}),
         extras={name: rest.pop(name) for name in ("class", "playwright") if name in rest},
-        older=older,
     )
-    return Description(head, notes)
+    hashes = rest.pop("headers", None)
+    older = {BEFORE_ROUTES: rest}
+    if hashes:
+        older[HASHED_HEADERS] = {_header_name(name): value for name, value in hashes.items()}
+    return Description(head, notes._replace(older=older))
 
 
 def is_particular(notes: Notes) -> bool:
@@ -54,4 +76,5 @@ def is_particular(notes: Notes) -> bool:
 
 
 def _header_name(name: str) -> str:
+    """Return 0.3.0's name for a header that 0.2.0 noted: the spider's User-Agent, or else a middleware's choice."""
     return "user-agent" if name == "chosen user-agent" else BY_MIDDLEWARE + name

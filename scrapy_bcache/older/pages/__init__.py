@@ -4,6 +4,9 @@ Their keys can't be migrated, since a key is a salted hash of a request that isn
 of today's is looked up again as those releases would have. Once the server has been asked for such a page, it is stored
 like any other.
 
+Each release had its own idea of a *link*, which is what a request inherits from its page. So `before_routes.Link` and
+`release_0_3.Link` travel in `Route.older`, beside today's `sessions.links.Link`.
+
 | Module | Job |
 |---|---|
 | `finder` | what the driver calls; start here |

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from scrapy import Request
 
@@ -24,7 +24,7 @@ from .headers import OlderHeaders
 # The names under which `Route.older` has a request's links.
 LINK_BEFORE_ROUTES = "0.2"
 LINK_OF_0_3 = "0.3"
-FIELDS_OF_LINK_OF_0_3 = 7
+FIELDS_OF_LINK_OF_0_3 = 7  # so many of the fields of `release_0_3.Link` were in that release's routes
 
 
 @dataclass(eq=False)
@@ -33,6 +33,13 @@ class Trail:
 
     link_before_routes: before_routes.Link | None = None  # that its requests get
     branch_of_0_3: release_0_3.Branch | None = None
+
+
+class Finding(NamedTuple):
+    """What a request gets, or that it is to wait, and the trail of the requests that its page leads to."""
+
+    found: Found | Later
+    trail: Trail | None = None
 
 
 class OlderPages:
@@ -62,77 +69,74 @@ class OlderPages:
 
     def unpack_route(self, data: Mapping[str, Any]) -> Route:
         """Return the route of a request that an earlier release has left in a JOBDIR or a shared queue."""
-        if "trail" in data:  # 0.2.0
-            _, parent, _, mark, steps, *_ = data["trail"]
-            older = {LINK_BEFORE_ROUTES: (parent, steps, mark)} if parent else {}
-            return Route(is_scheduled=True, parent=parent, older=older, dont_filter=data.get("dont_filter"))
-
-        route = Route(**{name: value for name, value in data.items() if name in Route._fields and name != "older"})
-        older = {LINK_BEFORE_ROUTES: data["older"]} if "older" in data else {}
-        if "session" not in data:
-            return route._replace(older=older)
-        old_link = release_0_3.Link(*data["session"][:FIELDS_OF_LINK_OF_0_3])._replace(parent=route.parent)
-        link = Link(old_link.scope, is_below_step=bool(old_link.step), has_cookies=True)
-        return route._replace(link=tuple(link), older={**older, LINK_OF_0_3: tuple(old_link)})
+        return _route_of_0_2(data) if "trail" in data else _route_of_0_3(data)
 
     # The lookup
 
-    async def find(self, lookup: Lookup, member: Member | None, found: Found) -> tuple[Found | Later, Trail | None]:
-        """Return what was found, with an older page if there is none of today's, and the trail of its requests."""
+    async def find(self, lookup: Lookup, member: Member | None, found: Found) -> Finding:
+        """Return what was found, with an older page if there is none of today's."""
         if found.good is not None and not found.is_superseded:
-            has_branch = self._has_sessions_of_0_3 and found.good.notes.in_session is None
-            return found, Trail(branch_of_0_3=self._of_0_3.branch_of(lookup, None, found.good)) if has_branch else None
+            return Finding(found, self._trail_below_todays_page(lookup, found.good))
         if member is not None and _has_changed_since(member):
-            return found, None
-        if lookup.store in self._stores_of_0_3 and (result := await self._find_of_0_3(lookup, member, found)):
-            return result
-        if lookup.store in self._stores_before_routes and (
-            result := await self._find_before_routes(lookup, member, found)
-        ):
-            return result
-        return found, None
+            return Finding(found)
 
-    async def _find_of_0_3(
-        self, lookup: Lookup, member: Member | None, found: Found
-    ) -> tuple[Found | Later, Trail | None] | None:
-        route, pages = lookup.route, self._of_0_3
+        finding = None
+        if lookup.store in self._stores_of_0_3:
+            finding = await self._find_of_0_3(lookup, member, found)
+        if finding is None and lookup.store in self._stores_before_routes:
+            finding = await self._find_before_routes(lookup, member, found)
+        return finding or Finding(found)
+
+    def _trail_below_todays_page(self, lookup: Lookup, entry: Entry) -> Trail | None:
+        """Outside a session, 0.3.0 had today's keys. So such a page may still be the start of one of its sessions."""
+        if not self._has_sessions_of_0_3 or entry.notes.in_session is not None:
+            return None
+        return Trail(branch_of_0_3=self._of_0_3.branch_of(lookup, None, entry))
+
+    async def _find_of_0_3(self, lookup: Lookup, member: Member | None, found: Found) -> Finding | None:
+        route = lookup.route
         link = release_0_3.Link(*route.older[LINK_OF_0_3]) if LINK_OF_0_3 in route.older else None
-        takes_any_link = "*" in self._crawl.options.ignored_cookies and not route.link
         if route.link and link is None:  # a page of today's has led to it
             return None
 
-        turns = []
-        for guess in self._headers.guesses(lookup, found.identity.cookies, link.form_tokens if link else ()):
-            copies = await pages.copies(lookup, link, guess)
-            if not copies and takes_any_link:
-                copies = await pages.copies_along_any_link(lookup, guess)
-            for entry in copies:
-                is_fit = self._headers.fit(lookup, guess, entry) and not _lacked_cookies(entry, member)
-                if is_fit and (turn := await pages.turn_of(lookup, link, guess.identity, entry)):
-                    turns.append(turn)
-
-        # An awaited request can't go to the back of the queue, so it makes do with some of its steps.
-        ready = [
-            turn
-            for turn in turns
-            if not turn.missing_steps or (not route.is_scheduled and len(turn.missing_steps) < turn.steps_before)
-        ]
-        awaited = next((turn.missing_steps[-1] for turn in turns if turn not in ready), None)
-        if awaited and member is not None and route.is_scheduled and self._sessions.may_wait(route):
-            return self._sessions.later(member, awaited, has_other_page=bool(ready)), None
+        turns = await self._turns_of_0_3(lookup, member, found, link)
+        ready = [turn for turn in turns if _is_ready(turn, route)]
+        waiting = [turn for turn in turns if not _is_ready(turn, route)]
+        if waiting and member is not None and route.is_scheduled and self._sessions.may_wait(route):
+            last_missing_step = waiting[0].missing_steps[-1]
+            return Finding(self._sessions.later(member, last_missing_step, has_other_page=bool(ready)))
         if not ready:
             return None
 
         entry = max(ready, key=_merit).entry
-        branch = pages.branch_of(lookup, link, entry)
+        branch = self._of_0_3.branch_of(lookup, link, entry)
         if branch.facts.is_step:
             self._sessions.queue.wake(branch.facts.id)
-        return _with_page(found, member, entry, branch.facts.id), Trail(branch_of_0_3=branch)
+        return Finding(_with_page(found, member, entry, branch.facts.id), Trail(branch_of_0_3=branch))
 
-    async def _find_before_routes(
-        self, lookup: Lookup, member: Member | None, found: Found
-    ) -> tuple[Found | Later, Trail | None] | None:
-        route, pages = lookup.route, self._before_routes
+    async def _turns_of_0_3(
+        self, lookup: Lookup, member: Member | None, found: Found, link: release_0_3.Link | None
+    ) -> list[release_0_3.Turn]:
+        """Return the copies of 0.3.0's that may be served to a request, now or after some more steps."""
+        pages = self._of_0_3
+        takes_any_link = "*" in self._crawl.options.ignored_cookies and not lookup.route.link
+        form_tokens = link.form_tokens if link else ()
+        turns = []
+        for guess in self._headers.guesses(lookup, found.identity.cookies, form_tokens):
+            copies = await pages.copies(lookup, link, guess)
+            if not copies and takes_any_link:
+                copies = await pages.copies_along_any_link(lookup, guess)
+            for entry in copies:
+                if not self._headers.fit(lookup, guess, entry) or _lacked_cookies(entry, member):
+                    continue
+                turn = await pages.turn_of(lookup, link, guess.identity, entry)
+                if turn is not None:
+                    turns.append(turn)
+        return turns
+
+    async def _find_before_routes(self, lookup: Lookup, member: Member | None, found: Found) -> Finding | None:
+        route = lookup.route
+        pages = self._before_routes
         link = before_routes.Link(*route.older[LINK_BEFORE_ROUTES]) if LINK_BEFORE_ROUTES in route.older else None
         if route.link and link is None:  # a page of today's has led to it
             return None
@@ -140,21 +144,21 @@ class OlderPages:
         for guess in self._headers.guesses(lookup, found.identity.cookies):
             matches += await pages.matches(lookup, link, guess, found.identity)
 
-        ready = [match for match in matches if not match.awaited]
-        awaited = next((match.awaited for match in matches if match.awaited), None)
-        if awaited and member is not None and route.is_scheduled and not route.has_waited:
-            return self._sessions.later(member, awaited, has_other_page=True), None
+        ready = [match for match in matches if not match.missing_step]
+        waiting = [match for match in matches if match.missing_step]
+        if waiting and member is not None and route.is_scheduled and not route.has_waited:
+            return Finding(self._sessions.later(member, waiting[0].missing_step, has_other_page=True))
         if not ready:
             return None
 
         match = pages.best(ready, link)
-        below, step_names = pages.take(
-            lookup, link, match, is_step=member is not None and member.evidence.acts_in_browser
-        )
-        for name in step_names:
+        acts_in_browser = member is not None and member.evidence.acts_in_browser
+        taken = pages.take(lookup, link, match, acts_in_browser)
+        for name in taken.step_names:
             self._sessions.queue.wake(name)
-        found = _with_page(found._replace(name=match.keys.name), member, match.entry, match.entry.key[:ID_BYTES].hex())
-        return found, Trail(link_before_routes=below)
+        page_id = match.entry.key[:ID_BYTES].hex()
+        found = _with_page(found._replace(name=match.keys.name), member, match.entry, page_id)
+        return Finding(found, Trail(link_before_routes=taken.link))
 
     @staticmethod
     def check(entry: Entry) -> Objection | None:
@@ -164,8 +168,10 @@ class OlderPages:
     @staticmethod
     def is_bound_to_route(entry: Entry) -> bool:
         """Return whether a page is found only below older ones. A 304 would leave it so while its parent is renewed."""
-        notes = before_routes.notes_of(entry) or {}
-        return release_0_3.facts_of(entry) is not None or bool(notes.get("had_cookies"))
+        if release_0_3.facts_of(entry) is not None:
+            return True
+        facts = before_routes.facts_of(entry)
+        return facts is not None and facts.had_cookies
 
     # Links
 
@@ -203,6 +209,35 @@ class OlderPages:
             callers_trail.branch_of_0_3.note_awaited(branch)
 
 
+def _route_of_0_2(ticket: Mapping[str, Any]) -> Route:
+    _crawl, parent, _parents_request, parents_mark, steps, *_ = ticket["trail"]
+    older = {LINK_BEFORE_ROUTES: (parent, steps, parents_mark)} if parent else {}
+    return Route(is_scheduled=True, parent=parent, older=older, dont_filter=ticket.get("dont_filter"))
+
+
+def _route_of_0_3(data: Mapping[str, Any]) -> Route:
+    """Most of its fields are today's. Its "older" is a link from before routes, and its "session" a link of its own."""
+    unchanged_fields = {name: value for name, value in data.items() if name in Route._fields and name != "older"}
+    route = Route(**unchanged_fields)
+    older = {}
+    if "older" in data:
+        older[LINK_BEFORE_ROUTES] = data["older"]
+    if "session" in data:
+        old_link = release_0_3.Link(*data["session"][:FIELDS_OF_LINK_OF_0_3])._replace(parent=route.parent)
+        older[LINK_OF_0_3] = tuple(old_link)
+        todays_link = Link(old_link.scope, is_below_step=bool(old_link.step), has_cookies=True)
+        route = route._replace(link=tuple(todays_link))
+    return route._replace(older=older)
+
+
+def _is_ready(turn: release_0_3.Turn, route: Route) -> bool:
+    if not turn.missing_steps:
+        return True
+    # An awaited request can't go to the back of the queue, so it makes do with some of its steps.
+    has_some_steps = len(turn.missing_steps) < turn.steps_before
+    return not route.is_scheduled and has_some_steps
+
+
 def _has_changed_since(member: Member) -> bool:
     """Return whether a request's session has made a step that no older page knew of, and that may change its answer."""
     session = member.session
@@ -211,12 +246,15 @@ def _has_changed_since(member: Member) -> bool:
 
 def _lacked_cookies(entry: Entry, member: Member | None) -> bool:
     """Return whether a page was fetched without the cookies that its ancestors give it now, as when those were off."""
+    if member is None or member.link is None:
+        return False
+    sends_inherited_cookies = member.link.has_cookies and bool(member.sent_cookies)
     facts = release_0_3.facts_of(entry)
-    inherits_cookies = member is not None and member.link is not None and member.link.has_cookies
-    return inherits_cookies and bool(member and member.sent_cookies) and facts is not None and not facts.had_cookies
+    return sends_inherited_cookies and facts is not None and not facts.had_cookies
 
 
 def _merit(turn: release_0_3.Turn) -> tuple[bool, int, float]:
+    """Rank a good copy above a suspect, then the one that knows of more steps, then the newer one."""
     return turn.entry.notes.suspicion is None, turn.steps_before, turn.entry.fetched
 
 
@@ -229,5 +267,6 @@ def _with_page(found: Found, member: Member | None, entry: Entry, page_id: str) 
         found = found._replace(name=bytes.fromhex(entry.notes.name))
     if entry.notes.suspicion is not None:
         return found._replace(suspect=found.suspect or entry)
-    key = entry.key if entry.key[:-1] == found.key[:-1] else found.key
+    has_key_of_today = entry.key[:-1] == found.key[:-1]  # the last byte tells a request's copies apart
+    key = entry.key if has_key_of_today else found.key
     return found._replace(key=key, good=entry, is_superseded=False)

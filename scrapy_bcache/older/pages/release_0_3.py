@@ -5,6 +5,9 @@ each request below such a page is given the link that it had then. Every hash he
 
 That release let all the links of one crawl, an *era*, share a page. Today such a page is served only along the link
 that fetched it, and the others wait for that one.
+
+A request with no parent, such as one made on `spider_idle`, was taken to come after its session's *set-up*: the first
+pages, down to the first that made several requests. `GET /`, `POST /login` and the list after it are a typical one.
 """
 
 from collections.abc import Hashable, Sequence
@@ -37,12 +40,12 @@ class SessionFacts(NamedTuple):
     """What that release noted of a page in a session."""
 
     id: str
-    era: str = ""
+    era: str = ""  # stands for the crawl whose links may share the pages below it
     parent: str = ""  # the id of the page that led to it
     links: str = ""  # short hashes of the requests that it led to, joined
     had_cookies: bool = False  # of whatever kind
     is_step: bool = False
-    lacked_cookies: bool = False
+    lacked_cookies: bool = False  # this and `since` are as in today's `InSession`
     since: float = 0
     earlier_tokens: str = ""  # a hash of the tokens in the steps that its parent had yielded before it
 
@@ -50,20 +53,21 @@ class SessionFacts(NamedTuple):
 class Link(NamedTuple):
     """What the route of a request in a session said then. The first seven fields are those of that release's."""
 
-    scope: str
-    era: str = ""
+    scope: str  # the middle part of its key
+    era: str = ""  # empty if it can't share a page with other links
     step: str = ""  # stands for the last step before it
     earlier_tokens: str = ""
     form_tokens: Sequence[str] = ()
     since: float = 0
     is_behind_login: bool = False
 
-    parent: str = ""
-    ancestor_steps: int = 0
-    depth: int | None = None  # in its session, while no ancestor has made several requests
+    parent: str = ""  # the id of the page that has the link
+    ancestor_steps: int = 0  # how many of its ancestors are steps
+    depth: int | None = None  # in its session's set-up, or None if it is beyond that
 
 
 NO_LINK = Link("")
+INTO_SESSION = Link("", depth=0)  # stands for the link to a session's first page
 NO_FACTS = SessionFacts("")
 
 
@@ -78,7 +82,7 @@ class Branch:
     entry: Entry | None = None  # until its request ends
     earlier: str = ""  # stands for the steps that it has yielded
     awaited: int = 0  # the sum of the ids of the pages in a session that it has awaited
-    requests: int = 0
+    requests: int = 0  # how many it has made
 
     @property
     def step(self) -> str:
@@ -94,20 +98,27 @@ class Branch:
         self.link = self.link._replace(since=awaited.link.since, ancestor_steps=awaited.link.ancestor_steps)
 
 
+class SetUpPage(NamedTuple):
+    """One of the first pages of a session."""
+
+    id: str
+    is_start_page: bool
+
+
 @dataclass
 class Session:
     """What one cookie jar has been served on one site, in the terms of that release."""
 
     steps: dict[str, int] = field(default_factory=dict)  # their positions, by id
-    since: float = 0
-    set_up: list[tuple[str, bool]] = field(default_factory=list)  # its first pages' ids, and whether each is a start
+    since: float = 0  # a page with cookies that is older than this may be another user's
+    set_up: list[SetUpPage] = field(default_factory=list)  # more than MAX_SET_UP of them count as none
 
 
 class Turn(NamedTuple):
     """A copy that may be served, now or after some more steps."""
 
     entry: Entry
-    steps_before: int = 0
+    steps_before: int = 0  # how many its session had made when it was fetched
     missing_steps: Sequence[str] = ()
 
 
@@ -133,19 +144,21 @@ class Pages:
 
     async def copies(self, lookup: Lookup, link: Link | None, guess: Guess) -> list[Entry]:
         """Return the copies that a request had along its link, if its headers are guessed right."""
-        identity, tokens = guess.identity, lookup.tokens(guess.identity)
+        identity = guess.identity
         if link is None or identity.user is not None:
             entries = (await lookup.plain_copies(identity)).entries
         else:
-            entries = await lookup.entries_under(session_key(lookup.cache, identity, link.scope)[:-1])
+            entries = await _copies_in_scope(lookup, identity, link.scope)
             if not entries and link.era:
-                shared = await lookup.entries_under(session_key(lookup.cache, identity, _era_scope(link))[:-1])
+                shared = await _copies_in_scope(lookup, identity, _era_scope(link))
                 entries = [entry for entry in shared if _is_below(entry, link)]
+        tokens = lookup.tokens(identity)
         return [entry for entry in entries if _is_of_this_release(entry) and entry.notes.tokens == tokens]
 
     async def copies_along_any_link(self, lookup: Lookup, guess: Guess) -> list[Entry]:
         """Return the copies that no step has led to. With every cookie ignored, any of those will do."""
-        identity, tokens = guess.identity, lookup.tokens(guess.identity)
+        identity = guess.identity
+        tokens = lookup.tokens(identity)
         return [
             entry
             for entry in await lookup.entries_under(key_prefix(lookup.cache, identity.fingerprint))
@@ -157,26 +170,37 @@ class Pages:
 
     async def turn_of(self, lookup: Lookup, link: Link | None, identity: Identity, entry: Entry) -> Turn | None:
         """Return when a copy may be served, or None if it was fetched in another session than this."""
-        request, link, facts = lookup.request, link or Link(""), facts_of(entry)
-        session = self._session_of(request)
-        goes_by_steps = identity.user is None and not is_for_robots(request)
-        has_cookies = goes_by_steps and (b"Cookie" in request.headers or bool(facts and facts.had_cookies))
-        if entry.fetched < max(link.since, session.since if has_cookies else 0):
+        request = lookup.request
+        link = link or NO_LINK
+        facts = facts_of(entry)
+        if entry.fetched < link.since:  # an ancestor has been fetched again since, and had other tokens
             return None
         if facts is not None and (facts.lacked_cookies or facts.earlier_tokens != link.earlier_tokens):
             return None
-        if not has_cookies:
-            return Turn(entry)
 
-        steps_so_far = session.steps.get(facts.id if facts else "", len(session.steps))
+        # Steps on other branches reach a page only through cookies, for which `bcache_user` stands in.
+        has_cookies = b"Cookie" in request.headers or (facts is not None and facts.had_cookies)
+        if not has_cookies or identity.user is not None or is_for_robots(request):
+            return Turn(entry)
+        if entry.fetched < self._session_of(request).since:
+            return None
+        return await self._turn_by_steps(lookup, link, entry, facts or NO_FACTS)
+
+    async def _turn_by_steps(self, lookup: Lookup, link: Link, entry: Entry, facts: SessionFacts) -> Turn | None:
+        """Compare the steps that a request's session has made with those of each session in which a copy was right."""
+        made = self._session_of(lookup.request).steps
+        steps_so_far = made.get(facts.id, len(made))  # a step that is asked for again comes where it first did
+        has_only_ancestors = steps_so_far <= link.ancestor_steps
         turns = []
         for use in entry.notes.uses:
-            if use.steps == 0 and steps_so_far <= link.ancestor_steps:
+            if use.steps == 0 and has_only_ancestors:
                 return Turn(entry)
             listed = await self._step_list(lookup.store, use.session)
-            if use.steps <= len(listed) and session.steps.keys() <= listed.keys():
-                missing = [step for step in list(listed)[: use.steps] if step not in session.steps]
-                turns.append(Turn(entry, use.steps, missing))
+            is_list_complete = use.steps <= len(listed)
+            has_made_no_other_step = made.keys() <= listed.keys()
+            if is_list_complete and has_made_no_other_step:
+                needed = list(listed)[: use.steps]
+                turns.append(Turn(entry, use.steps, missing_steps=[step for step in needed if step not in made]))
         return min(turns, key=lambda turn: len(turn.missing_steps), default=None)
 
     async def _step_list(self, store: CrawlCache, session_id: str) -> dict[str, int]:
@@ -191,13 +215,14 @@ class Pages:
 
     def branch_of(self, lookup: Lookup, link: Link | None, entry: Entry) -> Branch:
         """Note that a request has been given a page, and return that page as the start of links."""
-        request, facts = lookup.request, facts_of(entry)
-        jar = _jar_of(request)
+        facts = facts_of(entry)
+        jar = _jar_of(lookup.request)
         plain_id = entry.key[:ID_BYTES].hex()
         if facts is None:
             return Branch(facts=SessionFacts(plain_id), jar=jar, entry=entry)
 
-        session, own = self._session_of(request), link or Link("", depth=0)
+        session = self._session_of(lookup.request)
+        own = link or INTO_SESSION
         since = max(own.since, facts.since)
         if facts.is_step:
             session.steps.setdefault(facts.id, len(session.steps))
@@ -210,13 +235,20 @@ class Pages:
             ancestor_steps=own.ancestor_steps + (1 if facts.is_step else 0),
         )
         branch = Branch(shared, facts, is_in_session=True, jar=jar, entry=entry)
-        parent = self._branches_in_set_up.get(own.parent)
-        is_only_child = link is None or (parent is not None and parent.requests <= 1)
-        if own.depth is not None and own.depth < MAX_SET_UP and is_only_child and len(session.set_up) <= MAX_SET_UP:
-            session.set_up.append((facts.id, not lookup.route.parent))
+        if own.depth is not None and own.depth < MAX_SET_UP and self._continues_set_up(session, link):
+            session.set_up.append(SetUpPage(facts.id, is_start_page=not lookup.route.parent))
             branch.link = shared._replace(depth=own.depth + 1)
             self._branches_in_set_up[shared.parent] = branch
         return branch
+
+    def _continues_set_up(self, session: Session, link: Link | None) -> bool:
+        """Return whether a link's page is the first of its session, or the only child of a page of the set-up."""
+        if len(session.set_up) > MAX_SET_UP:
+            return False
+        if link is None:
+            return True
+        parent = self._branches_in_set_up.get(link.parent)
+        return parent is not None and parent.requests <= 1
 
     # Links
 
@@ -225,7 +257,7 @@ class Pages:
         if role is Role.DOWNLOADER or is_for_robots(request):
             return None
         if role is Role.NOBODY:
-            return self._parentless_link(request, route, Link(""), counts_start_pages=True)
+            return self._parentless_link(request, route, NO_LINK, counts_start_pages=True)
         if branch is None:
             return None
         if role is Role.PIPELINE:
@@ -233,11 +265,11 @@ class Pages:
             return branch.link._replace(scope=scope, depth=None) if branch.is_in_session else None
 
         form_tokens = _form_tokens(branch, request)
-        link = (
-            self._link_on_page(branch, request, route, form_tokens) if branch.is_in_session or branch.earlier else None
-        )
-        if has_waited and route.is_scheduled:
-            link = self._parentless_link(request, route, link or Link(""), counts_start_pages=False) or link
+        link = None
+        if branch.is_in_session or branch.earlier:
+            link = self._link_on_page(branch, request, route, form_tokens)
+        if has_waited and route.is_scheduled:  # `start()` has let the crawl go on, so pages may have come first
+            link = self._parentless_link(request, route, link or NO_LINK, counts_start_pages=False) or link
         branch.requests += 1
         if route.is_scheduled and may_change_state(request, safe_posts=()):
             self._note_yielded_step(branch, request, form_tokens)
@@ -245,8 +277,9 @@ class Pages:
 
     def _link_on_page(self, branch: Branch, request: Request, route: Route, form_tokens: Sequence[str]) -> Link:
         changes_jar = branch.jar is not None and _jar_of(request) != branch.jar
-        number = None if route.is_filtered and self._crawl.has_stock_filter else route.number
-        may_share = route.is_filtered and not (changes_jar or branch.link.earlier_tokens)
+        cannot_be_repeated = route.is_filtered and self._crawl.has_stock_filter
+        number = None if cannot_be_repeated else route.number
+        may_share = route.is_filtered and not changes_jar and not branch.link.earlier_tokens
         return branch.link._replace(
             scope=short_hash("page", branch.facts.id, branch.step, number, changes_jar),
             era=branch.facts.era if may_share else "",
@@ -255,12 +288,13 @@ class Pages:
         )
 
     def _parentless_link(self, request: Request, route: Route, link: Link, counts_start_pages: bool) -> Link | None:
+        """Return a link that stands for the set-up and the steps of a request's session, or None if it has neither."""
         session = self._session_of(request)
         set_up = session.set_up if len(session.set_up) <= MAX_SET_UP else []
-        page_ids = sorted(page_id for page_id, is_start in set_up if counts_start_pages or not is_start)
+        page_ids = sorted(page.id for page in set_up if counts_start_pages or not page.is_start_page)
         if not (page_ids or session.steps):
             return None
-        steps_sum = sum(int(step_id, 16) for step_id in session.steps)
+        steps_sum = sum(int(step_id, 16) for step_id in session.steps)  # the same in any order
         step = short_hash(link.step, steps_sum) if session.steps else link.step
         scope = short_hash("parentless", link.scope, step, page_ids, route.number)
         return link._replace(scope=scope, era="", step=step, ancestor_steps=len(session.steps), depth=None)
@@ -281,13 +315,20 @@ class Pages:
         assert store.cache is not None
         fingerprint = Identity(request, self._crawl.key_rules, form_tokens=link.form_tokens).fingerprint
         prefix = key_prefix(store.cache, fingerprint)
-        if short_hash(prefix, link.step)[:LINK_HASH_LENGTH] not in _split(branch.facts.links, LINK_HASH_LENGTH):
+        link_hash = short_hash(prefix, link.step)[:LINK_HASH_LENGTH]
+        if link_hash not in _split(branch.facts.links, LINK_HASH_LENGTH):  # the link is new
             return False
         keys = await store.read(Cache.keys, prefix) or []
-        if any(_scope_of(key) == link.scope for key in keys):
+        if any(_scope_of(key) == link.scope for key in keys):  # it has a page of its own
             return False
-        shared = await store.read(Cache.find, [key for key in keys if _scope_of(key) == _era_scope(link)]) or []
+        keys_of_its_era = [key for key in keys if _scope_of(key) == _era_scope(link)]
+        shared = await store.read(Cache.find, keys_of_its_era) or []
         return not any(_is_below(entry, link) for entry in shared)
+
+
+async def _copies_in_scope(lookup: Lookup, identity: Identity, scope: str) -> list[Entry]:
+    key = session_key(lookup.cache, identity, scope)
+    return await lookup.entries_under(key[:-1])  # the last byte tells copies apart
 
 
 def _is_of_this_release(entry: Entry) -> bool:
