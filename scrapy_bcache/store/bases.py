@@ -183,9 +183,9 @@ def _base_names(store: Store, groups: Collection[bytes]) -> dict[bytes, bytes]:
 
 def _dictionary(store: Store, group: bytes, new: list[Body]) -> Packed | None:
     """Train a group's dictionary on these pages and its latest stored ones, once they are enough."""
-    earlier_keys: list[bytes] = store.recent.of(group, list)
+    earlier_keys: list[bytes] = store.recent.of(group, list)  # the store keeps this very list for the next batch
     if len(earlier_keys) + len(new) < MIN_SAMPLES:
-        earlier_keys += [body.key for body in new]
+        earlier_keys.extend(body.key for body in new)
         return None
 
     earlier = []

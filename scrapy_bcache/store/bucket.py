@@ -25,12 +25,12 @@ URL = re.compile(
     r"s3://(?:(?P<key>[^:/]+):(?P<secret>.*?)@)?(?P<bucket>[\w.-]+)(?P<path>/[^?]*)?(?:\?(?P<query>.*))?", re.IGNORECASE
 )
 # obstore's options, by the Scrapy settings that give them.
-CREDENTIALS = {
+CREDENTIAL_OPTIONS = {
     "AWS_ACCESS_KEY_ID": "access_key_id",
     "AWS_SECRET_ACCESS_KEY": "secret_access_key",
     "AWS_SESSION_TOKEN": "session_token",
 }
-PLACE = {"AWS_ENDPOINT_URL": "endpoint", "AWS_REGION_NAME": "region"}
+SERVER_OPTIONS = {"AWS_ENDPOINT_URL": "endpoint", "AWS_REGION_NAME": "region"}
 
 
 class Bucket:
@@ -118,7 +118,7 @@ def _options_from(settings: Mapping[str, str], given: Collection[str]) -> dict[s
         return any(option in name for name in given)  # obstore takes `region` as `aws_region` too
 
     # One user's key doesn't go with another's token.
-    usable = PLACE if is_given("access_key") else PLACE | CREDENTIALS
+    usable = SERVER_OPTIONS if is_given("access_key") else SERVER_OPTIONS | CREDENTIAL_OPTIONS
     return {option: settings[name] for name, option in usable.items() if settings.get(name) and not is_given(option)}
 
 

@@ -46,7 +46,7 @@ class Problem:
     """One thing that is wrong with a policy."""
 
     kind: str
-    file: str | None = None  # its name in data/
+    file: str | None = None  # its name in data/ or, for a wrong count, the name of the blob
     url: str | None = None
     entry: int | None = None  # set for a damaged page
     detail: str = ""
@@ -204,12 +204,17 @@ def _wrong_counts(store: Store) -> Iterator[Problem]:
 def _miscounted_blobs(source: Queries, policy: int) -> Sequence[Any]:
     """Find the blobs whose counts differ from the rows that name them, and those that nothing names.
 
-    Every mention of a name becomes a row of numbers, and these are summed by name. A name that has no blob is left
-    out, since that is a problem of its page.
+    Every mention of a name becomes a row of numbers, and these are summed by name. A blob with two pages gives:
+
+        name  refs  dependents  true_refs  true_dependents  is_stored
+        ab12  2     0           0          0                1          from its own row
+        ab12  0     0           1          0                0          from each page's
+
+    A name that has no blob is left out, since that is a problem of its page.
     """
     zero = sa.literal_column("0", sa.Integer)
     one = sa.literal_column("1", sa.Integer)
-    counts = ("refs", "dependents", "true_refs", "true_dependents", "blobs")
+    counts = ("refs", "dependents", "true_refs", "true_dependents", "is_stored")
 
     def mentions(name: Any, condition: Any, **numbers: Any) -> Any:
         values = [numbers.get(count, zero).label(count) for count in counts]
@@ -217,7 +222,7 @@ def _miscounted_blobs(source: Queries, policy: int) -> Sequence[Any]:
 
     referring = (entries.c.screenshot, entries.c.template, trace_table.c.callback, trace_table.c.queries)
     every_mention = sa.union_all(
-        mentions(blobs.c.name, sa.true(), refs=blobs.c.refs, dependents=blobs.c.dependents, blobs=one),
+        mentions(blobs.c.name, sa.true(), refs=blobs.c.refs, dependents=blobs.c.dependents, is_stored=one),
         mentions(entries.c.body, entries.c.data.is_(None), true_refs=one),
         *(mentions(column, column.is_not(None), true_refs=one) for column in referring),
         *(mentions(column, column.is_not(None), true_dependents=one) for column in (entries.c.base, blobs.c.base)),
@@ -229,7 +234,7 @@ def _miscounted_blobs(source: Queries, policy: int) -> Sequence[Any]:
         sums.c.true_dependents != sums.c.dependents,
         sums.c.true_refs + sums.c.true_dependents == 0,
     )
-    return source.rows(sa.select(sums).where(sums.c.blobs > 0, is_wrong))
+    return source.rows(sa.select(sums).where(sums.c.is_stored > 0, is_wrong))
 
 
 def _sum_of_costs(policy: int) -> Any:

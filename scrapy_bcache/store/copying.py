@@ -57,8 +57,9 @@ def _copy_pages(source: Store, target: Store, pages: list[Stored]) -> int:
     sound = []
     bodies: list[Body] = []
     for page in pages:
-        has_traces = bool(page.traces) and terms.keys() >= page.terms
-        if has_traces and page.row.key not in already_there:
+        # A page with no record at all has been deleted since its row was read.
+        has_sound_traces = bool(page.traces) and terms.keys() >= page.terms
+        if has_sound_traces and page.row.key not in already_there:
             with source.failures():
                 own_bodies = _bodies(source, page)
             if own_bodies:
@@ -70,6 +71,7 @@ def _copy_pages(source: Store, target: Store, pages: list[Stored]) -> int:
         new = [page for page in sound if page.row.key not in stored_meanwhile]
         write.supply({body.name: body.content for body in bodies})
         write.offer_terms(terms)
+        # An inline body was packed against the source's base. The write puts the target's own in its place.
         entry_ids = write.add_entries([page.row._replace(data=None, base=None) for page in new])
         traces = [(entry_ids[page.row.key], trace) for page in new for trace in page.traces]
         write.add_traces(traces)

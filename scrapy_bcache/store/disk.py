@@ -38,6 +38,7 @@ def kept_for_good(store: Store) -> int:
 def measure(store: Store) -> Disk:
     """Return the disk that a policy's files and its database take."""
     blocks = (blobs.c.filed + BLOCK_BYTES - 1) // BLOCK_BYTES
+    # With `+ 0` the database reads the table in its order, and doesn't jump about in it by the index of names.
     select = sa.select(sa.func.sum(blocks)).where(blobs.c.policy + 0 == store.id)
     ((block_count,),) = store.rows(select)
     data = int(block_count or 0) * BLOCK_BYTES

@@ -125,16 +125,16 @@ def _change_entries(write: WriteTransaction, changed: list[_Stamped]) -> None:
         before = each.update.before
         assert before is not None
         # A repeat reads nothing new, and so gives compaction no reason to look at the page again.
-        news = [trace for trace in each.traces if (before.id, anonymous(trace.digest)) not in replaced]
+        unrepeated = [trace for trace in each.traces if (before.id, anonymous(trace.digest)) not in replaced]
         root = root_among(each.traces) or before.root
-        pairs.append((before, each.after._replace(shape=_shape(before.shape, news), root=root)))
+        pairs.append((before, each.after._replace(shape=_shape(before.shape, unrepeated), root=root)))
     write.update_entries(pairs)
     write.add_traces([(each.after.id, trace) for each in changed for trace in each.traces])
 
 
 def _delete_replaced_traces(write: WriteTransaction, changed: list[_Stamped]) -> set[tuple[int, bytes]]:
     """Delete the stored traces that new ones repeat or supersede. Return their entries and anonymous digests."""
-    doomed: dict[int, set[bytes]] = {}
+    doomed: dict[int, set[bytes]] = {}  # digests, by entry
     for each in changed:
         repeats = {trace.digest for trace in each.traces}
         doomed[each.after.id] = repeats | set(map(anonymous, repeats)) | each.update.superseded

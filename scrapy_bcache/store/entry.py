@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..model.head import HTML, Head
 from ..model.keys import without_userinfo
@@ -19,6 +19,13 @@ from .packing import DAMAGE, checksum, decompress
 from .store import Store, Touch
 
 MAX_COMPARED = 32  # with more traces than this on an entry, a digest finds an equal one sooner than comparing does
+
+
+class StoredTrace(NamedTuple):
+    """A trace with the row that it is stored in, which has its kind and its timestamp."""
+
+    row: TraceRow
+    trace: Trace
 
 
 @dataclass(eq=False, repr=False)
@@ -42,7 +49,16 @@ class Entry:
     @classmethod
     def new(cls, key: bytes, url: str, head: Head, notes: Notes, body: bytes, fetched: float) -> "Entry":
         """Make the entry for a download. It is not stored until it is saved."""
-        return cls(key, without_userinfo(url), head, notes, body, fetched, checksum(body), len(body))
+        return cls(
+            key=key,
+            url=without_userinfo(url),
+            head=head,
+            notes=notes,
+            content=body,
+            fetched=fetched,
+            checksum=checksum(body),
+            size=len(body),
+        )
 
     @classmethod
     def unpack(
@@ -55,15 +71,32 @@ class Entry:
             layout = Layout.decode(decompress(row.layout)) if row.layout else None
         except DAMAGE:
             return None
-        must_refetch = bool(row.must_refetch) or (layout is not None and layout.is_outdated)
-        state = screenshot, layout, must_refetch, stored, terms
-        return cls(row.key, row.url, head, notes, content, row.fetched, row.checksum, row.size, *state)
+        needs_other_libraries = layout is not None and layout.is_outdated
+        return cls(
+            key=row.key,
+            url=row.url,
+            head=head,
+            notes=notes,
+            content=content,
+            fetched=row.fetched,
+            checksum=row.checksum,
+            size=row.size,
+            screenshot=screenshot,
+            layout=layout,
+            must_refetch=bool(row.must_refetch) or needs_other_libraries,
+            stored=stored,
+            terms=terms,
+        )
 
     def revalidated(self, head: Head, fetched: float) -> "Entry":
-        """Return this entry as it is after the server has answered 304."""
+        """Return this entry as it is after the server has answered 304.
+
+        If the new head names another charset, the same bytes are another text. A whole page then drops its traces,
+        which hold the old text. A trimmed one has no bytes to decode anew, so it keeps its head until it is downloaded.
+        """
         if reads_alike(head, self.head):
             return replace(self, head=head, fetched=fetched)
-        if self.is_trimmed:  # its text is decoded for good
+        if self.is_trimmed:
             return replace(self, fetched=fetched, must_refetch=True)
         return replace(self, head=head, fetched=fetched, stored=None)
 
@@ -91,17 +124,25 @@ class Entry:
         return self.body if self.is_trimmed else b""
 
     @cached_property
-    def decoded(self) -> Sequence[tuple[TraceRow, Trace]]:
-        """The rows of its sound traces, each with the trace."""
-        rows = [row for row in self.stored.traces if row.kind != Kind.ROOT] if self.stored else []
-        document = partial(Document, self.url, self.content, self.head.encoding or "utf-8")
-        pairs = ((row, traces.decode(row, self.terms, self.trimmed_body, document)) for row in rows)
-        return [(row, trace) for row, trace in pairs if trace is not None]
+    def decoded(self) -> Sequence[StoredTrace]:
+        """Its sound traces with their rows, oldest first. The root record isn't among them, as it has no trace."""
+        if self.stored is None:
+            return []
+        # Only a numbered trace needs the document, and only when it is asked for its ids.
+        make_document = partial(Document, self.url, self.content, self.head.encoding or "utf-8")
+        sound = []
+        for row in self.stored.traces:
+            if row.kind == Kind.ROOT:
+                continue
+            trace = traces.decode(row, self.terms, self.trimmed_body, make_document)
+            if trace is not None:
+                sound.append(StoredTrace(row, trace))
+        return sound
 
     @property
     def traces(self) -> list[Trace]:
         """Oldest first. They are shared, and must not be changed."""
-        return [trace for _, trace in self.decoded]
+        return [stored.trace for stored in self.decoded]
 
     @property
     def callbacks(self) -> Collection[Callback]:
@@ -110,9 +151,13 @@ class Entry:
         return {callback for row in rows if (callback := traces.callback_of(row, self.terms))}
 
     def document(self, url: str | None = None) -> Document:
-        """Return the body as a document served at this URL, which is by default its own."""
-        head, url = self.head, self.head.final_url or url or self.url
-        return Document(url, self.content, head.encoding or "utf-8", self.layout, self.notes.is_unsteered)
+        """Return the body as a document served at this URL, which is by default its own.
+
+        If a browser has ended up elsewhere, it is that URL which its links are relative to.
+        """
+        served_at = self.head.final_url or url or self.url
+        encoding = self.head.encoding or "utf-8"
+        return Document(served_at, self.content, encoding, self.layout, self.notes.is_unsteered)
 
     def page(self, url: str) -> Page | None:
         """Open the body for tracked reading, as served at this URL. Return None unless it is HTML."""
@@ -129,11 +174,11 @@ class Save:
     """An entry as somebody had it, and what they did with it."""
 
     entry: Entry
-    traces: list[tuple[Transaction, Trace]] = field(default_factory=list)
-    callback: Callback | None = None
+    traces: list[tuple[Transaction, Trace]] = field(default_factory=list)  # each with the one that has made it
+    callback: Callback | None = None  # in which those were made
     downloaded: bool = False
-    revalidated: bool = False  # the server said that it hasn't changed
-    must_refetch: bool = False
+    revalidated: bool = False  # the body is the stored one, but the head or the notes are new, as after a 304
+    must_refetch: bool = False  # the next crawl is to download it whole
     rejected: bool = False  # take this version out instead
     is_script: bool = False  # a script's queries make no record until it reads something
 
@@ -146,28 +191,47 @@ class Save:
         return Kind.QUERIES if self.is_script and not trace.has_reads else Kind.READS
 
     def repeats(self) -> list[Touch] | None:
-        """If all its traces are stored already, as in a replay, return the timestamps to move."""
-        entry = self.entry
-        if self.downloaded or self.rejected or entry.stored is None or len(entry.stored.traces) > MAX_COMPARED:
+        """If all its traces are stored already, as in a replay, return the timestamps to move. Otherwise return None.
+
+        That spares a replay the encoding of its traces, and the import of all that a real write needs.
+        """
+        stored = self.entry.stored
+        if stored is None or self.downloaded or self.rejected:
             return None
-        found = []
+        if len(stored.traces) > MAX_COMPARED:
+            return None
+        touches = []
         for transaction, trace in self.traces:
-            same = self.kind_of(trace), self.callback, trace
-            row = next((row for row, old in entry.decoded if (row.kind, old.callback, old) == same), None)
+            row = self._row_that_has(trace)
             if row is None:
                 return None
-            found.append(Touch(entry.stored.row.id, row.digest, transaction))
-        return found
+            touches.append(Touch(stored.row.id, row.digest, transaction))
+        return touches
+
+    def _row_that_has(self, trace: Trace) -> TraceRow | None:
+        """Return the row in which this save's callback has stored an equal trace before."""
+        kind = self.kind_of(trace)
+        for row, old in self.entry.decoded:
+            if row.kind == kind and old.callback == self.callback and (old is trace or old == trace):
+                return row
+        return None
 
 
 def load(store: Store, stored: Stored, blob: BlobRow | None = None) -> Entry | None:
-    """Read the blobs of an entry's rows. Return None if any part of the response is missing or damaged."""
+    """Read the blobs of an entry's rows. Return None if any part of the response is missing or damaged.
+
+    `blob` is the row of its body's blob, if the lookup has brought that along.
+    """
     row = stored.row
     with store.failures():
         content = store.blobs.body_of(row, blob)
-        screenshot = store.blobs.read(row.screenshot) if row.screenshot else None
-        if content is None or (row.screenshot and screenshot is None):
+        if content is None:
             return None
+        screenshot = None
+        if row.screenshot:
+            screenshot = store.blobs.read(row.screenshot)
+            if screenshot is None:
+                return None
         return Entry.unpack(stored, content, store.terms_of(stored.traces), screenshot)
 
 

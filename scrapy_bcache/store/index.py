@@ -18,7 +18,7 @@ class Record(NamedTuple):
     """What one transaction has on one entry, which compaction gives up as a whole."""
 
     ts: int
-    entry: int
+    entry: int  # its id
 
 
 def at_url(store: Store, url: str) -> list[EntryRow]:
@@ -50,8 +50,9 @@ def oldest(store: Store, kind: Kind, since: int = 0) -> Iterator[Record]:
     """
     records = _root_records(store, since) if kind == Kind.ROOT else _trace_records(store, kind, since)
     # One number takes a third of the memory of a pair.
-    for packed in sorted(ts * ID_LIMIT + entry for ts, entry in records):
-        yield Record(*divmod(packed, ID_LIMIT))
+    for number in sorted(record.ts * ID_LIMIT + record.entry for record in records):
+        ts, entry = divmod(number, ID_LIMIT)
+        yield Record(ts, entry)
 
 
 def _root_records(store: Store, since: int) -> Iterator[Record]:

@@ -15,6 +15,7 @@ DATABASE_FILE = "requests.db"
 SETTINGS_FILE = "settings.yaml"
 OWN_NAMES = (DATABASE_FILE, "data", SETTINGS_FILE, ".lock")
 MAX_NAME_LENGTH = 120
+_UNSAFE = re.compile(r"[^\w .@+=,-]")
 # Windows takes the first kind for devices, and drops a dot or a space at the end.
 _RESERVED = re.compile(r"(con|prn|aux|nul|(com|lpt)[0-9¹²³]) *(\..*)?|.*[. ]", re.IGNORECASE)
 
@@ -38,9 +39,10 @@ def folder_name(policy: str) -> str:
     """Return a policy's name as one harmless path component. Different names stay different."""
     if not isinstance(policy, str) or not policy:
         raise ConfigError(f"a policy's name must be some text, not {policy!r}")
-    name = re.sub(r"[^\w .@+=,-]", lambda found: quote(found[0], safe="", errors="surrogatepass"), policy)
-    name = re.sub(r"^\.", "%2E", name)
-    if len(name.encode()) > MAX_NAME_LENGTH:
+    name = _UNSAFE.sub(lambda found: quote(found[0], safe="", errors="surrogatepass"), policy)
+    if name.startswith("."):  # it would be hidden, or with `..` lead out of the cache's folder
+        name = "%2E" + name[1:]
+    if len(name.encode()) > MAX_NAME_LENGTH:  # no short name has "%-", since a "%" is itself escaped
         return f"{name[:20]}%-{hashlib.sha256(name.encode()).hexdigest()[:32]}"
     return name
 

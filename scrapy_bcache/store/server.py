@@ -32,12 +32,12 @@ class Server:
 
     def __init__(self, url: sa.URL, policy: str) -> None:
         self.errors: tuple[type[Exception], ...] = (sa.exc.SQLAlchemyError,)
-        self._postgres = url.get_backend_name() == "postgresql"
+        self._is_postgres = url.get_backend_name() == "postgresql"
         self.policy_name = policy.encode()
         self.label = f"{policy} at {url.set(query={}).render_as_string(hide_password=True)}"
         self._timeout = _read_timeout(url)
         url = url.difference_update_query(["read_timeout"])
-        if self._postgres:
+        if self._is_postgres:
             timeouts = {"tcp_user_timeout": self._timeout * 1000}
         else:
             timeouts = {"read_timeout": self._timeout, "write_timeout": self._timeout}
@@ -56,6 +56,7 @@ class Server:
         sa.event.listen(self.engine, "do_connect", self._connect)
 
     def _connect(self, dialect: sa.Dialect, _: object, args: Any, options: Any) -> Any:
+        """Open a connection for the pool. Only SQLAlchemy knows its arguments, so the breaker's probe is made here."""
         connect = functools.partial(dialect.connect, *args, **options)
         self._breaker = self._breaker or hanging.Breaker(self.label, lambda: connect().close())
         with self._breaker.guard():
@@ -63,7 +64,7 @@ class Server:
             if dialect.driver == "psycopg":
                 _limit_silence(connection, self._timeout)
             # Otherwise a writer would wait behind a frozen worker until it took the server for hung.
-            if self._postgres:
+            if self._is_postgres:
                 connection.cursor().execute(f"SET lock_timeout = {int(LOCK_WAIT_SECONDS * 1000)}")
             else:
                 connection.cursor().execute(f"SET innodb_lock_wait_timeout = {math.ceil(LOCK_WAIT_SECONDS)}")
@@ -104,19 +105,19 @@ class Server:
     def lock(self, name: str) -> Iterator[bool]:
         # MySQL's locks are the whole server's, so the database is part of the name.
         digest = hashlib.sha256(f"bcache {self.engine.url.database} {name}".encode()).digest()
-        if self._postgres:
+        if self._is_postgres:
             attempt = sa.func.pg_try_advisory_lock(int.from_bytes(digest[:7], "big"))
         else:
             attempt = sa.func.get_lock(digest[:16].hex(), 0)
         with self.engine.connect() as connection:
             connection.detach()  # so that leaving ends the session, and with it the lock
-            connection.exec_driver_sql(POSTGRES_STAY if self._postgres else MYSQL_STAY)
+            connection.exec_driver_sql(POSTGRES_STAY if self._is_postgres else MYSQL_STAY)
             held = bool(connection.scalar(sa.select(attempt)))
             connection.commit()
             yield held
 
     def clock_offset(self) -> float:
-        now = "extract(epoch FROM clock_timestamp())" if self._postgres else "unix_timestamp(now(6))"
+        now = "extract(epoch FROM clock_timestamp())" if self._is_postgres else "unix_timestamp(now(6))"
         with self.engine.connect() as connection:
             return float(connection.exec_driver_sql(f"SELECT {now}").scalar_one()) - time.time()
 
@@ -141,20 +142,20 @@ def _limit_silence(connection: Any, seconds: float) -> None:
     """
     wait = connection.wait
 
-    def watched(exchange: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        heard = time.monotonic()
+    def with_timeout(exchange: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        last_heard = time.monotonic()
         ready = None
-        while time.monotonic() - heard < seconds:
+        while time.monotonic() - last_heard < seconds:
             try:
                 ready = yield exchange.send(ready)
             except StopIteration as done:
                 return done.value
             if ready:
-                heard = time.monotonic()
+                last_heard = time.monotonic()
         connection.close()
         raise connection.OperationalError(f"no answer within the read_timeout of {seconds} seconds")
 
-    connection.wait = lambda exchange, *args, **kwargs: wait(watched(exchange), *args, **kwargs)
+    connection.wait = lambda exchange, *args, **kwargs: wait(with_timeout(exchange), *args, **kwargs)
 
 
 def open_server(url: sa.URL, policy: str) -> Server:

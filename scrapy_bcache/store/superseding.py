@@ -51,7 +51,7 @@ def supersede(
     remainder = _without(merge(earlier.values()), new)
     if not remainder:
         return Superseded(list(earlier), None)
-    remainder.whole = new.whole
+    remainder.whole = new.whole  # `_can_be_joined` has seen to it that all of them read the whole page, or none
 
     # These strings tell a crawl which selectors the page has been asked before.
     strings = frozenset().union(*(trace.callback.strings for trace in earlier.values() if trace.callback))
