@@ -76,13 +76,20 @@ def _is_far_over(result: Compaction) -> bool:
 def _release_disk(store: Store, run: Run) -> None:
     """Give freed room back and measure the disk. The costs only estimate it, so more may have to be given up."""
     result = run.result
-    for corrections in range(MAX_CORRECTIONS + 1):
-        disk.release(store, result.disk_before)
-        result.disk_after = disk.taken(store)
+    _measure_after_release(store, result)
+    for _ in range(MAX_CORRECTIONS):
         if result.kept_over_by or not _is_far_over(result):
             return
         assert result.max_bytes is not None
         assert result.disk_after is not None
-        if corrections < MAX_CORRECTIONS and run.has_pages():
+        if run.has_more_to_give_up():
+            # If the disk is twice the budget, the counted costs have to be halved.
             run.fit(result.bytes_after * result.max_bytes // result.disk_after)
-    result.kept_over_by = "room that the database or the file system doesn't give back"
+        _measure_after_release(store, result)
+    if not result.kept_over_by and _is_far_over(result):
+        result.kept_over_by = "room that the database or the file system doesn't give back"
+
+
+def _measure_after_release(store: Store, result: Compaction) -> None:
+    disk.release(store, at_most=result.disk_before)
+    result.disk_after = disk.taken(store)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..store import traces
 from ..store.blobs import Packed
 from ..store.edits import Rewrite
-from ..store.entry import Entry, stored_description
+from ..store.entry import Entry, StoredTrace, stored_description
 from ..store.index import Record
 from ..store.models import Kind, Shape, Stored, TraceRow
 from ..store.packing import checksum, compress
@@ -16,13 +16,13 @@ from ..tracking import causes
 from ..tracking.carry import Carrier
 from ..tracking.document import Document
 from ..tracking.html.trim import trim
-from ..tracking.trace import Trace, merge
+from ..tracking.trace import merge
 from .settings import Strategy
 
 logger = logging.getLogger("scrapy_bcache")
 
 # The shape of a page with no root record, once a strategy has done what it can.
-SHAPES = {Strategy.ALL: Shape.LOOSE, Strategy.FAT: Shape.FAT, Strategy.THIN: Shape.THIN}
+SHAPE_WITHOUT_ROOT = {Strategy.ALL: Shape.LOOSE, Strategy.FAT: Shape.FAT, Strategy.THIN: Shape.THIN}
 TRIMMED_NAME_BYTES = 16
 TINY_BYTES = 256  # a smaller page costs about the same either way, so it is trimmed as its strategy says
 
@@ -62,7 +62,7 @@ def without_records(page: Stored, dropped: Collection[int], strategy: Strategy) 
     if not kinds:
         return Rewrite(page, None)
     if Kind.ROOT not in kinds:
-        shape = SHAPES[strategy]
+        shape = SHAPE_WITHOUT_ROOT[strategy]
     elif Kind.READS in kinds:
         shape = Shape.ROOTED
     else:
@@ -94,8 +94,9 @@ def shrink(rewrite: Rewrite, contents: Contents) -> Rewrite:
         return _held_up(rewrite, causes.OTHER_PARSERS, Shape.LOOSE)
 
     try:
-        uses = _in_terms_of(document, entry.decoded)
-        trimmed = trim(document, merge(trace for _, trace in uses), fat=planned.row.shape == Shape.FAT)
+        stored_traces = _in_terms_of(document, entry.decoded)
+        all_that_was_read = merge(stored.trace for stored in stored_traces)
+        trimmed = trim(document, all_that_was_read, fat=planned.row.shape == Shape.FAT)
     except Exception:  # CheckFailed, or a page that breaks a parser: neither may hold up the rest
         logger.debug("%s can't be trimmed", entry.url, exc_info=True)
         return _held_up(rewrite, causes.CHECK_FAILED, planned.row.shape)
@@ -105,7 +106,7 @@ def shrink(rewrite: Rewrite, contents: Contents) -> Rewrite:
     name = checksum(trimmed.body)[:TRIMMED_NAME_BYTES]
     body = Packed.of(name, trimmed.body).inlined()
     row = body.put_in(planned.row)._replace(layout=compress(trimmed.layout.encode()))
-    trace_rows, terms = _rows_for(entry, uses, trimmed.body)
+    trace_rows, terms = _rows_for(entry, stored_traces, trimmed.body)
     smaller = Stored(row, trace_rows)
 
     # Beside a good base, a whole page may take less room than a trimmed one with its layout.
@@ -131,28 +132,27 @@ def _held_up(rewrite: Rewrite, cause: str, shape: int) -> Rewrite:
     return Rewrite(rewrite.before, Stored(row, rewrite.after.traces))
 
 
-def _in_terms_of(document: Document, uses: Iterable[tuple[TraceRow, Trace]]) -> list[tuple[TraceRow, Trace]]:
+def _in_terms_of(document: Document, stored_traces: Iterable[StoredTrace]) -> list[StoredTrace]:
     """Return traces with the ids that their nodes have in this document.
 
     Those of other parsers are asked again, since their ids may name other nodes here. Only a whole page can do that.
     """
     translated = []
-    for row, trace in uses:
+    for row, trace in stored_traces:
         if trace.fits(document.versions):
-            translated.append((row, trace.with_ids()))
+            translated.append(StoredTrace(row, trace.with_ids()))
         elif document.layout is None:
-            translated.append((row, Carrier(document, trace).carry(trace)))
+            translated.append(StoredTrace(row, Carrier(document, trace).carry(trace)))
     return translated
 
 
-def _rows_for(
-    entry: Entry, uses: list[tuple[TraceRow, Trace]], body: bytes
-) -> tuple[list[TraceRow], dict[bytes, bytes]]:
+def _rows_for(entry: Entry, stored_traces: list[StoredTrace], body: bytes) -> tuple[list[TraceRow], dict[bytes, bytes]]:
     """Return the rows of the traces, compressed against the new body, and the terms of those that are new."""
+    # A trace that needed no new ids is still the entry's own object, and needn't be encoded again.
     unchanged = {id(trace) for trace in entry.traces}
     by_digest: dict[bytes, TraceRow] = {}  # two traces of other parsers may have become equal
     terms: dict[bytes, bytes] = {}
-    for old_row, trace in uses:
+    for old_row, trace in stored_traces:
         if id(trace) in unchanged:
             row = traces.repacked(old_row, entry.trimmed_body, body)
         else:

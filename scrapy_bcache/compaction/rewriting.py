@@ -67,8 +67,8 @@ class Rewriter:
 
     def deletes(self, loss: Loss) -> bool:
         """Return whether a loss leaves its page with no record."""
-        page, timestamps = self._with_earlier(loss)
-        return plan.without_records(page, timestamps, self._settings.strategy).after is None
+        loss = self._with_earlier(loss)
+        return plan.without_records(loss.page, loss.timestamps, self._settings.strategy).after is None
 
     def _with_earlier(self, loss: Loss) -> Loss:
         """Add the records that earlier batches have given up. In a dry run the store still has them."""
@@ -106,7 +106,7 @@ class Rewriter:
             body = store.blobs.body_of(page.row, blob)
             if body is None:
                 return self._plan_unreadable(loss)
-            if blob is None:
+            if blob is None:  # the body is in the entry's row, whose cost has it already
                 body_cost = shares_of_bases.get(page.row.base, 0)
             else:
                 body_cost = blob.cost + shares_of_bases.get(blob.base, 0)
@@ -116,7 +116,7 @@ class Rewriter:
 
     def _plan_unreadable(self, loss: Loss) -> Rewrite:
         """Plan a page whose body can't be read. Its folder may just not be mounted, so it mustn't count as trimmed."""
-        if self._settings.max_bytes:
+        if self._settings.max_bytes:  # its records have to go all the same, and `all` leaves it loose for next time
             return plan.without_records(loss.page, loss.timestamps, Strategy.ALL)
         return Rewrite(loss.page, loss.page)
 

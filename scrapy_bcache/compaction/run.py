@@ -15,7 +15,7 @@ from ..store.models import Kind, Shape, Stored
 from . import plan
 from .result import Compaction, Progress
 from .rewriting import Loss, Rewriter
-from .settings import PolicySettings, Priority
+from .settings import PolicySettings, Priority, Strategy
 from .targets import Target
 
 PAGES_AT_ONCE = 200
@@ -23,6 +23,13 @@ PAGES_AT_ONCE = 200
 EVICT_ABOVE = 1.7
 EVICT_TO = 1.6
 NO_RECORD = 0  # a timestamp that no record has, for a page that is to be looked at again without losing one
+
+# The shapes of the pages that a strategy may shrink at the cost of no record, as a laxer one has left them.
+LOOSE_SHAPES: dict[Strategy, list[Shape]] = {
+    Strategy.ALL: [],
+    Strategy.FAT: [Shape.LOOSE],
+    Strategy.THIN: [Shape.FAT, Shape.LOOSE],
+}
 
 
 class Run:
@@ -34,17 +41,15 @@ class Run:
         self._target = target
         self._store = target.store
         self._priority = settings.priority
-        self._budget = settings.max_bytes or 0
+        self._budget = settings.max_bytes or 0  # 0 if there is none
         self._progress = progress or (lambda done, total: None)
-        # Pages that a laxer strategy has left can shrink at the cost of no record. With `all` there are none.
-        goal = plan.SHAPES[settings.strategy]
-        self._loose_shapes = [shape for shape in (Shape.FAT, Shape.LOOSE) if shape < goal]
-        self._trims = bool(self._loose_shapes)
+        self._loose_shapes = LOOSE_SHAPES[settings.strategy]
+        self._trims = settings.strategy != Strategy.ALL
         self._last_deleted_cost = 0  # what the last page that `fifo` deleted would have cost trimmed
 
         self._kept_for_good = disk.kept_for_good(self._store)
         total = self._total()
-        self.result = Compaction(self._store.location.name, settings.max_bytes, total, total)
+        self.result = Compaction(self._store.location.name, settings.max_bytes, bytes_before=total, bytes_after=total)
         self._rewriter = Rewriter(target, settings, in_use, self.result)
 
     def has_work(self) -> bool:
@@ -54,7 +59,7 @@ class Run:
         first = next(index.shaped(self._store, self._shrinkable_shapes()), None)
         return first is not None
 
-    def has_pages(self) -> bool:
+    def has_more_to_give_up(self) -> bool:
         """Return whether anything is left that could be given up."""
         return self._is_over(self._kept_for_good)
 
@@ -136,7 +141,7 @@ class Run:
     def _evict(self, limit: int) -> None:
         """Give up records down to a limit. Pages on which a selector is broken go last, as the fix will need them."""
         self._give_up_oldest(limit)
-        if self._rewriter.has_spared:
+        if self._rewriter.has_spared:  # the second round does nothing if the first was enough
             self._rewriter.spares_alarmed_pages = False
             self._give_up_oldest(limit)
 
@@ -148,9 +153,10 @@ class Run:
             self._give_up(plan.transactions(heapq.merge(roots, reads)), limit)
             return
 
-        next_root = since
+        next_root = since  # the root records before this timestamp have had their turn
 
         def give_up_roots() -> None:
+            """Give up those that are there, and then those that have been added meanwhile."""
             nonlocal next_root
             while self._is_over(limit):
                 new_roots = list(index.oldest(self._store, Kind.ROOT, next_root))
@@ -171,9 +177,13 @@ class Run:
         only_roots: bool = False,
         before_each_step: Callable[[], None] = lambda: None,
     ) -> None:
-        """Give up transactions, in order, down to a limit. With `only_roots`, their pages lose their root records."""
+        """Give up transactions, in order, down to a limit. With `only_roots`, their pages lose their root records.
+
+        Each step looks at what the next pages cost. If the policy is 50 kB over and they cost 10 kB each, five
+        transactions surely must go. Trimming frees less than the whole cost, so more steps follow, each smaller.
+        """
         source = iter(transactions)
-        waiting: list[list[Record]] = []
+        waiting: list[list[Record]] = []  # the next transactions
         step_size = PAGES_AT_ONCE
         while self._is_over(limit):
             waiting += islice(source, PAGES_AT_ONCE - len(waiting))
@@ -184,20 +194,26 @@ class Run:
                 return
 
             # The steps get smaller near the end, and then it is no use to look far ahead.
-            ahead = waiting[: 2 * step_size]
-            pages = self._rewriter.pages({record.entry for record in chain.from_iterable(ahead)})
-            excess = self.result.bytes_after - limit
-            step_size = plan.surely_needed(ahead, self._target.costs(pages), excess)
-
-            losses = _losses(pages, chain.from_iterable(waiting[:step_size]))
-            if only_roots:
-                losses = [Loss.of_root(loss.page) for loss in losses]
-            self._step(losses)
+            step_size = self._give_up_first_of(waiting[: 2 * step_size], limit, only_roots)
             del waiting[:step_size]
+            self._report_progress(limit)
 
-            to_free = self.result.bytes_before - limit
-            left = max(self.result.bytes_after - limit, 0)
-            self._progress(to_free - left, to_free)
+    def _give_up_first_of(self, transactions: list[list[Record]], limit: int, only_roots: bool) -> int:
+        """Give up as many of some transactions as surely must go, and return their number."""
+        pages = self._rewriter.pages({record.entry for record in chain.from_iterable(transactions)})
+        excess = self.result.bytes_after - limit
+        count = plan.surely_needed(transactions, self._target.costs(pages), excess)
+
+        losses = _losses(pages, chain.from_iterable(transactions[:count]))
+        if only_roots:
+            losses = [Loss.of_root(loss.page) for loss in losses]
+        self._step(losses)
+        return count
+
+    def _report_progress(self, limit: int) -> None:
+        to_free = self.result.bytes_before - limit
+        left = max(self.result.bytes_after - limit, 0)
+        self._progress(to_free - left, to_free)
 
     def _step(self, losses: list[Loss]) -> None:
         if self._priority == Priority.FIFO:

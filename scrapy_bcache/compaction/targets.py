@@ -96,7 +96,7 @@ class DryTarget(Target):
         return done
 
     def _is_deleted(self, page: Stored) -> bool:
-        return self._state(page).cost == 0
+        return self._state(page).cost == 0  # a row that exists always costs something
 
     def _count(self, rewrite: Rewrite) -> None:
         dropped = {row.ts for row in rewrite.before.traces}
