@@ -13,8 +13,8 @@ from ..testing.diffing.findings import Verdict
 from ..testing.diffing.selection import Selection
 from ..testing.diffing.sides import Differ
 from ..testing.replay.job import Job
+from .jobs import command_workers, is_a_spider, job_of, take_word_after_pipelines
 from .printing import print_json, printable
-from .replays import command_workers, is_a_spider, job_of, take_word_after_pipelines
 
 
 def run(options: Options, args: argparse.Namespace) -> int:

@@ -32,7 +32,7 @@ class Parser(argparse.ArgumentParser):
     """A parser that raises ConfigError where argparse would print several lines and exit."""
 
     def error(self, message: str) -> NoReturn:
-        usage = " ".join(self.format_usage().split()[1:])
+        usage = " ".join(self.format_usage().removeprefix("usage:").split())  # on one line
         without_options = re.sub(r" \[-.*?\]", "", usage)
         raise ConfigError(f"{message}; write it as: {without_options} [options]")
 

@@ -16,8 +16,8 @@ from ..testing.recordings.recording import Keeping
 from ..testing.replay.job import Source
 from ..testing.replay.planning import planned
 from ..testing.scrubbing.judging import Overrules
+from .jobs import command_workers, is_a_spider, job_of, take_word_after_pipelines
 from .printing import print_json, printable
-from .replays import command_workers, is_a_spider, job_of, take_word_after_pipelines
 
 COVERED = {"callback": "callbacks", "selector": "selector outcomes", "field": "field outcomes", "branch": "branches"}
 
@@ -39,6 +39,11 @@ def run(options: Options, args: argparse.Namespace) -> int:
 
 
 def _find_folder(args: argparse.Namespace) -> None:
+    """Take back the word that `--pipelines` has swallowed.
+
+    In `record books --pipelines tests` that is the folder. In `record --pipelines books tests` it is the spider, and
+    the folder has slipped into the spider's place.
+    """
     if args.folder is not None:
         return
     if not args.pipelines or args.pipelines[-1] is None:

@@ -14,8 +14,8 @@ from ..errors import ConfigError
 from ..runtime.options import Options
 from ..testing.sharing.exporting import Export, Report
 from ..testing.sharing.shares import Share
+from .jobs import command_workers, job_of
 from .printing import print_json, printable, progress_bar
-from .replays import command_workers, job_of
 
 
 def run(options: Options, args: argparse.Namespace) -> int:

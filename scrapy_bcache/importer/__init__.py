@@ -41,13 +41,13 @@ def import_httpcache(
     progress: Callable[[int, int], None] | None = None,
 ) -> Import:
     """Import the folder of one spider's cache, with the project's BCACHE_IGNORE_HEADERS and BCACHE_IGNORE_PARAMS."""
-    index, broken = read_index(folder)
-    result = Import(policy.name, broken=broken)
+    index = read_index(folder)
+    result = Import(policy.name, broken=index.broken)
     headers = frozenset(name.strip().lower().encode() for name in ignore_headers)
     rules = KeyRules(ignored_headers=headers, ignored_params=frozenset(ignore_params))
-    placer = Placer(policy, index, rules)
+    placer = Placer(policy, index.entries, rules)
     policy.store.remember(OLDER_PAGES, b"1")
-    entries = _new_entries(policy, _watched(index, progress), placer, result)
+    entries = _new_entries(policy, _with_progress(index.entries, progress), placer, result)
     every_save = (Save(entry, downloaded=True) for entry in entries)
     for saves in in_chunks(every_save, BYTES_AT_ONCE):
         policy.save(saves)
@@ -55,7 +55,7 @@ def import_httpcache(
     return result
 
 
-def _watched(index: list[Cached], progress: Callable[[int, int], None] | None) -> Iterator[Cached]:
+def _with_progress(index: list[Cached], progress: Callable[[int, int], None] | None) -> Iterator[Cached]:
     for done, cached in enumerate(index, 1):
         yield cached
         if progress:
@@ -68,8 +68,9 @@ def _new_entries(policy: Cache, index: Iterable[Cached], placer: Placer, result:
         try:
             request = cached.request()
             as_sent = cached.response()
-            complete = decoded(cached, request, as_sent)
-            response = as_sent if complete is None else complete
+            as_decoded = decoded(cached, request, as_sent)
+            is_broken = as_decoded is None
+            response = as_sent if as_decoded is None else as_decoded
             head, notes = describe(request, response)
             # Even a page that is skipped is placed, as it may have set cookies.
             key, notes = placer.place(cached, request, response, notes)
@@ -80,7 +81,7 @@ def _new_entries(policy: Cache, index: Iterable[Cached], placer: Placer, result:
         fetched = min(cached.timestamp, policy.now())  # one from a clock that ran ahead would never expire
         if not is_cacheable(head, request.method, response.body):
             result.error_status += 1
-        elif complete is None:
+        elif is_broken:
             result.broken += 1
         elif _has_better_copy(policy, key, fetched):
             result.already_there += 1

@@ -89,6 +89,13 @@ class Cached(NamedTuple):
         return fingerprint(request) if is_of_old_kind else name
 
 
+class Index(NamedTuple):
+    """What a spider's cache holds."""
+
+    entries: list[Cached]  # oldest first
+    broken: int  # how many more there are whose `meta` can't be read
+
+
 def spider_folder(given: str | os.PathLike[str], policy: str) -> Path:
     """Return the given folder if it is one spider's cache, and otherwise the one in it that is meant."""
     folder = Path(given).expanduser()
@@ -121,16 +128,16 @@ def _has_entries(folder: Path) -> bool:
     return any(folder.glob(f"{ENTRIES}/meta"))
 
 
-def read_index(folder: Path) -> tuple[list[Cached], int]:
-    """Return the entries, oldest first, and how many more are broken."""
-    index = []
+def read_index(folder: Path) -> Index:
+    """Read the `meta` file of every entry."""
+    entries = []
     broken = 0
     for path in filter(Path.is_dir, folder.glob(ENTRIES)):
         try:
-            index.append(_from_meta(path))
+            entries.append(_from_meta(path))
         except BrokenEntry:
             broken += 1
-    return sorted(index), broken
+    return Index(sorted(entries), broken)
 
 
 def _from_meta(path: Path) -> Cached:
@@ -150,7 +157,7 @@ def _from_meta(path: Path) -> Cached:
         method = sys.intern(meta["method"])
         response_url = meta.get("response_url", url)
         if response_url == url:
-            response_url = url
+            response_url = url  # which frees the second string
         return Cached(timestamp, str(path), is_gzipped, method, url, int(meta["status"]), response_url)
 
 
@@ -168,10 +175,11 @@ def _read(path: str, is_gzipped: bool, limit: int) -> bytes:
 
 def decoded(cached: Cached, request: Request, response: Response) -> Response | None:
     """Return the response as a crawl would have kept it, or None if it is incomplete or doesn't decode."""
-    with suppress(BrokenEntry), _or_broken():
+    with suppress(Exception):  # every decompressor has its own
         if _is_partial(cached, response):
             return None
-        if b"Location" in response.headers or b"Content-Encoding" not in response.headers:
+        is_redirect = b"Location" in response.headers  # Scrapy follows one before its body would be decompressed
+        if is_redirect or b"Content-Encoding" not in response.headers:
             return response
         # Since Scrapy 2.20, decoding needs an event loop, and the caller's thread may be running one already.
         with ThreadPoolExecutor(1) as thread:

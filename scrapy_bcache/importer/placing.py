@@ -14,7 +14,7 @@ from scrapy import Request
 from scrapy.http import Headers, Response
 from w3lib.url import safe_url_string
 
-from ..model.http import REDIRECTS
+from ..model.http import REDIRECTS, SAFE_METHODS
 from ..model.keys import Identity, KeyRules, cookies_in, referer_of
 from ..model.notes import Notes
 from ..older.heads import BEFORE_ROUTES
@@ -63,23 +63,22 @@ class Placer:
 
         redirect = self._redirects.pop(request.url, None)
         post = redirect.post if redirect else self._last_post_with(sent)
-        is_private = bool(sent or post or identity.has_credentials)
-        notes = notes._replace(older={BEFORE_ROUTES: {}}, private=is_private)
-
-        has_cookies_from_server = len(sent) > len(identity.cookies)
+        older = {}
+        has_cookies_from_server = len(sent) > len(identity.cookies)  # the identity has only the spider's own
         if redirect or has_cookies_from_server:
-            route = {
+            older = {  # `older.pages.before_routes.facts_of` reads this
                 "had_cookies": bool(sent),
                 "referer": referer_of(self._policy, request),
                 "redirect": redirect.name if redirect else "",
                 "after": post.name if post else None,
             }
-            notes = notes._replace(older={BEFORE_ROUTES: route})
             if post and sent and not notes.never_trim:  # the login can't be repeated to fetch it again
                 notes = notes._replace(never_trim=BEHIND_LOGIN)
+        is_private = bool(sent or post or identity.has_credentials)
+        notes = notes._replace(older={BEFORE_ROUTES: older}, private=is_private)
 
         name = key[:NAME_BYTES].hex()
-        if request.method not in ("GET", "HEAD"):
+        if request.method not in SAFE_METHODS:  # it is the last POST now, even of a session that keeps its cookie
             post = _Post(cached.timestamp, name)
             self._last_posts.update(dict.fromkeys(sent, post))
         if post:
@@ -87,7 +86,8 @@ class Placer:
         return key, notes
 
     def _identity(self, cached: Cached, request: Request, sent: list[Cookie]) -> Identity:
-        # Scrapy's own fingerprint is the best there is, unless a crawl would take ours of a changed request.
+        # The folder's name is the request's fingerprint, even by a project's own fingerprinter. It is no use if a crawl
+        # takes the fingerprint of a changed request: one without its ignored parameters, or its multipart boundary.
         is_multipart = b"multipart/" in (request.headers.get("Content-Type") or b"")
         rules = self.rules
         if not rules.ignored_params and not is_multipart:

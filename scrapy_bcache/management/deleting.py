@@ -51,7 +51,7 @@ def _delete(store: Store, rows: Iterable[EntryRow], other_bases: Collection[byte
     Pages that are compressed against one of them, or against one of `other_bases`, are packed anew. Otherwise the
     deleted text would live on.
     """
-    urls_in_bases = dissolving.sources(store)
+    urls_in_bases = dissolving.sources(store)  # by the name of the base, which is its checksum if it is a page
     doomed_bases = set(other_bases)
     deleted_keys = set()
     deleted_urls = set()
@@ -105,7 +105,8 @@ def _without_raw_reads(page: Stored, terms: Mapping[bytes, bytes]) -> Rewrite | 
 
 def delete_policy(location: Location) -> None:
     """Remove a policy. A local one may be damaged, as it isn't opened."""
-    if location.database_url or location.data_url:
+    is_partly_elsewhere = bool(location.database_url or location.data_url)
+    if is_partly_elsewhere:
         _delete_rows_and_files(location)
     elif not (location.folder / DATABASE_FILE).is_file():
         raise NoSuchPolicy(f"there is no policy {location.folder}")

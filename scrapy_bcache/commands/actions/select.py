@@ -26,7 +26,8 @@ from . import opened
 EXAMPLES = 3
 COMMONEST = 10
 MAX_COUNTED_VALUES = 100_000
-VALUE_WIDTH = 100
+VALUE_WIDTH = 100  # so much of a value is shown
+MAX_VALUE_LENGTH = 1000  # and so much is compared
 # The kinds of page that each language is for. APIs often send their JSON under another content type.
 KINDS = {"css": ("html", "xml"), "xpath": ("html", "xml"), "jmespath": ("json", "text", "html")}
 
@@ -88,10 +89,10 @@ def _results(entries: Iterable[Entry], language: str, query: str) -> Iterator[Se
             subjects = _json_in(entry) if language == "jmespath" else [_response_of(entry)]
             values = [value for subject in subjects for value in _select(subject, language, query)]
         except TrimmedPageMiss:
-            yield Selected(entry.url, None)
-        else:
-            if subjects:
-                yield Selected(entry.url, values)
+            yield Selected(entry.url, values=None)
+            continue
+        if subjects:  # a page with no JSON is none for JMESPath to match or miss
+            yield Selected(entry.url, values)
 
 
 def _response_of(entry: Entry) -> Any:
@@ -130,8 +131,9 @@ def _print_summary(results: Iterable[Selected]) -> None:
         pages[result.answer] += 1
         if pages[result.answer] <= EXAMPLES:
             examples[result.answer].append(result.url)
-        values.update(json.dumps(value, ensure_ascii=False)[: 10 * VALUE_WIDTH] for value in result.values or ())
-        if len(values) > MAX_COUNTED_VALUES:
+        for value in result.values or ():
+            values[json.dumps(value, ensure_ascii=False)[:MAX_VALUE_LENGTH]] += 1
+        if len(values) > MAX_COUNTED_VALUES:  # so that memory doesn't grow with the policy, forget the rarest
             values = Counter(dict(values.most_common(MAX_COUNTED_VALUES // 2)))
     if not pages:
         raise ConfigError("there is no page to try it on; `scrapy bcache list` shows the URLs and the callbacks")

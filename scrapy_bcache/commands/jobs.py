@@ -1,4 +1,4 @@
-"""What the actions `diff` and `record` have in common: a spider, its arguments, and the processes that replay it."""
+"""What the actions `diff`, `record` and `replay` share: a spider, its arguments, and the processes that run it."""
 
 import argparse
 import os
@@ -45,6 +45,7 @@ def job_of(options: Options, args: argparse.Namespace) -> Job:
     if not all("=" in argument for argument in args.arguments):
         raise ConfigError("write -a as -a NAME=VALUE")
     config = closest_scrapy_cfg()
+    # Each `--pipelines` has added its value to this list, or None if it had no value.
     pipeline_names = [name.strip() for names in args.pipelines if names for name in names.split(",")]
     return Job(
         project=Path(config).parent if config else Path.cwd(),
