@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from ..errors import NoSuchPolicy, StoreError
 from ..model.head import HTML
 from ..store import disk, dissolving, edits, history, index, schema, traces
+from ..store.checking import without_files_of_local_policy
 from ..store.database import BATCH, batched
 from ..store.edits import Rewrite
 from ..store.entry import stored_head
@@ -116,7 +117,8 @@ def delete_policy(location: Location) -> None:
 
 def _delete_rows_and_files(location: Location) -> None:
     with open_store(location) as store, store.failures():
-        store.files.delete([name for name in store.files.names() if BLOB_FILE.fullmatch(name)])
+        files = [name for name in store.files.names() if BLOB_FILE.fullmatch(name)]
+        store.files.delete(without_files_of_local_policy(store, files))
         with store.database.engine.begin() as connection:
             history.delete_all(connection, store.id)
             for table in schema.metadata.tables.values():

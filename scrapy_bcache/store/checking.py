@@ -12,13 +12,15 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ..errors import ConfigError, StoreError
+from ..errors import ConfigError, NoSuchPolicy, StoreError
 from ..tracking.html.layout import Layout
 from . import index, traces
 from .blobs import BlobReader
 from .database import BATCH, SQLite, batched
 from .files import DRAFT_SUFFIX, Folder
+from .location import DATABASE_FILE, Location
 from .models import BlobRow, Kind, Stored, file_name
+from .opening import open_store
 from .packing import DAMAGE, decompress
 from .queries import Queries
 from .schema import blobs, entries, memos, policies
@@ -253,6 +255,7 @@ def _unused_files(store: Store) -> list[Problem]:
     unused = [name for batch in batched(files.names(), BATCH) for name in _without_blobs(store, batch)]
     if isinstance(files, Folder):
         unused = [name for name in unused if not name.endswith(DRAFT_SUFFIX) or files.age(name) > DRAFT_SECONDS]
+    unused = without_files_of_local_policy(store, unused)
     if not unused:
         return []
 
@@ -260,6 +263,23 @@ def _unused_files(store: Store) -> list[Problem]:
     unused = _without_blobs(store, unused)
     still_there = set(unused) - set(files.missing(unused))
     return [Problem(ORPHAN if BLOB_FILE.fullmatch(name) else STRAY, name) for name in sorted(still_there)]
+
+
+def without_files_of_local_policy(store: Store, files: list[str]) -> list[str]:
+    """Return those of a policy's files that no local policy in the same folder needs.
+
+    A project that sets only BCACHE_DATABASE_URL gets a new policy, whose `data/` is still that of its old one.
+    """
+    location = store.location
+    shares_the_folder = bool(store.database.policy_name) and not location.data_url
+    if not files or not shares_the_folder or not (location.folder / DATABASE_FILE).is_file():
+        return files
+    try:
+        local = open_store(Location(location.folder), read_only=True)
+    except NoSuchPolicy:  # an empty file, as `sqlite3.connect` leaves
+        return files
+    with local:
+        return _without_blobs(local, files)
 
 
 def _without_blobs(store: Store, files: list[str]) -> list[str]:

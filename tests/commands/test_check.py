@@ -10,7 +10,7 @@ import pytest
 from scrapy_bcache import Policy
 from scrapy_bcache.store import checking
 from tests.support import peek
-from tests.support.pages import Prices, product, shop
+from tests.support.pages import Names, Prices, product, shop
 
 SIZE = 10_000  # so that a page has a file
 
@@ -167,3 +167,18 @@ def test_fixing_during_crawls_and_compactions_loses_nothing(site, crawl, compact
     assert len(checks) > 2 and done.warnings == []
     assert crawl(Prices, start_urls=urls, BCACHE_OFFLINE=True).items == done.items
     assert len(done.items) == 40
+
+
+@pytest.mark.parametrize("action", [("check", "--fix"), ("delete", "--all")], ids=" ".join)
+def test_a_policy_in_another_database_leaves_the_files_of_the_local_one(site, crawl, bcache, policy, tmp_path, action):
+    urls = shop(site, 2, size=40_000)
+    database = f"sqlite:///{tmp_path / 'other.db'}"
+    expected = crawl(Names, start_urls=urls[:1], cache=False).items
+    crawl(Names, start_urls=urls[:1])
+    local_files = set((policy / "data").iterdir())
+    crawl(Names, start_urls=urls[1:], BCACHE_DATABASE_URL=database)
+
+    assert bcache(*action, "test", "--database-url", database).code == 0
+    assert crawl(Names, start_urls=urls[:1], BCACHE_OFFLINE=True).items == expected
+    other_files = set((policy / "data").iterdir()) - local_files
+    assert (len(local_files), len(other_files)) == (1, 1 if "check" in action else 0)
