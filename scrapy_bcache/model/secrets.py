@@ -12,9 +12,9 @@ from urllib.parse import quote, quote_plus
 
 from .fields import USERINFO
 from .head import Head
+from .keys import REDACTED as REDACTED
 
 MASK = "***"
-REDACTED = "REDACTED"  # stands for the value of a parameter in BCACHE_IGNORE_PARAMS
 TELLING_PREFIX = 4  # what is left of a long id, so that pages can still be told apart
 
 
@@ -156,7 +156,11 @@ def _parameter_named(names: frozenset[str]) -> "re.Pattern[str]":
     in_url = rf"(?:^|[?&;]|\\u0026)(?:{name})="
     # A URL that is itself a parameter's value is percent-encoded, and there %26 ends a value.
     in_inner_url = rf"%(?:3[Ff]|26)(?:{name})%3[Dd]"
-    return re.compile(rf"""(({in_url})|{in_inner_url})(?:(?(2)|(?!%26))[^\s&#"'<>\\]|\\/)+""")
+    start = rf"(?:(?P<outer>{in_url})|{in_inner_url})"
+    not_the_end = r"(?(outer)|(?!%26))"
+    character = r"""[^\s&#"'<>\\]"""
+    slash_in_json = r"\\/"
+    return re.compile(f"({start})(?:{not_the_end}{character}|{slash_in_json})+")
 
 
 def _secret_parameters(text: str) -> Iterator["re.Match[str]"]:
