@@ -70,7 +70,7 @@ TEXT_CLASSES = {
     "fractions.Fraction",
     "pathlib.PurePath",
     "pathlib._local.PurePath",
-    "scrapy_bcache.tracking.html.tag.Tag",
+    "scrapy_bcache.tracking.html.tag.TrackedTag",
     "uuid.UUID",
 }
 CODE_CLASSES = (type, FunctionType, BuiltinFunctionType, MethodType, ModuleType)
@@ -220,7 +220,7 @@ class _Encoder:
         if type(value) is dict:
             return self._encode_fields(value, None)
         if _is_known_by_text(value):
-            return _tagged(value, str(value))
+            return {TYPE: value.__class__.__name__, VALUE: str(value)}  # a tracked tag says there that it is a Tag
         # The cache gives a spider its own subclasses of these, so they go by the name of the class that users know.
         if isinstance(value, Selector):
             return {TYPE: "Selector", VALUE: self.encode(value.get())}
@@ -281,11 +281,13 @@ class _Encoder:
         if isinstance(recipe, str):  # the name of a singleton
             return _tagged(value, recipe)
 
-        padded: list[Any] = [*recipe, None, None, None]
-        _, arguments, state, members, entries, *_ = padded
-        has_only_attributes = len(arguments) == 1 and arguments[0] is type(value) and not members and not entries
+        padded: list[Any] = [*recipe, None, None, None]  # a recipe may end after its first two parts
+        _constructor, arguments, state, members, entries, *_ = padded
+        is_made_of_class_alone = len(arguments) == 1 and arguments[0] is type(value)
+        is_collection = bool(members or entries)
         attributes = _attributes_of(value)
-        if has_only_attributes and (attributes or not state):
+        has_hidden_state = not attributes and bool(state)  # as an object that is written in C may have
+        if is_made_of_class_alone and not is_collection and not has_hidden_state:
             return self._encode_fields(attributes, type(value).__name__)
         content = [list(arguments), state, list(members or ()), list(entries or ())]
         return _tagged(value, self._encode_members(content))

@@ -8,12 +8,17 @@ from decimal import Decimal
 from enum import Enum
 from uuid import UUID
 
+import bs4
 import pytest
 import scrapy
 from parsel import Selector
 
 from scrapy_bcache.model import items
 from scrapy_bcache.model.pairing import is_reordered, pair_up
+from scrapy_bcache.tracking import ids
+from scrapy_bcache.tracking.document import Document
+from scrapy_bcache.tracking.html.tag import TrackedTag
+from scrapy_bcache.tracking.page import Page
 
 
 class Product(scrapy.Item):
@@ -194,3 +199,11 @@ def test_an_item_that_cannot_be_read_is_not_taken_for_an_empty_one():
 
     texts = {items.item_text(item) for item in (Unreadable(price=1), Unreadable(price=2), {})}
     assert len(texts) == 3
+
+
+def test_a_tracked_tag_is_the_same_data_as_a_real_one():
+    html = "<h1>Tea</h1><p>9 EUR</p>"
+    tracked = {"price": TrackedTag(Page(Document("http://shop.example/", html.encode(), "utf-8")), ids.DOCUMENT).p}
+    real = {"price": bs4.BeautifulSoup(html, "lxml").p}
+    assert items.encode(tracked) == items.encode(real)
+    assert items.item_text(tracked) == items.item_text(real)
