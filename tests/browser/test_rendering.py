@@ -6,7 +6,7 @@ import pickle
 import runpy
 import subprocess
 import sys
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import pytest
 import scrapy
@@ -104,6 +104,24 @@ def all_keys():
     requests = [SeleniumRequest(url=URL, **each) for each in options]
     requests += [Request(URL), SeleniumRequest(url=URL + "#/a"), SeleniumRequest(url=URL + "#/b")]
     return [key(request) for request in requests]
+
+
+@pytest.mark.parametrize(
+    "helpers",
+    [
+        "PRICE = ('id', 'VALUE')",
+        "PRICE = {'by': 'id', 'value': 'VALUE'}",
+        "class PRICE:\n    get = 'VALUE'",
+        "NAME = 'VALUE'\ndef find(driver): return driver.find_element('id', NAME)\ndef PRICE(d): return find(d)",
+    ],
+)
+def test_a_condition_counts_by_what_it_takes_from_a_module_of_the_project(helpers):
+    def key_with(value):
+        module = ModuleType("helpers")
+        exec(helpers.replace("VALUE", value), vars(module))
+        return key(SeleniumRequest(url=URL, wait_until=lambda driver: driver.get(module.PRICE)))
+
+    assert key_with("price") == key_with("price") != key_with("reviews")
 
 
 def test_each_rendering_has_its_own_key_which_is_the_same_in_every_process():

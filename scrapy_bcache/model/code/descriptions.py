@@ -7,7 +7,8 @@ Selenium's own conditions are described by their names and arguments. The user's
 the values that they refer to. Of `lambda driver: driver.title == self.title`, that is the spider's `title`, and none
 of its other attributes, which may change with every page.
 
-What these functions return is in the keys of stored pages, and so must never change.
+What these functions return is in the keys of stored pages. So it may change only where it has taken two conditions
+for one.
 """
 
 import functools
@@ -19,6 +20,7 @@ import uuid
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from ...tracking.callers import is_library_module
 from .calls import PLAIN, captured_by, selenium_call
 from .syntax import syntax_of
 
@@ -53,6 +55,8 @@ def description_of(value: Any, names: frozenset[str] = frozenset(), depth: int =
         return inner((value.__func__, value.__self__), names=names | _mentions(value))
     if isinstance(value, FunctionType):
         return _function_description(value, depth + 1)
+    if isinstance(value, ModuleType):  # `helpers.has_loaded` lies no deeper than `has_loaded` would
+        return _module_description(value, names, depth)
     return _object_description(value, names, depth + 1)
 
 
@@ -76,10 +80,6 @@ def _function_description(function: FunctionType, depth: int) -> Any:
 
 
 def _object_description(value: Any, names: frozenset[str], depth: int) -> Any:
-    if isinstance(value, ModuleType):  # as in `constants.PRICE_SELECTOR`
-        mentioned = {name: each for name, each in vars(value).items() if name in names}
-        constants = {name: each for name, each in mentioned.items() if isinstance(each, PLAIN)}
-        return [value.__name__, description_of(constants)]
     if inspect.isbuiltin(value):
         return value.__qualname__
     if not hasattr(value, "__dict__"):
@@ -93,6 +93,28 @@ def _object_description(value: Any, names: frozenset[str], depth: int) -> Any:
     names = names.union(*map(_mentions, attributes.values()))
     class_name = value.__qualname__ if is_class else type(value).__qualname__
     return [class_name, description_of(attributes, names, depth)]
+
+
+def _module_description(module: ModuleType, names: frozenset[str], depth: int) -> Any:
+    """Describe what a condition takes from a module, as in `locators.PRICE` or `helpers.has_loaded(driver)`.
+
+    Of a library, only the constants count, so that an upgrade costs no pages.
+    """
+    mentioned = {name: each for name, each in vars(module).items() if name in names}
+    constants = {name: each for name, each in mentioned.items() if isinstance(each, PLAIN)}
+    description: list[Any] = [module.__name__, description_of(constants)]
+    if is_library_module(module.__name__):
+        return description
+
+    for name, each in sorted(mentioned.items()):
+        if name not in constants and not _is_other_module(each, module):
+            description.append([name, description_of(each, names, depth)])
+    return description
+
+
+def _is_other_module(value: Any, module: ModuleType) -> bool:
+    """Return whether a value is a module that isn't part of this one. Two modules may import each other."""
+    return isinstance(value, ModuleType) and not value.__name__.startswith(module.__name__ + ".")
 
 
 def _attributes(value: Any, names: frozenset[str]) -> dict[str, Any]:
