@@ -1,5 +1,6 @@
 """A page in a spider's or a script's hands, while it is fetched again or its tree is changed."""
 
+import bs4
 import pytest
 
 import scrapy_bcache as bc
@@ -36,3 +37,36 @@ def test_nodes_from_a_trace_stay_themselves_when_the_tree_is_changed(site, crawl
         done = crawl(spider(parse), start_urls=[site.url()], drops=drops)
         assert done.items == [{"texts": ["<p>1</p>", "<p>2</p>", "<p>9</p>"]}]
     assert done.stats["bcache/hit"] == 1
+
+
+def merge_attributes(soup):
+    soup.p.attrs |= {"id": "price"}
+    soup.p["lang"] = "en"
+
+
+CHANGES = [
+    lambda soup: soup.p.extend([soup.h1]),
+    lambda soup: soup.p.extend(soup.find_all("h1")),
+    lambda soup: soup.p.extend(soup.h1.children),
+    lambda soup: soup.p.append(tag=soup.h1),
+    lambda soup: soup.p.attrs.__ior__({"id": "price"}),
+    merge_attributes,
+]
+
+
+def test_tags_are_moved_and_changed_as_beautiful_soup_does_it(site, crawl):
+    def parse(self, response):
+        CHANGES[int(response.url[-1])](response.soup)
+        yield {response.url: str(response.soup.div)}
+
+    html = PAGE.format(title="Tea", advert="")
+    expected = {}
+    for number, change in enumerate(CHANGES):
+        site[f"/{number}"] = html
+        soup = bs4.BeautifulSoup(html, "lxml")
+        change(soup)
+        expected[site.url(f"/{number}")] = str(soup.div)
+
+    for _download_and_hit in range(2):
+        done = crawl(spider(parse), start_urls=list(expected))
+        assert {url: div for item in done.items for url, div in item.items()} == expected

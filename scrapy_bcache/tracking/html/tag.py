@@ -126,12 +126,13 @@ class TrackedElement:
             return member
 
         def with_real_arguments(*args: Any, **kwargs: Any) -> Any:
-            return member(*map(_unwrap, args), **kwargs)
+            real_kwargs = {key: _unwrap(value) for key, value in kwargs.items()}
+            return member(*map(_unwrap, args), **real_kwargs)
 
         return with_real_arguments
 
     def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._real(causes.TAG_CHANGED), name, value)
+        setattr(self._real(causes.TAG_CHANGED), name, _unwrap(value))
 
     def materialize(self, t: Transaction | None = None) -> Any:
         """Return a real Beautiful Soup object. It is a copy, cut loose from the page."""
@@ -224,6 +225,7 @@ class TrackedTag(TrackedElement, Reader):
         del self._real(causes.TAG_CHANGED)[key]
 
     def _other(self, name: str) -> Any:
+        """Return a member that only tags have. Those that need no real tag keep the tracking going."""
         if name == "children":
             return self._each("contents")
         if name in ("descendants", "strings"):
@@ -307,6 +309,7 @@ class TrackedString(TrackedElement, str):
         return super().__getattr__(name)
 
     def _other(self, name: str) -> Any:
+        """Return any other member. The string has been read already, so a copy can answer for its text."""
         if name in STRING_READS:
             return getattr(self.materialize(), name)
         return super()._other(name)
@@ -327,6 +330,8 @@ class _Attributes(dict[str, Any]):
 
 
 def _passing_on(name: str) -> Callable[..., Any]:
+    """Return the method of `_Attributes` that does to the real tag what `dict`'s of this name does to the copy."""
+
     def change(self: _Attributes, *args: Any, **kwargs: Any) -> Any:
         getattr(self._tag._real(causes.TAG_CHANGED).attrs, name)(*args, **kwargs)
         return getattr(dict, name)(self, *args, **kwargs)
@@ -334,7 +339,7 @@ def _passing_on(name: str) -> Callable[..., Any]:
     return change
 
 
-for _name in ("__delitem__", "__setitem__", "clear", "pop", "popitem", "setdefault", "update"):
+for _name in ("__delitem__", "__ior__", "__setitem__", "clear", "pop", "popitem", "setdefault", "update"):
     setattr(_Attributes, _name, _passing_on(_name))
 
 
@@ -353,8 +358,16 @@ def _wrap(page: Page, query: str, t: Transaction | None, node_id: str) -> Any:
 
 
 def _unwrap(value: Any) -> Any:
-    return value._real(causes.TAG_CHANGED) if isinstance(value, TrackedElement) else value
+    """Return what Beautiful Soup is to get for an argument. Its tree must hold nothing that is tracked."""
+    if isinstance(value, TrackedElement):
+        return value._real(causes.TAG_CHANGED)
+    if isinstance(value, _Attributes):  # as in `one.attrs = other.attrs`
+        return value._tag._real(causes.TAG_CHANGED).attrs
+    if isinstance(value, list | tuple | Iterator):  # as in `one.extend(other.children)`
+        return [_unwrap(member) for member in value]
+    return value
 
 
 def _plain(value: Any) -> Any:
+    """Return an attribute's value as the spider's own, since a trace's list of classes mustn't be changed."""
     return list(value) if isinstance(value, list) else str(value)
