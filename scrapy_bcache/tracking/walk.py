@@ -169,8 +169,6 @@ def _finds_something(document: Document, query: str) -> bool:
         answer = document.evaluate(top, query)
     except Untrackable:  # it has matches, to which we can give no ids
         return True
-    if isinstance(answer, list):
-        return bool(answer)
-    value = answer["value"]
-    # False is an answer like True. An empty text or a count of 0 is what a page gives that lacks the part.
-    return isinstance(value, bool) or value not in ("", 0.0)
+    # It is judged as the old answer was, for which blank text, a count of 0 and NaN were nothing.
+    shares = Trace(answers={query: {top: answer}}).found()
+    return shares[(query,)] > 0

@@ -47,3 +47,12 @@ def test_twins_are_what_the_same_queries_find_on_the_other_page(trace):
 )
 def test_only_an_outermost_query_that_found_something_can_be_lost(trace, html, lost):
     assert [describe(query) for query in lost_queries([trace], document(html))] == lost
+
+
+@pytest.mark.parametrize("query", ["number(//b)", "string(//p)", "count(//b)"])
+def test_a_computed_result_is_lost_where_it_is_blank_or_no_number(query):
+    priced = "<p><b>9</b></p>"
+    page = Page(document(priced))
+    root(page).xpath(query)
+    assert lost_queries([page.trace], document(priced)) == []
+    assert lost_queries([page.trace], document("<p> </p><h1>Are you human?</h1>")) == ["xpath " + query]
