@@ -31,6 +31,8 @@ class Compressed(Protocol):
 
 Content = bytes | Compressed
 
+_CUT_OFF_MARGIN = 8  # more characters than half a character can be decoded to
+
 
 def describe(query: str) -> str:
     """Return a query as it would be written in a spider."""
@@ -78,7 +80,7 @@ class Document:
         # Decoding only the start is far quicker. But half a character may be cut off at its end, so a start that is
         # only just long enough won't do.
         _encoding, start = html_to_unicode(f"charset={self.encoding}", self.body[: 2 * PRELUDE_LENGTH])
-        if len(start) > PRELUDE_LENGTH + 8:
+        if len(start) > PRELUDE_LENGTH + _CUT_OFF_MARGIN:
             return start[:PRELUDE_LENGTH]
         return self.text[:PRELUDE_LENGTH]
 

@@ -3,6 +3,8 @@
 Inside the package an id is a path from the document, such as `/html:0/body:0/p:2/@class`. A step is a name
 and its index among same-name siblings; text and comments are named `#text` and `#comment`. An id means something only
 in a tree that the same versions of the parsers built.
+
+Each node that was read makes a *record*, whose id users see. That is the node's id without the leading `/html:0/`.
 """
 
 from collections.abc import Iterable
@@ -27,7 +29,7 @@ ABOVE_ROOT = ".."  # starts the record of a node beside <html>, such as a commen
 
 END = ""  # in what `nest` gives, the key at which an id ends
 MAX_DEPTH = 400
-_LONGEST_TOP = 20  # no id that needs the whole page is this long, which settles it quickly for nearly all
+_TOO_LONG_FOR_TOP = 20  # no id that needs the whole page is this long, which settles it quickly for nearly all
 
 
 def parent_of(node: str) -> str:
@@ -74,7 +76,7 @@ def element_of(node: str) -> str:
 
 def needs_whole_page(node: str) -> bool:
     """Return whether reading this node counts as reading everything."""
-    if len(node) >= _LONGEST_TOP:
+    if len(node) >= _TOO_LONG_FOR_TOP:
         return False
     # lxml's tree, which trimming works on, has no doctype node and no text beside <html>.
     return node in TOPS or node.startswith(("/#text", "/#doctype"))

@@ -21,7 +21,8 @@ class Contradiction(Exception):
 class Moves:
     """Where each node of a trace is on another copy of its page.
 
-    Selectors and tags hold the id that their node had when they were made. Such an id is called a handle here.
+    Selectors and tags hold the id that their node had when they were made. That is their *handle*, and it stays the
+    same when the node moves. A trimmed page gives no numbers, so here a handle is always an id.
     """
 
     def __init__(self, trace: Trace, old: Document, new: Document) -> None:

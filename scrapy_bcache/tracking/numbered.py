@@ -123,6 +123,7 @@ class NumberedTrace(Trace):
         return shares_found(self._chains(), self._is_something)
 
     def _is_something(self, answer: Answer | range) -> bool:
+        """Like `Trace`'s: a match that was read counts unless it is blank, and the others only if none was blank."""
         if not isinstance(answer, range):
             return self._named._is_something(answer)
         read = self.numbered.reads.get((MARKUP, ""), ())

@@ -49,7 +49,7 @@ class Layout:
     @classmethod
     def decode(cls, data: bytes) -> "Layout":
         """Undo `encode`. One from storage format 1 gets the versions of the parsers that are installed."""
-        skeleton, parsers, prelude, outside, *later = json.loads(data)
+        skeleton, parsers, prelude, outside, *later = json.loads(data)  # later formats have each added a part
         versions = later.pop(0) if later else ids.parser_versions()
         steering = later.pop(0).encode("latin-1") if later else None
         hashes = None if outside is None else _hashes_in(outside)

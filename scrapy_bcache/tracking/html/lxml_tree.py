@@ -40,7 +40,8 @@ class LxmlTree(Tree):
         before_root = list(root.itersiblings(preceding=True))
         self._top = [*reversed(before_root), root, *root.itersiblings()]
         self._tails: dict[str, str] = {}  # the id of the text that follows each element
-        self._owned: dict[tuple[str, str], str] = {}  # by element and step, so that equal ids share one string
+        # The ids of attributes and first texts, by their element and step, so that equal ids share one string.
+        self._value_ids: dict[tuple[str, str], str] = {}
         self._adopted: dict[object, str] = {}  # the ids that were made up for texts after tracking had ended
         super().__init__(self._top, layout, page_size)
         self.children(ids.DOCUMENT)
@@ -59,10 +60,10 @@ class LxmlTree(Tree):
             if tail := child.tail:
                 yield ids.TEXT, tail
 
-    def _number(self, parent: str, child: Any) -> None:
+    def _give_id(self, parent: str, child: Any) -> None:
         name = child.tag
-        if type(name) is not str or not name.isalnum():
-            super()._number(parent, child)
+        if type(name) is not str or not name.isalnum():  # a comment, or a name that lxml may take for a pattern
+            super()._give_id(parent, child)
             return
         # lxml picks these out itself, so the other siblings never become Python objects.
         prefix = f"{parent}/{name}:"
@@ -114,10 +115,10 @@ class LxmlTree(Tree):
         step = "@" + found.attrname if found.is_attribute else _FIRST_TEXT
         if step == ids.ALL_ATTRIBUTES:
             raise Untrackable(causes.STAR_ATTRIBUTE)
-        node_id = self._owned.get((owner, step))
+        node_id = self._value_ids.get((owner, step))
         if node_id is None:
             node_id = f"{owner}/{step}"
-            self._owned[owner, step] = node_id
+            self._value_ids[owner, step] = node_id
             self._nodes[node_id] = str(found)
         return node_id
 
@@ -128,6 +129,7 @@ class LxmlTree(Tree):
         return self._adopted[plain]
 
     def _tail_id(self, owner: str) -> str:
+        """Return the id of the text after an element. lxml calls that its tail, and to us it is the next sibling."""
         if owner not in self._tails:
             siblings = self.children(ids.parent_of(owner))
             self._tails.update(pairwise(siblings))

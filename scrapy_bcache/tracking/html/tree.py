@@ -31,6 +31,7 @@ class Tree(ABC):
 
     def __init__(self, document: Any, layout: Layout | None, length: int) -> None:
         self.tracking = True
+        # An id spells out its whole path, so those of a deep and wide page could take far more memory than the page.
         self._room_for_ids = BASE_ID_CHARACTERS + ID_CHARACTERS_PER_CHARACTER * length
         self._nodes: dict[str, Any] = {ids.DOCUMENT: document}
         # By id(), as bs4 compares tags by content. _nodes keeps the objects alive.
@@ -97,6 +98,7 @@ class Tree(ABC):
         if not self.tracking:
             return self.adopt(node)
 
+        # Go up to the nearest ancestor that has its id, and give ids from there down.
         nameless = [node]
         ancestor = self.parent(node)
         while id(ancestor) not in self._ids:
@@ -107,13 +109,13 @@ class Tree(ABC):
             raise Untrackable(causes.TOO_DEEP)
 
         for child in reversed(nameless):
-            self._number(node_id, child)
+            self._give_id(node_id, child)
             if self._room_for_ids < 0:
                 raise Untrackable(causes.TOO_DEEP)
             node_id = self._ids[id(child)]
         return node_id
 
-    def _number(self, parent: str, child: Any) -> None:
+    def _give_id(self, parent: str, child: Any) -> None:
         """Give ids to this child and to at least its namesakes among its siblings."""
         self.children(parent)
 
@@ -187,19 +189,21 @@ class Tree(ABC):
         queue = [ids.DOCUMENT]
         for parent in queue:
             contents: Iterator[tuple[str, Any]] | None = None  # most parents of attributes need no children
-            name = ""
+            follows_text = False
             for step, below in self._bare[parent].items():
                 if step.startswith("@"):
                     continue
                 if contents is None:
                     contents = iter(self.contents(self._nodes[parent]))
-                if name == ids.TEXT and step.startswith(ids.TEXT):
+                if follows_text and step.startswith(ids.TEXT):
                     next(contents, None)  # the empty comment that keeps two texts apart
+
                 name, child = next(contents, ("", None))
                 child_id = f"{parent}/{step}"
                 listed_name, _, _index = step.rpartition(":")
                 if name != listed_name:
                     raise LayoutMismatch(child_id)
+                follows_text = name == ids.TEXT
                 self._ids[id(child)] = child_id
                 self._nodes[child_id] = child
                 if below == KEPT:

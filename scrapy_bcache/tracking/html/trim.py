@@ -6,7 +6,6 @@ more new queries can be answered. Either is parsed again and compared, node by n
 
 import re
 from collections.abc import Collection
-from functools import partial
 from typing import Any
 
 from .. import ids
@@ -86,11 +85,14 @@ def _write(source: Document, keep: list[str], for_soup: bool) -> tuple[str, dict
     tree = source.tree(LXML)
     assert isinstance(tree, LxmlTree)
     tree.use_plain_elements()
-    was_bare = partial(_was_bare, source) if for_soup else lambda element, name: False
-    return Writer(tree, was_bare).write(wanted)
+
+    def had_no_value(element: Any, name: str) -> bool:
+        return for_soup and _had_no_value(source, element, name)  # only Beautiful Soup could tell the difference
+
+    return Writer(tree, had_no_value).write(wanted)
 
 
-def _was_bare(source: Document, element: Any, name: str) -> bool:
+def _had_no_value(source: Document, element: Any, name: str) -> bool:
     """Return whether the page had `<input checked>`, which lxml reads just like `checked="checked"`."""
     try:
         element_id = source.tree(LXML).id_of(element)

@@ -42,10 +42,10 @@ START_TAG = re.compile(r"""<(?:[^>"']|"[^"]*"|'[^']*')*>""")
 class Writer:
     """Writes chosen nodes of a tree in full, inside their bare ancestors."""
 
-    def __init__(self, tree: Tree, was_bare: Callable[[Any, str], bool]) -> None:
-        """`was_bare` says if a boolean attribute had no value, which only Beautiful Soup's tree shows."""
+    def __init__(self, tree: Tree, had_no_value: Callable[[Any, str], bool]) -> None:
+        """`had_no_value` says that of a boolean attribute such as `checked`, which only Beautiful Soup's tree shows."""
         self._tree = tree
-        self._was_bare = was_bare
+        self._had_no_value = had_no_value
         self._out: list[str] = []
 
     def write(self, wanted: dict[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -56,7 +56,8 @@ class Writer:
     def _children(self, parent: str, wanted: dict[str, Any], skeleton: dict[str, Any]) -> dict[str, Any]:
         """Write the wanted children of a node, and add them to its skeleton, which has its attributes."""
         after_text = False
-        wanted_children = len(wanted) - len(skeleton)
+        wanted_attributes = len(skeleton)
+        wanted_children = len(wanted) - wanted_attributes
         for step, child, node in self._tree.pick(parent, wanted, wanted_children):
             below = wanted[step]
             is_text = isinstance(node, str)
@@ -81,7 +82,8 @@ class Writer:
             self._start(node, skeleton)
         else:
             self._out.append(f"<{name}>")
-        if len(wanted) > len(skeleton):
+        has_wanted_children = len(wanted) > len(skeleton)
+        if has_wanted_children:
             self._children(node_id, wanted, skeleton)
         self._end(name)
         return skeleton
@@ -113,11 +115,11 @@ class Writer:
 
     def _attribute(self, node: Any, name: str, value: str, in_full: bool) -> str:
         if name in BOOLEAN:
-            bare = value == name and self._was_bare(node, name)
+            is_name_alone = value == name and self._had_no_value(node, name)
         else:
             # `alt` and `alt=""` have one value, but are written back differently.
-            bare = in_full and not value and f' {name}=""' not in _start_tag(node)
-        if bare:
+            is_name_alone = in_full and not value and f' {name}=""' not in _start_tag(node)
+        if is_name_alone:
             return f" {name}"
         quoted = value.replace("&", "&amp;").replace('"', "&quot;").replace("\r", "&#13;")
         return f' {name}="{quoted}"'

@@ -21,6 +21,9 @@ TOKEN = re.compile(
     re.VERBOSE,
 )
 OPERATOR_WORDS = {"and", "or", "div", "mod", "*"}
+OPERATOR_SIGNS = {"=", "!", "<", ">", "+", "-"}  # `!=` is two tokens here
+# A closing bracket, `.` or `..`, a quoted text, or a variable: each ends a value.
+_OPERAND_STARTS = {")", "]", ".", '"', "'", "$"}
 PURE_FUNCTIONS = frozenset(
     re.findall(
         r"\S+",
@@ -108,9 +111,9 @@ def tokens(expression: str) -> Iterator[Token]:
         elif word == "*" or first == "_" or first.isalpha():
             role = Role.OPERATOR if after_operand else _role_of_name(following)
             after_operand = role is not Role.OPERATOR
-        else:
-            role = Role.OPERATOR if word in "=!<>+-" else Role.OTHER
-            after_operand = first in ")].\"'$" or first.isdigit()
+        else:  # punctuation, a literal or a variable
+            role = Role.OPERATOR if word in OPERATOR_SIGNS else Role.OTHER
+            after_operand = first in _OPERAND_STARTS or first.isdigit()
         yield Token(word, role)
 
 
