@@ -53,50 +53,57 @@ class Playwright(Handler):
         settings = crawl.crawler.settings
         self._ignores_proxy = crawl.options.ignores_proxy
         self._settings = description_of([settings.get(name) for name in KEYED_SETTINGS])
-        # By name: the options that each context has, or would have had if no request had been a hit.
-        self._options: dict[str, Any] = settings.getdict("PLAYWRIGHT_CONTEXTS")
-        self._opened = set(self._options)
-        self._handed_out: set[str] = set()
+        # A context is Playwright's private session. These are by its name.
+        # The options that each has, or would have had if no request had been a hit.
+        self._context_options: dict[str, Any] = settings.getdict("PLAYWRIGHT_CONTEXTS")
+        self._opened = set(self._context_options)  # those that Playwright has made, or makes from the settings
+        self._handed_out: set[str] = set()  # those in which the spider's code has had a live page
 
     def concerns(self, request: Request) -> bool:
-        meta = request.meta
-        context = meta.setdefault("playwright_context", "default")
-        # Only a context's first request gives it options. If that was a hit, the first download must bring them.
-        options = self._options.setdefault(context, meta.get("playwright_context_kwargs") or {})
-        if context not in self._opened and options != meta.get("playwright_context_kwargs", {}):
-            meta["playwright_context_kwargs"] = options
-        if any(map(meta.get, LIVE_META)) or any(callable(method.method) for method in _methods(request)):
+        """Say yes, as only Playwright's requests come here, and keep track of the request's context."""
+        context = request.meta.setdefault("playwright_context", "default")
+        self._bring_options(request, context)
+        if _gets_live_page(request):
             self._opened.add(context)
             self._handed_out.add(context)
         return True
 
+    def _bring_options(self, request: Request, context: str) -> None:
+        """Only a context's first request gives it options. If that was a hit, the first download must bring them."""
+        own_options = request.meta.get("playwright_context_kwargs", {})
+        first_options = self._context_options.setdefault(context, own_options or {})
+        if context not in self._opened and own_options != first_options:
+            request.meta["playwright_context_kwargs"] = first_options
+
     def may_cache(self, request: Request) -> bool:
-        meta = request.meta
-        if any(map(meta.get, LIVE_META)) or any(callable(m.method) or m.kwargs.get("path") for m in _methods(request)):
+        writes_file = any(method.kwargs.get("path") for method in _methods(request))  # as a screenshot may
+        if writes_file or _gets_live_page(request):
             return False
         # Code that had a live page may have logged its context in as anybody.
-        return _context(request) not in self._handed_out or "bcache_user" in meta
+        return _context(request) not in self._handed_out or "bcache_user" in request.meta
 
     def variant(self, request: Request) -> str:
-        options = dict(self._options.get(_context(request)) or {})
-        if (proxy := options.pop("proxy", None)) and not self._ignores_proxy:
-            options["proxy"] = proxy.get("server"), proxy.get("username")
-        if isinstance(state := options.get("storage_state"), str | Path):
-            with suppress(OSError):  # Playwright will report it
-                options["storage_state"] = Path(state).read_bytes()
-        going = {
-            key: value for key, value in (request.meta.get("playwright_page_goto_kwargs") or {}).items() if key != "url"
-        }
+        _, _, fragment = request.url.partition("#")
+        context = _context(request)
+        goto_options = dict(request.meta.get("playwright_page_goto_kwargs") or {})
+        goto_options.pop("url", None)  # scrapy-playwright ignores it
         methods = [(method.method, method.args, sorted(method.kwargs.items())) for method in _methods(request)]
-        facts = (
-            request.url.partition("#")[2],
-            _context(request),
-            sorted(options.items()),
-            sorted(going.items()),
-            methods,
-        )
+
+        facts = (fragment, context, sorted(self._keyed_options(context).items()), sorted(goto_options.items()), methods)
         described = json.dumps([self._settings, *map(description_of, facts)])
         return "playwright:" + hashlib.sha256(described.encode()).hexdigest()[:32]
+
+    def _keyed_options(self, context: str) -> dict[str, Any]:
+        """Return a context's options without its proxy's password, and with the content of its file of logins."""
+        options = dict(self._context_options.get(context) or {})
+        proxy = options.pop("proxy", None)
+        if proxy and not self._ignores_proxy:
+            options["proxy"] = proxy.get("server"), proxy.get("username")
+        state = options.get("storage_state")
+        if isinstance(state, str | Path):
+            with suppress(OSError):  # Playwright will report it
+                options["storage_state"] = Path(state).read_bytes()
+        return options
 
     def is_step(self, request: Request) -> bool:
         return any(not str(method.method).startswith(LOOKING) for method in _methods(request))
@@ -125,10 +132,16 @@ def _context(request: Request) -> str:
     return str(request.meta.get("playwright_context", "default"))
 
 
+def _gets_live_page(request: Request) -> bool:
+    """Return whether the spider's own code is given the page, through meta or as a page method that is a function."""
+    return any(map(request.meta.get, LIVE_META)) or any(callable(method.method) for method in _methods(request))
+
+
 def _methods(request: Request) -> list[Any]:
     """Return a request's PageMethods. The handler ignores anything else in their list."""
     given = request.meta.get("playwright_page_methods") or ()
-    return [method for method in (given.values() if isinstance(given, dict) else given) if hasattr(method, "result")]
+    methods = given.values() if isinstance(given, dict) else given
+    return [method for method in methods if hasattr(method, "result")]
 
 
 def _left_by_download(request: Request, response: Response) -> Any:

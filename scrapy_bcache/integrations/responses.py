@@ -44,13 +44,16 @@ class ResponseClasses(Handler):
         self._refused: set[type] = set()
 
     def may_store(self, request: Request, response: Response) -> bool:
+        if type(response) in KINDS.values():
+            return True
         try:
-            return type(response) in KINDS.values() or _attributes(response) is not None
+            _attributes(response)
         except Unstorable as error:
             if type(response) not in self._refused:
                 self._refused.add(type(response))
                 logger.warning("Responses of class %s are not cached: %s", _name(type(response)), error)
             return False
+        return True
 
     def pack(self, request: Request, response: Response, entry: Entry) -> Entry:
         if type(response) in KINDS.values():
@@ -60,16 +63,21 @@ class ResponseClasses(Handler):
     async def check(self, outcome: Outcome) -> Objection | None:
         # Storage format 1 and an import from Scrapy's cache have lost the attributes.
         stored = outcome.old.notes.extras.get("class") if outcome.old else None
-        return None if stored and _loaded_class(stored[0]) else Objection.UNUSABLE
+        if not stored:
+            return Objection.UNUSABLE
+        name, _stored_attributes = stored
+        return None if _loaded_class(name) else Objection.UNUSABLE
 
     def unpack(self, request: Request, entry: Entry, response: Response) -> Response:
         if "class" not in entry.notes.extras:
             return response
         name, stored = entry.notes.extras["class"]
         cls: Any = _loaded_class(name)
-        forms = {form: functools.partial(make, entry.body) for form, make in BODY_FORMS.items()}
-        standard = {key: getattr(response, key) for key in STANDARD.intersection(cls.attributes) - {"body"}}
-        attributes = {**standard, "body": entry.body, **from_json(stored, forms)}
+        body_in_form = {form: functools.partial(make, entry.body) for form, make in BODY_FORMS.items()}
+        standard_names = STANDARD.intersection(cls.attributes) - {"body"}  # to ask for the body would be a read
+        attributes = {key: getattr(response, key) for key in standard_names}
+        attributes["body"] = entry.body
+        attributes.update(from_json(stored, body_in_form))
         restored: Response = cls.from_dict(attributes) if hasattr(cls, "from_dict") else cls(**attributes)
         return restored
 

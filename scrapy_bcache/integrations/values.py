@@ -49,4 +49,7 @@ def from_json(data: Any, named: Mapping[str, Callable[[], Any]]) -> Any:
         return named[content]()
     if tag in AS_TEXT:
         return AS_TEXT[tag](content)
-    return (dict if tag == "dict" else COLLECTIONS[tag])(from_json(content, named))
+    members = from_json(content, named)
+    if tag == "dict":
+        return dict(members)
+    return COLLECTIONS[tag](members)
