@@ -51,6 +51,9 @@ TOKEN = re.compile(
 TOKEN_MARK = b"\0"  # stands in a key where a token was
 BASIC_CREDENTIALS = re.compile(rb"Basic (?P<base64>(?:[A-Za-z0-9+/]{4})*[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]{2})")
 REDACTED = "REDACTED"  # stands for the value of a parameter in BCACHE_IGNORE_PARAMS
+# How the names in `Identity.parts` start.
+HEADER_PART = "the header "
+COOKIE_PART = "the cookie "
 MAX_COPIES = 256  # as many as one byte can tell apart
 # By convention a phone's browser has "Mobi" in its name. Its apps often have only that of the device.
 PHONE_WORDS = (b"Mobi", b"iPhone", b"Android")
@@ -185,8 +188,8 @@ class Identity:
             "the URL's user": self.userinfo,
             "the proxy": self.proxy,
             "bcache_user": self.user,
-            **{"the header " + name.decode("latin-1"): digest_of(*values) for name, values in self.headers.items()},
-            **{"the cookie " + name.decode("latin-1"): digest_of(value) for name, value in self.cookies},
+            **{HEADER_PART + name.decode("latin-1"): digest_of(*values) for name, values in self.headers.items()},
+            **{COOKIE_PART + name.decode("latin-1"): digest_of(value) for name, value in self.cookies},
         }
         return {name: value for name, value in parts.items() if value}
 

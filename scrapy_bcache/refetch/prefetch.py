@@ -1,12 +1,22 @@
 """Decide whether a callback gets a trimmed page, or whether the page is downloaded before it starts."""
 
 from collections.abc import Sequence
+from enum import Enum, auto
 
 from ..runtime.waiting import Probe
 from ..store.entry import Entry
 from ..tracking.trace import Callback, Trace
 
 MAX_FAILED_PROBES = 3
+
+
+class Lesson(Enum):
+    """What a page that was downloaded before its callback has shown."""
+
+    NEEDED = auto()  # its trimmed copy couldn't have answered
+    NEEDLESS = auto()  # its trimmed copy would have been enough
+    FAILED = auto()  # the server gave no page
+    NOTHING = auto()  # no callback has read it, as after a redirect
 
 
 class Prefetch:
@@ -24,15 +34,15 @@ class Prefetch:
 
     def __init__(self, callback: Callback, lost_at: float) -> None:
         self.callback = callback
-        self.lost_at = lost_at
-        self.is_lost = False  # that has happened in this crawl
+        self.lost_at = lost_at  # when a miss last cost the callback its output, or 0 if none ever has
+        self.has_noted_loss = False  # in this crawl
         self.has_stalled = False  # a download in place hasn't come back, and the next one wouldn't either
         self.has_missed = False
-        self.probe = Probe(on_impatience=lambda probe: self.learn(probe, was_needed=True))
+        self.probe = Probe(on_impatience=lambda probe: self.learn(probe, Lesson.NEEDED))
         self._edit_is_harmless = False
-        self._downloads_are_needed = False
-        self._example: Sequence[Trace] = ()
-        self._failed_probes = 0
+        self._downloads_are_needed = False  # a probe has shown that, so nobody need wait for another
+        self._example: Sequence[Trace] = ()  # the traces of a probe that was needless although it had a new query
+        self._failed_probes = 0  # in a row
 
     def rules_out(self, entry: Entry) -> bool:
         """Return whether a trimmed page is to be downloaded whatever other pages show."""
@@ -46,33 +56,48 @@ class Prefetch:
         # Redirects and errors seldom reach a callback, so they would say nothing about it.
         if entry.head.status >= 300:
             return False
-        while self.has_missed or (not self._edit_is_harmless and self._is_edited(entry)):
-            if self._downloads_are_needed or await self.probe.take_or_wait(request):
+        while self._is_in_doubt(entry):
+            if self._downloads_are_needed:
                 return True
-        page = entry.page(entry.url) if self._example and self._is_edited(entry) else None
-        return bool(page and page.first_miss(self._example))
+            is_probe = await self.probe.take_or_wait(request)
+            if is_probe:
+                return True
+            # Another page was the probe, and may have settled the doubt.
 
-    def learn(
-        self, request: object, was_needed: bool | None, has_failed: bool = False, example: Sequence[Trace] = ()
-    ) -> None:
-        """Take in the outcome of a download. `was_needed` is None if no callback has shown that.
+        if not self._example or not self._is_edited(entry):
+            return False
+        page = entry.page(entry.url)
+        return page is not None and page.first_miss(self._example) is not None
 
-        `example` has the download's traces if they hold a new query.
-        """
+    def learn(self, request: object, lesson: Lesson, example: Sequence[Trace] = ()) -> None:
+        """Take in what has come of a download. `example` has its traces if they hold a new query."""
         is_probe = self.probe.release(request)
-        if has_failed:
+        if lesson is Lesson.FAILED:
             self._failed_probes += 1
-        elif was_needed is not None:
+        elif lesson is not Lesson.NOTHING:
             self._failed_probes = 0
-        if was_needed is False or self._failed_probes >= MAX_FAILED_PROBES:
-            self.has_missed, self._edit_is_harmless, self._downloads_are_needed = False, True, False
+
+        # While the server is down, the trimmed pages are all that there is.
+        if lesson is Lesson.NEEDLESS or self._failed_probes >= MAX_FAILED_PROBES:
+            self._trust_again()
             self._example = example if is_probe else ()
-        elif was_needed and is_probe:
+        elif lesson is Lesson.NEEDED and is_probe:
             self._downloads_are_needed = True
+
+    def _trust_again(self) -> None:
+        self.has_missed = False
+        self._edit_is_harmless = True
+        self._downloads_are_needed = False
+
+    def _is_in_doubt(self, entry: Entry) -> bool:
+        if self.has_missed:
+            return True
+        return not self._edit_is_harmless and self._is_edited(entry)
 
     def _is_edited(self, entry: Entry) -> bool:
         """Return whether the callback has gained a string since an entry's traces were made."""
-        stamps = entry.callbacks
-        if not stamps or self.callback in stamps:
+        readers = entry.callbacks
+        if not readers or self.callback in readers:
             return False
-        return bool(self.callback.strings.difference(*(stamp.strings for stamp in stamps)))
+        new_strings = self.callback.strings.difference(*(reader.strings for reader in readers))
+        return bool(new_strings)

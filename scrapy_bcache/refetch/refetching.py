@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
@@ -20,12 +21,11 @@ from ..runtime.writer import CrawlCache
 from ..store.entry import Entry
 from ..tracking.trace import Callback
 from ..tracking.walk import lost_queries
-from .prefetch import Prefetch
+from .addresses import TemporaryAddresses
+from .prefetch import Lesson, Prefetch
 from .runner import Runner, Stalled
 
 logger = logging.getLogger("scrapy_bcache")
-
-TEMPORARY_REDIRECTS = {302, 303, 307}
 
 Download = Callable[[], Coroutine[Any, Any, Response | Request]]
 
@@ -51,6 +51,7 @@ class Refetching:
     def __init__(self, crawl: Crawl) -> None:
         self._crawl = crawl
         self.runner = Runner()
+        self._addresses = TemporaryAddresses(crawl)
         self._prefetches: dict[tuple[CrawlCache | None, Callback | None], Prefetch] = {}
         self._prefetched: WeakSet[Request] = WeakSet()
 
@@ -64,6 +65,8 @@ class Refetching:
 
     async def check(self, outcome: Outcome, needs_whole_page: bool) -> Objection | None:
         """Say whether a trimmed page had better be downloaded before its callback starts."""
+        if outcome.route.replayed_redirects:
+            await self._addresses.look_at(outcome)
         entry, callback, store = outcome.old, outcome.callback, outcome.store
         if entry is None or callback is None or store is None:
             return None
@@ -81,24 +84,10 @@ class Refetching:
         return None
 
     def request_to_try_instead(self, outcome: Outcome, status: int) -> Request | None:
-        """See the server's answer for a page that is stored trimmed. Return a request to try in its place, if any.
-
-        A download link may redirect to a signed address that works for an hour. If that fails now, the link itself
-        will lead to a new one.
-        """
-        request, route = outcome.request, outcome.route
-        if request in self._prefetched:
-            self._prefetch_for(outcome).probe.start_clock(request)
-
-        is_refetch = outcome.decision is Decision.REFETCH
-        has_failed = is_refetch and outcome.old is not None and status >= 300 and status != outcome.old.head.status
-        reasons = request.meta.get("redirect_reasons", ())
-        has_temporary_address = bool(route.replayed_redirects) and not TEMPORARY_REDIRECTS.isdisjoint(reasons)
-        is_safe = request.method == "GET" and route.first_method == "GET"
-        if not (has_failed and has_temporary_address and is_safe):
-            return None
-        meta = {key: value for key, value in request.meta.items() if not str(key).startswith("redirect_")}
-        return request.replace(url=request.meta["redirect_urls"][0], meta=meta)
+        """See the server's answer for a page that is stored trimmed. Return a request to try in its place, if any."""
+        if outcome.request in self._prefetched:
+            self._prefetch_for(outcome).probe.start_clock(outcome.request)
+        return self._addresses.request_for_link(outcome, status)
 
     # A miss
 
@@ -133,18 +122,18 @@ class Refetching:
         page, old = outcome.page, outcome.entry
         assert page is not None and old is not None
         if fresh.entry is None:
-            return Switch(
-                self.report_failure(outcome, miss.question, fresh.problem or "the cache couldn't take the page")
-            )
+            cause = fresh.problem or "the cache couldn't take the page"
+            return Switch(self.report_failure(outcome, miss.question, cause))
         self._crawl.summary.refetched(fresh.entry.url, miss, _has_changed(fresh))
+        if fresh.page is None:  # it isn't HTML any more
+            return Switch(self.report_change(outcome, miss), may_store=False)
+
         # It may be a block page, which no callback has had the chance to show.
-        is_like_the_page = fresh.page is not None and not lost_queries(old.traces, fresh.page.document)
-        try:
-            if fresh.page is not None and fresh.entry.head.status == old.head.status:
+        is_like_the_page = not lost_queries(old.traces, fresh.page.document)
+        if fresh.entry.head.status == old.head.status:
+            with suppress(PageChanged):
                 page.switch_to(fresh.page)
                 return Switch(may_store=is_like_the_page)
-        except PageChanged:
-            pass
         return Switch(self.report_change(outcome, miss), may_store=is_like_the_page)
 
     def report_failure(self, outcome: Outcome, question: str, cause: str | None = None) -> RefetchFailed:
@@ -184,8 +173,8 @@ class Refetching:
     def _note_loss(self, outcome: Outcome) -> None:
         """Have this crawl and the next ones fetch the callback's trimmed pages first, as a miss couldn't be mended."""
         prefetch, store = self._prefetch_for(outcome), outcome.store
-        if store is not None and not prefetch.is_lost:
-            prefetch.is_lost = True
+        if store is not None and not prefetch.has_noted_loss:
+            prefetch.has_noted_loss = True
             prefetch.lost_at = store.now()
             store.remember(_loss_memo(prefetch.callback), prefetch.lost_at)
 
@@ -203,17 +192,20 @@ class Refetching:
         miss = trimmed_page.first_miss(outcome.traces) if trimmed_page else None
 
         if was_prefetched:
-            was_enough = trimmed_page is not None and miss is None
-            self._prefetch_for(outcome).learn(
-                request,
-                was_needed=None if trimmed_page is None else miss is not None,
-                has_failed=outcome.source is Source.STALE,
-                example=outcome.traces if was_enough and _has_new_query(outcome, old) else (),
-            )
+            prefetch = self._prefetch_for(outcome)
+            if outcome.source is Source.STALE:
+                prefetch.learn(request, Lesson.FAILED)
+            elif trimmed_page is None:
+                prefetch.learn(request, Lesson.NOTHING)
+            elif miss is not None:
+                prefetch.learn(request, Lesson.NEEDED)
+            else:
+                example = outcome.traces if _has_new_query(outcome, old) else ()
+                prefetch.learn(request, Lesson.NEEDLESS, example)
+
         if was_downloaded and is_refetch:
-            cause = (
-                miss or reason_for_whole or f"a check of whether {outcome.callback_name}() can do with trimmed pages"
-            )
+            check = f"a check of whether {outcome.callback_name}() can do with trimmed pages"
+            cause = miss or reason_for_whole or check
             self._crawl.summary.refetched(self._crawl.shown(request.url), cause, _has_changed(outcome))
 
 

@@ -33,17 +33,18 @@ class _Halt(Enum):
     WAITS = auto()
 
 
-class _Outcome:
-    """How a turn has halted, with its result, its exception or what it waits for.
+class _Report:
+    """How a turn has halted, with its result, its exception or what it waits for. The end of a wait is told so too.
 
-    That value is given away once. An idle greenlet still has its last outcome, and a traceback has the frames that
+    That value is given away once. An idle greenlet still has its last report, and a traceback has the frames that
     passed it on, so keeping the value would keep a response alive. Scrapy pauses a crawl that holds too many.
     """
 
     __slots__ = ("_value", "halt")
 
     def __init__(self, halt: _Halt, value: Any) -> None:
-        self.halt, self._value = halt, value
+        self.halt = halt
+        self._value = value
 
     def has(self, kind: type) -> bool:
         """Return whether the value is of this class."""
@@ -73,8 +74,8 @@ class Runner:
     def __init__(self) -> None:
         self._running: greenlet | None = None
         self._idle: list[greenlet] = []
-        self._waiting = 0
-        self._changed = Event()
+        self._waiting = 0  # the turns that are suspended; while there is one, no other may begin
+        self._changed = Event()  # fires when what a turn waits for has come, and when that turn goes on
 
     @property
     def can_wait(self) -> bool:
@@ -83,33 +84,39 @@ class Runner:
 
     def wait(self, coroutine: Coroutine[Any, Any, T], seconds: float) -> T:
         """Suspend the running turn for the result of a coroutine. Raise Stalled if that takes over some seconds."""
-        return _switch_out(_Outcome(_Halt.WAITS, (coroutine, seconds))).result()  # type: ignore[no-any-return]
+        return _switch_out(_Report(_Halt.WAITS, (coroutine, seconds))).result()  # type: ignore[no-any-return]
 
     def call(self, function: Callable[[], Any]) -> Any:
         """Call a callback. Return its result if that is there at once, and otherwise a coroutine that gives it."""
         if self._waiting:
             return self._call_later(function)
-        worker, outcome = self._begin(function)
-        if outcome.halt is _Halt.WAITS or outcome.has(types.CoroutineType):
-            return self._complete(worker, outcome)
-        return outcome.result()
+        worker, report = self._begin(function)
+        if report.halt is _Halt.WAITS or report.has(types.CoroutineType):
+            return self._complete(worker, report)
+        return report.result()
 
     @types.coroutine
     def drive(self, awaitable: Awaitable[T]) -> Generator[Any, Any, T]:
-        """Await something, running each stretch of it as a turn."""
+        """Await something, running each stretch of it as a turn.
+
+        This does by hand what `await` does: it passes out whatever the awaitable yields, and sends or throws in the
+        answer. So it is a generator, in which `yield from x.__await__()` stands for `await x`.
+        """
         stretches = awaitable.__await__()
         stretch: Callable[[], Any] = partial(stretches.send, None)
         while True:
-            is_cancelled = bool(self._waiting) and (yield from self._wait_while(lambda: self._waiting).__await__())
-            worker, outcome = self._begin(stretch)
+            is_cancelled = False
+            if self._waiting:
+                is_cancelled = yield from self._wait_while(lambda: self._waiting).__await__()
+            worker, report = self._begin(stretch)
             del stretch  # it may hold the exception that is about to come back
-            if outcome.halt is _Halt.WAITS:
-                outcome = yield from self._serve(worker, outcome).__await__()
+            if report.halt is _Halt.WAITS:
+                report = yield from self._serve(worker, report).__await__()
             if is_cancelled:
                 _cancel_again()
-            if outcome.halt is _Halt.RAISED and outcome.has(StopIteration):
-                return outcome.take().value  # type: ignore[no-any-return]
-            value = outcome.result()
+            if report.halt is _Halt.RAISED and report.has(StopIteration):
+                return report.take().value  # type: ignore[no-any-return]
+            value = report.result()
             if isinstance(value, Deferred):
                 # A Deferred shows its result only while it calls back, so the waiting has to happen before that.
                 value.addBoth(self._hold_back)
@@ -123,18 +130,18 @@ class Runner:
             await self._changed.wait()
         return await self._complete(*self._begin(function))
 
-    async def _complete(self, worker: greenlet, outcome: _Outcome) -> Any:
-        value = (await self._serve(worker, outcome)).result()
+    async def _complete(self, worker: greenlet, report: _Report) -> Any:
+        value = (await self._serve(worker, report)).result()
         if isinstance(value, Deferred):
             return await maybe_deferred_to_future(value)
         return await self.drive(value) if inspect.iscoroutine(value) else value
 
-    async def _serve(self, worker: greenlet, outcome: _Outcome) -> _Outcome:
+    async def _serve(self, worker: greenlet, report: _Report) -> _Report:
         """Await whatever a turn waits for, until it has ended."""
         is_cancelled = False
-        while outcome.halt is _Halt.WAITS:
-            replies: list[_Outcome] = []
-            coroutine, seconds = outcome.take()
+        while report.halt is _Halt.WAITS:
+            replies: list[_Report] = []  # from the coroutine and from the timer; the first counts
+            coroutine, seconds = report.take()
             timer = call_later(seconds, self._reply, Stalled(f"no answer within {seconds:g} seconds"), replies)
             deferred_from_coro(coroutine).addBoth(self._reply, replies)
             is_cancelled |= await self._wait_while(partial(_is_empty, replies))
@@ -142,14 +149,15 @@ class Runner:
                 timer.cancel()
             self._waiting -= 1
             self._changed.fire()
-            outcome = self._switch_in(worker, replies[0])
+            report = self._switch_in(worker, replies[0])
         if is_cancelled:
             _cancel_again()
-        return outcome
+        return report
 
-    def _reply(self, result: Any, replies: list[_Outcome]) -> None:
-        error = result.value if isinstance(result, Failure) else result
-        replies.append(_Outcome(_Halt.RAISED if isinstance(error, BaseException) else _Halt.RETURNED, error))
+    def _reply(self, result: Any, replies: list[_Report]) -> None:
+        value = result.value if isinstance(result, Failure) else result
+        halt = _Halt.RAISED if isinstance(value, BaseException) else _Halt.RETURNED
+        replies.append(_Report(halt, value))
         self._changed.fire()
 
     async def _wait_while(self, is_busy: Callable[[], object]) -> bool:
@@ -163,35 +171,38 @@ class Runner:
         return is_cancelled
 
     def _hold_back(self, result: Any) -> Any:
-        return self._changed.next().addCallback(lambda _: self._hold_back(result)) if self._waiting else result
+        """Keep a Deferred from going on with its result for as long as a turn is suspended."""
+        if not self._waiting:
+            return result
+        return self._changed.next().addCallback(lambda _: self._hold_back(result))
 
-    def _begin(self, function: Callable[[], Any]) -> tuple[greenlet, _Outcome]:
+    def _begin(self, function: Callable[[], Any]) -> tuple[greenlet, _Report]:
         # Greenlets are reused, because a new one costs as much as a short callback.
         worker = self._idle.pop() if self._idle else greenlet(_work)
         return worker, self._switch_in(worker, [function])
 
-    def _switch_in(self, worker: greenlet, message: object) -> _Outcome:
+    def _switch_in(self, worker: greenlet, message: object) -> _Report:
         outer = self._running
         worker.parent = here = getcurrent()
         worker.gr_context = here.gr_context
         self._running = worker
         try:
-            outcome: _Outcome = worker.switch(message)
+            report: _Report = worker.switch(message)
         finally:
             self._running = outer
-        if outcome.halt is _Halt.WAITS:
+        if report.halt is _Halt.WAITS:
             self._waiting += 1
         else:
             worker.gr_context = None  # it may have the sender, and so the crawl
             self._idle.append(worker)
-        return outcome
+        return report
 
     def close(self) -> None:
         """End the greenlets that wait for work."""
         self._idle.clear()
 
 
-def _is_empty(replies: list[_Outcome]) -> bool:
+def _is_empty(replies: list[_Report]) -> bool:
     return not replies
 
 
@@ -206,20 +217,21 @@ def _cancel_again() -> None:
 
 
 def _work(box: list[Callable[[], Any]]) -> None:
+    """Run one turn after another. Each comes in a list and is taken out, so that an idle greenlet doesn't hold it."""
     while True:
         box = _switch_out(_attempt(box.pop()))
 
 
-def _attempt(function: Callable[[], Any]) -> _Outcome:
+def _attempt(function: Callable[[], Any]) -> _Report:
     try:
-        return _Outcome(_Halt.RETURNED, function())
+        return _Report(_Halt.RETURNED, function())
     except GreenletExit:
         raise
     except BaseException as error:
-        return _Outcome(_Halt.RAISED, error)
+        return _Report(_Halt.RAISED, error)
 
 
-def _switch_out(outcome: _Outcome) -> Any:
+def _switch_out(report: _Report) -> Any:
     parent = getcurrent().parent
     assert parent is not None
-    return parent.switch(outcome)
+    return parent.switch(report)
