@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 import websocket
 
-from .errors import RenderFailed, one_line
+from .errors import RenderFailed, gist_of
 from .job import is_loopback
 
 Message = dict[str, Any]
@@ -109,7 +109,7 @@ class Bidi:
 
 
 def _error_in(message: Message) -> CommandFailed:
-    reason = one_line(message.get("message") or message["error"])
+    reason = gist_of(message.get("message") or message["error"])
     if message["error"] == "unknown command":
         return UnknownCommand(reason)
     return CommandFailed(reason)

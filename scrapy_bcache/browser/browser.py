@@ -70,17 +70,20 @@ class Browser:
         atexit.unregister(self.close)
 
     def _ready_for(self, job: RenderJob) -> "RunningBrowser":
+        """Return a browser that can serve a job: the one that is running, or else a new one."""
         if self._unavailable:
             raise BrowserUnavailable(self._unavailable)
         running = self._running
         if running is not None and running.can_serve(job):
             return running
 
-        # Only a browser that has been started shows whether it needs its proxy from the start.
-        if running is None or not running.has_one_proxy:
+        # Most browsers take a proxy for each tab. An old Firefox has one for all, and needs it at its start. Which
+        # kind this is shows only once it runs, so it may have to be started twice.
+        is_known_to_have_one_proxy = running is not None and running.has_one_proxy
+        if not is_known_to_have_one_proxy:
             running = self._start(proxy=None)
-        if not running.has_one_proxy or running.can_serve(job):
-            return running
+            if not running.has_one_proxy or running.can_serve(job):
+                return running
         if job.proxy and self._config.factory:
             raise RenderRefused(f"a driver factory's Firefox must be {FULL_FIREFOX} or later to use a proxy")
         return self._start(job.proxy)

@@ -82,13 +82,17 @@ def changes(before: Iterable[BrowserCookie], after: Iterable[BrowserCookie]) -> 
         yield replace(cookie, value="", expiry=0)
 
 
+def as_text(value: str) -> str:
+    """Turn a value that has one character for each byte into the text that a browser, using UTF-8, sends as those."""
+    try:
+        return value.encode("latin-1").decode()
+    except UnicodeError:
+        return value
+
+
 def to_wire(value: str) -> dict[str, str]:
     """Put a header or cookie value, which has one character for each byte, in BiDi's form."""
-    try:
-        text = value.encode("latin-1").decode()
-    except UnicodeError:
-        text = value
-    return {"type": "string", "value": text}
+    return {"type": "string", "value": as_text(value)}
 
 
 def from_wire(value: dict[str, Any]) -> str:

@@ -9,6 +9,7 @@ import json
 from http.client import HTTPConnection
 
 from .bidi import Bidi, Message
+from .cookies import as_text
 from .job import RenderJob, headers_for, is_loopback
 
 SECONDS = 10
@@ -74,7 +75,8 @@ class DevTools:
             return {}
         replaced = {name.lower() for name, _ in ours}
         kept = [(name, value) for name, value in request["headers"].items() if name.lower() not in replaced]
-        return {"headers": [{"name": name, "value": value} for name, value in kept + ours]}
+        added = [(name, as_text(value)) for name, value in ours]
+        return {"headers": [{"name": name, "value": value} for name, value in kept + added]}
 
     def _answer_to_challenge(self, data: Message) -> Message:
         """Give the proxy its password, once. A site never gets it, and a wrong one would be asked for without end."""

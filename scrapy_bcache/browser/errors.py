@@ -56,7 +56,7 @@ class NotAPage(BrowserError):
         return f"{self.url} is not an HTML page"
 
 
-def one_line(error: object) -> str:
+def gist_of(error: object) -> str:
     """Return the gist of an error, as safe text. Pages can choose its text, and Selenium appends a stack trace."""
     message = str(getattr(error, "msg", None) or error)
     first_line, _, _ = message.strip().partition("\n")

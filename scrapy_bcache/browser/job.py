@@ -12,7 +12,6 @@ from .cookies import BrowserCookie
 from .waits import Condition
 
 RETRIES = 3
-REDIRECTS = (301, 302, 303, 307, 308)
 # The kinds of resource that can be blocked, by the names that BiDi and Chromium's DevTools give them.
 RESOURCE_KINDS = {
     "image": "image",

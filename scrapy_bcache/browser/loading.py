@@ -21,7 +21,7 @@ from selenium.webdriver.support.wait import WebDriverWait
 from .bidi import CommandFailed, Message
 from .cookies import changes
 from .driver import TabDriver
-from .errors import BrowserError, NotAPage, RenderFailed, RenderRefused, one_line
+from .errors import BrowserError, NotAPage, RenderFailed, RenderRefused, gist_of
 from .job import Rendered, RenderJob, origin
 from .network import BODILESS, HTML_TYPES, NetworkEvents, ResponseHead
 from .tab import SNAPSHOT, Snapshot, Tab
@@ -31,12 +31,12 @@ COPY_SECONDS = 2  # for copying a page whose time is up
 # Until its server answers, a frame holds a blank page that claims to be complete.
 FRAME_SNAPSHOT = f"""
 if (window === top) return null;
-const source = location.href === "about:blank" && frameElement?.src.startsWith("http");
-return source || document.readyState !== "complete" ? "loading" : {SNAPSHOT};
+const awaitsServer = location.href === "about:blank" && frameElement?.src.startsWith("http");
+return awaitsServer || document.readyState !== "complete" ? "loading" : {SNAPSHOT};
 """
 ERROR_PAGES = ("chrome-error:", "about:")
 # These describe the bytes on the wire, which the browser has decoded, or are replaced by ours.
-STALE = ("content-encoding", "content-length", "transfer-encoding", "content-md5", "set-cookie")
+OUTDATED_HEADERS = ("content-encoding", "content-length", "transfer-encoding", "content-md5", "set-cookie")
 
 
 class PageLoad:
@@ -46,7 +46,7 @@ class PageLoad:
         self._driver = driver
         self._tab = tab
         self._job = job
-        self._network = NetworkEvents(tab.bidi, tab.id, job, tab.make.is_old_firefox)
+        self._network = NetworkEvents(tab.bidi, tab.id, job, tab.kind.is_old_firefox)
         self._screenshot: bytes | None = None
         self._keeps_driver = False
         tab.prepare(driver, job)
@@ -86,7 +86,7 @@ class PageLoad:
     def _on_navigated(self, reply: "Future[Message]") -> None:
         # A URL that the browser refuses outright causes no network event.
         if reply.exception() and not self._network.navigations:
-            self._network.fail(one_line(reply.exception()))
+            self._network.fail(gist_of(reply.exception()))
 
     def _act(self) -> None:
         """Wait, take the screenshot and run the script, in that order."""
@@ -114,7 +114,7 @@ class PageLoad:
             except Exception as error:
                 if self._tab.bidi.closed:  # then it isn't the condition's fault
                     raise
-                raise RenderRefused(f"wait_until raised {type(error).__name__}: {one_line(error)}") from error
+                raise RenderRefused(f"wait_until raised {type(error).__name__}: {gist_of(error)}") from error
 
         wait = WebDriverWait(self._driver, seconds, POLL_SECONDS, ignored_exceptions=[StaleElementReferenceException])
         try:
@@ -135,7 +135,7 @@ class PageLoad:
         try:
             self._driver.execute_script(script)
         except JavascriptException as error:
-            raise RenderRefused(f"the script failed: {one_line(error)}") from None
+            raise RenderRefused(f"the script failed: {gist_of(error)}") from None
         # A click or a submit starts its navigation a moment after the script has returned.
         time.sleep(2 * POLL_SECONDS)
 
@@ -149,12 +149,13 @@ class PageLoad:
             navigations = network.navigations
             try:
                 page = self._tab.snapshot()
-            except CommandFailed:
+            except CommandFailed:  # which is harmless if the page has gone because another is on its way
                 time.sleep(POLL_SECONDS)
                 if network.navigations == navigations:
                     raise
                 continue
-            if network.navigations == navigations and network.settled:
+            has_stood_still = network.navigations == navigations and network.settled
+            if has_stood_still:
                 return page._replace(html=self._frame() or page.html)
 
     def _frame(self) -> str | None:
@@ -174,37 +175,37 @@ class PageLoad:
         return None
 
     def _result(self, page: Snapshot | None) -> Rendered:
-        reply = self._network.reply
-        if reply and self._network.stopped:
-            return self._without_page(reply)
-        if reply and page and not page.uri.startswith(ERROR_PAGES):
-            return self._with_page(reply, page)
+        head = self._network.head
+        if head and self._network.stopped:
+            return self._without_page(head)
+        if head and page and not page.uri.startswith(ERROR_PAGES):
+            return self._with_page(head, page)
         # Browsers put their own page in the place of an empty error page.
-        if reply and reply.status >= 400 and reply.get("content-length") in ("", "0"):
-            return Rendered(reply.url, reply.status, self._headers(reply), b"")
+        if head and head.status >= 400 and head.get("content-length") in ("", "0"):
+            return Rendered(head.url, head.status, self._headers(head), b"")
         raise RenderFailed(self._network.error or "the browser showed its own error page")
 
-    def _with_page(self, reply: ResponseHead, page: Snapshot) -> Rendered:
+    def _with_page(self, head: ResponseHead, page: Snapshot) -> Rendered:
         if page.type not in HTML_TYPES:
-            raise NotAPage(reply.url, self._set_cookies())
-        headers = self._headers(reply, without="content-type")
+            raise NotAPage(head.url, self._set_cookies())
+        headers = self._headers(head, without="content-type")
         headers.append(("Content-Type", "text/html; charset=utf-8"))
         body = page.html.encode(errors="replace")
-        return Rendered(page.url, reply.status, headers, body, self._screenshot)
+        return Rendered(page.url, head.status, headers, body, self._screenshot)
 
-    def _without_page(self, reply: ResponseHead) -> Rendered:
-        if reply.location:
-            headers = self._headers(reply, without="location")
-            headers.append(("Location", reply.location.encode().decode("latin-1")))
-            return Rendered(reply.url, reply.status, headers, b"")
-        if reply.status in BODILESS:
-            return Rendered(reply.url, reply.status, self._headers(reply), b"")
-        raise NotAPage(reply.url, self._set_cookies())
+    def _without_page(self, head: ResponseHead) -> Rendered:
+        if head.location:
+            headers = self._headers(head, without="location")
+            headers.append(("Location", head.location.encode().decode("latin-1")))
+            return Rendered(head.url, head.status, headers, b"")
+        if head.status in BODILESS:
+            return Rendered(head.url, head.status, self._headers(head), b"")
+        raise NotAPage(head.url, self._set_cookies())
 
-    def _headers(self, reply: ResponseHead, without: str = "") -> list[tuple[str, str]]:
+    def _headers(self, head: ResponseHead, without: str = "") -> list[tuple[str, str]]:
         """Return the headers that still hold for the page as the browser has it."""
-        left_out = (*STALE, without)
-        kept = [(name, value) for name, value in reply.headers if name.lower() not in left_out]
+        left_out = (*OUTDATED_HEADERS, without)
+        kept = [(name, value) for name, value in head.headers if name.lower() not in left_out]
         return kept + self._set_cookies()
 
     def _set_cookies(self) -> list[tuple[str, str]]:

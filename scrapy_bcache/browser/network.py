@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from urllib.parse import urljoin
 
+from ..model.http import REDIRECTS
 from .bidi import LOST, Bidi, Message
 from .cookies import from_wire, to_wire
-from .errors import RenderFailed, one_line
-from .job import REDIRECTS, RenderJob, headers_for
+from .errors import RenderFailed, gist_of
+from .job import RenderJob, headers_for
 
 HTML_TYPES = ("text/html", "application/xhtml+xml")
 BODILESS = (204, 205, 304)
@@ -92,8 +93,8 @@ class NetworkEvents:
     """Follows the documents of one tab. Its handlers run in order, on the connection's thread."""
 
     def __init__(self, bidi: Bidi, tab: str, job: RenderJob, is_old_firefox: bool) -> None:
-        self.reply: ResponseHead | None = None  # of the latest document
-        self.stopped = False  # `reply` is the result, and there is no page to read
+        self.head: ResponseHead | None = None  # of the latest document
+        self.stopped = False  # `head` is the result, and there is no page to read
         self.error: str | None = None
         self.navigations = 0
         self.opened_window = False
@@ -107,7 +108,7 @@ class NetworkEvents:
         self._navigation: str | None = None
         self._request: str | None = None  # None once nothing more is expected of it
         self._answered = False
-        self._shown: ResponseHead | None = None  # of the page that stays if this navigation comes to nothing
+        self._previous_head: ResponseHead | None = None  # of the page that stays if this navigation comes to nothing
         self._challenged: set[str] = set()  # the requests that have been given the proxy's password
         self._settled = threading.Event()
 
@@ -140,7 +141,7 @@ class NetworkEvents:
             case "network.authRequired" if data["isBlocked"]:
                 self._on_challenge(data)
             case "network.fetchError" if self._is_of_document(data):
-                self._on_error(one_line(data["errorText"]))
+                self._on_error(gist_of(data["errorText"]))
             case "browsingContext.load" if self._is_current(data) and self._answered:
                 self._settled.set()
             case "browsingContext.downloadWillBegin" if self._is_current(data) and self._request:
@@ -189,7 +190,7 @@ class NetworkEvents:
         self._navigation = data["navigation"]
         self._request = _request_id(data)
         self._answered = False
-        self._shown = self.reply
+        self._previous_head = self.head
         self.error = None
         self._settled.clear()
 
@@ -214,37 +215,37 @@ class NetworkEvents:
             command = "network.failRequest" if self.stopped or is_refused else "network.continueResponse"
             self._bidi.send(command, request=_request_id(data))
 
-    def _on_document(self, reply: ResponseHead) -> None:
+    def _on_document(self, head: ResponseHead) -> None:
         if self._is_first_navigation:
-            self._on_first_document(reply)
-        elif reply.location:
+            self._on_first_document(head)
+        elif head.location:
             pass  # the browser follows the redirects of a navigation that the page has started
-        elif reply.replaces_page:
-            self._take(reply)
+        elif head.replaces_page:
+            self._take(head)
         else:
             self._stay()
 
-    def _on_first_document(self, reply: ResponseHead) -> None:
-        is_followed = reply.location and self._job.follows(reply.location)
+    def _on_first_document(self, head: ResponseHead) -> None:
+        is_followed = head.location and self._job.follows(head.location)
         if not is_followed:
-            self._take(reply)
+            self._take(head)
 
-    def _take(self, reply: ResponseHead) -> None:
+    def _take(self, head: ResponseHead) -> None:
         """Make an answer the job's result, unless a later one comes."""
-        self.reply = reply
+        self.head = head
         self._answered = True
-        if reply.location or not reply.may_be_page:
+        if head.location or not head.may_be_page:
             self._stop()
 
     def _on_download(self) -> None:
         if self.navigations > 1:
             self._stay()
-        elif self.reply:
+        elif self.head:
             self._stop()
 
     def _on_error(self, reason: str) -> None:
         # Chromium aborts an answer with no Content-Type once it sees that it can't show it.
-        has_no_type = self.reply is not None and not self.reply.media_type
+        has_no_type = self.head is not None and not self.head.media_type
         if "ABORTED" in reason and has_no_type and self._is_first_navigation:
             self._stop()
         else:
@@ -252,7 +253,7 @@ class NetworkEvents:
 
     def _stay(self) -> None:
         """End a navigation that has come to nothing, such as one to a download. The page before it is the result."""
-        self.reply = self._shown
+        self.head = self._previous_head
         self._request = None
         self._settled.set()
 

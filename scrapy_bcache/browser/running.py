@@ -11,12 +11,12 @@ from ..errors import BCacheError
 from .bidi import Bidi, UnknownCommand
 from .config import OLDEST_CHROMIUM, OLDEST_FIREFOX, BrowserConfig
 from .driver import SharedDriver, TabDriver
-from .errors import BrowserUnavailable, RenderFailed, one_line
+from .errors import BrowserUnavailable, RenderFailed, gist_of
 from .job import Proxy, Rendered, RenderJob
 from .loading import COPY_SECONDS, PageLoad
 from .network import DOWNLOAD_EVENTS, EVENTS, OLD_FIREFOX_EVENTS
 from .service import DriverService
-from .tab import SETUP_SECONDS, Make, Tab, proxy_options, reuse_key
+from .tab import SETUP_SECONDS, BrowserKind, Tab, proxy_options, reuse_key
 
 START_SECONDS = 120
 GRACE_SECONDS = COPY_SECONDS + 1
@@ -35,7 +35,7 @@ class RunningBrowser:
         whole_browsers_proxy = proxy_options(proxy, is_firefox=True) if proxy else None
         self._service = DriverService(config, whole_browsers_proxy)
         self._only_proxy = proxy
-        self._make = Make()  # known once it has started
+        self._kind = BrowserKind()  # known once it has started
         self._shared = SharedDriver(None)
         self._bidi: Bidi | None = None
         self._used: list[Tab] = []  # still on their pages, oldest first
@@ -45,7 +45,7 @@ class RunningBrowser:
 
     @property
     def has_one_proxy(self) -> bool:
-        return self._make.is_old_firefox
+        return self._kind.is_old_firefox
 
     def can_serve(self, job: RenderJob) -> bool:
         """Return whether the browser is alive, and able to use the job's proxy."""
@@ -53,7 +53,7 @@ class RunningBrowser:
             return False
         if self.has_one_proxy:
             return job.proxy == self._only_proxy
-        if self._make.is_firefox and job.proxy and job.proxy.url in self._proxies:
+        if self._kind.is_firefox and job.proxy and job.proxy.url in self._proxies:
             # Firefox keeps one login for each proxy, across private sessions.
             return self._proxies[job.proxy.url] == job.proxy
         return True
@@ -67,7 +67,7 @@ class RunningBrowser:
                 major_version, _, _ = capabilities["browserVersion"].partition(".")
                 if int(major_version) < OLDEST_FIREFOX:
                     raise self._too_old()
-                self._make = Make(firefox_version=int(major_version))
+                self._kind = BrowserKind(firefox_version=int(major_version))
             url = capabilities.get("webSocketUrl")
             if not isinstance(url, str):
                 raise BrowserUnavailable(
@@ -75,7 +75,7 @@ class RunningBrowser:
                     "set options.enable_bidi = True in a driver factory, or use a newer browser or Grid"
                 )
             self._bidi = Bidi(url)
-            events = EVENTS + (OLD_FIREFOX_EVENTS if self._make.is_old_firefox else DOWNLOAD_EVENTS)
+            events = EVENTS + (OLD_FIREFOX_EVENTS if self._kind.is_old_firefox else DOWNLOAD_EVENTS)
             self._bidi.call("session.subscribe", START_SECONDS, events=events)
             self._bidi.call("network.setCacheBehavior", START_SECONDS, cacheBehavior="bypass")
             self._bidi.call("script.addPreloadScript", START_SECONDS, functionDeclaration=NO_SERVICE_WORKERS)
@@ -141,7 +141,7 @@ class RunningBrowser:
                 tab.reusable = False
                 tab.deadline = time.monotonic() + SETUP_SECONDS
                 return tab
-        return Tab(self._bidi, job, self._make)
+        return Tab(self._bidi, job, self._kind)
 
     def kill(self) -> None:
         """End the browser at once. Any thread may call this, and a load that is under way then fails."""
@@ -163,7 +163,7 @@ class RunningBrowser:
         except BCacheError:
             raise
         except Exception as error:
-            reason = "the browser stopped answering" if self._killed else one_line(error)
+            reason = "the browser stopped answering" if self._killed else gist_of(error)
             if not isinstance(error, WebDriverException):  # such as a broken connection to the driver
                 self.kill()
             raise RenderFailed(prefix + reason) from None

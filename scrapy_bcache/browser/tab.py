@@ -53,7 +53,7 @@ class Snapshot(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Make:
+class BrowserKind:
     """What kind of browser is running, as far as we have to tell them apart."""
 
     firefox_version: int | None = None  # its major version; None for Chromium and Chrome
@@ -71,14 +71,14 @@ class Make:
 class Tab:
     """One tab. Its commands fail once `deadline` has passed, and a wiped tab can serve a similar job."""
 
-    def __init__(self, bidi: Bidi, job: RenderJob, make: Make) -> None:
+    def __init__(self, bidi: Bidi, job: RenderJob, kind: BrowserKind) -> None:
         self.bidi = bidi
-        self.make = make
+        self.kind = kind
         self.reuse_key = reuse_key(job)
         self.reusable = False
         self.deadline = time.monotonic() + SETUP_SECONDS
         # Chromium's BiDi doesn't tell a proxy's demand for a password from a site's, or a font from a stylesheet.
-        self._needs_devtools = not make.is_firefox and bool(job.blocked or job.proxy_credentials)
+        self._needs_devtools = not kind.is_firefox and bool(job.blocked or job.proxy_credentials)
         self._devtools: DevTools | None = None
         self._intercept_id: str | None = None
         self._intercept_ids: set[str] = set()  # a request can be reported after its intercept has gone
@@ -94,14 +94,14 @@ class Tab:
     def _create_session(self, proxy: Proxy | None) -> str:
         """Make a private session, which BiDi calls a user context, and return its id."""
         options = {}
-        if proxy and not self.make.is_old_firefox:
-            options["proxy"] = proxy_options(proxy, self.make.is_firefox)
+        if proxy and not self.kind.is_old_firefox:
+            options["proxy"] = proxy_options(proxy, self.kind.is_firefox)
         created = self.call("browser.createUserContext", **options)
         return str(created["userContext"])
 
     def _configure(self, user_agent: str | None) -> None:
         ours = {"userContexts": [self._user_context]}
-        if not self.make.is_old_firefox:
+        if not self.kind.is_old_firefox:
             self.call("browser.setDownloadBehavior", downloadBehavior={"type": "denied"}, **ours)
             if user_agent:
                 self.call("emulation.setUserAgentOverride", userAgent=user_agent, **ours)
@@ -204,7 +204,7 @@ class Tab:
 
     def hand_to(self, driver: Any, job: RenderJob) -> None:
         """Get ready for Selenium's commands. The `devtools` module says why Chromium needs this."""
-        if not self.make.is_firefox:
+        if not self.kind.is_firefox:
             self._open_devtools(driver, job)
             self._stop_intercepting()
 

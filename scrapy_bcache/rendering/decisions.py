@@ -5,12 +5,24 @@ import json
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 # The steps that lead from the top of a page to some of its nodes. The `reads` module makes and follows them.
 QueryChain = tuple[str, ...]
-# That a chain finds something on a page, and whether it does so everywhere.
-Fact = tuple[QueryChain, str]
+SOME = "some"
+EACH = "each"
+
+
+class Fact(NamedTuple):
+    """That the last step of a chain finds something on a page, such as a price in each of its rows.
+
+    A *check* is the facts that held on every rendered sample. A plain page that lacks one has probably lost it to a
+    script.
+    """
+
+    chain: QueryChain
+    extent: str  # in SOME or in EACH of the nodes that the steps before it have found
+
 
 SAMPLES = 5
 MAX_DIFFERING = 2
@@ -29,8 +41,8 @@ class RenderMode(str, Enum):
 class Sample:
     """A page that was fetched both ways."""
 
-    rendered: frozenset[Fact]
-    plain: frozenset[Fact]
+    rendered: frozenset[Fact]  # what holds on the rendered page
+    plain: frozenset[Fact]  # and on the plain one
     difference: str | None = None  # the first selector that gave something else on the plain page
 
     def slips_past(self, check: frozenset[Fact]) -> bool:
@@ -63,7 +75,8 @@ class RenderDecision:
         check = frozenset.intersection(*(each.rendered for each in samples))
         if slipped := next((each for each in samples if each.slips_past(check)), None):
             return self.after_difference(slipped.difference)
-        if sum(each.difference is not None for each in samples) > MAX_DIFFERING:
+        differing = [each for each in samples if each.difference is not None]
+        if len(differing) > MAX_DIFFERING:
             # The plain pages that passed an earlier check were right, so that check stays for their hits.
             return replace(self, mode=RenderMode.BROWSER, reason=f"{sample.difference} needs it", samples=())
         if len(samples) < SAMPLES:
@@ -116,9 +129,16 @@ class RenderDecision:
         if data is None:
             return cls(code)
         check = None if data["check"] is None else _facts(data["check"])
-        samples = tuple(Sample(_facts(one), _facts(other), difference) for one, other, difference in data["samples"])
+        samples = [
+            Sample(_facts(rendered), _facts(plain), difference) for rendered, plain, difference in data["samples"]
+        ]
         decision = cls(
-            data["code"], RenderMode(data["way"]), data["reason"], check, frozenset(data["queries"]), samples
+            code=data["code"],
+            mode=RenderMode(data["way"]),
+            reason=data["reason"],
+            check=check,
+            queries=frozenset(data["queries"]),
+            samples=tuple(samples),
         )
         return decision if decision.code == code else decision.anew(code)
 
@@ -129,4 +149,4 @@ def digest(value: Any) -> str:
 
 
 def _facts(data: list[Any]) -> frozenset[Fact]:
-    return frozenset((tuple(chain), extent) for chain, extent in data)
+    return frozenset(Fact(tuple(chain), extent) for chain, extent in data)

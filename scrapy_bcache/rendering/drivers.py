@@ -21,6 +21,8 @@ from ..browser.lease import DETACHED, DriverHandle, Lease
 WATCH_SECONDS = 0.5
 # For this many rounds of watching, a browser that others need waits for a callback that hasn't used it yet.
 PATIENCE = 10
+# After this many in a row with no sign of life, no callback is going to end a lease.
+MAX_IDLE_ROUNDS = 2
 
 
 class Memory(Protocol):
@@ -38,11 +40,13 @@ class Drivers:
     """
 
     def __init__(self, crawler: Crawler, open_page: Callable[[Request], Lease], is_needed: Callable[[], bool]) -> None:
-        self._crawler, self._open_page, self._is_needed = crawler, open_page, is_needed
+        self._crawler = crawler
+        self._open_page = open_page
+        self._is_needed = is_needed
         self._handles: weakref.WeakKeyDictionary[Request, DriverHandle] = weakref.WeakKeyDictionary()
         self._used: dict[str, bool] = {}  # by callback: whether it used the driver the last time that it ran
         self._memories: dict[str, Memory] = {}  # by callback: where that is remembered
-        self._late: Lease | None = None
+        self._late: Lease | None = None  # of the page that was last opened after its callback had ended
         crawler.signals.connect(self._on_response, signals.response_received)
 
     async def recall(self, request: Request, memory: Memory) -> None:
@@ -59,8 +63,11 @@ class Drivers:
 
     def give(self, request: Request, lease: Lease | None = None) -> None:
         """Put a driver in the request's meta, unless the spider has data of its own under that name."""
-        handle = self._handles[request] = DriverHandle(lease, partial(self._open, weakref.ref(request)))
-        if request.meta.get("bcache_driver") or isinstance(request.meta.get("driver", handle), DriverHandle):
+        open_page = partial(self._open, weakref.ref(request))  # the handle mustn't keep its request alive
+        handle = DriverHandle(lease, open_page)
+        self._handles[request] = handle
+        has_own_data = "driver" in request.meta and not isinstance(request.meta["driver"], DriverHandle)
+        if request.meta.get("bcache_driver") or not has_own_data:
             request.meta["driver"] = handle
         if lease:
             self._watch(request, handle, lease)
@@ -68,9 +75,10 @@ class Drivers:
     def finished(self, request: Request) -> bool:
         """Note and return whether the callback, which has ended, used its driver."""
         handle = self._handles.get(request)
-        if handle:
-            self._note(request, handle.bcache_used)
-        return handle is not None and handle.bcache_used
+        if handle is None:
+            return False
+        self._note(request, handle.bcache_used)
+        return handle.bcache_used
 
     def release(self, request: Request) -> None:
         """Take back the driver of a request whose callback has ended, if it has one."""
@@ -96,8 +104,10 @@ class Drivers:
         return lease
 
     def _note(self, request: Request, used: bool) -> None:
+        if request.meta.get("bcache_driver"):  # it says for itself that it needs one, and nothing of other requests
+            return
         name = callback_name(request)
-        if used != self._used.get(name, False) and not request.meta.get("bcache_driver"):
+        if used != self._used.get(name, False):
             self._used[name] = used
             if memory := self._memories.get(name):
                 memory.remember(self._memory_name(name), used)
@@ -110,14 +120,19 @@ class Drivers:
         engine = self._crawler.engine
         if lease.ended.is_set() or not engine or not engine.spider:
             return
-        in_hand = upstream.is_in_progress(engine, request)
-        idle = 0 if in_hand or time.monotonic() - lease.last_use < WATCH_SECONDS else idle + 1
-        if (idle > 1 or (rounds >= PATIENCE and not handle.bcache_used)) and self._is_needed():
+        is_with_engine = upstream.is_in_progress(engine, request)
+        was_just_used = time.monotonic() - lease.last_use < WATCH_SECONDS
+        idle = 0 if is_with_engine or was_just_used else idle + 1
+
+        is_abandoned = idle >= MAX_IDLE_ROUNDS
+        is_unused = rounds >= PATIENCE and not handle.bcache_used
+        if (is_abandoned or is_unused) and self._is_needed():
             lease.end()
         else:
             call_later(WATCH_SECONDS, self._watch, request, handle, lease, rounds + 1, idle)
 
     def _on_response(self, request: Request) -> None:
+        """Note that a driver has got past the downloader middlewares, so that `drop_driver` leaves it its browser."""
         if self._handles and (handle := self._handles.get(request)) and handle.bcache_lease:
             handle.bcache_lease.delivered = True
 

@@ -41,17 +41,26 @@ def install(settings: BaseSettings) -> None:
         from .settings import RenderSettings
 
         RenderSettings.parse(settings)
+    _wrap_handlers(settings)
+    _switch_off_old_middleware(settings)
+
+
+def _wrap_handlers(settings: BaseSettings) -> None:
     handlers = settings["DOWNLOAD_HANDLERS"]
     wrapped = settings.getdict(WRAPPED)
     for scheme, ours in HANDLERS.items():
-        if scheme in handlers and handlers[scheme] in (None, ours):
+        if scheme in handlers and handlers[scheme] in (None, ours):  # the scheme is switched off, or this has been done
             continue
         if scheme in handlers:
             wrapped[scheme] = handlers[scheme]
         # Without a reactor, Scrapy puts in its own handlers later, at the project's priority.
-        handlers.set(scheme, ours, max(handlers.getpriority(scheme) or 0, SETTINGS_PRIORITIES["project"]))
+        priority = max(handlers.getpriority(scheme) or 0, SETTINGS_PRIORITIES["project"])
+        handlers.set(scheme, ours, priority)
     if wrapped:
         settings.set(WRAPPED, wrapped, "addon")
+
+
+def _switch_off_old_middleware(settings: BaseSettings) -> None:
     middlewares = settings["DOWNLOADER_MIDDLEWARES"]
     for entry in list(middlewares):
         if _path(entry) in OLD_MIDDLEWARE:
@@ -134,6 +143,7 @@ class RenderingHandler:
 
     def _build_plain(self) -> None:
         self._plain = build_from_crawler(load_object(self._plain_path), self._crawler)
+        # A handler of the older kind returns a Deferred, and takes the spider too.
         self._takes_spider = not inspect.iscoroutinefunction(self._plain.download_request)
 
     async def _download(self, request: Request) -> Response:

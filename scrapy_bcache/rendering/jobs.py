@@ -15,7 +15,8 @@ from .. import upstream
 from ..browser.config import BrowserConfig
 from ..browser.cookies import BrowserCookie
 from ..browser.errors import RenderRefused
-from ..browser.job import REDIRECTS, RETRIES, Proxy, RenderJob, origin
+from ..browser.job import RETRIES, Proxy, RenderJob, origin
+from ..model.http import REDIRECTS
 from .selenium_requests import actions_of
 from .settings import RenderSettings
 
@@ -70,7 +71,9 @@ def _headers(request: Request) -> tuple[tuple[str, str], ...]:
 def _user_agent(request: Request, config: BrowserConfig) -> str | None:
     agent = (request.headers.get("User-Agent") or b"").decode("latin-1")
     browser_has_one = config.factory is not None or config.has_option("user-agent")
-    return None if not agent or (browser_has_one and agent == default_settings.USER_AGENT) else agent
+    if browser_has_one and agent == default_settings.USER_AGENT:  # the user has chosen the browser's, and not this
+        return None
+    return agent or None
 
 
 def _proxy(request: Request, crawler: Crawler) -> Proxy | None:
@@ -92,14 +95,15 @@ def _proxy(request: Request, crawler: Crawler) -> Proxy | None:
 
 async def redirect_rule(request: Request, crawler: Crawler) -> Callable[[str], bool]:
     """Return the test for the redirects that a browser follows: those about which Scrapy has nothing to decide."""
-    if _wants_redirects(request, crawler):
+    if _spider_gets_redirects(request, crawler):
         return lambda url: False
     home = origin(request.url)
     allowed = await _robots_rule(request, crawler)
     return lambda url: origin(url) == home and allowed(url)
 
 
-def _wants_redirects(request: Request, crawler: Crawler) -> bool:
+def _spider_gets_redirects(request: Request, crawler: Crawler) -> bool:
+    """Return whether Scrapy would hand a redirect to the callback, and not follow it."""
     meta = request.meta
     if meta.get("dont_redirect") or meta.get("handle_httpstatus_all"):
         return True

@@ -4,101 +4,106 @@ A trace names nodes by their places, which differ from page to page. Here a node
 queries that led to it from the top of the page. A chain may end in a read of the nodes that it found.
 """
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from w3lib.html import remove_tags
 
 from ..tracking import ids
 from ..tracking.document import Document, describe
-from ..tracking.html.tree import Untrackable
-from ..tracking.trace import Trace
-from .decisions import Fact, QueryChain, Sample
+from ..tracking.trace import Answer, Trace
+from ..tracking.walk import NO_TWIN, Place, Read, Walk, ask, show
+from .decisions import EACH, SOME, Fact, QueryChain, Sample
 
 READ_STEP = "read "  # starts a step that is a read, and goes on with its view, "|" and the attribute if any
-SOME, EACH = "some", "each"
 # A callback may ask one node what would take quadratic time to ask of all.
 MAX_NODES = 1000
-# A query or read fails like this on a node of another kind, such as text where a tag was.
-MISFITS = (AttributeError, LookupError, TypeError, ValueError, Untrackable)
 
 
 class Comparison:
-    """Replays a trace, made on `page`, on its `twin`, pairing the matches of each query by position.
+    """Asks the `other` version of a page all that a trace has asked of `page`, pairing the matches by position.
 
     `chains` are those that the trace took. `difference` names the first query that gave something else, if any.
     """
 
-    def __init__(self, trace: Trace, page: Document, twin: Document) -> None:
+    def __init__(self, trace: Trace, page: Document, other: Document) -> None:
         self.chains: set[QueryChain] = set()
         self.difference: str | None = None
-        self._page, self._twin = page, twin
-        self._asked = trace.by_context()
-        self._read: dict[str, list[tuple[str, str]]] = {}
-        for view, nodes in trace.reads.items():
-            for node in nodes:
-                self._read.setdefault(node, []).append((view, ""))
-                element, _, step = node.rpartition("/")
-                if step.startswith("@"):  # an attribute can be read off its element, with no query
-                    self._read.setdefault(element, []).append((view, f"/{step}"))
-        self._walk()
+        self._page = page
+        self._other = other
+        self._walk = Walk(trace)
+        self._chain_to: dict[Place, QueryChain] = {}
+        self._reads = _reads_by_node(trace)
 
-    def _walk(self) -> None:
-        found: list[tuple[str, str | None, QueryChain]] = [(top, top, (top,)) for top in ids.TOPS]
-        seen = set()
-        for node, other, chain in found:
-            if (node, other) in seen:
-                continue
-            seen.add((node, other))
-            for view, attribute in self._read.get(node, ()):
-                self.chains.add((*chain, f"{READ_STEP}{view}|{attribute}"))
-                if other is not None and (
-                    _show(self._page, node + attribute, view) != _show(self._twin, other + attribute, view)
-                ):
-                    self._differ(chain)
-            for query, answer in self._asked.get(node, ()):
-                longer = (*chain, query)
-                self.chains.add(longer)
-                twins = self._twins(answer, other, longer)
-                if isinstance(answer, list):
-                    found += [(match, twin, longer) for match, twin in zip(answer, twins, strict=True)]
+        for place in self._walk:
+            chain = self._chain_to[place] = self._chain_of(place)
+            for read in self._reads.get(place.node, ()):
+                self._compare_read(place, chain, read)
+            for query, answer in self._walk.askings_at(place):
+                self._compare_answer(place, (*chain, query), answer)
 
-    def _twins(self, answer: Any, other: str | None, chain: QueryChain) -> list[str | None]:
-        theirs: Any = None if other is None else _evaluate(self._twin, other, chain[-1])
-        if isinstance(answer, list) and isinstance(theirs, list) and len(answer) == len(theirs):
-            return theirs
-        if theirs != answer:
-            self._differ(chain)
-        return [None] * len(answer)
+    def _chain_of(self, place: Place) -> QueryChain:
+        if place.asked_of is None:
+            return (place.node,)
+        return (*self._chain_to[place.asked_of], place.found_by)
 
-    def _differ(self, chain: QueryChain) -> None:
+    def _compare_read(self, place: Place, chain: QueryChain, read: Read) -> None:
+        self.chains.add((*chain, f"{READ_STEP}{read.view}|{read.step}"))
+        if place.twin != NO_TWIN and show(self._page, place.node, read) != show(self._other, place.twin, read):
+            self._note_difference(chain)
+
+    def _compare_answer(self, place: Place, chain: QueryChain, answer: Answer) -> None:
+        self.chains.add(chain)
+        query = chain[-1]
+        others = ask(self._other, place.twin, query)
+        if not isinstance(answer, list):
+            if repr(answer) != repr(others):  # an XPath number may be NaN, which isn't equal to itself
+                self._note_difference(chain)
+        elif isinstance(others, list) and len(others) == len(answer):
+            self._walk.follow(place, query, zip(answer, others, strict=True))
+        else:
+            self._note_difference(chain)
+            # The chains below these nodes are wanted all the same.
+            self._walk.follow(place, query, [(node, NO_TWIN) for node in answer])
+
+    def _note_difference(self, chain: QueryChain) -> None:
         self.difference = self.difference or name_of(chain)
 
 
 def sample_of(trace: Trace, rendered: Document, plain: Document, check: frozenset[Fact] | None) -> Sample:
     """Compare a page's two versions, given the trace made on the rendered one and the check that is in force."""
     comparison = Comparison(trace, rendered, plain)
-    chains = comparison.chains | {chain for chain, _ in check or ()}
-    return Sample(facts_of(rendered, comparison.chains), facts_of(plain, chains), comparison.difference)
+    checked_chains = {fact.chain for fact in check or ()}
+    return Sample(
+        rendered=facts_of(rendered, comparison.chains),
+        plain=facts_of(plain, comparison.chains | checked_chains),
+        difference=comparison.difference,
+    )
 
 
 def facts_of(page: Document, chains: Iterable[QueryChain]) -> frozenset[Fact]:
     """Say of each chain's last step whether it finds something in some, and in each, of the nodes before it."""
-    nodes: dict[QueryChain, list[str]] = {(top,): [top] for top in ids.TOPS}
-    facts: set[Fact] = set()
-    # Sorting puts each chain after those that it starts with.
-    for chain in sorted({whole[:length] for whole in chains for length in range(2, len(whole) + 1)}):
-        found = [_take_step(page, node, chain[-1]) for node in nodes[chain[:-1]]]
-        nodes[chain] = list(dict.fromkeys(node for matches in found for node in matches if node))[:MAX_NODES]
-        if any(found):
-            facts.update([(chain, SOME), (chain, EACH)] if all(found) else [(chain, SOME)])
+    nodes_of: dict[QueryChain, list[str]] = {(top,): [top] for top in ids.TOPS}
+    with_their_starts = {chain[:length] for chain in chains for length in range(2, len(chain) + 1)}
+    facts = set()
+    for chain in sorted(with_their_starts):  # which puts each after those that it starts with
+        outer_chain, step = chain[:-1], chain[-1]
+        findings = [_take_step(page, node, step) for node in nodes_of[outer_chain]]
+        nodes = dict.fromkeys(node for finding in findings for node in finding.nodes if node != ids.DOCUMENT)
+        nodes_of[chain] = list(nodes)[:MAX_NODES]
+
+        successes = [finding for finding in findings if finding.is_something]
+        if successes:
+            facts.add(Fact(chain, SOME))
+            if len(successes) == len(findings):
+                facts.add(Fact(chain, EACH))
     return frozenset(facts)
 
 
 def first_lack(page: Document, expected: frozenset[Fact]) -> str | None:
     """Name the outermost query that finds nothing, or nothing but blanks, where something is expected."""
-    lacking = expected - facts_of(page, (chain for chain, _ in expected))
-    return name_of(min(lacking)[0]) if lacking else None
+    lacking = expected - facts_of(page, (fact.chain for fact in expected))
+    return name_of(min(lacking).chain) if lacking else None
 
 
 def name_of(chain: QueryChain) -> str:
@@ -106,28 +111,34 @@ def name_of(chain: QueryChain) -> str:
     return ".".join(describe(step) for step in chain[1:] if not step.startswith(READ_STEP)) or "the page"
 
 
-def _take_step(page: Document, node: str, step: str) -> list[str]:
-    """Return the nodes that a step finds. A value that isn't blank counts as one node with no id."""
+class _Finding(NamedTuple):
+    """What a step gives at one node: other nodes, or a value, which is something unless it is blank."""
+
+    is_something: bool
+    nodes: Sequence[str] = ()
+
+
+def _take_step(page: Document, node: str, step: str) -> _Finding:
     if step.startswith(READ_STEP):
         view, _, attribute = step.removeprefix(READ_STEP).partition("|")
-        value = remove_tags(_show(page, node + attribute, view) or "")
-    else:
-        answer = _evaluate(page, node, step)
-        if isinstance(answer, list):
-            return answer
-        value = str(answer["value"] or "") if answer else ""
-    return [""] if value.strip() else []
+        text = remove_tags(show(page, node, Read(view, attribute)) or "")
+        return _Finding(bool(text.strip()))
+
+    answer = ask(page, node, step)
+    if answer is None:
+        return _Finding(False)
+    if isinstance(answer, list):
+        return _Finding(bool(answer), answer)
+    computed = str(answer["value"] or "")
+    return _Finding(bool(computed.strip()))
 
 
-def _evaluate(page: Document, node: str, query: str) -> Any:
-    try:
-        return page.evaluate(node, query)
-    except MISFITS:
-        return None
-
-
-def _show(page: Document, node: str, view: str) -> str | None:
-    try:
-        return page.show(node, view)
-    except MISFITS:
-        return None
+def _reads_by_node(trace: Trace) -> dict[str, list[Read]]:
+    """Return how each node was read. An attribute is listed under its element too, as it can be read off that."""
+    reads: dict[str, list[Read]] = {}
+    for view, nodes in trace.reads.items():
+        for node in nodes:
+            reads.setdefault(node, []).append(Read(view, ""))
+            if ids.is_attribute(node):
+                reads.setdefault(ids.parent_of(node), []).append(Read(view, "/" + ids.step_of(node)))
+    return reads

@@ -42,7 +42,10 @@ class Rendering:
     @classmethod
     def of(cls, crawler: Crawler) -> "Rendering":
         """Return the crawler's own, which is made at the first call."""
-        return cls.in_use(crawler) or vars(crawler).setdefault(BROWSERS_ATTRIBUTE, cls(crawler))
+        rendering = cls.in_use(crawler)
+        if rendering is None:
+            rendering = vars(crawler)[BROWSERS_ATTRIBUTE] = cls(crawler)
+        return rendering
 
     @staticmethod
     def in_use(crawler: Crawler) -> "Rendering | None":
@@ -75,12 +78,14 @@ class Rendering:
     async def looked_up(self, request: Request, callback: Callback | None, memory: Memory, entry: Entry | None) -> bool:
         """Recall what is known of the request's callback, and say whether `entry`, if any, may be served to it."""
         is_auto = self._settings.is_auto(request)
-        if callback is None:
-            return not (is_auto and entry and stamp_of(entry))
+        if callback is None:  # there is no check by which to trust a plain page
+            is_plain_page = is_auto and entry is not None and stamp_of(entry) is not None
+            return not is_plain_page
         await self._drivers.recall(request, memory)
-        is_fit = not is_auto or await self.auto.looked_up(request, callback, memory, entry)
+        if is_auto and not await self.auto.looked_up(request, callback, memory, entry):
+            return False
         # A driver shows today's page, so its response must too.
-        return is_fit and not self._drivers.is_wanted(request)
+        return not self._drivers.is_wanted(request)
 
     def finished(self, request: Request, page: Page | None, traces: list[Trace]) -> None:
         """Learn from a callback that has ended."""
@@ -97,7 +102,8 @@ class Rendering:
         self.release(request)
         drop_driver(request)
         self.fill_meta(request)
-        follows, keeps_driver = await redirect_rule(request, self._crawler), partial(self._drivers.is_wanted, request)
+        follows = await redirect_rule(request, self._crawler)
+        keeps_driver = partial(self._drivers.is_wanted, request)
         job = replace(self._job(request), follows=follows, keeps_driver=keeps_driver)
         try:
             rendered = await result_of(self._pool.submit(job))
@@ -114,7 +120,7 @@ class Rendering:
         if screenshot:
             meta["screenshot"] = screenshot
         elif isinstance(meta.get("screenshot"), bytes) and meta["screenshot"].startswith(PNG):
-            del meta["screenshot"]
+            del meta["screenshot"]  # it is another page's, and has come along in copied meta
 
     def reserve_delay(self, request: Request) -> float:
         """Return the seconds until the download delay lets this request reach its server."""

@@ -32,15 +32,22 @@ def prepare_for_queue(request: Request) -> None:
 
 
 def _take_from_meta(request: Request) -> None:
+    """Give a request that has come out of a queue its options back, and see to it that its copies keep them."""
     queued = request.meta.pop(QUEUED, None)
-    if "replace" in vars(request):
+    if _keeps_options_on_copies(request):  # we have seen this very object, so no queue has rebuilt it
         return
-    if queued and not any(getattr(request, name) for name in OPTIONS):
+    has_options = any(getattr(request, name) for name in OPTIONS)
+    if queued and not has_options:
         vars(request).update({name: from_queued(value) for name, value in queued.items()})
     _keep_on_copies(request)
 
 
+def _keeps_options_on_copies(request: Request) -> bool:
+    return "replace" in vars(request)
+
+
 def _keep_on_copies(request: Request) -> None:
+    """Give this one request a `replace` of its own, which passes the options on to a retry or a redirect."""
     # Extending `attributes` instead would break `replace(cls=...)` and subclasses that fix an option.
     vars(request)["replace"] = partial(_replace, request)
 

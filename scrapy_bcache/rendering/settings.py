@@ -35,23 +35,30 @@ class RenderSettings:
 
     def renders(self, request: Request) -> bool:
         """Return whether a request goes to a browser, or may do so under "auto"."""
-        if not (self._wish(request) and request.method == "GET"):
+        if not self._wish(request) or request.method != "GET":
             return False
         scheme = urlparse_cached(request).scheme
-        # One that names another download handler never comes to ours, and a browser can't write a `body_file`.
-        is_ours = request.meta.get("download_handler", scheme) in (None, scheme) and not request.meta.get("body_file")
-        return is_ours and scheme in ("http", "https")
+        if request.meta.get("download_handler") not in (None, scheme):  # it never comes to our handler
+            return False
+        if request.meta.get("body_file"):  # which a browser can't write
+            return False
+        return scheme in ("http", "https")
 
     def is_auto(self, request: Request) -> bool:
         """Return whether "auto" decides how a request is fetched."""
         return self._wish(request) == AUTO and self.renders(request) and not request.meta.get("bcache_driver")
 
     def _wish(self, request: Request) -> object:
-        wish = is_selenium_request(request) or request.meta.get("bcache_render")
-        if wish is None and self.render:
-            is_page = request.callback is not NO_CALLBACK and not is_for_robots(request)
-            return is_page and self.render
-        return wish
+        """Return what is asked for a request: AUTO, or else something true or false. Its own word comes first."""
+        if is_selenium_request(request):
+            return True
+        own_wish = request.meta.get("bcache_render")
+        if own_wish is not None:
+            return own_wish
+        if not self.render:
+            return False
+        is_page = request.callback is not NO_CALLBACK and not is_for_robots(request)
+        return self.render if is_page else False
 
 
 def _render(settings: BaseSettings) -> bool | Literal["auto"]:
@@ -66,8 +73,9 @@ def _render(settings: BaseSettings) -> bool | Literal["auto"]:
 
 def _browser(settings: BaseSettings) -> BrowserConfig:
     factory = settings.get("BCACHE_DRIVER_FACTORY")
+    name = settings.get("SELENIUM_DRIVER_NAME")
     return BrowserConfig(
-        name=None if factory else (settings.get("SELENIUM_DRIVER_NAME") or "").lower() or None,
+        name=name.lower() if name and not factory else None,
         driver_path=_path(settings, "SELENIUM_DRIVER_EXECUTABLE_PATH"),
         browser_path=_path(settings, "SELENIUM_BROWSER_EXECUTABLE_PATH"),
         arguments=tuple(settings.getlist("SELENIUM_DRIVER_ARGUMENTS")),

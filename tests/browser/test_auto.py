@@ -77,7 +77,7 @@ def test_only_pages_that_need_it_are_rendered_until_a_new_selector_does(site, sh
 
 
 def test_a_spot_check_that_disagrees_is_reported_and_the_next_crawl_is_right(shop, monkeypatch):
-    monkeypatch.setattr("scrapy_bcache.rendering.auto.AUDIT_EVERY", 4)
+    monkeypatch.setattr("scrapy_bcache.rendering.auto.SPOT_CHECK_EVERY", 4)
     run = shop([product(number, "loading" if number > 8 else None) for number in range(14)], CONCURRENT_REQUESTS=1)
 
     (warning,) = run(parse).warnings

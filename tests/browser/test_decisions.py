@@ -66,6 +66,14 @@ def test_only_what_was_read_is_compared(read):
         assert sample(shop(1, 2), plain, read).difference, plain
 
 
+def test_a_number_that_both_versions_lack_is_no_difference():
+    def read(response):
+        return response.xpath("number(//i)").get()
+
+    assert sample(shop(1), shop(1), read).difference is None
+    assert sample(shop(1, extra="<i>4</i>"), shop(1), read).difference == 'xpath("number(//i)")'
+
+
 def test_a_difference_is_named_as_the_callback_spelt_it():
     assert sample(shop(1, 2), shop(1, 3)).difference == 'css("li").css("b::text")'
     assert sample(shop(1, 2), shop(1, 2).replace("/1", "/9")).difference == 'css("li").css("a")'

@@ -103,3 +103,11 @@ def test_proxy_carries_http_and_https_and_keeps_its_password(browser, site, fetc
     assert "socks5:// proxy" in str(got["/socks"])
     assert {seen.path for seen in site.seen} - {"/favicon.ico"} == {"/secure", "/curious"}
     assert not any(seen.headers["Authorization"] or seen.headers["Proxy-Authorization"] for seen in site.seen)
+
+
+def test_a_header_that_is_not_ascii_has_the_same_bytes_on_what_a_script_loads(site, fetch, chromium):
+    site["/"] = site["/data"] = "<p>page</p>"
+    city = "Köln".encode()
+    fetch(chromium, SeleniumRequest(url=site.url(), headers={"X-City": city}, script="return fetch('/data')"))
+    sent = [seen.headers["X-City"].encode("latin-1") for seen in asked(site, "/") + asked(site, "/data")]
+    assert sent == [city, city]
