@@ -20,7 +20,8 @@ class Downloads:
     """The work of a download handler for the requests that may be rendered. `plain` fetches without a browser."""
 
     def __init__(self, crawler: Crawler, plain: Fetch) -> None:
-        self._crawler, self._plain = crawler, plain
+        self._crawler = crawler
+        self._plain = plain
         self._settings = RenderSettings.parse(crawler.settings)
 
     @property
@@ -37,13 +38,17 @@ class Downloads:
 
     async def _render(self, request: Request) -> Response:
         try:
-            return self._response(request, await self._rendering.render(request))
+            page = await self._rendering.render(request)
         except RenderFailed as error:
             error.response = _html_response(request, error.page) if error.page else None
             raise
-        except NotAPage as other:
-            if not same_document(other.url, request.url):
-                return Response(request.url, 302, headers_of([*other.headers, ("Location", other.url)]))
+        except NotAPage as file:
+            if not same_document(file.url, request.url):  # the browser was redirected to it, so Scrapy is too
+                return Response(request.url, 302, headers_of([*file.headers, ("Location", file.url)]))
+        else:
+            return self._response(request, page)
+
+        # The URL is that of a file, such as a PDF, whose bytes a browser doesn't hand over.
         await sleep(self._rendering.reserve_delay(request))
         return await self._plain(request)
 
@@ -60,11 +65,18 @@ class Downloads:
 
     def _response(self, request: Request, page: Rendered) -> Response:
         request.meta["download_latency"] = page.seconds
-        limit = request.meta.get("download_maxsize", self._crawler.settings.getint("DOWNLOAD_MAXSIZE"))
+        limit = self._max_size(request)
         if limit and len(page.body) > limit:
             self._rendering.release(request)
             raise DownloadCancelledError(f"{request.url} is larger than DOWNLOAD_MAXSIZE ({limit} bytes)")
         return _html_response(request, page)
+
+    def _max_size(self, request: Request) -> int:
+        """Return the limit as Scrapy finds it: the request's, or else the spider's, or else the setting. 0 is none."""
+        setting = self._crawler.settings.getint("DOWNLOAD_MAXSIZE")
+        of_spider = getattr(self._crawler.spider, "download_maxsize", setting)
+        limit: int = request.meta.get("download_maxsize", of_spider)
+        return limit
 
 
 def _html_response(request: Request, page: Rendered) -> HtmlResponse:

@@ -2,13 +2,14 @@
 
 import gzip
 
+import pytest
 from scrapy import Request
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import HtmlResponse
 from scrapy_selenium import SeleniumRequest
 
 from scrapy_bcache.browser import RenderFailed
-from tests.browser.support import DYNAMIC, asked, redirect, text
+from tests.browser.support import DYNAMIC, Fetcher, asked, redirect, text
 from tests.support.site import Reply
 
 
@@ -112,3 +113,16 @@ def test_robots_txt_is_obeyed_also_after_a_redirect(browser, site, fetch):
     assert isinstance(got["/private"], IgnoreRequest) and isinstance(got["/sneaky"], IgnoreRequest)
     assert text(got["/gate"]) == "rendered"
     assert (len(asked(site, "/private")), len(asked(site, "/robots.txt"))) == (0, 1)
+
+
+@pytest.mark.filterwarnings("ignore:.*download_maxsize")
+@pytest.mark.parametrize(("of_spider", "setting"), [(1000, 10_000), (10_000, 1000)])
+def test_the_spiders_size_limit_holds_as_for_a_plain_download(site, fetch, chromium, of_spider, setting):
+    site["/"] = "<p>" + "long " * 1000
+    requests = [
+        Request(site.url(), meta={"name": way, "bcache_render": way == "rendered"}) for way in ("plain", "rendered")
+    ]
+    limited = type("Limited", (Fetcher,), {"download_maxsize": of_spider})
+    got = fetch(chromium, *requests, spider=limited, DOWNLOAD_MAXSIZE=setting).got
+    assert type(got["rendered"]) is type(got["plain"])
+    assert isinstance(got["plain"], Exception) == (of_spider == 1000)
