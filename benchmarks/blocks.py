@@ -2,7 +2,7 @@
 
     python -m benchmarks.blocks SITES
 
-The real pages are those under SITES/SET/HOST. The block pages are made up.
+The real pages are those under SITES/SET/HOST. The block pages and the redesigns are made up.
 """
 
 import argparse
@@ -24,6 +24,7 @@ from scrapy.crawler import AsyncCrawlerRunner
 
 from benchmarks.running import table
 
+UTF8 = lxml.html.HTMLParser(encoding="utf-8")
 MAX_BLOCKED_PAGES = 3  # of a site, in the trials with block pages
 # The trials: how many refreshes are blocked (with none, the first crawl is), and whether all of a site's pages are.
 NIGHTS = {
@@ -81,6 +82,24 @@ BLOCK_PAGES: dict[str, Callable[[Site], bytes]] = {
     "a captcha in the site's frame": lambda site: framed(site, '<div class="h-captcha"></div>'),
     "a notice in the site's frame": lambda site: framed(site, "<p>Please slow down.</p>"),
 }
+
+
+def with_classes_renamed(page: bytes) -> bytes:
+    tree = lxml.html.fromstring(page, parser=UTF8)
+    for element in tree.xpath("//*[@class]"):
+        element.set("class", " ".join(f"new-{name}" for name in element.get("class").split()))
+    return lxml.html.tostring(tree, encoding="utf-8")
+
+
+def in_new_frame(page: bytes) -> bytes:
+    """Return a page with its classes renamed, and with none of its metadata, scripts, menus and footers."""
+    tree = lxml.html.fromstring(with_classes_renamed(page), parser=UTF8)
+    for element in tree.xpath("//meta | //script | //nav | //footer"):
+        element.drop_tree()
+    return lxml.html.tostring(tree, encoding="utf-8")
+
+
+REDESIGNS = {"all classes renamed": with_classes_renamed, "the same, without the old frame": in_new_frame}
 
 
 class Reading(scrapy.Spider):
@@ -156,12 +175,17 @@ def false_alarms(trials: Trials, sites: list[Site], scratch: Path) -> str:
     return table(["The spider", "Real pages", "It fails on", "Taken for block pages"], rows)
 
 
+def readable_sites(trials: Trials, sites: list[Site], folder: Path) -> tuple[list[Site], dict[str, str]]:
+    """Cache each site's first pages. Return the sites on all of which the spider finds its text, and those texts."""
+    sites = [site._replace(pages=site.pages[:MAX_BLOCKED_PAGES]) for site in sites]
+    good = {path: text for path, text in trials.crawl(sites, folder).items() if text}
+    pages_by_site = Counter(path.split("/")[1] for path in good)
+    return [site for site in sites if pages_by_site[site.name] == len(site.pages) > 1], good
+
+
 def misses(trials: Trials, sites: list[Site], scratch: Path) -> str:
     """A block page has been missed if it is served once the block is over, where the spider used to find its text."""
-    sites = [site._replace(pages=site.pages[:MAX_BLOCKED_PAGES]) for site in sites]
-    good = {path: text for path, text in trials.crawl(sites, scratch / "good").items() if text}
-    pages_by_site = Counter(path.split("/")[1] for path in good)
-    sites = [site for site in sites if pages_by_site[site.name] == len(site.pages) > 1]
+    sites, good = readable_sites(trials, sites, scratch / "good")
 
     def trial(block: Callable[[Site], bytes], nights: int, blocks_all: bool) -> str:
         folder = scratch / "blocked"
@@ -180,13 +204,26 @@ def misses(trials: Trials, sites: list[Site], scratch: Path) -> str:
     return table(["Missed, of made-up block pages", *NIGHTS], rows)
 
 
+def doubted_redesigns(trials: Trials, sites: list[Site], scratch: Path) -> str:
+    """A redesigned page has been doubted if the crawl after the refresh that met it asks for it again."""
+    sites, _ = readable_sites(trials, sites, scratch / "before")
+    rows = []
+    for name, redesign in REDESIGNS.items():
+        folder = shutil.copytree(scratch / "before", scratch / name)
+        redesigned = [site._replace(pages=list(map(redesign, site.pages))) for site in sites]
+        texts = trials.crawl(redesigned, folder, BCACHE_REFRESH=True)
+        trials.crawl(redesigned, folder)
+        rows.append([name, len(texts), len(trials.requested)])
+    return table(["Made-up redesign", "Pages", "Asked for again"], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sites", type=Path, metavar="SITES")
     logging.disable(logging.WARNING)  # each blocked crawl warns
     sites, trials = read_sites(parser.parse_args().sites), Trials()
     with TemporaryDirectory() as scratch:
-        for measure in false_alarms, misses:
+        for measure in false_alarms, doubted_redesigns, misses:
             print(measure(trials, sites, Path(scratch)), end="\n\n", flush=True)
 
 

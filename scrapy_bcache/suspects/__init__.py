@@ -10,5 +10,6 @@ online crawl asks for it again. No page speaks for another.
 | `suspects` | what the driver calls: gathers the facts, and stores a suspect beside the good copy |
 | `output` | whether a callback has succeeded on a page, given what it usually finds |
 | `pages` | a page's text and template |
+| `likeness` | whether a download still shows what was read of its good copy |
 | `staleness` | asks again for the pages above downloads that have failed |
 """

@@ -28,7 +28,7 @@ class Facts(NamedTuple):
 
     # What it looks like.
     has_block_sign: bool = False  # such as a captcha's widget, or GraphQL's list of errors
-    has_faint_sign: bool = False  # the same on a short page on which something was found, if it is new to the callback
+    is_sign_usual: bool = False  # good pages have such a sign too, as that of a book about captchas does
     is_long: bool = False  # it says more than a block page does
     is_own: bool = False  # it is in a template on which the spider has succeeded
     is_acknowledgement: bool = False  # it is the few words with which a step is answered, and the crawl has gone on
@@ -39,7 +39,6 @@ class Facts(NamedTuple):
     has_good_copy: bool = False
     was_better: bool = False  # the spider found on that copy something that it misses now
     shows_old_values: bool = False  # it still has what was read of that copy
-    had_block_sign: bool = False  # that copy has such a sign too, as that of a book about captchas does
 
     # What may confirm that the page is gone.
     last_absence: str = ""  # how the last crawl was told so
@@ -54,10 +53,7 @@ def judge(facts: Facts) -> Suspicion | None:
         return _judge_absence(facts, facts.absence)
     if facts.output is Output.FULL:
         return None
-    if facts.has_block_sign and not _is_article_with_form(facts):
-        return BLOCK_PAGE
-    # What was found may be the frame's, or a constant. But words that many different pages have are the frame's too.
-    if facts.has_faint_sign and not facts.had_block_sign and facts.texts_in_template < MANY:
+    if facts.has_block_sign and not _is_sign_harmless(facts):
         return BLOCK_PAGE
     if facts.shows_old_values:  # a redesign, or a bug in the callback; the mended spider will need this page
         return None
@@ -66,12 +62,30 @@ def judge(facts: Facts) -> Suspicion | None:
     return _judge_foreign_page(facts)
 
 
-def _is_article_with_form(facts: Facts) -> bool:
-    """Return whether a page has a captcha only as every page of a site with a newsletter's form does.
+def depends_on_other_pages(facts: Facts) -> bool:
+    """Return whether the rest of the crawl may change the judgement of a page on which its callback has failed."""
+    is_foreign = not (facts.is_own or facts.is_long or facts.shows_old_values)
+    return is_foreign or (facts.has_block_sign and _has_content(facts))
 
-    That it shows its old values says nothing here, since the frame round a captcha may have those.
+
+def has_given_nothing(facts: Facts) -> bool:
+    """Return whether the callback has found nothing, or only what any page has, such as the title of a foreign one."""
+    if facts.output is Output.THIN:
+        return not (facts.is_own or facts.is_long)
+    return facts.output is Output.NONE
+
+
+def _has_content(facts: Facts) -> bool:
+    return facts.is_long or not has_given_nothing(facts)
+
+
+def _is_sign_harmless(facts: Facts) -> bool:
+    """Return whether a sign of a block belongs to a real page, as the captcha of a newsletter's form does.
+
+    It does if the page has more to it, and good pages or many different ones have the sign too. That it shows its old
+    values says nothing here, since the frame round a captcha may have those.
     """
-    return facts.is_long and (facts.had_block_sign or facts.texts_in_template >= MANY)
+    return _has_content(facts) and (facts.is_sign_usual or facts.texts_in_template >= MANY)
 
 
 def _judge_absence(facts: Facts, absence: str) -> Suspicion | None:

@@ -6,11 +6,10 @@ Each pattern here runs on text that a site has chosen, so none may take more tha
 import hashlib
 import json
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from email.utils import parsedate_to_datetime
 from functools import cached_property
 from html import unescape
-from itertools import islice
 from typing import Any
 from urllib.parse import urlsplit
 from zlib import crc32
@@ -22,8 +21,6 @@ from ..store.entry import Entry
 MAX_BYTES = 2**20  # of a body that are looked at
 MAX_WORDS = 300  # that a block page shows
 MAX_ACKNOWLEDGEMENT_WORDS = 12  # of an answer such as "OK" or "Your store has been changed"
-MIN_TELLING_LETTERS = 3  # of a word that shows a page to be the same as before
-MAX_JSON_VALUES = 200  # that stand for what was read of a JSON page
 TEMPLATE_MARKS = 64  # that stand for a template
 ENOUGH_MARKS = 8  # a page that has more than so many of those is made from it
 
@@ -57,45 +54,60 @@ class Look:
     """One page as it is compared with others. Each part is worked out only if somebody asks for it."""
 
     def __init__(self, entry: Entry) -> None:
-        self._entry = entry
+        self.entry = entry
 
     @cached_property
     def _body(self) -> bytes:
-        return b"" if self._entry.head.kind == "binary" else self._entry.body[:MAX_BYTES]
+        return b"" if self.entry.head.kind == "binary" else self.entry.body[:MAX_BYTES]
 
     @cached_property
     def _source(self) -> str:
-        encoding = "utf-8" if self._entry.is_trimmed else self._entry.head.encoding or "latin-1"
+        encoding = "utf-8" if self.entry.is_trimmed else self.entry.head.encoding or "latin-1"
         return self._body.decode(encoding, "replace").replace("\\/", "/")
 
     @cached_property
-    def _json(self) -> Any:
+    def json(self) -> Any:
         """Its data, or None if it isn't JSON."""
-        if self._entry.head.kind == HTML:
+        if self.entry.head.kind == HTML:
             return None
         try:
-            return json.loads(self._entry.body)
+            return json.loads(self.entry.body)
         except (ValueError, RecursionError):
             return None
 
     # Its text
 
     @cached_property
+    def _text(self) -> str:
+        """What it shows, in lower case, and without one mention of its own address."""
+        text = UNSEEN.sub(" ", self._source) if self.entry.head.kind == HTML else self._source
+        return _without_address(unescape(text), self.entry.url, times=1).lower()
+
+    @cached_property
     def words(self) -> list[str]:
-        """Those that it shows, without the random ones, and without one mention of its own address."""
-        text = UNSEEN.sub(" ", self._source) if self._entry.head.kind == HTML else self._source
-        text = _without_address(unescape(text), self._entry.url, times=1)
-        return WORD.findall(RANDOM.sub(" ", text.lower()))
+        """Those that it shows, without the random ones."""
+        return WORD.findall(RANDOM.sub(" ", self._text))
 
     def text_id(self, found: Sequence[str]) -> str:
         """Return a hash that is equal for pages that show the same text, and in which the spider has `found` the same.
 
         Every page of a shop may say only "Loading", and have its product in a script.
         """
-        source = _without_address(self._source, self._entry.url) if found else ""
+        source = _without_address(self._source, self.entry.url) if found else ""
         from_page = " ".join(value for value in found if value in source)
         words = [*self.words, *WORD.findall(RANDOM.sub(" ", from_page.lower()))]
         return hashlib.blake2b(" ".join(words).encode(errors="replace"), digest_size=6).hexdigest()
+
+    @cached_property
+    def shown_words(self) -> list[str]:
+        """Unlike `words`, these include the ones that look random, as a price does."""
+        return WORD.findall(self._text)
+
+    @cached_property
+    def source_words(self) -> list[str]:
+        """Those of its tags and scripts too."""
+        source = _without_address(unescape(self._source), self.entry.url)
+        return WORD.findall(source.lower())
 
     @property
     def is_long(self) -> bool:
@@ -110,25 +122,8 @@ class Look:
     @property
     def is_empty_list(self) -> bool:
         """Whether it is JSON that says that there are no results, as `[]` and `{"hits": [], "total": 0}` do."""
-        values = self._json.values() if isinstance(self._json, dict) else [self._json]
+        values = self.json.values() if isinstance(self.json, dict) else [self.json]
         return any(value == [] for value in values)
-
-    def shows_values_of(self, old: "Look") -> bool:
-        """Return whether it is still an old page, redesigned: it has half of the words that were read of that one."""
-        words_read = old._words_read()
-        # Any page may have "of" or "12" somewhere.
-        wanted = {word for word in words_read if len(word) >= MIN_TELLING_LETTERS} or words_read
-        # What was read may have been in an attribute or a script, so this goes by the source.
-        source = _without_address(unescape(self._source), self._entry.url)
-        still_there = wanted.intersection(WORD.findall(source.lower()))
-        return bool(wanted) and 2 * len(still_there) >= len(wanted)
-
-    def _words_read(self) -> set[str]:
-        values = [value for trace in self._entry.traces for reads in trace.reads.values() for value in reads.values()]
-        if not values and self._json is not None:
-            values = list(islice(_plain_values(self._json), MAX_JSON_VALUES))
-        text = UNSEEN.sub(" ", " ".join(str(value) for value in values if value))
-        return set(WORD.findall(text.lower())) or set(self.words)
 
     # The signs of a block page
 
@@ -139,7 +134,7 @@ class Look:
     @cached_property
     def says_it_is_blocked(self) -> bool:
         """Whether it is JSON with an error, or a short page in the usual words of a block page."""
-        if isinstance(self._json, dict) and any(self._json.get(key) for key in ERROR_KEYS):
+        if isinstance(self.json, dict) and any(self.json.get(key) for key in ERROR_KEYS):
             return True
         text = "" if self.is_long else " ".join(self.words)
         return any(phrase in text for phrase in BLOCK_PHRASES)
@@ -147,15 +142,15 @@ class Look:
     @property
     def is_bare_block_page(self) -> bool:
         """Whether it is short, has a sign of a block, and isn't an API's answer with data beside its errors."""
-        if isinstance(self._json, dict):
-            return self.says_it_is_blocked and not self._json.get("data")
-        return self._json is None and self.says_it_is_blocked
+        if isinstance(self.json, dict):
+            return self.says_it_is_blocked and not self.json.get("data")
+        return self.json is None and self.says_it_is_blocked
 
     # Its template
 
     @cached_property
     def _class_marks(self) -> set[int]:
-        if self._json is not None:
+        if self.json is not None:
             return set()
         attributes = (b"".join(groups) for groups in CLASSES.findall(self._body))
         return {crc32(name) for attribute in attributes for name in attribute.split()}
@@ -163,9 +158,9 @@ class Look:
     @cached_property
     def _other_marks(self) -> set[int]:
         """Hashes of its tags, or of the outermost keys of JSON with their types."""
-        if self._json is None:
-            return set(map(crc32, TAGS.findall(self._body) or [self._entry.head.kind.encode()]))
-        members = self._json.items() if isinstance(self._json, dict) and self._json else [("", self._json)]
+        if self.json is None:
+            return set(map(crc32, TAGS.findall(self._body) or [self.entry.head.kind.encode()]))
+        members = self.json.items() if isinstance(self.json, dict) and self.json else [("", self.json)]
         return {crc32(ascii((name, type(value).__name__)).encode()) for name, value in members}
 
     @cached_property
@@ -217,15 +212,3 @@ def _without_address(text: str, url: str, times: int = -1) -> str:
     if url in text or path == "/":
         return text.replace(url, " ")
     return text.replace(path, " ", times)
-
-
-def _plain_values(data: Any) -> Iterator[Any]:
-    """Yield the strings and numbers in JSON data, the outer ones first."""
-    queue = [data]
-    for value in queue:
-        if isinstance(value, dict):
-            queue += value.values()
-        elif isinstance(value, list):
-            queue += value
-        else:
-            yield value

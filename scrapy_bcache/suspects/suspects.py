@@ -27,7 +27,8 @@ from ..runtime.writer import CrawlCache
 from ..store.entry import Entry
 from ..tracking.causes import SUSPECT
 from ..tracking.trace import Trace, merge
-from .judging import MANY, Facts, judge
+from .judging import MANY, Facts, depends_on_other_pages, has_given_nothing, judge
+from .likeness import shows_phrases_read, shows_words_read
 from .output import Output, Result, Sample, Tally, Usual, sample_of
 from .pages import Look, Template, asks_to_wait, is_made_from, place_of_target
 from .staleness import Staleness
@@ -167,8 +168,8 @@ class Suspects:
         result = _result_of(outcome, samples)
         output = history.usual.rate(result)
         if output is not Output.FULL and self._is_expected_to_give(outcome, history, look):
-            text_id = look.text_id([string for sample in samples for string in sample.strings])
-            case = self._case_of_failure(outcome, knowledge, look, result, text_id)
+            item_strings = [string for sample in samples for string in sample.strings]
+            case = self._case_of_failure(outcome, knowledge, look, result, item_strings)
             has_no_use = outcome.error is None and not outcome.item_count
             if is_step and has_no_use and look.is_acknowledgement:
                 case = self._as_acknowledgement(case, outcome)
@@ -215,38 +216,20 @@ class Suspects:
         return case._replace(facts=facts, may_be_acknowledgement=True)
 
     def _case_of_failure(
-        self, outcome: Outcome, knowledge: Knowledge, look: Look, result: Result, text_id: str
+        self, outcome: Outcome, knowledge: Knowledge, look: Look, result: Result, item_strings: Sequence[str]
     ) -> Case:
         """Gather the facts about a page on which its callback hasn't found all that it usually does."""
         entry, good = outcome.entry, _good_copy(outcome)
         assert entry is not None
         history = knowledge.histories[outcome.callback_name]
         output = history.usual.rate(result)
-        good_look = None if good is None else Look(good)
-        is_unchanged = good is not None and good.checksum == entry.checksum
-        is_own = (
-            look.is_empty_list
-            or knowledge.has_template_for(look.marks)
-            or (good_look is not None and is_made_from(look.marks, good_look.template))
-        )
-        has_strange_widget = look.has_captcha_widget and not history.has_seen_widget
-        # An API may list errors beside its data, and a shop may sell a book about captchas.
-        may_be_blocked = output is Output.NONE or (output is Output.THIN and not (is_own or look.is_long))
-        has_strange_phrase = look.says_it_is_blocked and not history.has_seen_phrase
-        is_short_page = entry.head.kind == HTML and not look.is_long
-        facts = _facts_of_answer(outcome, entry)._replace(
-            output=output,
-            has_faint_sign=is_short_page and (has_strange_widget or has_strange_phrase),
-            has_block_sign=may_be_blocked and (has_strange_widget or look.says_it_is_blocked),
-            is_long=look.is_long,
-            is_own=is_own,
-            was_better=good is not None and _was_better(good, outcome, output),
-            had_block_sign=good_look is not None and _has_block_sign(good_look),
-            shows_old_values=is_unchanged or (good_look is not None and look.shows_values_of(good_look)),
-        )
-        is_settled = is_own or facts.is_long or facts.shows_old_values
-        depends_on_other_pages = facts.has_faint_sign or (facts.has_block_sign and facts.is_long)
-        if is_settled and not depends_on_other_pages:
+        is_own = look.is_empty_list or knowledge.has_template_for(look.marks)
+        facts = _facts_of_answer(outcome, entry)._replace(output=output, is_long=look.is_long, is_own=is_own)
+        if good is not None:
+            facts = _with_good_copy(facts, outcome, look, Look(good), item_strings)
+        facts = _with_block_sign(facts, look, history)
+        text_id = look.text_id(item_strings)
+        if not depends_on_other_pages(facts):
             return Case(facts, result, text_id=text_id)
 
         stranger = _stranger_for(history, look)
@@ -443,6 +426,38 @@ def _facts_of_answer(outcome: Outcome, entry: Entry) -> Facts:
     )
 
 
+def _with_good_copy(facts: Facts, outcome: Outcome, look: Look, good: Look, item_strings: Sequence[str]) -> Facts:
+    """Add the facts that follow from comparing a download with its good copy."""
+    is_own = facts.is_own or is_made_from(look.marks, good.template)
+    if good.entry.checksum == look.entry.checksum:
+        shows_old_values = True
+    elif is_own or look.is_long:
+        # A callback that has raised may have been about to yield what it had read.
+        still_read = outcome.traces if outcome.error is None else []
+        shows_old_values = shows_phrases_read(good, look, still_read, item_strings)
+    else:
+        shows_old_values = shows_words_read(good, look)
+    return facts._replace(
+        is_own=is_own,
+        was_better=_was_better(good.entry, outcome, facts.output),
+        shows_old_values=shows_old_values,
+        is_sign_usual=good.has_captcha_widget or good.says_it_is_blocked,
+    )
+
+
+def _with_block_sign(facts: Facts, look: Look, history: CallbackHistory) -> Facts:
+    """Add whether a download has a sign of a block, and whether its callback's good pages have that too."""
+    # An API may list errors beside its data, and a long article may have a captcha in its form for comments.
+    is_short_page = look.entry.head.kind == HTML and not look.is_long
+    if not (is_short_page or has_given_nothing(facts)):
+        return facts
+    if look.has_captcha_widget and not history.has_seen_widget:
+        return facts._replace(has_block_sign=True)
+    if look.says_it_is_blocked:
+        return facts._replace(has_block_sign=True, is_sign_usual=facts.is_sign_usual or history.has_seen_phrase)
+    return facts
+
+
 def _good_copy(outcome: Outcome) -> Entry | None:
     """Return the page that a download would replace. One that is gone, or that was of no use, isn't worth keeping."""
     found = outcome.found
@@ -472,10 +487,6 @@ def _was_better(good: Entry, outcome: Outcome, output: Output) -> bool:
     if before and now:
         return any(before.get(query) and not is_found for query, is_found in now.items())
     return not good.notes.was_thin and output is not Output.PARTIAL
-
-
-def _has_block_sign(look: Look) -> bool:
-    return look.has_captcha_widget or look.says_it_is_blocked
 
 
 def _learn(history: CallbackHistory, look: Look, result: Result) -> None:

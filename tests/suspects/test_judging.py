@@ -11,7 +11,7 @@ from scrapy_bcache.suspects.pages import asks_to_wait
 GOOD_COPY = {"has_good_copy": True, "was_better": True}
 EMPTY, GONE = {"output": Output.NONE}, {"absence": "status 404"}
 OWN_AND_EMPTY = GOOD_COPY | EMPTY | {"is_own": True}
-FRAMED = {"output": Output.PARTIAL, "is_own": True, "has_faint_sign": True}
+FRAMED = {"output": Output.PARTIAL, "is_own": True, "has_block_sign": True}
 LONG_WITH_CAPTCHA = OWN_AND_EMPTY | {"has_block_sign": True, "is_long": True, "shows_old_values": True}
 BELIEVED, DOUBTED, FOREIGN = "believed", "doubted", "foreign"
 
@@ -48,7 +48,7 @@ JUDGEMENTS = {
         BELIEVED,
     ),
     "a captcha in a long frame that shows the old values": (LONG_WITH_CAPTCHA, FOREIGN),
-    "the same if the good copy has the captcha too": (LONG_WITH_CAPTCHA | {"had_block_sign": True}, BELIEVED),
+    "the same if the good copy has the captcha too": (LONG_WITH_CAPTCHA | {"is_sign_usual": True}, BELIEVED),
     "a redesign that brings a newsletter's form": (LONG_WITH_CAPTCHA | {"texts_in_template": 3}, BELIEVED),
     "a long page that nothing is found on": (EMPTY | {"is_long": True}, BELIEVED),
     "the answer to a step": (EMPTY | {"is_acknowledgement": True}, BELIEVED),

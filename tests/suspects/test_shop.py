@@ -1,6 +1,7 @@
 """A shop's own word is believed, and no page speaks for another."""
 
 import json
+import re
 
 import pytest
 import scrapy
@@ -140,6 +141,60 @@ def test_a_block_for_two_nights_leaves_the_good_copies(site, run, page, count, w
     for _ in range(2):
         assert any(warning in line for line in run(**REFRESH).warnings)
     assert run(**OFFLINE).names == NAMES
+
+
+class TeasWithMenu(Teas):
+    """Reads the links of the frame on each product's page."""
+
+    def product(self, response):
+        yield from super().product(response)
+        yield from response.follow_all(css="aside a", callback=self.product)
+
+
+class TeasByPattern(Teas):
+    """Nobody knows what it reads."""
+
+    def product(self, response):
+        for name in re.findall("<h1 class=name>(.*?)</h1>", response.text):
+            yield {"name": name}
+
+
+# A spider, and something that every page of the shop has beside its content.
+LARGE_FRAMES = {
+    "the words of each name": (Teas, f"<p>Tea of the day, fine and loose: {', '.join(NAMES)}"),
+    "each name in a menu": (Teas, "".join(f"<li>Fine {name} tea, loose</li>" for name in NAMES)),
+    "links that the spider follows": (TeasWithMenu, "".join(f"<a href=/{n}#top-of-page-{n}></a>" for n in range(10))),
+    "most of the text": (TeasByPattern, "<p>We ship to all the world, and take any parcel back within a month."),
+}
+
+
+@pytest.mark.parametrize(("cls", "aside"), LARGE_FRAMES.values(), ids=LARGE_FRAMES)
+def test_what_the_frame_has_anyway_does_not_pass_a_notice_for_a_redesign(site, run, cls, aside):
+    for number, name in enumerate(NAMES):
+        site[f"/{number}"] = framed(f"<h1 class=name>Fine {name} tea, loose</h1><aside>{aside}</aside>")
+    good = run(cls).items
+    assert len(good) == COUNT
+    replace_products(site, range(COUNT), framed(f"<p>Bitte warten</p><aside>{aside}</aside>"))
+    for _ in range(2):
+        assert any("Most pages" in line for line in run(cls, **REFRESH).warnings)
+    assert run(cls, **OFFLINE).items == good
+
+
+@pytest.mark.parametrize(("titles", "requests"), [(1, 0), (0, COUNT)], ids=["at once", "with fewer mentions"])
+def test_a_redesign_is_the_good_copy_by_the_time_that_the_spider_is_mended(site, run, titles, requests):
+    class Mended(Teas):
+        def name_in(self, response):
+            return response.css("h2.title::text").get()
+
+    for number, name in enumerate(NAMES):
+        site[f"/{number}"] = f"<title>{name}</title>" + framed(f"<h1 class=name>{name}</h1>")
+    run()
+    for number, name in enumerate(NAMES):
+        site[f"/{number}"] = f"<title>{name}</title>" * titles + framed(f"<h2 class=title>{name}</h2>")
+    assert run(**REFRESH).names == []
+    mended = run(Mended)
+    assert (mended.names, len(mended.requests)) == (NAMES, requests)
+    assert (run(Mended, **OFFLINE).names, run(Mended).requests) == (NAMES, [])
 
 
 class TeasWithSource(Teas):
