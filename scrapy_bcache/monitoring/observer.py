@@ -57,6 +57,7 @@ class Observer:
         self._watch = Watch(crawl)
         self._recorders: dict[CrawlCache, Recorder] = {}
         self._started = time.time()
+        self.has_verdict = True  # False once the crawl has been recorded as unwatched
         job_folder = crawl.options.job_folder
         self._is_resumed = job_folder is not None and Path(job_folder, "spider.state").exists()
 
@@ -112,6 +113,11 @@ class Observer:
         recorder = Recorder(self._owner, self._started, store)
         await store.read(recorder.load)
         return self._recorders.setdefault(store, recorder)  # Another request may have been quicker.
+
+    def has_failed_to_record(self, store: CrawlCache) -> bool:
+        """Return whether a fault may have kept this crawl out of a policy's history."""
+        recorder = self._recorders.get(store)
+        return self._watch.shield.faults > 0 and (recorder is None or not recorder.tally.is_kept)
 
     def _callback_failed(self) -> None:
         self._watch.errors += 1
@@ -254,7 +260,7 @@ class Observer:
         verdicts = [conclusion.verdict for conclusion in conclusions if conclusion.broken or not conclusion.is_replay]
         if not verdicts and self._stats.get_value("bcache/verdict"):
             verdicts = [conclusion.verdict for conclusion in conclusions]
-        if verdicts:
+        if verdicts and self.has_verdict:
             self._stats.set_value("bcache/verdict", worst(verdicts).value)
 
 

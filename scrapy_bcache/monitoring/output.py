@@ -51,6 +51,7 @@ class Output:
         self.keeps_values = False
         self.items = 0
         self.requests = 0
+        self.request_urls: list[str] = []
         self.fields: dict[str, FieldValues] = {}  # by dotted name
         # How many places there were for the fields inside each holder. Three offers are three places for a price.
         self.places: Counter[str] = Counter()
@@ -66,6 +67,7 @@ class Output:
     def add_request(self, request: Request, url: str) -> None:
         """Add a request, given its URL without the ignored parameters' values."""
         self.requests += 1
+        self.request_urls.append(request.url)
         own_meta = {name: value for name, value in request.meta.items() if not str(name).startswith(OTHERS_META)}
         carried = items.carried_text([request.cb_kwargs, own_meta])
         self._add_to_digest(f"{request.method} {url} ".encode() + request.body + carried)

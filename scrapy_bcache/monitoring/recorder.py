@@ -17,7 +17,7 @@ from .health.checks import Check, Checks, Kind, State
 from .health.judging import has_been_lowered, judge_total
 from .health.spiders import spider_states
 from .health.survey import MAX_CHECKS, Survey
-from .health.verdicts import has_too_many_failures, verdict_on, worst
+from .health.verdicts import has_too_many_failures, may_have_lost_pages, verdict_on, worst
 from .memos import hits_are_quiet_memo
 from .storage import change_lists, crawls, last_seen
 from .storage import checks as stored_checks
@@ -249,12 +249,12 @@ class Recorder:
             has_run_through = callback in survey.called and callback not in survey.cut_short
             return (is_whole and has_run_through) or not ending.has_callback(callback)
 
-        new = survey.judge(old, now, self._mended, has_seen_all_of, is_total_broken=total.is_broken)
+        own = [earlier for earlier in self._earlier if earlier.spider == crawl.spider]
+        new = survey.judge(old, now, self._mended, has_seen_all_of, total.is_broken, may_have_lost_pages(crawl, own))
         crawl.lowered = [*crawl.lowered, *_lowered_in_words(before, new)][:MAX_LOWERED_KEPT]
         broken = checks.first_causes(new.values())
         crawl.broken = len(broken)
         crawl.broken_selectors = len([check for check in broken if check.kind is Kind.SELECTOR])
-        own = [earlier for earlier in self._earlier if earlier.spider == crawl.spider]
         judged = own[-1] if own and not ending.is_kept else crawl
         verdict = verdict_on(judged, has_broken_checks=bool(broken))
         may_be_notices = all(survey.is_mostly_gone(check.callback) for check in broken if check.callback)

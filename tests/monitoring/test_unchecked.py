@@ -12,9 +12,10 @@ from scrapy_bcache.monitoring import observer, watcher
 from scrapy_bcache.monitoring.delivery import ItemGate
 from scrapy_bcache.monitoring.health.survey import Survey
 from scrapy_bcache.monitoring.recorder import Recorder
+from scrapy_bcache.store.location import DATABASE_FILE
 from tests.monitoring.api import Catalogue, Products, renamed
 from tests.monitoring.shop import REFRESH, WATCH, Books, MendedBooks
-from tests.monitoring.test_verdicts import verdict
+from tests.monitoring.test_verdicts import KEYS_OF_AN_ALARM, table, verdict
 from tests.support.pages import Prices, product
 from tests.support.site import Reply
 
@@ -136,6 +137,37 @@ def test_a_fault_at_the_lookup_costs_no_item(site, shop, crawl, monkeypatch):
     monkeypatch.setattr(Recorder, "keep_crawl", lambda self: 1 / 0)
     done = crawl(Books, start_urls=[site.url()], **REFRESH)
     assert (len(done.items), len(done.errors)) == (12, 1)
+
+
+@pytest.mark.parametrize("settings", [{}, WATCH], ids=["from the first download", "from the start"])
+@pytest.mark.parametrize(
+    "method", [(observer.Observer, "__init__"), (Recorder, "load"), (Recorder, "keep_crawl")], ids=lambda pair: pair[1]
+)
+def test_a_fault_at_the_start_does_not_leave_the_last_verdict(
+    night, site, crawl, bcache, monkeypatch, method, settings
+):
+    assert night() == "sound"
+    with monkeypatch.context() as patch:
+        patch.setattr(*method, lambda *arguments: 1 / 0)
+        done = crawl(Books, start_urls=[site.url()], **{**REFRESH, **settings})
+    assert (len(done.items), len(done.errors)) == (12, 1)
+    assert (done.stats["bcache/verdict"], verdict(bcache)) == ("unfinished", "unfinished")
+    assert "the monitor failed" in bcache("health").out
+    assert [past["verdict"] for past in bcache("history", "test", "--json").json].count("unfinished") == 1
+    assert night() == "sound"
+
+
+def test_a_damaged_policy_does_not_hide_the_others(site, shop, crawl, bcache, policy):
+    for name in "first", "second":
+        crawl(Books, start_urls=[site.url()], BCACHE_POLICY=name)
+    (policy.parent / "first" / DATABASE_FILE).write_bytes(b"not a database" * 1000)
+    said = bcache("health")
+    assert (said.code, [row[-1] for row in table(said).values()]) == (1, ["unreadable", "sound"])
+    assert "first is unreadable" in said.out and "restore it from a backup" in said.out
+    (alarm,) = bcache("health", "--json").json
+    assert (alarm["kind"], alarm["spider"], set(alarm)) == ("unreadable", "first", KEYS_OF_AN_ALARM)
+    # The spider may have had its last crawl in the damaged one.
+    assert [bcache("health", "--spider", name).code for name in ("books", "other")] == [1, 1]
 
 
 class Dropping:

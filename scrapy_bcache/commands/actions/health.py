@@ -1,11 +1,11 @@
 """Say whether each spider's last crawl can be trusted, and suggest fixes. With no POLICY, check them all."""
 
 import argparse
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from ...errors import ConfigError
+from ...errors import BCacheError, ConfigError
 from ...runtime.options import Options
 from ..printing import local_time, print_json_list, print_table, printable
 from . import PolicyArgument, every_policy, opened, opened_to_change
@@ -33,6 +33,13 @@ class _Spider(NamedTuple):
         return name if name == self.policy else f"{name} (in {self.policy})"
 
 
+class _Findings(NamedTuple):
+    """All that the command has to say."""
+
+    spiders: list[_Spider]
+    unreadable: "list[Alarm]"  # one for each policy that can't be read
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--spider", metavar="NAME", help="only this spider")
     choice = parser.add_mutually_exclusive_group()
@@ -44,17 +51,13 @@ def run(options: Options, args: argparse.Namespace) -> int:
     if args.accept:
         return _accept(options, args.policy, args.spider)
 
-    policies = every_policy(options) if args.policy is None else [args.policy]
-    spiders = _spiders(options, policies, args.spider)
-    alarms = [alarm for spider in spiders for alarm in spider.alarms]
+    findings = _findings(options, args.policy, args.spider)
+    alarms = [alarm for spider in findings.spiders for alarm in spider.alarms]
     if args.json:
-        print_json_list(alarms)
+        print_json_list([*findings.unreadable, *alarms])
     else:
-        print_table(HEADINGS, map(_row, spiders), NO_CRAWL)
-        for spider in spiders:
-            for paragraph in _details(spider):
-                print("", *map(printable, paragraph), sep="\n")
-    return 1 if alarms else 0
+        _print(findings)
+    return 1 if alarms or findings.unreadable else 0
 
 
 def _accept(options: Options, name: str | None, spider: str | None) -> int:
@@ -67,22 +70,40 @@ def _accept(options: Options, name: str | None, spider: str | None) -> int:
     return 0
 
 
-def _spiders(options: Options, policies: Sequence[str], wanted: str | None) -> list[_Spider]:
-    from ...monitoring.health.alarms import alarms_of
+def _findings(options: Options, named_policy: str | None, wanted: str | None) -> _Findings:
+    """Look at one policy, or at all. Among all, one that is damaged must not hide how the others stand."""
+    from ...monitoring.health.alarms import alarm_of_unreadable, alarms_of
     from ...monitoring.health.spiders import spider_states
     from ...monitoring.history import unknown_spider
 
-    spiders = []
+    found = _Findings(spiders=[], unreadable=[])
     known_names = []
-    for name in policies:
-        with opened(options, name) as policy:
-            for state in spider_states(policy.store):
-                known_names.append(state.name)
-                if wanted in (None, state.name):
-                    spiders.append(_Spider(policy.name, state, alarms_of(policy, state)))
-    if wanted is not None and not spiders:  # A misspelt name in a crontab must not pass for good news.
-        raise unknown_spider(wanted, known_names)
-    return spiders
+    for name in every_policy(options) if named_policy is None else [named_policy]:
+        try:
+            with opened(options, name) as policy:
+                for state in spider_states(policy.store):
+                    known_names.append(state.name)
+                    if wanted in (None, state.name):
+                        found.spiders.append(_Spider(policy.name, state, alarms_of(policy, state)))
+        except BCacheError as error:
+            if named_policy is not None:
+                raise
+            found.unreadable.append(alarm_of_unreadable(Path(name).name, str(error)))
+    if wanted is not None and not (found.spiders or found.unreadable):
+        raise unknown_spider(wanted, known_names)  # A misspelt name in a crontab must not pass for good news.
+    return found
+
+
+def _print(findings: _Findings) -> None:
+    rows: list[list[object]] = [[alarm.spider, "", "", "", alarm.verdict] for alarm in findings.unreadable]
+    rows += map(_row, findings.spiders)
+    print_table(HEADINGS, rows, NO_CRAWL)
+
+    paragraphs = [[f"{alarm.spider} is {alarm.verdict}: {alarm.problem}."] for alarm in findings.unreadable]
+    for spider in findings.spiders:
+        paragraphs += _details(spider)
+    for paragraph in paragraphs:
+        print("", *map(printable, paragraph), sep="\n")
 
 
 def _row(spider: _Spider) -> list[object]:

@@ -21,6 +21,7 @@ from .spiders import SpiderState, spider_states
 from .verdicts import has_too_many_faults, is_short_of_items
 
 EXAMPLES = 3
+UNREADABLE = "unreadable"  # stands in the place of the verdicts of a policy that can't be read
 THE_WHOLE_CRAWL = "the whole crawl"
 _VERBS = {
     Kind.SELECTOR: "matched",
@@ -58,7 +59,7 @@ class Alarm:
 
     @property
     def is_of_a_check(self) -> bool:
-        return self.kind not in list(Verdict)
+        return self.kind not in [*Verdict, UNREADABLE]
 
     @property
     def subject(self) -> str:
@@ -85,6 +86,11 @@ def alarms_of(cache: Cache, state: SpiderState) -> list[Alarm]:
     if verdict is not Verdict.SOUND and not is_explained_by_checks:
         found.insert(0, _alarm_of_crawl(state, verdict))
     return [replace(alarm, verdict=verdict.value) for alarm in found]
+
+
+def alarm_of_unreadable(policy: str, problem: str) -> Alarm:
+    """Describe a policy that can't be read. Nobody knows its spiders, so it stands in their place."""
+    return Alarm(kind=UNREADABLE, verdict=UNREADABLE, spider=policy, pages=0, broken=0, until=0, problem=problem)
 
 
 # A crawl
@@ -196,6 +202,8 @@ def _problem(check: Check) -> str:
         words += f", and otherwise {check.instead}"
     if check.kind is Kind.RAISES:
         words += f", and otherwise raises {check.instead}"
+    if check.unfollowed_link:
+        words += f", and misses a link to {check.unfollowed_link} that is still there"
     return words
 
 

@@ -136,7 +136,7 @@ class Check:
     sources: list[str] = field(default_factory=list)  # the JMESPaths that a field seems to be taken from
     is_named: bool = False  # the field's name stands in the callback's code
     usual_type: str = ""
-    instead: str = ""  # the other type that a field had, or the error that was raised
+    instead: str = ""  # the other type that a field had, the error that was raised, or the `unfollowed_link`
     origin: Origin = Origin.UNKNOWN
 
     @classmethod
@@ -167,6 +167,11 @@ class Check:
     def usual_items(self) -> int | None:
         """For the total, the number of items in a middling one of the last good crawls."""
         return median_high(self.totals) if self.totals else None
+
+    @property
+    def unfollowed_link(self) -> str:
+        """The link that a selector has stopped finding although its page still has it, if that is why it is broken."""
+        return self.instead if self.kind is Kind.SELECTOR else ""
 
     @property
     def is_broken(self) -> bool:

@@ -4,8 +4,10 @@ All of this is pure. It takes a `Check` and what one crawl has observed, and ret
 first row that applies counts:
 
     It was             The crawl shows                                     It is
+    broken by a link   a mended page                                       sound
     broken or dormant  the usual rate, on many pages or on a mended one    sound
     broken or dormant  anything else                                       broken
+    sound              a lost link that is still there, and fewer pages    broken
     sound              failures on the unchanged pages that used to pass   sound, and that is the usual now
     sound              many failures on changed or new pages               broken
     sound              many exceptions, even if it has never done better   broken
@@ -40,17 +42,26 @@ class Observation:
     before_until: float = 0  # when the latest of those was fetched
     sources: Counter[str] = field(default_factory=Counter)  # on how many pages a field's values were at each path
     is_lost_on_a_listing: bool = False  # a selector has stopped matching on a page that had links
+    unfollowed_link: str = ""  # one that it gave on such a page, and that is still there
     has_mended_pages: bool = False  # it has passed on a page where it didn't
 
 
-def judge(check: Check, seen: Observation, when: float, is_total_broken: bool = False) -> Check:
-    """Return a check after a crawl. `is_total_broken` says that the whole crawl gave far fewer items than usual."""
+def judge(
+    check: Check, seen: Observation, when: float, is_total_broken: bool = False, has_lost_pages: bool = False
+) -> Check:
+    """Return a check after a crawl.
+
+    `is_total_broken` says that the whole crawl gave far fewer items than usual, and `has_lost_pages` that it may have
+    reached fewer pages than the one before.
+    """
     check = _described_as(check, seen.check)
     if not check.usual.pages and seen.before.pages:
         check = replace(check, usual=seen.before, last_good=seen.before, until=seen.before_until)
 
     if check.state is not State.SOUND:
         return _after_a_fault(check, seen, when)
+    if seen.unfollowed_link and has_lost_pages:
+        return replace(_broken(check, seen.now), instead=seen.unfollowed_link)
     if _has_the_spider_changed(check, seen):
         return accepted(replace(check, now=seen.now, until=when))
 
@@ -94,7 +105,9 @@ def accepted(check: Check) -> Check:
     if check.kind is Kind.TYPE and now.miss_rate > 0.5:
         check = replace(check, usual_type=check.instead)
         now = now.inverted()
-    return replace(check, state=State.SOUND, usual=now, last_good=now, now=NO_SCORE, origin=Origin.UNKNOWN)
+    return replace(
+        _without_link(check), state=State.SOUND, usual=now, last_good=now, now=NO_SCORE, origin=Origin.UNKNOWN
+    )
 
 
 def has_been_lowered(old: Check, new: Check) -> bool:
@@ -132,6 +145,10 @@ def _described_as(check: Check, found: Check) -> Check:
 
 def _broken(check: Check, now: Score) -> Check:
     return replace(check, state=State.BROKEN, now=now, doubtful=NO_SCORE)
+
+
+def _without_link(check: Check) -> Check:
+    return replace(check, instead="") if check.unfollowed_link else check
 
 
 def _has_the_spider_changed(check: Check, seen: Observation) -> bool:
@@ -182,8 +199,12 @@ def _has_cut_the_crawl_short(check: Check, seen: Observation) -> bool:
 def _after_a_fault(check: Check, seen: Observation, when: float) -> Check:
     """Judge a check that was broken or dormant. A crawl of a few other pages neither mends it nor describes it."""
     is_large_crawl = 2 * seen.now.pages >= check.now.pages
-    if _has_recovered(check, seen.now) and (is_large_crawl or seen.has_mended_pages):
-        return _after_a_good_crawl(check, seen, when)
+    if check.unfollowed_link:  # Its rate says nothing, since one listing has always lacked a link to the next.
+        has_recovered = seen.has_mended_pages
+    else:
+        has_recovered = _has_recovered(check, seen.now) and (is_large_crawl or seen.has_mended_pages)
+    if has_recovered:
+        return _after_a_good_crawl(_without_link(check), seen, when)
     return replace(check, state=State.BROKEN, now=seen.now if is_large_crawl else check.now)
 
 

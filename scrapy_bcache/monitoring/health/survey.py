@@ -13,6 +13,7 @@ from ...tracking.trace import Chain, Trace
 from .. import json_data, notes
 from ..changes.comparison import PageComparison
 from ..changes.diff import Readings
+from ..changes.masking import without_url_tokens
 from ..output import THE_ITEM, FieldValues, Output, as_json, type_name
 from ..repair.lost import lost_values
 from ..storage.checks import FailingPage, PassingPage
@@ -30,6 +31,7 @@ from .checks import (
     chain_of_type,
 )
 from .judging import Observation, is_in_doubt, judge
+from .links import unfollowed_link
 
 MAX_CHECKS = 2000  # a spider may build a query or a field of its own for every page
 SAMPLED_PAGES = 3  # of each callback, on which its fields are looked for in the JSON
@@ -246,6 +248,7 @@ class Survey:
         mended: Collection[bytes],
         has_seen_all_of: Callable[[str], bool],
         is_total_broken: bool,
+        has_lost_pages: bool,
     ) -> Checks:
         """Return the spider's checks as they are after this crawl.
 
@@ -265,7 +268,7 @@ class Survey:
                 check = old.get(seen.check.id, seen.check)
                 completed = replace(seen, now=_score_of_crawl(callback, seen), has_mended_pages=check.id in mended)
                 if completed.now.pages:
-                    new[check.id] = judge(check, completed, when, is_total_broken)
+                    new[check.id] = judge(check, completed, when, is_total_broken, has_lost_pages)
         return new
 
     def is_mostly_gone(self, callback: str) -> bool:
@@ -396,12 +399,27 @@ def _compare_with_old_copy(page: ParsedPage, old: Entry, seen: Observation, scor
         has_matched_before = not Score.of_page(page.old_shares.get(chain, 0)).lacking
         if has_matched_before:
             seen.is_lost_on_a_listing = True
+        finds_nothing = score.missed == score.pages
+        if has_matched_before and finds_nothing and not seen.unfollowed_link:
+            seen.unfollowed_link = _unfollowed_link(page, chain)
 
     # A query that has only ever been asked in replays has a past in the old copies' traces.
     if not seen.check.usual.pages and page.old_readings and chain in page.old_shares:
         matches = 0 if seen.before.pages else _matches(page.old_readings.trace, chain)
         seen.before = seen.before.plus(Score.of_page(page.old_shares[chain], matches))
         seen.before_until = max(seen.before_until, old.fetched)
+
+
+def _unfollowed_link(page: ParsedPage, chain: Chain) -> str:
+    """Return a link that a query used to give on a page, and that is still there although nobody follows it now."""
+    if page.old_readings is None or page.readings is None or page.output is None:
+        return ""
+    if page.seems_gone and page.error is None and not (page.output.items or page.output.requests):
+        return ""  # A notice in the site's frame has all the links of that frame.
+    lost = lost_values(page.old_readings, chain)
+    if lost is None:
+        return ""
+    return without_url_tokens(unfollowed_link(lost, page.readings.document, page.entry.url, page.output.request_urls))
 
 
 def _matches(trace: Trace, chain: Chain) -> int:

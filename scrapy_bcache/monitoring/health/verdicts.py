@@ -1,6 +1,6 @@
 """Say whether a crawl can be trusted. `health`, `stats`, the report and the crawl's own stats all ask here."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ..storage.crawls import Counts, CrawlRecord
 from ..words import Verdict
@@ -56,6 +56,19 @@ def is_short_of_items(crawl: CrawlRecord, counts: Counts) -> bool:
     if not crawl.usual_items or not crawl.is_finished or crawl.is_partial or counts.skipped:
         return False
     return counts.items <= (1 - OFTEN) * crawl.usual_items
+
+
+def may_have_lost_pages(crawl: CrawlRecord, earlier: Sequence[CrawlRecord]) -> bool:
+    """Return False only if a crawl has reached as many pages as the last one that finished with the same arguments."""
+    alike = [other for other in earlier if other.arguments == crawl.arguments and other.is_finished]
+    if not alike or crawl.is_partial:
+        return True
+    return _pages_reached(crawl) < _pages_reached(alike[-1])
+
+
+def _pages_reached(crawl: CrawlRecord) -> int:
+    counts = crawl.counts or Counts()
+    return counts.checked + counts.replayed + counts.failed
 
 
 def _are_many(failed: int, pages: int, accepted_rate: float) -> bool:
