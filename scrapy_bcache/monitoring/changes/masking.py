@@ -8,7 +8,7 @@ from ...model.secrets import MASK, SECRET_NAME, mask
 from ...tracking.ids import WHOLE_RECORD
 from .diff import Difference
 
-_TOKEN = re.compile(TOKEN.pattern.decode())
+_TOKEN = re.compile(TOKEN.pattern.decode(), TOKEN.flags)
 _URL_PARAMETER = re.compile(r"(?P<name>[?&;][\w.-]+=)(?P<value>[^&#\s]+)")
 # These are as long as a token, and as free of spaces: a number, a date, a path, and words joined by hyphens.
 _ORDINARY_VALUE = re.compile(r"[\d.]+$|\d{4}-\d\d-\d\d|/|.*[a-z]{3}[-/][a-z]{3}")
