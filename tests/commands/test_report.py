@@ -84,6 +84,31 @@ def test_no_key_token_or_cookie_is_shared(site, crawl, report):
     assert parsel.Selector(html).css("ins::text").get() == "/next?page=3&access_token=***&v=b"
 
 
+def test_no_value_of_a_form_and_no_half_of_a_cookie_is_shared(site, crawl, compact, report):
+    def parse(self, response):
+        response.css("input::attr(value), meta::attr(content), textarea::text").getall()
+        yield {"name": response.css("h1::text").get()}
+
+    read = (
+        '<meta name="csrf-token" content="SECRETa"><meta name=description content=Leaves><h1>Tea</h1>'
+        "<input name=csrf value=SECRETb><input type=password value=SECRETc><textarea name=key>SECRETd</textarea>"
+    )
+    for padding in range(180, 196, 5):  # The long paragraph is cut somewhere in the cookie's value.
+        page = f"{read}<p>{'.' * padding}SECRETcookie{' and more' * 100}"
+        site[f"/{padding}"] = Reply(page, headers={"Set-Cookie": "sid=SECRETcookie"})
+    crawl(spider(parse), start_urls=list(map(site.url, site.pages)), COOKIES_ENABLED=False)
+    whole = report()
+    assert compact().pages_trimmed == len(site.pages)
+    assert "Leaves" in whole
+    for html in whole, report():
+        assert "<mark>Tea</mark>" in html and "SECR" not in html
+
+
+def test_a_first_crawl_is_not_called_sound_without_a_remark(site, crawl, report):
+    crawl(Prices, start_urls=shop(site, 1))
+    assert "No earlier crawl with these arguments" in report()
+
+
 @pytest.mark.parametrize(
     "text",
     [

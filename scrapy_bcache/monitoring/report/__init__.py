@@ -1,7 +1,7 @@
-"""One HTML file about a policy, fit to be shared: it runs nothing, loads nothing and holds no secrets.
+"""One HTML file about a policy, fit to be shared: it runs nothing, loads nothing, and masks what seems secret.
 
-`history` makes the sections on health and changes. `sizes` makes those on compaction, from `samples` of the pages.
-`markup` has the style sheet, and the one way in which text gets into the HTML.
+`history` makes the sections on health and changes. `sizes` makes those on compaction, from `samples` of the pages and
+their `source`. `markup` has the style sheet, and the one way in which text gets into the HTML.
 """
 
 import base64

@@ -8,7 +8,7 @@ from typing import Any
 from ...model.excerpts import around_difference
 from ...model.secrets import MASK, SECRET_NAME, mask
 from ...store.cache import Cache
-from ..health.alarms import Alarm, alarms_of
+from ..health.alarms import Alarm, alarms_of, remarks_on
 from ..health.spiders import SpiderHealth, spider_states
 from ..history import PageChange, PastCrawl, history, page_changes
 from ..words import Verdict
@@ -45,7 +45,8 @@ def _health(policy: Cache) -> str:
     states = spider_states(policy.store)
     rows = [_health_row(state.summary()) for state in states]
     alarms = [_alarm(alarm) for state in states for alarm in alarms_of(policy, state)]
-    return section("Health", table("verdicts", HEALTH_HEADINGS, rows), *alarms)
+    remarks = [_remark(state.name, remark) for state in states for remark in remarks_on(state)]
+    return section("Health", table("verdicts", HEALTH_HEADINGS, rows), *remarks, *alarms)
 
 
 def _health_row(row: SpiderHealth) -> list[str]:
@@ -58,6 +59,11 @@ def _health_row(row: SpiderHealth) -> list[str]:
     ]
 
 
+def _remark(spider: str, remark: str) -> str:
+    """Say how far a verdict goes. A first crawl is "sound" only in that nothing could be compared."""
+    return f"<p>{escaped(spider)}: {_masked(remark).replace('`', '')}</p>"
+
+
 def _alarm(alarm: Alarm) -> str:
     where = place(alarm.file, alarm.line) if alarm.file else escaped(alarm.spider)
     heading = f'{where} <code class="alarm">{_masked(alarm.subject)}</code>'
@@ -65,7 +71,7 @@ def _alarm(alarm: Alarm) -> str:
     if alarm.examples and alarm.is_of_a_check:
         problem += f" For example {_masked(alarm.examples[0])}"
     advice = _masked(alarm.advice)
-    if alarm.suggestion:
+    if alarm.suggestion:  # It stands in the sentence of advice, where it is to be set off.
         before, suggestion, after = advice.rpartition(_masked(alarm.suggestion))
         advice = f"{before}<ins><code>{suggestion}</code></ins>{after}"
     return f'<div class="health"><h3>{heading}</h3><p>{problem}</p><p>{advice}</p></div>'
@@ -100,7 +106,9 @@ def _change_rows(change: PageChange) -> Iterator[list[str]]:
     details = [_detail_cells(detail) for detail in change.details[:MAX_DETAILS]]
     if len(change.details) > MAX_DETAILS:
         details.append([f"and {len(change.details) - MAX_DETAILS:,} more", "", ""])
-    first, *others = details or [["", "", ""]]
+    if not details:  # A page that is new or gone still gets its row.
+        details.append(["", "", ""])
+    first, *others = details
     status = escaped(change.status)
     yield [f'<b class="{status}">{status}</b>', _masked(change.url), *first]
     for cells in others:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from statistics import mean
+from string import ascii_letters, digits
 
 from humanfriendly import format_size
 from humanfriendly.text import pluralize
@@ -12,7 +13,8 @@ from ...management.stats import Reason, Stats
 from ...model.secrets import mask
 from ...store.store import Store
 from .markup import escaped, place, section, table
-from .samples import Fate, Stretch, Trial, trials
+from .samples import Trial, trials
+from .source import Fate, Stretch
 
 MAX_REASONS = 10
 SOURCES_OF_EACH_KIND = 3  # whole and trimmed
@@ -21,18 +23,23 @@ MAX_SOURCE_LENGTH = 30_000
 ENDS_OF_DROPPED = 200
 ENDS_OF_KEPT = 2000
 MIN_BAR_PERCENT = 0.3
+WORD_CHARACTERS = ascii_letters + digits + "_-"
 
 
 def tiles(totals: Stats) -> str:
     """Return the four figures at the top of the report."""
-    values_by_label = {
-        f"pages, {totals.trimmed:,} trimmed": f"{totals.pages:,}",
-        "as downloaded": format_size(totals.original_bytes),
-        "in the cache": format_size(totals.counted_bytes),
-        "saved": f"{totals.saved_bytes / (totals.original_bytes or 1):.1%}",
-    }
-    cells = "".join(f"<div><b>{value}</b>{label}</div>" for label, value in values_by_label.items())
-    return f'<div class="tiles">{cells}</div>\n'
+    share_saved = totals.saved_bytes / (totals.original_bytes or 1)
+    cells = [
+        _tile(f"{totals.pages:,}", f"pages, {totals.trimmed:,} trimmed"),
+        _tile(format_size(totals.original_bytes), "as downloaded"),
+        _tile(format_size(totals.counted_bytes), "in the cache"),
+        _tile(f"{share_saved:.1%}", "saved"),
+    ]
+    return f'<div class="tiles">{"".join(cells)}</div>\n'
+
+
+def _tile(figure: str, label: str) -> str:
+    return f"<div><b>{figure}</b>{label}</div>"
 
 
 def size_sections(store: Store, totals: Stats) -> str:
@@ -55,7 +62,7 @@ def _with_few_sources(sample: Iterable[Trial]) -> list[Trial]:
 # Size by strategy
 
 
-def _chart(sample: Sequence[Trial], pages: int) -> str:
+def _chart(sample: Sequence[Trial], page_count: int) -> str:
     if not sample:
         return section("Size by strategy", "<p>There is no page to measure.</p>")
     whole = round(mean(trial.whole_bytes for trial in sample))
@@ -69,7 +76,9 @@ def _chart(sample: Sequence[Trial], pages: int) -> str:
         _bar("thin", thin, largest),
     ]
 
-    which = "every page" if len(sample) >= pages else f"an even sample of {len(sample)} of the {pages:,} pages"
+    which = (
+        "every page" if len(sample) >= page_count else f"an even sample of {len(sample)} of the {page_count:,} pages"
+    )
     note = f"The mean page before compression, measured by trimming {which} in memory to the reads on record."
     if thin_pages:
         note += f" Fat is a lower bound: it can't be measured on the {pluralize(len(thin_pages), 'thin page')}."
@@ -140,8 +149,13 @@ def _stretch(stretch: Stretch) -> str:
 
 
 def _by_its_ends(text: str, length: int) -> str:
-    """Return a text as HTML, without its middle if that is longer than each of its ends."""
-    middle = len(text) - 2 * length
-    if middle <= length:
+    """Return a text as HTML, without its middle if that is longer than each of its ends.
+
+    No word is cut in two. A cookie's value is masked later, and only if it is whole.
+    """
+    if len(text) <= 3 * length:
         return escaped(text)
-    return f"{escaped(text[:length])}<i> … {middle:,} characters … </i>{escaped(text[-length:])}"
+    start = text[:length].rstrip(WORD_CHARACTERS)
+    end = text[-length:].lstrip(WORD_CHARACTERS)
+    left_out = len(text) - len(start) - len(end)
+    return f"{escaped(start)}<i> … {left_out:,} characters … </i>{escaped(end)}"
