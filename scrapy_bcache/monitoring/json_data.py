@@ -29,7 +29,7 @@ PAGE_AGREES = 0.75  # a page agrees with a suggestion that gives this share of i
 MIN_LEAD = 0.02  # in likeness to the old path, over another path that gives the same values
 
 _NUMBER = re.compile(r"-?\d{1,15}(\.\d+)?")
-_ID = re.compile(r"\d\d|\b\d")
+_ID = re.compile(r"\d\d|\b\d")  # in "sku42" and "Product:7", but not in "h1"
 _CAMEL_HUMP = re.compile("(?<=[a-z])(?=[A-Z])")
 _WORD = re.compile(r"[^\W_]+")
 
@@ -82,6 +82,7 @@ def columns_of(texts: Iterable[str]) -> Columns:
         elif not isinstance(value, dict):
             columns.setdefault(path, []).extend(comparable(value))
         elif _is_keyed_by_ids(value):
+            # In JMESPath, `*` takes an object's values, and `[]` makes one flat list of them.
             waiting.extend((_below(path, "*[]"), member) for member in islice(value.values(), MAX_MEMBERS))
         else:
             waiting.extend((_below(path, _quoted(key)), member) for key, member in value.items())
@@ -119,9 +120,12 @@ def sources_of(name: str, values: Sequence[Any], columns: Columns) -> list[str]:
     wanted = [member for value in values for member in comparable(value)]
     if not wanted:
         return []
+    # To look for the first value is a quick way of ruling out most columns.
     paths = [path for path, column in columns.items() if wanted[0] in column and _share(wanted, column) >= PAGE_AGREES]
+    # Twenty products' prices are likelier to come from a column of twenty than from one of all their variants.
     of_equal_length = [path for path in paths if len(columns[path]) == len(wanted)]
-    return sorted(of_equal_length or paths, key=lambda path: -_likeness(name, path))[:MAX_CANDIDATES]
+    likeliest_first = sorted(of_equal_length or paths, key=lambda path: -_likeness(name, path))
+    return likeliest_first[:MAX_CANDIDATES]
 
 
 def likeliest(votes: Counter[str]) -> list[str]:
@@ -147,8 +151,12 @@ def moves(sources: Sequence[str], old: Columns, new: Columns) -> Moves | None:
     shares = {}
     for path, column in new.items():
         has_similar_length = len(values) / 2 <= len(column) <= 2 * len(values)
-        if has_similar_length and not old.get(path) and (share := round(_share(values, column), 2)):
+        is_new = not old.get(path)
+        if not (has_similar_length and is_new):
+            continue
+        if share := round(_share(values, column), 2):
             shares[path] = share
+    # Of paths that give nearly as much, the one whose name is most like the old comes first.
     ranked = sorted(shares, key=lambda path: (-round(shares[path], 1), -_likeness(old_path, path)))
     return Moves(old_path, {path: shares[path] for path in ranked[:MAX_CANDIDATES]})
 
@@ -175,8 +183,10 @@ def suggest(pages: Sequence[Moves]) -> PathSuggestion:
 
 def agreement_needed(pages: int) -> float:
     """Return how many pages' worth of old values a suggestion must give. Any one page's may have changed."""
-    all_but_one = max(pages - 1, MIN_AGREEMENT)
-    return min(MIN_AGREEMENT * pages, all_but_one)
+    usual_need = MIN_AGREEMENT * pages
+    if pages <= 1:
+        return usual_need
+    return min(usual_need, pages - 1)  # So one page of two is enough.
 
 
 def _share(values: Sequence[Scalar], column: Sequence[Scalar]) -> float:

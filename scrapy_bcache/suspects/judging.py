@@ -43,7 +43,7 @@ class Facts(NamedTuple):
 
     # What may confirm that the page is gone.
     last_absence: str = ""  # how the last crawl was told so
-    is_exception: bool = False  # the crawl has ended, and most of that callback's pages weren't like it
+    is_exception: bool = False  # the crawl has finished, and most of that callback's pages weren't like it
 
     # What may confirm that a foreign page is only an odd one of the site's.
     was_lone_page: bool = False  # the last crawl got the very same bytes, and called them a `LONE_PAGE`

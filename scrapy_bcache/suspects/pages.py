@@ -207,8 +207,12 @@ def place_of_target(entry: Entry) -> str:
 
 
 def _without_address(text: str, url: str, times: int = -1) -> str:
-    """Take a page's own address out of its text. A block page may name the URL that it has blocked."""
-    path = "/" + url.split("/", 3)[-1]
+    """Take a page's own address out of its text. A block page may name the URL that it has blocked.
+
+    A bare path such as "/1" may also be a part of the real text, so `times` says how many of those go; -1 means all.
+    """
+    *_scheme_and_host, after_host = url.split("/", 3)
+    path = "/" + after_host
     if url in text or path == "/":
         return text.replace(url, " ")
     return text.replace(path, " ", times)

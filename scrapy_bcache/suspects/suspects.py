@@ -75,6 +75,14 @@ class CallbackHistory:
         return cls(usual, templates, has_seen_widget, has_seen_phrase)
 
 
+class AbsenceGroup(NamedTuple):
+    """Names the pages of one callback that are said in the same way to be gone."""
+
+    store: CrawlCache
+    callback: str
+    absence: str
+
+
 class Knowledge(NamedTuple):
     """What is known of one spider in one policy."""
 
@@ -160,11 +168,7 @@ class Suspects:
             return self._keep(outcome, entry, case)
         look = Look(entry)
         if not outcome.was_called:  # it was awaited, so only its looks can speak against it
-            is_blocked = (
-                entry.head.kind in (HTML, "json") and entry.size < MAX_AWAITED_BYTES and look.is_bare_block_page
-            )
-            facts = case.facts._replace(output=Output.NONE, has_block_sign=True) if is_blocked else case.facts
-            return self._keep(outcome, entry, Case(facts))
+            return self._keep(outcome, entry, Case(_with_looks_alone(case.facts, look)))
 
         result = _result_of(outcome, samples)
         output = history.usual.rate(result)
@@ -180,6 +184,7 @@ class Suspects:
             _learn(history, look, result)
             knowledge.staleness.note_success(outcome)
         elif case.facts.output is Output.NONE and case.stranger is not None and history.templates:
+            # A callback that has worked before gets an empty foreign page, which may say "your cursor has expired".
             knowledge.staleness.note_failure(outcome, entry.url)
 
         if output in (Output.THIN, Output.NONE):
@@ -282,6 +287,7 @@ class Suspects:
             key = free_copy(key, [key, *found.taken_keys])
         replaces = [copy.key for copy in (found.good, found.suspect) if copy is not None and copy.key != key]
 
+        # A foreign page that is believed now may yet come from other URLs, and a redirect's target may yet fail.
         is_open_question = suspicion is not None or case.stranger is not None or bool(case.target)
         if is_open_question and len(self._held) < MAX_HELD:
             urls = _urls_of(outcome.request)
@@ -312,36 +318,35 @@ class Suspects:
         self._warnings += [*self._warnings_of_foreign_pages(pages), *self._warnings_of_absences(widespread)]
         for store, knowledge in self._knowledge.items():
             self._close_knowledge(store, knowledge)
-        causes = +self._causes
+        causes = Counter({cause: count for cause, count in self._causes.items() if count > 0})
         if causes:
             self._crawl.summary.count("suspect", causes.total())
         return [
-            f"{count} to be asked for again, as {ascii(cause)[1:-1]}"
+            f"{count} to be asked for again, as {_in_ascii(cause)}"
             for cause, count in causes.most_common(SUMMARY_LINES)
         ]
 
-    def _widespread_absences(self) -> dict[tuple[CrawlCache, str, str], list[Held]]:
+    def _widespread_absences(self) -> dict[AbsenceGroup, list[Held]]:
         """Return the groups of pages that are said in one way to be gone, and that are most of their callback's."""
         groups = defaultdict(list)
         for held in self._held:
             if held.suspicion is not None and held.suspicion.absence:
-                groups[held.store, held.callback, held.suspicion.absence].append(held)
+                groups[AbsenceGroup(held.store, held.callback, held.suspicion.absence)].append(held)
+        return {name: group for name, group in groups.items() if self._is_widespread(name, group)}
 
-        def is_most(store: CrawlCache, callback: str, absence: str) -> bool:
-            group = groups[store, callback, absence]
-            count = self._causes[absence] if len(self._held) == MAX_HELD else len(group)
-            # A spider's only page may well be gone. But if it is the start page, an outage shows on that alone.
-            is_telling = count > 1 or group[0].cuts_off_pages
-            return is_telling and 2 * count > self._crawl.page_counts[store, callback]
-
-        return {name: group for name, group in groups.items() if is_most(*name)}
+    def _is_widespread(self, name: AbsenceGroup, group: Sequence[Held]) -> bool:
+        # Once no more pages could be held, the group lacks some, and only the count of its cause has them all.
+        count = self._causes[name.absence] if len(self._held) == MAX_HELD else len(group)
+        # A spider's only page may well be gone. But if it is the start page, an outage shows on that alone.
+        is_telling = count > 1 or group[0].cuts_off_pages
+        return is_telling and 2 * count > self._crawl.page_counts[name.store, name.callback]
 
     def _judge_again(
-        self, held: Held, is_finished: bool, widespread: dict[tuple[CrawlCache, str, str], list[Held]], ends_badly: bool
+        self, held: Held, is_finished: bool, widespread: dict[AbsenceGroup, list[Held]], ends_badly: bool
     ) -> None:
         """Judge a download by all that the crawl has shown, and store the change if there is one."""
         before = held.suspicion
-        is_widespread = before is not None and (held.store, held.callback, before.absence) in widespread
+        is_widespread = before is not None and AbsenceGroup(held.store, held.callback, before.absence) in widespread
         facts = self._latest_facts(held)._replace(ends_badly=ends_badly, is_exception=is_finished and not is_widespread)
         held.suspicion = now = judge(facts)
         if now == before:
@@ -402,17 +407,22 @@ class Suspects:
             subject = pluralize(len(others), "URL gave a page", "URLs gave pages")
             yield _warning(f"{subject} unlike the stored one", self._crawl.shown(others[0].urls[-1]))
 
-    def _warnings_of_absences(self, widespread: dict[tuple[CrawlCache, str, str], list[Held]]) -> Iterator[str]:
-        for (_, callback, absence), group in widespread.items():
+    def _warnings_of_absences(self, widespread: dict[AbsenceGroup, list[Held]]) -> Iterator[str]:
+        for name, group in widespread.items():
             yield (
-                f"Most pages of {callback}() seem to be gone, such as {self._crawl.shown(group[0].urls[-1])} "
-                f"({ascii(absence)[1:-1]}). That looks like a block or an outage, so the good copies are kept, and "
+                f"Most pages of {name.callback}() seem to be gone, such as {self._crawl.shown(group[0].urls[-1])} "
+                f"({_in_ascii(name.absence)}). That looks like a block or an outage, so the good copies are kept, and "
                 "the next crawl asks again."
             )
 
     def _warn(self) -> None:
         for warning in self._warnings[:MAX_WARNINGS]:
             logger.warning("%s", warning)
+
+
+def _in_ascii(cause: str) -> str:
+    """Make a cause safe for a terminal. It may name the target of a redirect, which the site has chosen."""
+    return ascii(cause)[1:-1]
 
 
 def _warning(what_happened: str, example_url: str) -> str:
@@ -434,6 +444,14 @@ def _facts_of_answer(outcome: Outcome, entry: Entry) -> Facts:
         last_absence=last_suspicion.absence if last_suspicion else "",
         was_lone_page=is_same_as_suspect and last_suspicion == LONE_PAGE,
     )
+
+
+def _with_looks_alone(facts: Facts, look: Look) -> Facts:
+    """Add what can be said of a page that no callback has read."""
+    is_worth_reading = look.entry.head.kind in (HTML, "json") and look.entry.size < MAX_AWAITED_BYTES
+    if is_worth_reading and look.is_bare_block_page:
+        return facts._replace(output=Output.NONE, has_block_sign=True)
+    return facts
 
 
 def _with_good_copy(facts: Facts, outcome: Outcome, look: Look, good: Look, item_strings: Sequence[str]) -> Facts:

@@ -20,6 +20,12 @@ MAX_CHILD_STEPS = 4
 MAX_LABEL_LENGTH = 40
 MAX_CLASSES = 8  # that are looked at, of one element
 MAX_PARTS = 10  # that are kept, of one element
+# Each further way of naming an element multiplies the candidates, so only the best few are combined.
+BEST_OF_AN_ANCHOR = 4  # an ancestor from which a selector starts
+BEST_OF_A_HELPER = 2  # any other element that a selector mentions
+BEST_SINGLE_CLASSES = 5
+BEST_CLASSES_FOR_PAIRS = 3
+MAX_OUTER_HEIGHT = 3  # above an anchor, of the element that tells it from others like it
 
 # What each way of naming an element costs.
 MEANINGFUL = 0.5  # [itemprop="price"]
@@ -36,8 +42,8 @@ SECOND_CLASS = 1
 EACH_PART = 0.4
 PLAIN_TAG_AMONG_OTHERS = 0.8
 
-_MEANINGFUL_ATTRIBUTE = re.compile(r"itemprop|itemtype|property|name|rel|data-(test|qa|cy|automation)[\w-]*")
-_INCIDENTAL_ATTRIBUTE = re.compile(r"role|type|for|slot|aria-label|data-[\w-]+")
+_MEANINGFUL_ATTRIBUTE = re.compile(r"itemprop|itemtype|property|name|rel|data-(test|qa|cy|automation)[\w-]*", re.ASCII)
+_INCIDENTAL_ATTRIBUTE = re.compile(r"role|type|for|slot|aria-label|data-[\w-]+", re.ASCII)
 _TELLING_TAG = re.compile(r"h1|title|main|article|time|address|header|footer|nav|aside|figcaption|\w+-[\w-]+")
 _IDENTIFIER = re.compile(r"[A-Za-z_][\w-]*", re.ASCII)
 _QUOTABLE_VALUE = re.compile(r"[\w :/.-]{1,60}")
@@ -114,44 +120,45 @@ class Candidate:
 def candidates(element: Element, context: Element) -> list[Candidate]:
     """Return selectors that match this element when asked of the context, the least brittle first."""
     inside_context = takewhile(lambda ancestor: ancestor is not context, element.iterancestors())
-    line = [element, *islice(inside_context, MAX_ANCESTORS)]
+    upwards = [element, *islice(inside_context, MAX_ANCESTORS)]
     own_parts = _parts(element)
 
     found: list[Parts] = [(part,) for part in own_parts]
     found += [(label, _as_next(element)) for label in _labels(element)]
-    for height in range(1, len(line)):
-        found += _from_ancestor(line, height, own_parts)
+    for height in range(1, len(upwards)):
+        found += _from_ancestor(upwards, height, own_parts)
     return sorted(map(Candidate, dict.fromkeys(found)), key=lambda candidate: candidate.cost)
 
 
-def _from_ancestor(line: Sequence[Element], height: int, own_parts: Sequence[Part]) -> Iterator[Parts]:
-    """Yield the selectors that go by one ancestor. `line` is the element and then its ancestors, innermost first."""
-    ancestor = line[height]
-    anchors = _parts(ancestor)[:4]
+def _from_ancestor(upwards: Sequence[Element], height: int, own_parts: Sequence[Part]) -> Iterator[Parts]:
+    """Yield the selectors that go by one ancestor. `upwards` is the element and then its ancestors, innermost first."""
+    ancestor = upwards[height]
+    anchors = _parts(ancestor)[:BEST_OF_AN_ANCHOR]
     # div.offer span
     yield from ((anchor, part) for anchor in anchors for part in own_parts)
 
     if height <= MAX_CHILD_STEPS:
         # div.offer > p > span
-        for way_down in _ways_down(line[:height]):
+        for way_down in _ways_down(upwards[:height]):
             yield from ((anchor, *way_down) for anchor in anchors)
         # th:contains("Price") + td span
         for label in _labels(ancestor):
             yield from ((label, _as_next(ancestor), part) for part in own_parts)
 
     # One of several like blocks is told from the others by what holds it, or by its position: main div.offer span
-    for higher in line[height + 1 : height + 4]:
-        for outer in _parts(higher)[:2]:
+    above_ancestor = upwards[height + 1 :]
+    for higher in above_ancestor[:MAX_OUTER_HEIGHT]:
+        for outer in _parts(higher)[:BEST_OF_A_HELPER]:
             yield outer, anchors[0], own_parts[0]
             yield outer, _position(ancestor), own_parts[0]
 
 
-def _ways_down(line: Sequence[Element]) -> Iterator[list[Part]]:
+def _ways_down(upwards: Sequence[Element]) -> Iterator[list[Part]]:
     """Yield the ways down from parent to child to the first of these elements, with at most one position."""
-    downward = line[::-1]
+    downward = upwards[::-1]
     plain_steps = [_plain(element).as_child() for element in downward]
     yield plain_steps
-    for part in _parts(downward[-1])[:2]:
+    for part in _parts(downward[-1])[:BEST_OF_A_HELPER]:
         yield [*plain_steps[:-1], part.as_child()]
     for index, element in enumerate(downward):
         yield [*plain_steps[:index], _position(element).as_child(), *plain_steps[index + 1 :]]
@@ -168,7 +175,7 @@ def _labels(element: Element) -> Iterator[Part]:
         yield Part(_plain(before).tag, f':contains("{text}")', in_xpath, LABELLED)
 
     own_parts = _parts(element)
-    for part in _parts(before)[:2]:
+    for part in _parts(before)[:BEST_OF_A_HELPER]:
         if part not in own_parts:  # `a.book + a` is only a way of leaving out the first book.
             yield replace(part, cost=part.cost + INCIDENTAL)
 
@@ -191,9 +198,9 @@ def _by_classes(tag: str, classes: str) -> list[Part]:
     singles.sort(key=lambda part: part.cost)
     pairs = [
         Part(tag, better.css + worse.css, better.xpath + worse.xpath, worse.cost + SECOND_CLASS)
-        for better, worse in combinations(singles[:3], 2)
+        for better, worse in combinations(singles[:BEST_CLASSES_FOR_PAIRS], 2)
     ]
-    return singles[:5] + pairs
+    return singles[:BEST_SINGLE_CLASSES] + pairs
 
 
 def _by_attribute(tag: str, name: str, value: str) -> Iterator[Part]:

@@ -7,11 +7,14 @@ from itertools import islice
 from typing import NamedTuple
 
 from .candidates import Element
-from .lost import MAX_MATCHES, Lost, Match, squeeze
-from .pages import BrokenPage, compiled, contents_of, share_held, text_of
+from .lost import Lost, Match, squeeze
+from .pages import MAX_NEW_MATCHES, BrokenPage, compiled, contents_of, share_held, text_of
 
 MAX_PLACES = 24  # of one value in one context
 VALUES_TRIED = 3
+VALUES_TRIED_OF_A_HOLDER = 2
+MAX_HOLDER_HEIGHT = 8  # the elements, from a value upwards, among which its holder is looked for
+MAX_WRAPPERS = 3  # round the lowest element that will do; one of them may have the better name
 
 # The XPath steps from a host to its value. That to an attribute is "/@" and its name.
 ITSELF = ""
@@ -50,7 +53,7 @@ def hosts_in(page: BrokenPage) -> Iterator[Host]:
     longest_first = sorted(page.lost.values, key=lambda values: -sum(map(len, values)))
     seen: set[Place] = set()
     for values in longest_first[:VALUES_TRIED]:
-        for context in page.contexts[: 2 * MAX_MATCHES]:
+        for context in page.contexts[:MAX_NEW_MATCHES]:
             for place in islice(_places(context, values, page.lost), MAX_PLACES):
                 if place.element is not context and place.element.tag != "body" and place not in seen:
                     seen.add(place)
@@ -72,18 +75,26 @@ def _places(context: Element, values: Sequence[str], lost: Lost) -> Iterator[Pla
         yield place
         if place.ending == OWN_TEXT and lost.count > 1:
             # The other texts may lie at other depths, as a description's do.
-            line = [place.element, *islice(place.element.iterancestors(), 3)]
-            yield from (Place(element, ALL_TEXT) for element in line if _is_inside(element, context))
+            for element in _with_wrappers(place.element, context):
+                yield Place(element, ALL_TEXT)
 
 
 def _holders(context: Element, values: Sequence[str]) -> Iterator[Place]:
     """Yield the lowest element that has the most of a holder's values, and the few above it."""
-    for value in sorted(values, key=len, reverse=True)[:2]:
+    longest_first = sorted(values, key=len, reverse=True)
+    for value in longest_first[:VALUES_TRIED_OF_A_HOLDER]:
         for place in _occurrences(context, value, may_span_tags=True):
-            line = [place.element, *place.element.iterancestors()]
-            shares = [share_held(values, contents_of(element)) for element in line[:8]]
-            lowest = shares.index(max(shares))
-            yield from (Place(element, ITSELF) for element in line[lowest : lowest + 4] if _is_inside(element, context))
+            upwards = [place.element, *place.element.iterancestors()][:MAX_HOLDER_HEIGHT]
+            # Of those that hold as much, `max` gives the first.
+            lowest = max(upwards, key=lambda element: share_held(values, contents_of(element)))
+            for element in _with_wrappers(lowest, context):
+                yield Place(element, ITSELF)
+
+
+def _with_wrappers(element: Element, context: Element) -> list[Element]:
+    """Return an element and its nearest ancestors, as far as they are inside the context."""
+    upwards = [element, *islice(element.iterancestors(), MAX_WRAPPERS)]
+    return [each for each in upwards if context in each.iterancestors()]
 
 
 def _occurrences(context: Element, value: str, may_span_tags: bool = False) -> Iterator[Place]:
@@ -96,10 +107,6 @@ def _occurrences(context: Element, value: str, may_span_tags: bool = False) -> I
         for name, text in element.items():
             if squeeze(text) == value and name != "class" and _PLAIN_ATTRIBUTE.fullmatch(name):
                 yield Place(element, f"/@{name}")
-
-
-def _is_inside(element: Element, context: Element) -> bool:
-    return context in element.iterancestors()
 
 
 def unlikeness(host: Host, lost: Lost) -> float:
@@ -116,6 +123,7 @@ def unlikeness(host: Host, lost: Lost) -> float:
     if host.ending == ALL_TEXT:
         cost += LOOSE_TEXT
 
+    # The spider's queries inside a holder must go on working: a card's wrapper may have two links where it had one.
     for expression, had_several in lost.inner.items():
         found = compiled(expression)(host.element)
         if not found:

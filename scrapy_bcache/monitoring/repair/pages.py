@@ -16,6 +16,9 @@ from ..changes.diff import evaluate
 from .candidates import Element
 from .lost import MAX_MATCHES, Lost, Match, squeeze
 
+MIN_FIT = 0.5  # a selector may have from half to twice as many matches as the old one had
+MAX_NEW_MATCHES = 2 * MAX_MATCHES  # that are looked at; the old ones may have moved down the page
+
 
 @dataclass(frozen=True)
 class BrokenPage:
@@ -47,13 +50,18 @@ class BrokenPage:
         return self.share_in(self.select(expression))
 
     def share_in(self, matches: Sequence[Any]) -> float:
-        """Return how much of what was lost these matches give back, from 0 to 1. Extra matches count against them."""
+        """Return how much of what was lost these matches give back, from 0 to 1.
+
+        Extra matches count against them, or `span::text` would pass for giving the price among thirty other texts.
+        """
         lost = self.lost
-        fit = min(len(matches), lost.count) / max(len(matches), lost.count)
-        if fit < 0.5:
+        fewer, more = sorted([len(matches), lost.count])
+        fit = fewer / more
+        if fit < MIN_FIT:
             return 0
         if lost.kind is Match.HOLDER:
-            contents = [contents_of(match) for match in matches[: 2 * MAX_MATCHES]]
+            contents = [contents_of(match) for match in matches[:MAX_NEW_MATCHES]]
+            # Each old holder, such as a product's card, is given back as far as the match most like it has its values.
             given = sum(max(share_held(values, content) for content in contents) for values in lost.values)
         else:
             texts = map(text_of, matches) if lost.kind is Match.ELEMENT else map(squeeze, matches)
@@ -63,7 +71,8 @@ class BrokenPage:
     def blames_selector(self, matches: Sequence[Any]) -> bool:
         """Return whether the selector is the likely reason that its matches aren't the old values.
 
-        If an old price stands nowhere on the page, it has changed. If it still does, the selector has missed it.
+        If an old price stands nowhere on the page, it has changed. If it still does, the selector has missed it. An
+        element's text can't be looked up so cheaply, so there only the number of matches counts.
         """
         if self.lost.is_of_elements or len(matches) > self.lost.count:
             return len(matches) != self.lost.count

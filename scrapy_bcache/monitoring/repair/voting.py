@@ -131,6 +131,7 @@ def _shortlist(sample: Sequence[BrokenPage], dialect: Dialect) -> list[_Contende
     """Return the best few selectors for each of the likeliest places of an old value."""
     scores: dict[str, float] = {}
     shortlist: dict[str, _Contender] = {}
+    # A page whose price has changed too has nothing to propose.
     with_old_values = (page for page in sample if any(hosts_in(page)))
     for page in islice(with_old_values, PROPOSING_PAGES):
         likeliest = sorted(hosts_in(page), key=lambda host: unlikeness(host, page.lost))[:MAX_HOSTS]
@@ -157,11 +158,13 @@ def _best_few(
             perfect += 1
             if perfect == KEPT_FOR_A_HOST:  # They come cheapest first, so none of the rest can beat these.
                 break
+    # Scores that are nearly equal count as equal, and then the cheaper stays first.
     passed.sort(key=lambda contender: -round(scores[contender.selector], 1))
     return passed[:KEPT_FOR_A_HOST]
 
 
 def _score(expression: str, proposer: BrokenPage, sample: Sequence[BrokenPage]) -> float:
+    """Return how many pages' worth of old values a selector gives, or 0 if it fails on the page that proposed it."""
     if proposer.share_given_by(expression) < MIN_AGREEMENT:
         return 0
     return sum(page.share_given_by(expression) for page in sample)
