@@ -1,8 +1,23 @@
+import compileall
+
 import pytest
 
 import scrapy_bcache
+from tests.support import warm_python
 from tests.support.crawling import ADDON, run_crawl
 from tests.support.site import Site
+
+
+def pytest_configure():
+    """Many tests start a Python that writes no bytecode. Each would compile the package anew."""
+    compileall.compile_dir(scrapy_bcache.__path__[0], quiet=2)
+
+
+@pytest.fixture(scope="session")
+def python():
+    """The path of a Python that starts quickly."""
+    with warm_python.started() as program:
+        yield program
 
 
 @pytest.fixture

@@ -49,8 +49,9 @@ class Shop(scrapy.Spider):
 
 
 class Project:
-    def __init__(self, folder, site):
+    def __init__(self, folder, site, python):
         self.folder, self.site = folder, site
+        self.python = python
         self.write("scrapy.cfg", "[settings]\ndefault = project.settings\n")
         self.write(".gitignore", ".scrapy\n__pycache__\nlocal.py\n")
         self.write("project/__init__.py", "")
@@ -75,6 +76,8 @@ class Project:
 
     def run(self, *command, typed="", **variables):
         env = self.environment(**variables)
+        if command[0] == SCRAPY and self.python != sys.executable:  # On Windows it is no script.
+            command = self.python, *command
         return subprocess.run(
             command, cwd=self.folder, env=env, input=typed, capture_output=True, encoding="utf-8", timeout=120
         )
@@ -109,7 +112,9 @@ class Project:
 
     def pytest(self, *arguments, code=0, remembers=False, **variables):
         no_cache = [] if remembers else ["-p", "no:cacheprovider"]
-        done = self.run(sys.executable, "-m", "pytest", "-vv", *no_cache, *arguments, **variables)
+        # Without bytecode, pytest would rewrite the asserts of all its plugins each time. A recording has none.
+        no_rewriting = [] if "PYTHONDONTWRITEBYTECODE" in variables else ["--assert=plain"]
+        done = self.run(self.python, "-m", "pytest", "-vv", *no_cache, *no_rewriting, *arguments, **variables)
         assert done.returncode == code, done.stdout + done.stderr
         return done.stdout
 
@@ -119,8 +124,8 @@ class Project:
 
 
 @pytest.fixture
-def project(tmp_path, site):
-    return Project(tmp_path / "repository", site)
+def project(tmp_path, site, python):
+    return Project(tmp_path / "repository", site, python)
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ from scrapy_bcache.testing.replay.clock import Moment
 from scrapy_bcache.testing.replay.job import Pipelines
 from scrapy_bcache.testing.replay.not_run import NotRun
 from tests.support.site import Reply
+from tests.support.warm_python import COLD
 
 API = """
 import scrapy
@@ -54,7 +55,7 @@ def test_an_edit_is_shown_and_nothing_is_touched(shop, site):
     shop.commit()
     shop.write("email.py", "raise ImportError('this is not the email of the standard library')")
     dicts = "-s", "ITEM_PIPELINES={}", "-s", "ADDONS={}"
-    assert shop.scrapy("bcache", "diff", "shop", *dicts) == "12 items: 0 changed, 0 new, 0 gone\n"
+    assert shop.scrapy("bcache", "diff", "shop", *dicts, **COLD) == "12 items: 0 changed, 0 new, 0 gone\n"
 
     shop.edit("p.stock", "p.stok")
     shop.edit(".strip(),", '.strip()[:3], "colour": response.css(".colour::text").get(),')

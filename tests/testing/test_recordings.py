@@ -14,6 +14,7 @@ import pytest
 
 from scrapy_bcache.testing import plugin
 from tests.support.site import Reply
+from tests.support.warm_python import COLD
 
 ONE_PAGE = """
 import scrapy
@@ -42,7 +43,7 @@ def test_a_recording_is_stable_and_stands_alone(shop, site, tmp_path):
     assert {item["stock"] for item in expected_items(shop)} == {"3 left", None} and len(expected_items(shop)) < 5
     assert not any(b'"Date"' in content for content in files.values())
     shutil.rmtree(shop.folder / "tests")
-    shop.record()
+    shop.record(**COLD)  # with another seed for hashes
     assert shop.files("tests") == files
 
     shutil.rmtree(shop.folder / ".scrapy")
