@@ -80,13 +80,18 @@ class Selected(NamedTuple):
 
 
 class Selector(Attachment):
-    """Applies a selection to one replay."""
+    """Applies a selection to one replay.
+
+    A page is *chosen* when its request is yielded, and *started* once the dupe filter has let that through. It is
+    *counted* towards the limit at once if it is a leaf, and otherwise when it gives its first item.
+    """
 
     def __init__(self, selection: Selection) -> None:
         self._selection = selection
         self._chosen: dict[int, Address] = {}  # by the page's number
         self._started: set[int] = set()  # the chosen pages that the dupe filter has let through
         self._counted: set[Address] = set()  # towards the limit
+        self._parentless: dict[int, Address] = {}  # wanted pages, until it shows whether they have a callback
         self._has_skipped = False
 
     def open(self, crawler: Crawler, log: Log) -> None:
@@ -107,12 +112,13 @@ class Selector(Attachment):
         self._leaves.note_request(visit)
         if visit.parent is None:  # Some callback may be waiting for it.
             self._log.set_aside(visit.number)
+            self._choose_if_wanted(request, visit)
             return Fate.FOLLOW
         if self._is_full:
             self._has_skipped = True
             return Fate.DROP
 
-        address = Address(self._stored.url_of(request), request.body)
+        address = self._address_of(request)
         is_leaf = self._leaves.is_leaf(request)
         if self._is_wanted(request, address):
             self._chosen[visit.number] = address
@@ -120,12 +126,16 @@ class Selector(Attachment):
                 self._counted.add(address)
         elif is_leaf and self._selection.skips_leaves and not self._leaves.needs_trial(request):
             self._has_skipped = True
-            return Fate.NOTE if visit.parent in self._chosen else Fate.DROP
+            is_link_compared = visit.parent in self._chosen or visit.parent in self._parentless
+            return Fate.NOTE if is_link_compared else Fate.DROP
         else:
             self._log.set_aside(visit.number)
         if is_leaf:
             self._leaves.note_run(request, visit)
         return Fate.FOLLOW
+
+    def _address_of(self, request: Request) -> Address:
+        return Address(self._stored.url_of(request), request.body)
 
     def _is_wanted(self, request: Request, address: Address) -> bool:
         if self._selection.exactly is not None:
@@ -148,15 +158,36 @@ class Selector(Attachment):
     def response_arrived(self, request: Request, response: Response, visit: Visit) -> None:
         """Choose a page that has been redirected to a URL which matches. That is the URL which its items will show."""
         is_redirected = "redirect_urls" in request.meta
-        if is_redirected and visit.number not in self._chosen and not self._is_full:
-            address = Address(self._stored.url_of(request), request.body)
-            if self._is_wanted(request, address):
-                self._chosen[visit.number] = address
-                self._started.add(visit.number)
-                self._log.take_back_from_aside(visit.number)
+        if is_redirected and visit.number not in self._chosen:
+            self._choose_if_wanted(request, visit)
+
+    def _choose_if_wanted(self, request: Request, visit: Visit) -> None:
+        """Choose a page that has been set aside.
+
+        One with no parent may be from a failed download's errback, or from `engine.crawl`. But it may also be a
+        download that some callback awaits, which gives nothing to compare. So it waits until its own callback runs.
+        """
+        address = self._address_of(request)
+        if not self._is_wanted(request, address):
+            return
+        if visit.parent is None:
+            self._parentless.setdefault(visit.number, address)
+        else:
+            self._take_back(visit, address)
+
+    def _note_callback(self, visit: Visit) -> None:
+        if address := self._parentless.pop(visit.number, None):
+            self._take_back(visit, address)
+
+    def _take_back(self, visit: Visit, address: Address) -> None:
+        if not self._is_full:
+            self._chosen[visit.number] = address
+            self._started.add(visit.number)
+            self._log.take_back_from_aside(visit.number)
 
     def item_yielded(self, visit: Visit) -> None:
         """Count a page that leads on and gives items too, as those of an API do."""
+        self._note_callback(visit)
         address = self._chosen.get(visit.number)
         if address is None or address in self._counted:
             return
@@ -167,6 +198,7 @@ class Selector(Attachment):
             self._counted.add(address)
 
     def callback_ended(self, response: Response, visit: Visit) -> None:
+        self._note_callback(visit)
         self._leaves.note_end(visit)
 
     def close(self) -> None:
