@@ -143,6 +143,34 @@ def test_a_key_from_an_ignored_file_is_redacted_in_a_url_and_public_ids_stay(pro
     assert any("REDACTED" in name for name in passed(project.pytest()))
 
 
+KEY_IN_HOST = """
+import os, scrapy
+
+class Shop(scrapy.Spider):
+    name = "shop"
+    start_urls = ["ORIGIN/"]
+    allowed_domains = ["127.0.0.1"]  # so that no name is looked up
+
+    def parse(self, response):
+        yield {"n": 1}
+        yield scrapy.Request(f"http://{SOURCE}.api.test/latest")
+"""
+
+
+@pytest.mark.parametrize("key", ["8f14e45fceea167a5a36dedd", "Rr7Tt2Yy9Uu4Ii1Oo6Pp3Aa8"])
+def test_a_key_in_a_host_name_gets_a_stand_in_or_stops_the_recording(project, site, key):
+    site["/"] = "<p>Text</p>"
+    project.write("local.py", f"KEY = {key!r}")
+    project.spider(KEY_IN_HOST.replace("SOURCE", "__import__('local').KEY"))
+    error = project.record("--fetch", code=2)
+    assert "nothing is written" in error and key.lower() not in error.lower() and not project.files("tests")
+
+    project.spider(KEY_IN_HOST.replace("SOURCE", "os.environ['SHOP_KEY']"))
+    project.record("--fetch", SHOP_KEY=key)
+    assert ".api.test/latest" in everything_in(project) and key.lower() not in everything_in(project).lower()
+    assert len(passed(project.pytest())) == 2
+
+
 ECHOING = """
 import os, scrapy
 
