@@ -187,6 +187,12 @@ def enqueue_while_closing(engine: ExecutionEngine, request: Request) -> None:
         engine._slot.scheduler.enqueue_request(request)
 
 
+def take_scheduled(engine: ExecutionEngine) -> Iterator[Request]:
+    """Take the requests that a closed spider has left in Scrapy's own scheduler, with no JOBDIR."""
+    if engine._slot is not None:
+        yield from iter(engine._slot.scheduler.next_request, None)
+
+
 def pipelines_of(engine: ExecutionEngine) -> Iterable[Any]:
     """Return a crawl's item pipelines."""
     return engine.scraper.itemproc.middlewares

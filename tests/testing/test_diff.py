@@ -380,6 +380,90 @@ def test_a_selection_reaches_pages_below_what_were_leaves(shop, site):
     assert counts(shop.diff("--callback", "review", code=1)) == [12, 12, 0, 0, 0]
 
 
+SECOND_SOURCE = """
+import scrapy
+from scrapy.exceptions import IgnoreRequest
+
+class Refuse:
+    def process_request(self, request):
+        if request.url.endswith("/refused"):
+            raise IgnoreRequest
+
+class Shop(scrapy.Spider):
+    name = "shop"
+    custom_settings = {"DOWNLOADER_MIDDLEWARES": {Refuse: 1}}
+
+    async def start(self):
+        yield scrapy.Request("ORIGIN/refused", errback=self.try_mirror)
+        yield scrapy.Request("ORIGIN/item/yielded")
+        self.crawler.engine.crawl(scrapy.Request("ORIGIN/item/scheduled"))
+
+    def try_mirror(self, failure):
+        yield scrapy.Request("ORIGIN/item/mirror")
+
+    async def parse(self, response):
+        await self.crawler.engine.download_async(scrapy.Request("ORIGIN/moved"))
+        yield {"url": response.url, "stars": 5}
+"""
+
+
+def test_a_selection_has_the_pages_that_no_callback_has_asked_for(project, site):
+    for path in "/item/yielded", "/item/scheduled", "/item/mirror", "/awaited":
+        site[path] = "<p>Text</p>"
+    site["/moved"] = Reply("", 301, {"Location": "/awaited"})
+    project.spider(SECOND_SOURCE)
+    project.commit()
+    project.crawl_here()
+    project.edit('"stars": 5', '"stars": 4')
+    project.crawl("-O", "uncached.json", "-s", "BCACHE_ENABLED=0")
+    items = len(json.loads(project.files()["uncached.json"]))
+    assert items == 3
+    for selection in ["--url", "*/item/*"], ["--callback", "parse"], ["--limit", "5"]:
+        assert counts(project.diff(*selection, code=1)) == [items, items, 0, 0, 0]
+    assert counts(project.diff("--url", "*/mirror", code=1)) == [1, 1, 0, 0, 0]
+    assert "no page matches" in project.diff("--url", "*/awaited", code=3)["not_compared"][0]
+
+
+CLOSING = """
+import scrapy
+from scrapy.exceptions import CloseSpider
+
+class Shop(scrapy.Spider):
+    name = "shop"
+    custom_settings = {"CONCURRENT_REQUESTS": 1, "SCRAPER_SLOT_MAX_ACTIVE_SIZE": 1}
+    last = "1"
+
+    async def start(self):
+        for number in range(STARTS):
+            yield scrapy.Request(f"ORIGIN/{number}", priority=-number)
+
+    def parse(self, response):
+        number = response.css("p::text").get()
+        yield {"number": number}
+        if number == self.last:
+            CLOSE
+        yield response.follow(f"/{int(number) + 1}", priority=-int(number) - 1)
+"""
+RAISE = 'raise CloseSpider("enough")'
+ASK_ENGINE = 'scrapy.utils.defer.deferred_from_coro(self.crawler.engine.close_spider_async(reason="enough"))'
+
+
+@pytest.mark.parametrize(("starts", "close"), [(1, RAISE), (20, RAISE), (20, ASK_ENGINE)])
+def test_a_spider_that_closes_itself_is_the_same_only_if_the_crawl_ended_there(project, site, starts, close):
+    for number in range(21):
+        site[f"/{number}"] = f"<p>{number}</p>"
+    project.spider(CLOSING.replace("STARTS", str(starts)).replace("CLOSE", close))
+    project.commit()
+    project.crawl_here(last="9")
+    if starts == 1:  # With more, it is chance how many are under way at the end.
+        assert counts(project.diff("-a", "last=9", code=0)) == [10, 0, 0, 0, 0]
+
+    project.edit('{"number": number}', '{"number": number.replace("8", "eight")}')
+    for processes in "1", "2":
+        (reason,) = project.diff("-j", processes, code=3)["not_compared"]
+        assert reason.startswith("the rest of the crawl, since both sides close the spider early (enough)")
+
+
 CURRENCY = """
 import scrapy
 
@@ -436,6 +520,33 @@ def test_only_the_named_pipelines_run_and_only_one_spider_is_imported(shop):
     assert pipeline.endswith("add --pipelines PriceRule") and "FEED_EXPORT_FIELDS" in feeds
     mistake = shop.scrapy("bcache", "diff", "shop", "--pipelines=Price", code=2)
     assert 'no item pipeline "Price"; the spider has project.pipelines.Database, project.pipelines.PriceRule' in mistake
+
+
+EXTENSION = """
+from scrapy import signals
+
+class Currency:
+    @classmethod
+    def from_crawler(cls, crawler):
+        crawler.signals.connect((extension := cls()).opened, signals.spider_opened)
+        return extension
+
+    def opened(self, spider):
+        spider.currency = "USD"
+"""
+
+
+def test_an_edited_extension_that_has_not_run_is_no_sameness(api):
+    api.edit('"EUR"', 'getattr(self, "currency", "EUR")')
+    api.write("project/extensions.py", EXTENSION)
+    api.edit("LOG_LEVEL", "EXTENSIONS = {'project.extensions.Currency': 1}\nLOG_LEVEL", "project/settings.py")
+    api.commit()
+    api.crawl()
+    api.diff(code=0)
+    api.edit("USD", "CHF", "project/extensions.py")
+    (reason,) = api.diff(code=3)["not_compared"]
+    assert reason.startswith("the extension project.extensions.Currency") and reason.endswith("add --pipelines")
+    assert counts(api.diff("--pipelines", code=1)) == [7, 7, 0, 0, 0]
 
 
 TAXING = {

@@ -14,7 +14,7 @@ from scrapy.http import Response
 from ...errors import ConfigError
 from ..replay.job import Attachment, Fate, Job, Visit
 from ..replay.not_run import NotRun
-from ..replay.results import START, Log, Results
+from ..replay.results import START, Facts, Log, Results
 from ..replay.workers import Workers
 from ..sharing.rounds import run_rounds, seen_by
 from ..sharing.shares import Claim, Plan, Share, Sharer, claim_of
@@ -106,11 +106,18 @@ def run_in_shares(workers: Workers, job: Job, processes: int) -> Results | Confi
     return workers.adopt(_merged(shares, Path(mkdtemp(dir=workers.folder)) / "merged.db"))
 
 
+def _merged_facts(all_facts: Sequence[Facts]) -> Facts:
+    return replace(
+        all_facts[0],
+        timestamp_parameters=sorted({name for facts in all_facts for name in facts.timestamp_parameters}),
+        has_met_a_page=any(facts.has_met_a_page for facts in all_facts),
+        is_cut_short=any(facts.is_cut_short for facts in all_facts),
+    )
+
+
 def _merged(shares: Sequence[Results], file: Path) -> Results:
     log = Log(file)
-    timestamp_parameters = {name for share in shares for name in share.facts.timestamp_parameters}
-    has_met_a_page = any(share.facts.has_met_a_page for share in shares)
-    log.keep(replace(shares[0].facts, timestamp_parameters=sorted(timestamp_parameters), has_met_a_page=has_met_a_page))
+    log.keep(_merged_facts([share.facts for share in shares]))
     log.keep(shares[0].finding(NotRun))
     new_code = [found for share in shares if (found := share.finding_if_any(NewCodeRun, START))]
     log.keep(NewCodeRun(sorted({path for found in new_code for path in found.files})))

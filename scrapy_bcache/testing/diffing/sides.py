@@ -1,6 +1,6 @@
 """Run the two sides of a diff: the working tree's spider, and a commit's or a feed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import mkdtemp
@@ -22,6 +22,8 @@ from .findings import Diff
 from .in_shares import run_in_shares
 from .old_code import NewCodeRun
 from .selection import Selected, Selection, Selector
+
+LIMIT_PREFIX = "closespider_"  # of the reasons that Scrapy's extension gives for its CLOSESPIDER_* settings
 
 
 class Sides(NamedTuple):
@@ -86,6 +88,7 @@ class Differ:
         diff = compare_replays(sides.old, sides.new, is_selection=not self.selection.is_everything)
         diff.not_compared += self._new_code_on_old_side(sides.old)
         diff.not_compared += _edits_not_run(sides.old.finding(NotRun), sides.new.finding(NotRun))
+        diff.not_compared += _left_by_both(old, new)
         self._conclude(diff, job.pipelines, old, new)
         return diff
 
@@ -151,10 +154,7 @@ class Differ:
         """Add to a diff what else hasn't been compared."""
         check_names(pipelines, [path for facts in all_facts for path in facts.pipelines])
         diff.timestamp_parameters = sorted({name for facts in all_facts for name in facts.timestamp_parameters})
-        # The extension stops a crawl wherever it happens to be, with requests under way.
-        for reason in sorted({facts.close_reason for facts in all_facts}):
-            if reason.startswith("closespider_"):
-                diff.not_compared.append(f"the pages after {reason.upper()} was reached; add -s {reason.upper()}=0")
+        diff.not_compared += _limits_reached(all_facts)
 
         if diff.items or diff.differs or diff.unanswered:
             return
@@ -165,10 +165,29 @@ class Differ:
             diff.not_compared.append("any item, since neither side has yielded one")
 
 
+def _limits_reached(all_facts: Iterable[Facts]) -> Iterator[str]:
+    """The extension stops a crawl wherever it happens to be, with requests under way."""
+    for reason in sorted({facts.close_reason for facts in all_facts}):
+        if reason.startswith(LIMIT_PREFIX):
+            yield f"the pages after {reason.upper()} was reached; add -s {reason.upper()}=0"
+
+
+def _left_by_both(old: Facts, new: Facts) -> Iterator[str]:
+    """What only one side leaves out shows as new or gone. What both leave out would show nowhere."""
+    has_reached_limit = any(facts.close_reason.startswith(LIMIT_PREFIX) for facts in (old, new))
+    if old.is_cut_short and new.is_cut_short and not has_reached_limit:
+        yield (
+            f"the rest of the crawl, since both sides close the spider early ({new.close_reason}); "
+            "is an -a or an -s missing?"
+        )
+
+
 def _edits_not_run(old: NotRun, new: NotRun) -> Iterator[str]:
     for path in differing(old.pipelines, new.pipelines):
         name = path.rpartition(".")[2]
         yield f"the pipeline {path}, which differs between the sides and hasn't run; add --pipelines {name}"
+    for path in differing(old.extensions, new.extensions):
+        yield f"the extension {path}, which differs between the sides and hasn't run; add --pipelines"
     if names := differing(old.feed_settings, new.feed_settings):
         yield f"the feeds, though the sides differ in {', '.join(names)}; give an earlier feed with --against"
 

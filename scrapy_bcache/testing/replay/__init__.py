@@ -12,12 +12,13 @@ and some signal handlers.
 | `crawling` | what both have in common: the project, the crawler and its results |
 | `spiders` | finds one spider without importing all the others |
 | `isolation` | the settings that keep a replay from touching anything |
-| `not_run`, `definitions` | sum up the pipelines and feeds that don't run, so that an edit of them is noticed |
+| `not_run`, `definitions` | sum up the pipelines, extensions and feeds that don't run, so that an edit of them is noticed |
 | `observer` | follows each request, and writes down what comes of it |
 | `results` | the tables in which that is written |
 | `requests` | when two requests are the same, and how one is shown |
 | `clock` | gives the spider the time of the crawl |
 | `variables` | changes the environment for the length of a replay |
 | `stored` | what the cache knows of the crawl: what its pages led to, and which raised |
+| `ending` | whether a replay that was closed early has stopped short of the crawl |
 | `leaves` | which pages can be skipped |
 """

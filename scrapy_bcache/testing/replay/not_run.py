@@ -1,4 +1,4 @@
-"""Sum up the parts of a project that shape its items and that a replay doesn't run: item pipelines, and feeds.
+"""Sum up the parts of a project that shape its items and that a replay doesn't run: pipelines, extensions, feeds.
 
 `diff` can't say what an edit of those changes. With a digest of each from both sides, it can say that there is one.
 """
@@ -24,22 +24,30 @@ class NotRun:
     """A text for each part that is equal on two sides if the part is."""
 
     pipelines: dict[str, str] = field(default_factory=dict)  # by their paths
+    extensions: dict[str, str] = field(default_factory=dict)  # One may prepare the spider, or make requests.
     feed_settings: dict[str, str] = field(default_factory=dict)  # by their names
 
     @classmethod
     def of(cls, settings: BaseSettings, running: Pipelines) -> "NotRun":
         """`settings` are the project's, before the replay has had its last word."""
-        pipelines = {
-            path_of(pipeline): _text([order, _code_of(pipeline, settings)])
-            for pipeline, order in settings.getdict("ITEM_PIPELINES").items()
-            if order is not None and not is_ours(pipeline) and not runs(pipeline, running)
-        }
-        return cls(pipelines, {name: _text(value) for name, value in _feed_settings(settings)})
+        return cls(
+            pipelines=_idle_components(settings, "ITEM_PIPELINES", running),
+            extensions=_idle_components(settings, "EXTENSIONS", Pipelines(running.all_of_them)),
+            feed_settings={name: _text(value) for name, value in _feed_settings(settings)},
+        )
 
 
 def differing(old: dict[str, str], new: dict[str, str]) -> list[str]:
     """Return the parts that have been edited, added or removed."""
     return sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
+
+
+def _idle_components(settings: BaseSettings, setting: str, running: Pipelines) -> dict[str, str]:
+    return {
+        path_of(component): _text([order, _code_of(component, settings)])
+        for component, order in settings.getdict(setting).items()
+        if order is not None and not is_ours(component) and not runs(component, running)
+    }
 
 
 def _feed_settings(settings: BaseSettings) -> Iterator[tuple[str, Any]]:

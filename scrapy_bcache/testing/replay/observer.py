@@ -24,6 +24,7 @@ from ...signals import page_missed
 from ...tracking.callers import asking_line
 from . import isolation
 from .clock import Clock, Moment
+from .ending import Ending
 from .job import Fate, Job, Source, Visit
 from .not_run import NotRun
 from .requests import RequestKeys, callback_of, shown
@@ -110,6 +111,7 @@ class Observer:
         self._is_open = True
         self._keys = RequestKeys(self._crawler)
         self._stored = StoredPages(self._crawler)
+        self._ending = Ending(self._crawler, self._stored)
         for attachment in self.attachments:
             attachment.open(self._crawler, self._log)
 
@@ -124,6 +126,7 @@ class Observer:
             ignored_params=sorted(self._keys.ignored_params),
             pipelines=self._pipelines,
             close_reason=self._close_reason,
+            is_cut_short=self._ending.is_cut_short,
             has_met_a_page=self._has_met_a_page,
             timestamp_parameters=sorted(self._timestamp_parameters),
         )
@@ -146,8 +149,10 @@ class Observer:
             async for output in self._watch(START_TAG.visit, start, self._clock.start if self._clock else None):
                 yield output
         except Exception as error:
+            self._ending.note_end_of_start()
             self._note_error(START, error)
             raise
+        self._ending.note_end_of_start()
 
     def process_spider_input(self, response: Response) -> None:
         self._has_met_a_page = True
@@ -170,6 +175,9 @@ class Observer:
     def process_spider_exception(self, response: Response, exception: Exception) -> None:
         if tag := _tag_of(response):
             self._callback_ended(response, tag.visit)
+            if isinstance(exception, CloseSpider) and self._job.source is Source.CACHE:
+                assert response.request is not None
+                self._ending.note_close_spider(response.request)
 
     async def _watch(
         self, page: Visit | None, outputs: AsyncIterator[Any], moment: Moment | None
@@ -285,6 +293,8 @@ class Observer:
 
     def _closed(self, reason: str) -> None:
         self._close_reason = reason
+        if self._job.source is Source.CACHE:
+            self._ending.note_closed()
 
     def _note_time(self, response: Response, page: int) -> None:
         moment = self._moments.get(response)

@@ -51,6 +51,7 @@ class Facts:
     ignored_params: list[str]
     pipelines: list[str]  # the paths of the project's item pipelines, whether or not they have run
     close_reason: str
+    is_cut_short: bool  # whether it was closed before it had run all that the crawl did
     has_met_a_page: bool  # whether any response has reached the spider, even one that is trimmed too far
     timestamp_parameters: list[str]  # of the pages that the cache lacks
 

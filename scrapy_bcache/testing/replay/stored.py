@@ -39,6 +39,10 @@ class StoredPages:
             return url
         return swap_pairs(url, ignored_pairs(url, self._ignored_params), hide=True)
 
+    def has_page(self, request: Request) -> bool:
+        """Return whether the cache has any page at a request's URL."""
+        return bool(self._copies(request))
+
     def led_nowhere(self, request: Request) -> bool:
         """Return whether the cache has a request's page, and knows that no other page depends on it."""
         copies = self._copies(request)
