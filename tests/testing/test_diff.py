@@ -430,7 +430,7 @@ from scrapy.exceptions import CloseSpider
 
 class Shop(scrapy.Spider):
     name = "shop"
-    custom_settings = {"CONCURRENT_REQUESTS": 1, "SCRAPER_SLOT_MAX_ACTIVE_SIZE": 1}
+    custom_settings = {"CONCURRENT_REQUESTS": 1}
     last = "1"
 
     async def start(self):
@@ -448,17 +448,17 @@ RAISE = 'raise CloseSpider("enough")'
 ASK_ENGINE = 'scrapy.utils.defer.deferred_from_coro(self.crawler.engine.close_spider_async(reason="enough"))'
 
 
-@pytest.mark.parametrize(("starts", "close"), [(1, RAISE), (20, RAISE), (20, ASK_ENGINE)])
+@pytest.mark.parametrize(("starts", "close"), [(1, RAISE), (60, RAISE), (60, ASK_ENGINE)])
 def test_a_spider_that_closes_itself_is_the_same_only_if_the_crawl_ended_there(project, site, starts, close):
-    for number in range(21):
+    for number in range(61):
         site[f"/{number}"] = f"<p>{number}</p>"
     project.spider(CLOSING.replace("STARTS", str(starts)).replace("CLOSE", close))
     project.commit()
-    project.crawl_here(last="9")
+    project.crawl_here(last="40")
     if starts == 1:  # With more, it is chance how many are under way at the end.
-        assert counts(project.diff("-a", "last=9", code=0)) == [10, 0, 0, 0, 0]
+        assert counts(project.diff("-a", "last=40", code=0)) == [41, 0, 0, 0, 0]
 
-    project.edit('{"number": number}', '{"number": number.replace("8", "eight")}')
+    project.edit('{"number": number}', '{"number": number.replace("39", "other")}')
     for processes in "1", "2":
         (reason,) = project.diff("-j", processes, code=3)["not_compared"]
         assert reason.startswith("the rest of the crawl, since both sides close the spider early (enough)")
