@@ -1,7 +1,8 @@
 """See what an edit to a spider changes, and turn a crawl into the spider's tests.
 
 Both jobs replay a spider and compare what it yields. This package is a satellite: it uses Scrapy's signals and
-middlewares, and the cache's settings, as any other extension could. Only `diff` and `record` import it.
+middlewares, and the cache's settings, as any other extension could. Only `diff`, `record` and `replay`
+import it.
 
 | Module | Job |
 |---|---|

@@ -8,6 +8,7 @@
 | `old_code` | sees to it that the old side runs only that commit's code |
 | `feeds` | takes the feed of an earlier crawl for the old side |
 | `selection` | `--url`, `--callback` and `--limit` |
+| `in_shares` | `-j`: runs one side in several processes |
 | `comparison` | compares two replays' results |
 | `findings` | what that gives, and the verdict |
 | `wording` | puts it into lines |

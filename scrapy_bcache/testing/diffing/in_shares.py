@@ -93,7 +93,7 @@ def run_in_shares(workers: Workers, job: Job, processes: int) -> Results | Confi
 
     def run(plans: list[Plan]) -> list[Results | ConfigError]:
         jobs = [replace(job, attachments=[*job.attachments, OneShare(plan)]) for plan in plans]
-        return workers.run_side_by_side(*jobs, sides=1)
+        return workers.run_side_by_side(*jobs, are_shares=True)
 
     parts = run_rounds(run, workers.folder, Share(0, 1), processes)
     shares = []

@@ -79,7 +79,7 @@ class Selected(NamedTuple):
     has_skipped: bool
 
 
-class Selector(Attachment):
+class Chooser(Attachment):
     """Applies a selection to one replay.
 
     A page is *chosen* when its request is yielded, and *started* once the dupe filter has let that through. It is

@@ -21,7 +21,7 @@ from .comparison import compare_feeds, compare_replays
 from .findings import Diff
 from .in_shares import run_in_shares
 from .old_code import NewCodeRun
-from .selection import Selected, Selection, Selector
+from .selection import Chooser, Selected, Selection
 
 LIMIT_PREFIX = "closespider_"  # of the reasons that Scrapy's extension gives for its CLOSESPIDER_* settings
 
@@ -52,7 +52,7 @@ class Differ:
 
     def commit_has(self, job: Job) -> bool:
         """Return whether the old side has a spider, which the working tree needn't have."""
-        nothing = Selector(Selection(limit=0))
+        nothing = Chooser(Selection(limit=0))
         old_job = self.check_out().job_for(replace(job, attachments=[nothing]))
         (results,) = self.workers.run_side_by_side(old_job)
         return not isinstance(results, NoSuchSpider)
@@ -115,7 +115,7 @@ class Differ:
         return [run_in_shares(self.workers, job, self.processes) for job in jobs]
 
     def _selecting(self, job: Job, selection: Selection) -> Job:
-        return job if selection.is_everything else replace(job, attachments=[Selector(selection)])
+        return job if selection.is_everything else replace(job, attachments=[Chooser(selection)])
 
     def _new_code_on_old_side(self, old: Results) -> Iterator[str]:
         for file in old.finding(NewCodeRun).files:

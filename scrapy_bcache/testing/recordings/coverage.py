@@ -22,18 +22,18 @@ WHERE number NOT IN (SELECT page FROM unanswered) ORDER BY rowid
 """
 
 
-class Round(NamedTuple):
+class Search(NamedTuple):
     """One search for pages that add features of some aspects."""
 
     aspects: Collection[Aspect]
     budget: float = inf  # in bytes
 
 
-ROUNDS = (
-    Round({Aspect.FLOW, Aspect.BRANCH, Aspect.SELECTOR, Aspect.FIELD}),
-    Round({Aspect.FLOW, Aspect.BRANCH}),  # in case endless selectors have used up the first one's picks
-    Round({Aspect.SPACING}, budget=10_000),
-    Round({Aspect.SPACING, Aspect.VARIETY}, budget=20_000),
+SEARCHES = (
+    Search({Aspect.FLOW, Aspect.BRANCH, Aspect.SELECTOR, Aspect.FIELD}),
+    Search({Aspect.FLOW, Aspect.BRANCH}),  # in case endless selectors have used up the first one's picks
+    Search({Aspect.SPACING}, budget=10_000),
+    Search({Aspect.SPACING, Aspect.VARIETY}, budget=20_000),
 )
 
 
@@ -44,7 +44,9 @@ class Exercised(NamedTuple):
     feature: Feature
 
 
-class Share(NamedTuple):
+class Covered(NamedTuple):
+    """How many features of one kind some pages have, and how many the whole crawl has."""
+
     some: int
     every: int
 
@@ -74,7 +76,8 @@ class Coverage:
             # A download that some callback has awaited is recorded for that callback, if at all.
             is_awaited = callback == "NO_CALLBACK" or (parent is None and not link_bytes and not texts)
             exercises = frozenset(() if is_awaited else (Exercised(callback, feature) for feature in found))
-            size = 2 * (features.size + link_bytes) + sum(map(len, texts)) + PAGE_BYTES
+            item_bytes = sum(map(len, texts))
+            size = 2 * (features.size + link_bytes) + item_bytes + PAGE_BYTES
             self.pages[number] = Candidate(parent, size, bool(texts), shared.setdefault(exercises, exercises))
 
     def with_ancestors(self, numbers: Collection[int]) -> set[int]:
@@ -93,7 +96,7 @@ class Coverage:
     def choose(self, wanted: Collection[int], avoided: Collection[int]) -> set[int]:
         """Return the `wanted` pages, and those that add the most features for their size until none adds any."""
         chosen = self.with_ancestors(wanted)
-        for aspects, budget in ROUNDS:
+        for aspects, budget in SEARCHES:
             for _ in range(MAX_PICKS):
                 added = self._best_offer(aspects, chosen, avoided, budget)
                 if not added:
@@ -130,14 +133,14 @@ class Coverage:
     def exercised_by(self, numbers: Collection[int]) -> set[Exercised]:
         return set().union(*{self.pages[number].exercises for number in numbers})
 
-    def summary(self, numbers: Collection[int]) -> dict[str, Share]:
+    def summary(self, numbers: Collection[int]) -> dict[str, Covered]:
         """Return how many of the whole crawl's callbacks, selectors, fields and branches these pages have."""
         some = self.exercised_by(numbers)
         every = self.exercised_by(self.pages)
-        shares = {"callback": Share(len({one.callback for one in some}), len({one.callback for one in every}))}
+        covered = {"callback": Covered(len({one.callback for one in some}), len({one.callback for one in every}))}
         for aspect in Aspect.SELECTOR, Aspect.FIELD, Aspect.BRANCH:
-            shares[aspect.name.lower()] = Share(_count(some, aspect), _count(every, aspect))
-        return shares
+            covered[aspect.name.lower()] = Covered(_count(some, aspect), _count(every, aspect))
+        return covered
 
 
 def _count(exercised: set[Exercised], aspect: Aspect) -> int:

@@ -12,6 +12,7 @@ from .lines import url_in
 from .recording import Body, Keeping, RecordedResponse
 from .thin import thin_page
 
+ALWAYS_KEPT = ("content-disposition", "content-type", "link", "location")
 # Headers that differ from one download to the next, or that are long and for browsers alone.
 PASSING_HEADER = re.compile(
     r"(?i)date|age|expires|etag|last-modified|content-length|connection|keep-alive|transfer-encoding|via|alt-svc|nel"
@@ -31,12 +32,7 @@ def cut(captured: Captured, keeping: Keeping, is_behind_login: bool, seen: Seen)
 
 def _is_kept(header: str, value: str, seen: Seen) -> bool:
     """Return whether a header may matter to the spider. The others would only fill a git diff."""
-    if header.lower() in seen.quoted_names or header.lower() in (
-        "content-disposition",
-        "content-type",
-        "link",
-        "location",
-    ):
+    if header.lower() in seen.quoted_names or header.lower() in ALWAYS_KEPT:
         return True
     return not (PASSING_HEADER.fullmatch(header) or naming_of(header) >= Naming.DOUBTFUL or looks.random_parts(value))
 

@@ -143,10 +143,12 @@ class Draft:
         return SecretsReport(list(recording.stand_ins), recording.redacted, in_clear, self._maybe_public())
 
     def _maybe_public(self) -> list[str]:
+        """Return the names of the secrets from outside that are taken for such by their looks alone."""
         names = set()
         for secret in self.secrets:
             is_from_outside = bool(secret.holders) or secret.label.startswith("URL: ")
-            own_names = {holder.name for holder in secret.holders} | secret.fields or {secret.name}
+            holder_names = {holder.name for holder in secret.holders}
+            own_names = (holder_names | secret.fields) or {secret.name}
             is_named = any(naming_of(name) > Naming.PLAIN for name in own_names)
             if is_from_outside and not is_named and self.recording.overrules.say(*own_names) is None:
                 names.add(secret.name)

@@ -273,11 +273,13 @@ def read(folder: Path) -> Recording:
 
 
 def _converted(manifest: _Object, file: Path) -> _Object:
+    """Return a manifest of format 1 as one of format 2. What that takes is read first, only to report its mistakes."""
     manifest.time("time")
     manifest.list_of("stand_ins", str)
     manifest.texts("environment")
-    for key in "arguments", "settings", "environment", "stand_ins":
-        manifest.get(key, dict if key != "stand_ins" else list)
+    for key in "arguments", "settings", "environment":
+        manifest.get(key, dict)
+    manifest.get("stand_ins", list)
     return _Object(format_1.as_format_2(manifest.data), str(file))
 
 

@@ -37,7 +37,7 @@ Outcomes = dict[RecordedPage, Outcome]  # of the pages that were reached
 
 
 def outcomes_of(results: Results, recording: Recording) -> Outcomes:
-    """Return the outcomes of a replay that had a `Route` or a `Player` for this recording."""
+    """Return the outcomes of a replay that had a `Follower` or a `Player` for this recording."""
     played = results.finding(Played)
     ignored_fields = results.facts.ignored_fields
     errors: dict[int, list[str]] = {}
@@ -49,13 +49,15 @@ def outcomes_of(results: Results, recording: Recording) -> Outcomes:
     for number, callback in results.rows("SELECT number, callback FROM pages"):
         if reached := played.reached.get(number):
             yielded = Yielded(items_of(results, number, recording.redacted), sorted(played.links[number]))
-            old_items = [items.without(item, ignored_fields) for item in played.old_items[number]]
+            format_1_items = [items.without(item, ignored_fields) for item in played.format_1_items[number]]
             outcomes[recording.pages[reached.position]] = Outcome(
                 callback=callback,
                 request=reached.request,
                 place=reached.place,
                 yielded=yielded,
-                as_recorded=Yielded(old_items, sorted(played.old_links[number])) if recording.format == 1 else yielded,
+                as_recorded=Yielded(format_1_items, sorted(played.format_1_links[number]))
+                if recording.format == 1
+                else yielded,
                 link_names=link_names_of(results, number),
                 errors=errors.get(number, []),
                 question=questions.get(number),

@@ -45,11 +45,11 @@ class Played:
     links: defaultdict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
     awaited: set[str] = field(default_factory=set)  # requests that no callback has yielded, and that it lacks
     # For a recording of format 1, the same in its terms.
-    old_links: defaultdict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
-    old_items: defaultdict[int, list[Item]] = field(default_factory=lambda: defaultdict(list))
+    format_1_links: defaultdict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
+    format_1_items: defaultdict[int, list[Item]] = field(default_factory=lambda: defaultdict(list))
 
 
-class Route(Attachment):
+class Follower(Attachment):
     """Follows only the requests that lead to a recording's pages, each once.
 
     With `by_place`, a page that has a place may be reached by that alone. This is for when the secrets aren't the ones
@@ -82,7 +82,7 @@ class Route(Attachment):
         as_recorded = format_1.line_of(request, self._ignored_params) if self._recording.format == 1 else line
         if visit.parent is not None:
             self._played.links[visit.parent].add(line)
-            self._played.old_links[visit.parent].add(as_recorded)
+            self._played.format_1_links[visit.parent].add(as_recorded)
 
         repeat = 0
         if request.dont_filter and self._recording.format > 1:
@@ -97,6 +97,11 @@ class Route(Attachment):
         return Fate.NOTE
 
     def _take_page(self, visit: Visit, line: str, repeat: int) -> int | None:
+        """Return the position of the recorded page that a request is for, if any. No other request will get that page.
+
+        The best has both the request's line and its place among its siblings. Two siblings may have one line, if they
+        differ only in what is redacted.
+        """
         pages = self._recording.pages
         waiting = self._waiting[self.page_at(visit.parent)]
         equal = [one for one in waiting if pages[one].request == line and pages[one].repeat == repeat]
@@ -108,7 +113,7 @@ class Route(Attachment):
         return best_first[0]
 
 
-class Player(Route):
+class Player(Follower):
     """Answers every request from a recording, so that none reaches a download handler."""
 
     def __init__(self, recording: Recording, by_place: bool = False) -> None:
@@ -167,7 +172,7 @@ class Player(Route):
 
     def _item_scraped(self, item: Any, response: Any) -> None:
         number = page_of(response) if response is not None else None
-        self._played.old_items[number or START].append(format_1.item_of(item, self._ignored_params))
+        self._played.format_1_items[number or START].append(format_1.item_of(item, self._ignored_params))
 
     def raised(self, page: int, error: BaseException) -> None:
         # The second is what pytest's own debugger raises.

@@ -25,7 +25,7 @@ from ..scrubbing.scrubber import Scrubber
 from ..scrubbing.watching import Seen, Watcher
 from . import files
 from .capture import Capture, Captured
-from .coverage import Coverage, Share
+from .coverage import Coverage, Covered
 from .cutting import cut
 from .draft import Draft, SecretsReport, may_read_otherwise, scrubbed
 from .folder import PAGES
@@ -54,7 +54,7 @@ class Recorded:
     pages: int
     crawled_pages: int
     size: int
-    covered: dict[str, Share]  # for callbacks, selectors, fields and branches
+    covered: dict[str, Covered]  # for callbacks, selectors, fields and branches
     left_out: dict[str, str]  # the reason, by request
     not_thin: list[str]  # HTML pages that were to be thin, and of which the spider reads too much for that
     unanswered: int
@@ -233,8 +233,8 @@ class _Recorder:
         pages = self._coverage.pages
         without_items = [number for number, page in pages.items() if not page.has_items]
         best = self._attempt(chosen, raising)
-        for helpers in without_items, list(pages):
-            more = chosen | self._coverage.with_ancestors(helpers[:MAX_STATE_PAGES])
+        for may_leave_state in without_items, list(pages):
+            more = chosen | self._coverage.with_ancestors(may_leave_state[:MAX_STATE_PAGES])
             if best.failed.keys() - raising.keys() and more != chosen:
                 best = max(best, self._attempt(more, raising), key=self._worth)
         return best
@@ -361,7 +361,8 @@ class _Recorder:
         if faults := faults_of(page, outcome):
             return faults[0]
         crawled = link_names_of(self._crawl, number)
-        is_comparable = not scrubber.secrets
-        if len(crawled) != len(outcome.link_names) or (is_comparable and crawled != outcome.link_names):
+        # A stand-in changes the name of each request that has it.
+        are_same = len(crawled) == len(outcome.link_names) if scrubber.secrets else crawled == outcome.link_names
+        if not are_same:
             return "it makes other requests than in the whole crawl"
         return None

@@ -13,7 +13,7 @@ from .capture import Capture, Captured
 from .cutting import cut
 from .draft import Draft, scrubbed
 from .outcomes import items_of, outcomes_of
-from .player import Played, Route
+from .player import Follower, Played
 from .recording import Keeping, RecordedPage, Recording
 
 
@@ -32,7 +32,7 @@ def refill(
 
     for source in Source.CACHE, Source.CACHE_OR_SITE:
         capture = Capture(recording.redacted, wants_whole=keeping is Keeping.WHOLE)
-        attachments = [Route(part, by_place=True), capture, Watcher(recording.overrules.secret)]
+        attachments = [Follower(part, by_place=True), capture, Watcher(recording.overrules.secret)]
         results = draft.workers.run(replace(job, source=source, attachments=attachments))
         if not results.has_unanswered:
             break

@@ -12,7 +12,7 @@ and some signal handlers.
 | `crawling` | what both have in common: the project, the crawler and its results |
 | `spiders` | finds one spider without importing all the others |
 | `isolation` | the settings that keep a replay from touching anything |
-| `not_run`, `definitions` | sum up the pipelines, extensions and feeds that don't run, so that an edit of them is noticed |
+| `not_run`, `definitions` | sum up the pipelines, extensions and feeds that don't run, to notice an edit of them |
 | `observer` | follows each request, and writes down what comes of it |
 | `results` | the tables in which that is written |
 | `requests` | when two requests are the same, and how one is shown |

@@ -33,6 +33,9 @@ WAITING_READINGS = 20_000
 WAITING_SECONDS = 3
 MAX_SLEEP_SECONDS = 1  # of real time, where no site is there to be polite to
 MAX_LAG_SECONDS = 30  # behind the real time, where a site may check the time in a request
+# A page that the crawl got from the cache has a moment just after the start. These are in microseconds.
+START_TICKS = 1000  # are left for the readings of the start's own moment
+SPREAD_OF_HITS = 400_000
 
 # The packages that need the real time for their delays, expiries and logs.
 PLUMBING = frozenset({"scrapy", "scrapy_bcache", "twisted", "asyncio", "logging", "pdb", "pluggy", "_pytest"})
@@ -140,7 +143,7 @@ class Clock:
         if self._is_online:
             return Moment(time.time())
         # The crawl has got this page from the cache at once. Its moment differs from the start's and the other pages'.
-        microseconds = 1000 + zlib.crc32(request.encode(errors="replace")) % 400_000
+        microseconds = START_TICKS + zlib.crc32(request.encode(errors="replace")) % SPREAD_OF_HITS
         return Moment(self._setting.start + microseconds / MICROSECONDS)
 
     def enter(self, moment: Moment) -> None:

@@ -64,12 +64,8 @@ def replay(
 
 def _crawl(job: Job, launcher: Launcher, observer: Observer) -> None:
     settings = settings_for(job)
-    without_loader = settings.copy()
-    without_loader.set("SPIDER_LOADER_CLASS", "scrapy.spiderloader.DummySpiderLoader", "cmdline")
-    launcher.prepare(without_loader)
-
-    AddonManager.load_pre_crawler_settings(settings)  # An add-on may bring spiders.
-    crawler = launcher.create_crawler(find_spider(settings, job.spider, job.spider_module))
+    launcher.prepare(without_spider_loader(settings))
+    crawler = launcher.create_crawler(spider_of(job, settings))
     observer.attach(crawler)
     try:
         launcher.crawl(crawler, job.arguments)
@@ -85,6 +81,18 @@ def settings_for(job: Job) -> Settings:
     if not job.runs_addons:
         settings.set("ADDONS", {}, "cmdline")
     return settings
+
+
+def without_spider_loader(settings: Settings) -> Settings:
+    """Return the settings for a crawler's process, which would otherwise import every spider."""
+    changed = settings.copy()
+    changed.set("SPIDER_LOADER_CLASS", "scrapy.spiderloader.DummySpiderLoader", "cmdline")
+    return changed
+
+
+def spider_of(job: Job, settings: Settings) -> type[Spider]:
+    AddonManager.load_pre_crawler_settings(settings)  # An add-on may bring spiders.
+    return find_spider(settings, job.spider, job.spider_module)
 
 
 @contextmanager

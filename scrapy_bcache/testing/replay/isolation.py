@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from scrapy.settings import BaseSettings, default_settings
+from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings, default_settings
 
 from ...errors import ConfigError
 from ...runtime.options import Options
@@ -32,6 +32,9 @@ SERVING_EXTENSIONS = ("scrapy.extensions.remote_control.", "scrapy.extensions.te
 # These of Scrapy's change what the spider sees of its request, and those of these packages give callbacks arguments.
 STOCK_MIDDLEWARES_FOR_RECORDINGS = ("OffsiteMiddleware", "DefaultHeadersMiddleware", "UserAgentMiddleware")
 PACKAGES_FOR_RECORDINGS = ("scrapy_bcache.", "scrapy_poet.")
+# Among the add-ons, these come after any of a project's.
+CACHE_ADDON_ORDER = 10**6
+LAST_ADDON_ORDER = 10**7
 
 
 def source_settings(source: Source) -> dict[str, bool]:
@@ -41,6 +44,16 @@ def source_settings(source: Source) -> dict[str, bool]:
         "BCACHE_OFFLINE": source is Source.CACHE,
         "BCACHE_READ_ONLY": source is not Source.CRAWL,
     }
+
+
+def add_last_addon(settings: BaseSettings, addon: type, keeps_others: bool = True) -> None:
+    """Add the add-on that is to have the last word, and before it the cache's, if the project lacks that."""
+    addons = dict(settings.getdict("ADDONS")) if keeps_others else {}
+    if not any(map(is_ours, addons)):
+        addons["scrapy_bcache.Addon"] = CACHE_ADDON_ORDER
+    addons[addon] = LAST_ADDON_ORDER
+    # A runner gives a crawler its own settings once more when it starts it, and may have ADDONS from -s.
+    settings.set("ADDONS", addons, SETTINGS_PRIORITIES["cmdline"] + 1)
 
 
 def last_word(job: Job, settings: BaseSettings, scratch: Path | None) -> dict[str, Any]:
@@ -53,7 +66,7 @@ def last_word(job: Job, settings: BaseSettings, scratch: Path | None) -> dict[st
     }
     if job.feed:
         changes["FEEDS"] = {job.feed.as_uri(): {"format": job.feed.suffix.removeprefix(".")}}
-    if "redis" in str(settings["DUPEFILTER_CLASS"]).lower():
+    if "redis" in str(settings["DUPEFILTER_CLASS"]).lower():  # scrapy-redis's would remember the replay's requests
         changes["DUPEFILTER_CLASS"] = default_settings.DUPEFILTER_CLASS
     if not job.pipelines.all_of_them:
         changes["ITEM_PIPELINES"] = _only_ours(settings.getdict("ITEM_PIPELINES"), job.pipelines)

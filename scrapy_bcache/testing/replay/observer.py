@@ -13,7 +13,7 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import CloseSpider, IgnoreRequest
 from scrapy.http import Response
-from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
+from scrapy.settings import BaseSettings
 from twisted.python.failure import Failure
 
 from ...errors import BCacheError
@@ -74,11 +74,7 @@ class Observer:
         """Become a part of a crawler that hasn't started."""
         self._crawler = crawler
         _observers[crawler] = self
-        addons = dict(crawler.settings.getdict("ADDONS")) if self._job.runs_addons else {}
-        if not any(map(isolation.is_ours, addons)):
-            addons["scrapy_bcache.Addon"] = 10**6
-        # A runner gives a crawler its own settings once more when it starts it, and may have ADDONS from -s.
-        crawler.settings.set("ADDONS", {**addons, Observer: 10**7}, SETTINGS_PRIORITIES["cmdline"] + 1)
+        isolation.add_last_addon(crawler.settings, Observer, keeps_others=self._job.runs_addons)
         crawler.signals.connect(self._item_scraped, signals.item_scraped)
         crawler.signals.connect(self._failed, signals.spider_error)
         crawler.signals.connect(self._failed, signals.item_error)

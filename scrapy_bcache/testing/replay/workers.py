@@ -84,16 +84,20 @@ class Workers:
             raise results
         return results
 
-    def run_side_by_side(self, *jobs: Job, module: str = WORKER, sides: int = 0) -> list[Results | ConfigError]:
+    def run_side_by_side(
+        self, *jobs: Job, module: str = WORKER, are_shares: bool = False
+    ) -> list[Results | ConfigError]:
         """Run some jobs at once. Return for each its results, or why there are none.
 
-        `module` is the processes' program. `sides` is how many of the jobs count each page, if they don't all.
+        `module` is the processes' program. `are_shares` says that the jobs divide one crawl's pages among them, so
+        that their progress adds up. Otherwise each runs all pages, as the two sides of a diff do.
         """
         all_files = [self._write(job) for job in jobs]
+        runs_of_each_page = 1 if are_shares else len(jobs)
         with ExitStack() as stack:
             processes = [stack.enter_context(self._started(files, module)) for files in all_files]
             for process in processes:
-                self._wait(process, all_files, sides or len(jobs))
+                self._wait(process, all_files, runs_of_each_page)
         return [self._results(files) for files in all_files]
 
     def _write(self, job: Job) -> JobFiles:
@@ -124,11 +128,11 @@ class Workers:
             finally:
                 _kill(process)
 
-    def _wait(self, process: "subprocess.Popen[bytes]", all_files: list[JobFiles], sides: int) -> None:
+    def _wait(self, process: "subprocess.Popen[bytes]", all_files: list[JobFiles], runs_of_each_page: int) -> None:
         while self._progress and process.poll() is None:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(PROGRESS_SECONDS)
-            self._progress(sum(files.progress.stat().st_size for files in all_files) // sides)
+            self._progress(sum(files.progress.stat().st_size for files in all_files) // runs_of_each_page)
         process.wait()
 
     def _results(self, files: JobFiles) -> Results | ConfigError:

@@ -174,6 +174,7 @@ class Judge:
     # What is exchanged with the site
 
     def _secrets_in_exchanged(self, one: Exchanged, occasion: Occasion) -> list[str]:
+        """Return what is secret of a value: all of it, its random parts, or nothing. The first rule that fits holds."""
         overruled = self.overrules.say(one.name)
         if overruled is not None:
             return [one.value] if overruled else []
@@ -197,9 +198,13 @@ class Judge:
         return looks.random_parts(one.value)
 
     def _is_scraped_data(self, value: str, naming: Naming, occasion: Occasion) -> bool:
-        """Return whether a value is one of those that the spider is there to collect, such as a product's id."""
-        most = Naming.PLAIN if occasion.is_behind_login or occasion.is_with_password else Naming.DOUBTFUL
-        return naming <= most and value in self._scraped
+        """Return whether a value is one of those that the spider is there to collect, such as a product's id.
+
+        On a public page that may be called `key`. In private, only a plain name will do, as an item may hold a token.
+        """
+        is_private = occasion.is_behind_login or occasion.is_with_password
+        most_telling = Naming.PLAIN if is_private else Naming.DOUBTFUL
+        return naming <= most_telling and value in self._scraped
 
     @cached_property
     def _scraped(self) -> set[str]:

@@ -7,12 +7,18 @@ segment of each path that begins with `/api/`. A recording lists patterns among 
 import re
 from collections.abc import Collection
 from functools import cache, lru_cache
+from typing import NamedTuple
 
 from ...model.secrets import REDACTED
 
 ANY = "*"
 IN_SEGMENT = r'[^/?#\s"\\]'
 URL = re.compile(rf"(?P<origin>://{IN_SEGMENT}+)(?P<path>(?:/{IN_SEGMENT}*)+)")
+
+
+class _PrivatePath(NamedTuple):
+    segments: list[str]  # with ANY for each that holds a secret
+    last_secret: int  # the place of the last of those
 
 
 def patterns_for(paths: Collection[str], spellings: Collection[str]) -> set[str]:
@@ -26,7 +32,8 @@ def patterns_for(paths: Collection[str], spellings: Collection[str]) -> set[str]
         segments = path.split("/")
         places = [place for place, segment in enumerate(segments) if any(one in segment for one in spellings)]
         if places:
-            private.append(([ANY if place in places else one for place, one in enumerate(segments)], places[-1]))
+            masked = [ANY if place in places else one for place, one in enumerate(segments)]
+            private.append(_PrivatePath(masked, places[-1]))
         else:
             public.append(segments)
 
@@ -35,8 +42,8 @@ def patterns_for(paths: Collection[str], spellings: Collection[str]) -> set[str]
         return any(_fits(pattern.split("/"), segments) for segments in public)
 
     patterns = set()
-    for segments, last_place in private:
-        starts = ["/".join(segments[: end + 1]) for end in range(last_place, len(segments))]
+    for segments, last_secret in private:
+        starts = ["/".join(segments[: end + 1]) for end in range(last_secret, len(segments))]
         patterns.add(next((start for start in starts if not fits_a_public_path(start)), starts[-1]))
     return patterns
 

@@ -81,17 +81,22 @@ class Scrubber:
 
     def header(self, name: str, value: str) -> str:
         """Return the value of a response's header without the secrets."""
-        cookie = COOKIE.match(value) if name.lower() == "set-cookie" else None
-        replacement = self._replacements.get(unquote(cookie["value"])) if cookie else None
-        if (
-            cookie
-            and replacement
-            and cookie["name"].strip() in replacement.secret.cookies
-            and not replacement.secret.is_everywhere
-        ):
-            stand_in = quote(self._use(replacement), safe="=/+:|")
-            value = value[: cookie.start("value")] + stand_in + value[cookie.end("value") :]
+        if name.lower() == "set-cookie":
+            value = self._without_cookie(value)
         return self._in_field(name.lower(), value) or self.text(value)
+
+    def _without_cookie(self, header: str) -> str:
+        """Replace a cookie's value that is a secret only in that cookie. `text` sees to those that are anywhere."""
+        cookie = COOKIE.match(header)
+        if cookie is None:
+            return header
+        replacement = self._replacements.get(unquote(cookie["value"]))
+        if replacement is None or replacement.secret.is_everywhere:
+            return header
+        if cookie["name"].strip() not in replacement.secret.cookies:
+            return header
+        stand_in = quote(self._use(replacement), safe="=/+:|")
+        return header[: cookie.start("value")] + stand_in + header[cookie.end("value") :]
 
     def given(self, holder: Holder, value: Any) -> Any:
         """Return the value of an argument, a setting or a variable without the secrets."""

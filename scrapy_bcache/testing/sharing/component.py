@@ -3,10 +3,9 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
-from scrapy import Request, Spider
-from scrapy.addons import AddonManager
+from scrapy import Request
 from scrapy.crawler import Crawler
-from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings, Settings
+from scrapy.settings import BaseSettings
 
 from ...errors import BCacheError
 from ...runtime.options import Options
@@ -14,7 +13,6 @@ from ...signals import page_missed
 from ..replay import isolation
 from ..replay.job import Job
 from ..replay.requests import shown
-from ..replay.spiders import find_spider
 from .spool import Missing
 
 SPIDER_ORDER = 0  # outside every other middleware but the cache's guard
@@ -33,10 +31,7 @@ class Component(ABC):
         """Become a part of a crawler that hasn't started."""
         self.crawler = crawler
         Component._attached = self
-        addons = dict(crawler.settings.getdict("ADDONS"))
-        if not any(map(isolation.is_ours, addons)):
-            addons["scrapy_bcache.Addon"] = 10**6
-        crawler.settings.set("ADDONS", {**addons, type(self): 10**7}, SETTINGS_PRIORITIES["cmdline"] + 1)
+        isolation.add_last_addon(crawler.settings, type(self))
         crawler.signals.connect(self._page_missed, page_missed)
 
     @classmethod
@@ -65,15 +60,3 @@ class Component(ABC):
         assert self.crawler.request_fingerprinter is not None
         text = shown(request, Options.from_settings(self.crawler.settings).ignored_params)
         self.note_missing(Missing(self.crawler.request_fingerprinter.fingerprint(request), text))
-
-
-def without_spider_loader(settings: Settings) -> Settings:
-    """Return the settings for a crawler's process, which would otherwise import every spider."""
-    changed = settings.copy()
-    changed.set("SPIDER_LOADER_CLASS", "scrapy.spiderloader.DummySpiderLoader", "cmdline")
-    return changed
-
-
-def spider_of(job: Job, settings: Settings) -> type[Spider]:
-    AddonManager.load_pre_crawler_settings(settings)  # An add-on may bring spiders.
-    return find_spider(settings, job.spider, job.spider_module)

@@ -92,7 +92,7 @@ class Delivery(Component):
             reason = FINISHED if self.is_exhausted and self.failure is None else "shutdown"
             deferred_from_coro(self._engine.close_spider_async(reason=reason))
         return
-        yield
+        yield  # Scrapy wants a generator, though this one has nothing to give.
 
     @property
     def _engine(self) -> Any:
@@ -140,7 +140,10 @@ class Delivery(Component):
         self.lost_example = self.lost_example or description
 
     def _refuse(self) -> None:
-        """The shares have made the requests of handlers such as `spider_opened`, but not those that items cause."""
+        """Drop a request, and count it if a pipeline has made it for an item.
+
+        One from a handler such as `spider_opened` is no loss, since the shares have made it too.
+        """
         if self._is_delivering:
             self.refused_requests += 1
         raise IgnoreRequest("this crawl only delivers items")

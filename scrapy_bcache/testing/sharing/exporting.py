@@ -7,13 +7,12 @@ from typing import Any
 
 from ...errors import ConfigError
 from ...store.cache import Cache
-from ..replay.crawling import settings_for
+from ..replay.crawling import settings_for, spider_of, without_spider_loader
 from ..replay.job import CannotStart, Job
 from ..replay.planning import importing, location_of
 from ..replay.results import Error, Results
 from ..replay.worker import WithReactor
 from ..replay.workers import ProcessDied, Workers
-from .component import spider_of, without_spider_loader
 from .delivery import Delivery
 from .rounds import Part, leads_on_options, run_rounds, seen_by
 from .shares import FINISHED, Plan, Share
@@ -87,7 +86,7 @@ class Export:
 
         def run(plans: list[Plan]) -> list[Results | ConfigError]:
             jobs = [replace(self._job, attachments=[plan]) for plan in plans]
-            outcomes = workers.run_side_by_side(*jobs, module=WORKER, sides=1)
+            outcomes = workers.run_side_by_side(*jobs, module=WORKER, are_shares=True)
             for outcome in outcomes:
                 if isinstance(outcome, ConfigError) and not isinstance(outcome, ProcessDied):
                     raise outcome

@@ -51,7 +51,10 @@ class Share:
         return cls(int(found[1]) - 1, int(found[2]))
 
     def split(self, parts: int) -> list["Share"]:
-        """Return shares that together own just what this one does. So each machine may have its own -j."""
+        """Return shares that together own just what this one does. So each machine may have its own -j.
+
+        Shard 2/3 owns the hashes whose remainder by 3 is 1. Its halves own those whose remainder by 6 is 1, and 4.
+        """
         return [Share(self.place + part * self.count, parts * self.count) for part in range(parts)]
 
     def __str__(self) -> str:
@@ -170,6 +173,7 @@ class Sharer:
         return self._plan.share.place == 0 if page is None else page.is_own
 
     def note_item(self, page: Claim | None) -> None:
+        """Count an item that every process should see. That of a leaf is seen by its owner alone."""
         if page is None:
             self.seen.checksum += 1
         elif page.leaf_callback is None:
@@ -198,11 +202,16 @@ class Sharer:
         self._ended_pages += 1
 
     def _look_at_spider(self) -> None:
-        """Callbacks take turns, so a change is put down to the leaves only if nothing else has run since the last."""
+        """Note what has changed in the spider since the last look, and whether leaves have done that.
+
+        Every process makes a listing's changes, but only the owner makes a leaf's. Callbacks take turns, so a change
+        is put down to the leaves only if neither `start()` nor another page's callback may have made it.
+        """
         changed = self._state.changes()
         if changed:
             self.seen.is_spider_changed = True
-            if not self._has_start_run and all(page.leaf_callback for page in self._running.values()):
+            are_all_leaves = all(page.leaf_callback for page in self._running.values())
+            if are_all_leaves and not self._has_start_run:
                 self.seen.changed_by_leaves.update(changed)
         self._has_start_run = False
 

@@ -16,11 +16,11 @@ from scrapy.settings import BaseSettings
 from ...crawl import leftovers
 from ...errors import BCacheError, ConfigError
 from ..replay import isolation, worker
-from ..replay.crawling import Launcher, in_project, settings_for
+from ..replay.crawling import Launcher, in_project, settings_for, spider_of, without_spider_loader
 from ..replay.job import CannotStart, Job
 from ..replay.results import Error, Log, Results
 from . import spool
-from .component import Component, spider_of, without_spider_loader
+from .component import Component
 from .shares import Claim, Plan, Sharer, claim_of
 
 # These would tell of each process's start, end and misses. Only their errors are passed on.
