@@ -37,7 +37,8 @@ SMALL_SIZES = {
         ("refactorings", r"\| 1 \| 1 \| 1 \| 0 \|"),
     ],
 )
-def test_a_measure_gives_its_row(measure, row, monkeypatch, capsys, tmp_path):
+def test_a_measure_gives_its_row(measure, row, monkeypatch, capsys, tmp_path, python):
+    monkeypatch.setattr(sys, "executable", python)
     saved_page = tmp_path / "shops/tea/1.html"
     saved_page.parent.mkdir(parents=True)
     saved_page.write_text("<title>Tea</title><h1>Assam</h1><p>A strong tea.</p>")
