@@ -32,8 +32,12 @@ def shows_words_read(old: Look, new: Look) -> bool:
     If nobody knows what was read, as after a regular expression on `response.text`, all the old words stand in for it.
     """
     words_read = {word for phrase in _phrases_read_of(old) for word in phrase} or set(old.words)
-    wanted = {word for word in words_read if len(word) >= MIN_TELLING_LETTERS} or words_read
-    still_there = wanted.intersection(new.source_words)
+    wanted = {word for word in words_read if len(word) >= MIN_TELLING_LETTERS}
+    if wanted:
+        still_there = wanted.intersection(new.source_words)
+    else:  # Any page has a "1" somewhere in its tags, so such a word has to be shown.
+        wanted = words_read
+        still_there = wanted.intersection(new.shown_words)
     return bool(wanted) and 2 * len(still_there) >= len(wanted)
 
 

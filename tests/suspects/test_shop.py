@@ -197,6 +197,15 @@ def test_a_redesign_is_the_good_copy_by_the_time_that_the_spider_is_mended(site,
     assert (run(Mended, **OFFLINE).names, run(Mended).requests) == (NAMES, [])
 
 
+def test_a_digit_in_the_tags_of_a_notice_is_no_old_value(site, crawl):
+    Counting = spider(lambda self, response: {"count": response.css(".count::text").get()}, start_urls=[site.url()])
+    site["/"] = framed("<b class=count>1</b>")
+    crawl(Counting)
+    site["/"] = "<meta name=viewport content='initial-scale=1'><div>Bitte warten</div>"
+    crawl(Counting, **REFRESH)
+    assert crawl(Counting, **OFFLINE).items == [{"count": "1"}]
+
+
 class TeasWithSource(Teas):
     """Its items are never empty."""
 
