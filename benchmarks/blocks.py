@@ -84,19 +84,20 @@ BLOCK_PAGES: dict[str, Callable[[Site], bytes]] = {
 }
 
 
-def with_classes_renamed(page: bytes) -> bytes:
+def with_classes_renamed(page: bytes, field: str) -> bytes:
     tree = lxml.html.fromstring(page, parser=UTF8)
     for element in tree.xpath("//*[@class]"):
         element.set("class", " ".join(f"new-{name}" for name in element.get("class").split()))
     return lxml.html.tostring(tree, encoding="utf-8")
 
 
-def in_new_frame(page: bytes) -> bytes:
-    """Return a page with its classes renamed, and with none of its metadata, scripts, menus and footers."""
-    tree = lxml.html.fromstring(with_classes_renamed(page), parser=UTF8)
-    for element in tree.xpath("//meta | //script | //nav | //footer"):
+def in_new_frame(page: bytes, field: str) -> bytes:
+    """Return a page with its classes renamed, and without the metadata, scripts, menus and footers round its field."""
+    tree = lxml.html.fromstring(page, parser=UTF8)
+    frame = "(//meta | //script | //nav | //footer)[not((ancestor::* | descendant-or-self::*)[@class = $field])]"
+    for element in tree.xpath(frame, field=field):
         element.drop_tree()
-    return lxml.html.tostring(tree, encoding="utf-8")
+    return with_classes_renamed(lxml.html.tostring(tree, encoding="utf-8"), field)
 
 
 REDESIGNS = {"all classes renamed": with_classes_renamed, "the same, without the old frame": in_new_frame}
@@ -210,7 +211,7 @@ def doubted_redesigns(trials: Trials, sites: list[Site], scratch: Path) -> str:
     rows = []
     for name, redesign in REDESIGNS.items():
         folder = shutil.copytree(scratch / "before", scratch / name)
-        redesigned = [site._replace(pages=list(map(redesign, site.pages))) for site in sites]
+        redesigned = [site._replace(pages=[redesign(page, site.field) for page in site.pages]) for site in sites]
         texts = trials.crawl(redesigned, folder, BCACHE_REFRESH=True)
         trials.crawl(redesigned, folder)
         rows.append([name, len(texts), len(trials.requested)])
