@@ -15,6 +15,7 @@ PRODUCTS_PER_ANSWER, PRODUCTS_PER_SMALL_ANSWER = 25, 6
 LINKS = 50_000
 MANUAL = Path("/usr/share/doc/sqlite3")  # from Debian's sqlite3-doc
 SMALL_BYTES = 20_000
+META_REFRESH = re.compile(rb"(?i)http-equiv=.?refresh")
 MENU_LINKS, CHILD_LINKS, OTHER_LINKS = 80, 5, 15  # on each page of a catalogue
 ENTRIES_PER_FEED = 10
 
@@ -51,7 +52,8 @@ class Sources:
 
     @cached_property
     def small_manual_pages(self) -> list[bytes]:
-        return [page for page in self.manual_pages if len(page) < SMALL_BYTES]
+        """Without the stubs that only redirect. No callback gets those, but the benchmarks follow no meta refresh."""
+        return [page for page in self.manual_pages if len(page) < SMALL_BYTES and not META_REFRESH.search(page)]
 
     @cached_property
     def words(self) -> list[str]:
