@@ -17,6 +17,7 @@ from scrapy.utils.asyncio import call_later, create_looping_call
 from .. import upstream
 from ..model.route import ROUTE_META
 from ..runtime.context import Crawl
+from ..runtime.scheduling import watch_scheduled
 from ..runtime.waiting import wait_while
 
 # Code that waits for a held request's callback would keep the crawl from ever running out of work. So a crawl in which
@@ -50,12 +51,12 @@ class _Held(NamedTuple):
 
 
 class Queue:
-    """The requests that one crawl holds back. It listens to the engine only once there are any."""
+    """The requests that one crawl holds back. It listens to the engine only once there may be any."""
 
     def __init__(self, crawl: Crawl) -> None:
         self._crawl = crawl
         self.length = 0
-        self._held: dict[Hashable, list[_Held]] = {}  # a list is empty while its request is on the way to `_scheduled`
+        self._held: dict[Hashable, list[_Held]] = {}  # by what they wait for; see `has` for the empty lists
         self._to_catch: WeakKeyDictionary[Request, Wait] = WeakKeyDictionary()
         self._wakers: WeakKeyDictionary[Request, Hashable] = WeakKeyDictionary()
         self._woken: list[Request] = []
@@ -69,7 +70,7 @@ class Queue:
     # Holding
 
     def has(self, awaited: Hashable) -> bool:
-        """Return whether any request waits for something."""
+        """Return whether something is awaited: a request waits for it, is about to, or is on its way to bring it."""
         return awaited in self._held
 
     def hold(self, request: Request, wait: Wait) -> None:
@@ -94,7 +95,7 @@ class Queue:
     def _listen(self) -> None:
         if not self._is_listening:
             self._is_listening = True
-            self._crawl.crawler.signals.connect(self._scheduled, signals.request_scheduled)
+            watch_scheduled(self._crawl.crawler, self._scheduled)
             self._crawl.crawler.signals.connect(self._scheduler_empty, signals.scheduler_empty)
             self._watchdog.start(STALL_SECONDS / CHECKS_IN_A_STALL, now=False)
 
@@ -110,14 +111,16 @@ class Queue:
 
     def wake(self, awaited: Hashable) -> None:
         """Let the requests go that wait for something, once the code that is running now has let go."""
-        if self.has(awaited):
-            self._let_go(self._held.pop(awaited))
+        held = self._held.pop(awaited, None)
+        if held:
+            self._let_go(held)
             call_later(0, self._schedule_woken)
 
     def wake_after(self, request: Request, awaited: Hashable) -> None:
-        """Like `wake`, but only when a request has reached the scheduler, and so is first at the dupe filter."""
-        if self.has(awaited):
-            self._wakers[request] = awaited
+        """Like `wake`, but only when a request has reached the scheduler. Until then, others can wait for it."""
+        self._listen()
+        self._wakers[request] = awaited
+        self._held.setdefault(awaited, [])
 
     def give_up_first(self, awaited: Hashable) -> bool:
         """Let go the request that has waited longest for something. Return False if none waits for that."""

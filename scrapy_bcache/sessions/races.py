@@ -72,10 +72,9 @@ class Referee:
         is_in_session = bool(route.link)
         winner = self._crawl.scratch.get(SEEN + fingerprint)
         if winner is not None:
+            is_either_in_session = is_in_session or winner.startswith(IN_SESSION)
             # Outside sessions, any link gets the same page.
-            if is_in_session or winner[0] == IN_SESSION:
-                runners.lost.add(winner[1:])
-            return None
+            return self._lose(runners, fingerprint, link=winner[1:]) if is_either_in_session else None
 
         cache = self._crawl.cache(None).cache
         link = (cache.key(fingerprint) if cache else fingerprint).hex()[:HASH_LENGTH]
@@ -90,6 +89,18 @@ class Referee:
             runners.lost.add(link)
             return Wait(fingerprint, Reason.LINK)
         win(request)
+        return None
+
+    def _lose(self, runners: Runners, fingerprint: bytes, link: str) -> Wait | None:
+        """Note that another link to the same page has won, and return a wait if this one could still overtake it.
+
+        Scrapy takes CONCURRENT_ITEMS of a callback's outputs at a time. If the winner is the next one, it stands before
+        the scheduler while other callbacks run. One callback's own links keep their order.
+        """
+        runners.lost.add(link)
+        is_winner_on_its_way = self._queue.has(fingerprint)
+        if is_winner_on_its_way and link not in runners.won:
+            return Wait(fingerprint, Reason.LINK)
         return None
 
     def _win(self, runners: Runners, fingerprint: bytes, link: str, is_in_session: bool, request: Request) -> None:

@@ -64,6 +64,15 @@ def test_an_unchanged_rerun_sends_nothing(site, crawl, cookie, posts, concurrenc
         assert (crawl(Linked, BCACHE_OFFLINE=offline, **options).items, site.take()) == (expected, [])
 
 
+def test_so_does_one_of_pages_with_more_links_than_scrapy_takes_at_a_time(site, crawl):
+    """A link that waits for its turn among CONCURRENT_ITEMS mustn't be overtaken by one that has lost to it."""
+    serve_linked(site, COOKIES["a session"], pages=100)
+    options = {"origin": site.origin, "starts": [0], "CONCURRENT_ITEMS": 1}
+    expected = crawl(Linked, **options).items
+    site.take()
+    assert (crawl(Linked, **options).items, site.take()) == (expected, [])
+
+
 @pytest.mark.parametrize("edit", [{"starts": [0, *range(100, 120)]}, {"links": "a, link"}], ids=["starts", "links"])
 @pytest.mark.parametrize("ignored", [[], ["sid"]], ids=["a session", "an ignored cookie"])
 def test_twenty_more_pages_cost_those_and_their_ancestors_in_a_session(site, crawl, edit, ignored):
