@@ -27,6 +27,7 @@ from ..store.cache import Cache
 from ..store.entry import Entry
 from .context import Crawl
 from .outcome import Found
+from .read_ahead import Prefixes
 from .writer import CrawlCache
 
 # One page may make so many equal requests with different tokens. The rest are repeats.
@@ -80,6 +81,10 @@ class Lookup:
         """Return the entries whose keys start with these prefixes. There are none while the storage fails."""
         return await self.store.read(Cache.find, prefixes) or []
 
+    async def copies_under(self, key: bytes) -> Copies:
+        """Return the copies of a request whose key says all about it, so that it can be no repeat."""
+        return Copies(key, await self.store.find(key, _all_copies))
+
     async def find_plain(self) -> Found | None:
         """Return what the policy has for a request that shows no sign of a session, or None if its copies do."""
         identity = self.identity()
@@ -103,16 +108,21 @@ class Lookup:
         """
         first_key = self.cache.key(identity.digest)
         if self._crawl.command == "shell" or self.request.meta.get("bcache_refresh"):
-            return Copies(first_key, await self.entries_under(first_key[:-1]))
+            return await self.copies_under(first_key)
 
-        repeat_key = self.cache.key(b"%b again for %b" % (first_key, self._asker().encode()))
-        entries = await self.entries_under(repeat_key[:-1], first_key[:-1])
+        entries = await self.store.find(first_key, self._as_repeat_or_first)
         repeats = [entry for entry in entries if entry.key[:-1] != first_key[:-1]]
         if repeats:
-            return Copies(repeat_key, repeats, is_repeat=True)
+            return Copies(self._repeat_key(first_key), repeats, is_repeat=True)
         if self.claim(first_key, identity) or self._has_come_back(entries):
             return Copies(first_key, entries)
-        return Copies(repeat_key, [], is_repeat=True)
+        return Copies(self._repeat_key(first_key), [], is_repeat=True)
+
+    def _as_repeat_or_first(self, first_key: bytes) -> Prefixes:
+        return self._repeat_key(first_key)[:-1], first_key[:-1]
+
+    def _repeat_key(self, first_key: bytes) -> bytes:
+        return self.cache.key(b"%b again for %b" % (first_key, self._asker().encode()))
 
     def _asker(self) -> str:
         """Return what tells a request from the crawl's other equal ones."""
@@ -275,6 +285,10 @@ def tokens_noted(store: CrawlCache | None, identity: Identity) -> str:
     if not identity.tokens or store is None or store.cache is None:
         return ""
     return salted(store.cache, identity.tokens)
+
+
+def _all_copies(key: bytes) -> Prefixes:
+    return (key[:-1],)
 
 
 def _newest(entries: Sequence[Entry]) -> tuple[Entry | None, Entry | None]:

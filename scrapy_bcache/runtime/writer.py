@@ -16,10 +16,11 @@ from ..errors import NoSuchPolicy, StoreError
 from ..model.notes import Notes
 from ..store.batching import Batch, BatchWriter, Job, in_chunks, is_full
 from ..store.cache import Cache
-from ..store.entry import Save
+from ..store.entry import Entry, Save
 from ..store.location import Location
 from ..store.opening import is_write_protected
 from .options import Options
+from .read_ahead import Query, ReadAhead
 from .waiting import wait_while
 
 if TYPE_CHECKING:  # a replay starts sooner without it
@@ -146,6 +147,7 @@ class CrawlCache:
         self._bytes_after_making_room = 0
         self._in_use: Counter[bytes] = Counter()  # the keys that compaction must leave alone
         self._forgotten: set[bytes] = set()
+        self._read_ahead = ReadAhead()
 
     # Reading
 
@@ -200,6 +202,14 @@ class CrawlCache:
             if self._is_remote:
                 self._leave_alone()
             return None
+
+    async def find(self, key: bytes, query: Query) -> list[Entry]:
+        """Return the entries that a request with this key asks for. There are none while the storage fails."""
+        if self._is_remote:  # the wait for the server is the larger part of a lookup, and others go on meanwhile
+            return await self.read(Cache.find, query(key)) or []
+        if self._read_ahead.has_expired:
+            self._read_ahead = ReadAhead()
+        return await self.read(self._read_ahead.find, key, query) or []
 
     def now(self) -> float:
         """Return the time by the open policy's clock."""
@@ -292,6 +302,7 @@ class CrawlCache:
             if batch and self.cache is not None:
                 self._writer.note_use(self)
                 self._write_batch(self.cache, batch)
+                self._read_ahead = ReadAhead()  # what it had may have changed
 
     def _write_batch(self, cache: Cache, batch: Batch) -> None:
         held = Counter(job.entry.key for job in batch.jobs if isinstance(job, Save))

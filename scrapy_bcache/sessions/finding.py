@@ -49,7 +49,7 @@ class Finder:
             return await lookup.plain_copies(identity)
         number = None if lookup.has_passed_filter else lookup.route.number
         key = session_key(lookup.cache, identity, member.link.scope(number))
-        return Copies(key, await lookup.entries_under(key[:-1]))
+        return await lookup.copies_under(key)
 
     async def choose(self, member: Member, lookup: Lookup, identity: Identity, copies: Copies) -> Choice:
         """Return the copy that a request may be served now, and give the member the id of its page."""

@@ -41,6 +41,10 @@ _DELETE_MEMO = "DELETE FROM bcache_memos WHERE policy = :policy AND name = :name
 _INSERT_MEMO = "INSERT INTO bcache_memos (policy, name, value) VALUES (:policy, :name, :value)"
 _TOUCH = "UPDATE bcache_page_traces SET ts = :ts WHERE entry = :entry AND digest = :digest"
 _KEYS = "SELECT e.key FROM bcache_pages e WHERE e.policy = :policy AND e.key BETWEEN :low AND :high"
+# `+ 0` keeps the database from going through all the policy's entries by another index.
+_KEYS_BY_ID = """
+SELECT e.key FROM bcache_pages e WHERE e.policy + 0 = :policy AND e.id BETWEEN :low AND :high AND e.size <= :most
+"""
 _AT_URL = f"""
 SELECT {columns("e", ENTRY_COLUMNS)} FROM bcache_pages e
 WHERE e.policy = :policy AND e.url_hash = :hash AND e.url = :url ORDER BY e.id DESC LIMIT :most
@@ -196,6 +200,10 @@ class Store(Queries):
     def keys(self, low: bytes, high: bytes) -> list[bytes]:
         """Return the keys in a range."""
         return [key for (key,) in self.quick_rows(_KEYS, low=low, high=high)]
+
+    def keys_by_id(self, ids: range, max_bytes: int) -> list[bytes]:
+        """Return the keys of the entries with some ids, leaving out those whose pages are larger than so many bytes."""
+        return [key for (key,) in self.quick_rows(_KEYS_BY_ID, low=ids[0], high=ids[-1], most=max_bytes)]
 
     def has_trimmed_pages(self) -> bool:
         """Return False if no entry has lost its root record, as it must before it is trimmed."""
