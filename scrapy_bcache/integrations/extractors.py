@@ -2,7 +2,7 @@
 
 Left alone, a loader parses `response.text` again and a link extractor walks the whole tree, so both read everything.
 Scrapy has no hook for either, so `upstream` replaces two methods. They do as ever unless they are given a tracked page
-and can give exactly the stock result.
+and can give exactly the stock result. `install` also has Scrapy remember its work on the URLs of links.
 """
 
 import functools
@@ -107,14 +107,21 @@ class _LoaderSelector(Selector):
         return getattr(self.current, name)
 
     def _select(self, query: Callable[[Selector], Any]) -> Any:
+        """Run a query, and give each match a way to find its twin, should the tree be copied later.
+
+        The twin of the third match is the third match of the same query, asked of this selector's own twin.
+        """
         found = query(self._target())
         if self.tree.is_copied:
             return found
-        find_self = self.find_in_copy
-        twins = functools.cache(lambda: query(find_self()))
+        find_own_twin = self.find_in_copy
+
+        @functools.cache  # all the matches share one run of the query
+        def matches_in_copy() -> Any:
+            return query(find_own_twin())
 
         def find_twin(index: int) -> Any:
-            return twins()[index]
+            return matches_in_copy()[index]
 
         return SelectorList(
             _LoaderSelector(self.tree, part, functools.partial(find_twin, index)) for index, part in enumerate(found)

@@ -26,6 +26,7 @@ KINDS: dict[str, type[Response]] = {
     "binary": Response,
 }
 GUESSER = f"{scrapy.__version__} {w3lib.__version__}"
+MAX_UTF8_BYTES = 4  # of one character
 GONE_CODES = (404, 410)
 SAFE_METHODS = ("GET", "HEAD")
 WRITE_METHODS = ("PUT", "PATCH", "DELETE")
@@ -116,7 +117,8 @@ def is_anybodys(description: Description) -> bool:
     head, notes = description
     if notes.private:
         return False
-    has_older_session = bool(notes.older.get("session") or notes.older.get("older", {}).get("had_cookies"))
+    notes_of_0_2 = notes.older.get("older", {})  # 0.3.0 kept those among its own in the same way
+    has_older_session = bool(notes.older.get("session") or notes_of_0_2.get("had_cookies"))
     note = notes.in_session
     was_anonymous = note is None or _had_no_session(note)
     if was_anonymous and not has_older_session:
@@ -125,9 +127,14 @@ def is_anybodys(description: Description) -> bool:
 
 
 def _had_no_session(note: InSession) -> bool:
+    """Return whether a page has notes of a session only for cookies that are switched off or ignored."""
     if note.jar == NO_JAR:
         return not note.was_known
-    return bool(note.cookies) and set(note.cookies) <= set(note.ignored_cookies) and not note.parent
+    if note.parent:  # a page in a session has led to it
+        return False
+    if not note.cookies:  # so it has these notes for a step, such as a PUT
+        return False
+    return set(note.cookies) <= set(note.ignored_cookies)
 
 
 def redirect_target(url: str, head: Head) -> str:
@@ -167,8 +174,9 @@ def _has_odd_space(response: HtmlResponse) -> bool:
     if response.encoding.lower() not in ("utf-8", "utf8"):
         return False
     core = response.body.removeprefix(BOM_UTF8).strip()
-    ends = core[:4].decode(errors="replace")[:1] + core[-4:].decode(errors="replace")[-1:]
-    return any(end.isspace() or end == "\0" for end in ends)
+    first_character = core[:MAX_UTF8_BYTES].decode(errors="replace")[:1]
+    last_character = core[-MAX_UTF8_BYTES:].decode(errors="replace")[-1:]
+    return any(end.isspace() or end == "\0" for end in (first_character, last_character))
 
 
 def with_pairs(head: Head, pairs: Sequence[str], hide: bool) -> Head:
@@ -210,12 +218,17 @@ def validators(request: Request, head: Head) -> dict[str, bytes]:
 
 def updated(head: Head, not_modified: Response) -> Head:
     """Return a stored head with the headers of a 304. Each cookie counts as a header of its own."""
-
-    def field(name: str, value: str) -> str:
-        return name.lower() + (value.partition("=")[0].strip() if name.lower() == "set-cookie" else "")
-
     connection = b",".join(not_modified.headers.getlist("Connection")).decode("latin-1").lower()
     skipped = NOT_UPDATED.union(map(str.strip, connection.split(",")))
     fresh = [(name, value) for name, value in header_pairs(not_modified) if name.lower() not in skipped]
-    replaced = {field(*header) for header in fresh}
-    return head._replace(headers=[header for header in head.headers if field(*header) not in replaced] + fresh)
+    replaced = {_place_of(name, value) for name, value in fresh}
+    kept = [(name, value) for name, value in head.headers if _place_of(name, value) not in replaced]
+    return head._replace(headers=kept + fresh)
+
+
+def _place_of(name: str, value: str) -> str:
+    """Return what two headers have in common if the later takes the place of the earlier."""
+    if name.lower() != "set-cookie":
+        return name.lower()
+    cookie_name, _, _ = value.partition("=")
+    return f"set-cookie {cookie_name.strip()}"

@@ -47,11 +47,15 @@ class Step(NamedTuple):
 
 
 class Use(NamedTuple):
-    """A session in which a page was right, and how far that session had got by then."""
+    """A session in which a page was right, and how far that session had got by then.
+
+    The policy keeps the list of each session's steps, such as a login and a choice of store. A page is replayed only
+    after those that came before it, and this says where on the list that was. `sessions/order.py` has the rule.
+    """
 
     session: str  # its id; or only its crawl's, for a page that had nothing to do with sessions
-    steps: int = 0  # how many of its steps the page has to know of; 0 if they were all the page's ancestors
-    moment: int = 0  # by the session's own clock; the steps that were sent earlier came before the page
+    steps: int = 0  # how long its list was; 0 if the page needs no list, as all the steps were its ancestors
+    moment: int = 0  # when the page was answered, by the counter that also dates the list's steps
 
 
 class InSession(NamedTuple):
@@ -158,6 +162,7 @@ class Description(NamedTuple):
 
 
 def _without_defaults(values: Head | Notes) -> dict[str, Any]:
+    """Return the fields to store. An empty list stands for the default `()`, to which it isn't equal."""
     defaults = values._field_defaults
     return {
         name: value

@@ -4,7 +4,6 @@ A transaction takes the policy's lock and waits for the disk, which costs far mo
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby
 from typing import Any
 
 from .cache import Cache
@@ -59,15 +58,18 @@ class Batch:
         """Do the jobs. Saves that follow one another are given to `write_saves` together, or else to the cache."""
         for write, early_jobs in self._early_jobs.items():
             write(cache, early_jobs)
-        for _, run in groupby(self.jobs, lambda job: isinstance(job, Save)):
-            saves = []
-            for job in run:
-                if isinstance(job, Save):
-                    saves.append(job)
-                else:
-                    job(cache)
+        write_saves = write_saves or Cache.save
+        saves: list[Save] = []
+        for job in self.jobs:
+            if isinstance(job, Save):
+                saves.append(job)
+                continue
             if saves:
-                (write_saves or Cache.save)(cache, saves)
+                write_saves(cache, saves)
+                saves = []
+            job(cache)
+        if saves:
+            write_saves(cache, saves)
 
 
 def is_full(batches: Iterable[Batch], times: int = 1) -> bool:

@@ -50,7 +50,7 @@ class Packed(NamedTuple):
         return cls(row, file_data=packed[:filed], content=content)
 
     def inlined(self) -> "Packed":
-        """Return this for the row of its entry if it needs no file, which saves a blob's row and its index."""
+        """Return this as `inline` unless it needs a file. That saves a blob's row and its index."""
         return self._replace(inline=not self.row.filed)
 
     def put_in(self, entry: EntryRow) -> EntryRow:
@@ -75,17 +75,17 @@ class BlobReader:
         return None if row is None else self.content(row)
 
     def body_of(self, entry: EntryRow, blob: BlobRow | None = None) -> bytes | Sealed | None:
-        """Like `checked`, for an entry's body, wherever that is. Give its blob if that is at hand."""
+        """Return an entry's body, perhaps still compressed, or None if it is damaged. `blob` may spare a query."""
         blob = entry.inline_body or blob or self._load([entry.body]).get(entry.body)
         return None if blob is None else self.checked(blob)
 
     def content(self, row: BlobRow, depth: int = 0) -> bytes | None:
-        """Like `read`, for a row that is at hand."""
+        """Return the content of a row that is at hand, or None if it or its base is damaged."""
         checked = self.checked(row, depth)
         return None if checked is None else bytes(checked)
 
     def checked(self, row: BlobRow, depth: int = 0) -> bytes | Sealed | None:
-        """Like `content`, but decompress nothing that has a seal."""
+        """Return a row's content, which stays compressed if it has a seal, or None if it or its base is damaged."""
         base = NO_BASE
         if row.base:
             base_content = self.shared(row.base, depth + 1)
@@ -98,7 +98,7 @@ class BlobReader:
         return unpack(row.name, start + row.data, base)
 
     def shared(self, name: bytes, depth: int = 0) -> bytes | None:
-        """Like `read`, for a blob that is likely to be wanted again."""
+        """Return what `read` does, and keep it in memory, for a blob that is likely to be wanted again."""
         with self._lock:
             try:
                 return self._shared[name]

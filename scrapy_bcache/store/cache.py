@@ -15,9 +15,9 @@ from .entry import Entry, Save, load, stored_description
 from .files import open_files
 from .location import Location
 from .opening import open_store
-from .store import OLDER_PAGES, PAGES_OF_FORMAT_3, Store
+from .store import OLDER_PAGES, PAGES_OF_FORMAT_3, Store, Touch
 
-_LAST_SUFFIX = b"\xff" * 32
+_LAST_SUFFIX = b"\xff" * 32  # after a prefix, it sorts behind every key that has that prefix
 
 C = TypeVar("C", bound="Cache")
 
@@ -104,6 +104,7 @@ class Cache:
             return
         notes = change(entry.notes)
         if notes != entry.notes:
+            # As after a 304, the head and the notes are written anew, and the body is left alone.
             self.save([Save(replace(entry, notes=notes), revalidated=True)])
 
     def descriptions_at(self, url: str, limit: int = 8) -> list[Description]:
@@ -126,22 +127,26 @@ class Cache:
 
     def _touch_repeats(self, saves: Sequence[Save]) -> Sequence[Save]:
         """Give new timestamps to the traces that are stored already, and return what is left to save."""
-        repeats = [save.repeats() for save in saves]
-        # Touches are written first, which in a mixed batch would change the order of a script's records.
-        is_mixed = None in repeats
-        if is_mixed and any(save.is_script for save in saves):
-            return saves
-        touches = [touch for own in repeats for touch in own or ()]
-        if not touches or not self.store.touch(touches):  # a compaction has taken some, which must be put back
-            return saves
-
+        touches: list[Touch] = []
         left = []
-        for save, own in zip(saves, repeats, strict=True):
-            if not own:
+        has_new_traces = False
+        for save in saves:
+            repeats = save.repeats()
+            if repeats is None:
+                has_new_traces = True
                 left.append(save)
-            elif not save.has_only_traces:
+                continue
+            touches += repeats
+            if not save.has_only_traces:  # as after a 304
                 left.append(replace(save, traces=[]))
-        return left
+
+        # Touches are written first, which beside new traces would change the order of a script's records.
+        if has_new_traces and any(save.is_script for save in saves):
+            return saves
+        if not touches:
+            return saves
+        were_all_there = self.store.touch(touches)
+        return left if were_all_there else saves  # a compaction has taken some, which must be put back
 
     def forget(self, keys: Collection[bytes]) -> None:
         """Delete the entries with these keys. Their history stays."""

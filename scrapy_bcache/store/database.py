@@ -52,7 +52,10 @@ class Database(Protocol):
         """Make the tables that aren't there yet."""
 
     def lock(self, name: str) -> AbstractContextManager[bool]:
-        """Try for a lock that frees itself if its holder dies."""
+        """Try for a lock that frees itself if its holder dies, as for a migration or a compaction.
+
+        It isn't the policy's lock, which every write takes. SQLite has one for all names.
+        """
 
     def clock_offset(self) -> float:
         """Return what to add to this machine's time to get the database's."""

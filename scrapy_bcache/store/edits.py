@@ -25,6 +25,11 @@ class NewTrace(NamedTuple):
     transaction: Transaction | None
     row: TraceRow
 
+    @property
+    def is_inherited(self) -> bool:
+        """Whether it is an old trace, which the entry takes over from the one that it replaces."""
+        return self.transaction is None
+
 
 @dataclass
 class Update:

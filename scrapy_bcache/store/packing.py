@@ -1,4 +1,4 @@
-"""Compression and checksums.
+"""Compression and checksums. `compress` is for a small value in a row, and `pack` for a blob.
 
 A compressed blob ends in a seal, which is a CRC-32 of its bytes and of its names. An unbroken seal shows that the blob
 will decompress to the right content, so the decompressing can wait until somebody wants that content.
@@ -109,7 +109,7 @@ class Sealed:
 
     def __bytes__(self) -> bytes:
         if self._content is None:
-            self._content = _unframe(self._frame, _prepared(self._base))
+            self._content = _unframe(self._frame, _remembered_dictionary(self._base))
         return self._content
 
 
@@ -133,7 +133,7 @@ def unpack(name: bytes, data: bytes, base: Base = NO_BASE) -> bytes | Sealed | N
     if data.startswith(MAGIC):
         with suppress(*DAMAGE):
             # Unlike `_unframe`, this refuses bytes after the frame, such as a broken seal.
-            content = zstd.decompress(data, _prepared(base))
+            content = zstd.decompress(data, _remembered_dictionary(base))
             if checksum(content).startswith(name):
                 return content
     return data if checksum(data).startswith(name) else None
@@ -154,7 +154,7 @@ def _frame(data: bytes, base: Base, level: int, with_checksum: bool = False) -> 
         _Option.dict_id_flag: False,
     }
     is_used_again = bool(base.name) or base is NO_BASE  # unlike the text that one row quotes from
-    dictionary = _prepared(base) if is_used_again else _prepare(base)
+    dictionary = _remembered_dictionary(base) if is_used_again else _dictionary(base)
     return zstd.compress(data, options=options, zstd_dict=dictionary)
 
 
@@ -167,10 +167,11 @@ def _unframe(frame: bytes, dictionary: Any) -> bytes:
     return content
 
 
-def _prepare(base: Base) -> "tuple[zstd.ZstdDict, int]":
+def _dictionary(base: Base) -> "tuple[zstd.ZstdDict, int]":
     if is_dictionary(base.name):
         return zstd.ZstdDict(base.content).as_digested_dict
     return zstd.ZstdDict(base.content, is_raw=True).as_prefix
 
 
-_prepared = lru_cache(maxsize=8)(_prepare)  # preparing one copies it, and pages in a row tend to share theirs
+# Making a dictionary copies its base, and pages in a row tend to share theirs.
+_remembered_dictionary = lru_cache(maxsize=8)(_dictionary)

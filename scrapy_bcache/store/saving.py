@@ -20,7 +20,7 @@ from .templates import with_head
 
 
 @dataclass
-class _Use:
+class _Pending:
     """A trace on its way into a row. It has a transaction if it is new, and otherwise its old timestamp."""
 
     trace: Trace
@@ -35,7 +35,7 @@ class _Job:
     """The saves of one copy of a page."""
 
     save: Save
-    uses: list[_Use]
+    pending: list[_Pending]
     download: Transaction = field(default_factory=Transaction)  # for the root record
 
     @property
@@ -63,15 +63,17 @@ def _rounds(saves: Sequence[Save]) -> Iterator[list[_Job]]:
     """Split saves into runs in which no key comes twice. More traces on one copy of a page join its job."""
     jobs: dict[bytes, _Job] = {}
     for save in saves:
-        uses = [_Use(trace, save.kind_of(trace), save.callback, transaction) for transaction, trace in save.traces]
+        pending = [
+            _Pending(trace, save.kind_of(trace), save.callback, transaction) for transaction, trace in save.traces
+        ]
         earlier = jobs.get(save.entry.key)
         if earlier and save.has_only_traces and _is_same_copy(earlier.save.entry, save.entry):
-            earlier.uses += uses
+            earlier.pending += pending
             continue
         if earlier:
             yield list(jobs.values())
             jobs = {}
-        jobs[save.entry.key] = _Job(save, uses)
+        jobs[save.entry.key] = _Job(save, pending)
     if jobs:
         yield list(jobs.values())
 
@@ -100,7 +102,7 @@ def _write(store: Store, jobs: list[_Job]) -> set[bytes]:
 
 
 def _stored_pages(store: Store, jobs: list[_Job]) -> dict[bytes, Stored]:
-    """Return what the jobs' keys have now.
+    """Return what the jobs' keys have now. A page's list of traces is left empty unless its job needs them.
 
     It is fetched for all of them at once. Each query has to win the interpreter back from the crawl, so one for
     every page would hold the writer up.
@@ -122,16 +124,16 @@ def _supersede_earlier_traces(store: Store, job: _Job, stored: Stored | None, up
     if update.after.body != _body_name(entry):  # the traces are compressed against a body that isn't at hand
         return
 
-    inherited = [row for transaction, row in update.traces if transaction is None]
+    inherited = [new.row for new in update.traces if new.is_inherited]
     old_rows = stored.traces if update.keeps_entry else inherited
-    new_rows = [row for transaction, row in update.traces if transaction is not None and row.kind != Kind.ROOT]
+    new_rows = [new.row for new in update.traces if not new.is_inherited and new.row.kind != Kind.ROOT]
     if not new_rows:
         return
     terms = store.terms_of(stored.traces) | update.terms
     superseded = supersede(old_rows, new_rows, callback, terms, entry.trimmed_body)
 
     update.superseded = {row.digest for row in superseded.rows}
-    update.traces = [new for new in update.traces if new.transaction is not None or new.row not in superseded.rows]
+    update.traces = [new for new in update.traces if not (new.is_inherited and new.row in superseded.rows)]
     if superseded.remainder is not None:
         update.traces.append(NewTrace(None, superseded.remainder.row))
         update.terms.update(superseded.remainder.terms)
@@ -142,11 +144,11 @@ def _plan(store: Store, job: _Job, stored: Stored | None) -> Update | None:
     save = job.save
     entry = save.entry
     if stored is None:  # a download, or a page that was evicted while it was in use
-        has_records = save.downloaded or any(use.kind == Kind.READS for use in job.uses)
-        return _put(store, job, None, []) if has_records and not save.rejected else None
+        has_records = save.downloaded or any(one.kind == Kind.READS for one in job.pending)
+        return _put(store, job, before=None, inherited=[]) if has_records and not save.rejected else None
     row = stored.row
     if save.rejected:
-        return Update(row, None) if row.checksum == entry.checksum else None
+        return Update(before=row, after=None) if row.checksum == entry.checksum else None
     if not _is_same_page(row, entry):
         return _meet_other_version(store, job, stored)
     if row.layout is not None and _has_more_of_the_page(job, stored):
@@ -173,7 +175,7 @@ def _has_more_of_the_page(job: _Job, stored: Stored) -> bool:
         return True
     # It has been trimmed while it was in use, perhaps with no knowledge of these reads.
     known = {traces.anonymous(each.digest) for each in stored.traces}
-    made = (traces.encode(use.trace, use.kind, None).row.digest for use in job.uses if use.kind == Kind.READS)
+    made = (traces.encode(one.trace, one.kind, None).row.digest for one in job.pending if one.kind == Kind.READS)
     return not known.issuperset(made)
 
 
@@ -184,19 +186,19 @@ def _meet_other_version(store: Store, job: _Job, stored: Stored) -> Update:
     # A 304 may name another charset, under which the same bytes are another page.
     is_decoded_anew = job.save.revalidated and row.checksum == entry.checksum and not entry.is_trimmed
     if job.save.downloaded or is_decoded_anew:
-        return _put(store, job, stored, _carried(_uses(_with_traces_at_least(store, stored)), entry))
+        return _put(store, job, stored, _carried(_traces_of(_load_for_traces(store, stored)), entry))
 
     # Somebody has fetched another version while this one was in use.
     newer = load(store, stored)
     if newer is not None and not newer.is_trimmed:
-        return _add_to(store, _Job(Save(newer), _carried(job.uses, newer)), row)
+        return _add_to(store, _Job(Save(newer), _carried(job.pending, newer)), row)
     if newer is not None and not entry.is_trimmed and _can_serve_both(entry, newer):
-        return _put(store, job, stored, _carried(_uses(newer), entry))
+        return _put(store, job, stored, _carried(_traces_of(newer), entry))
     # This changes nothing, but has the job planned again if the row has gone stale, and its body with it.
-    return Update(row, row, seen=stored.traces)
+    return Update(before=row, after=row, seen=stored.traces)
 
 
-def _with_traces_at_least(store: Store, stored: Stored) -> Entry | None:
+def _load_for_traces(store: Store, stored: Stored) -> Entry | None:
     """Load an entry for the sake of its traces. Most of a whole page's can be read even if its body is damaged."""
     entry = load(store, stored)
     if entry is None and stored.row.layout is None:
@@ -213,7 +215,7 @@ def _can_serve_both(whole: Entry, trimmed: Entry) -> bool:
     return (whole.head.status, whole.head.kind) == (trimmed.head.status, trimmed.head.kind)
 
 
-def _put(store: Store, job: _Job, before: Stored | None, inherited: list[_Use]) -> Update:
+def _put(store: Store, job: _Job, before: Stored | None, inherited: list[_Pending]) -> Update:
     """Plan to store a job's copy as a new entry."""
     entry = job.save.entry
     update = Update(before=None, after=_row(store, job.save), contents=_contents(entry))
@@ -222,12 +224,13 @@ def _put(store: Store, job: _Job, before: Stored | None, inherited: list[_Use]) 
         update.seen = before.traces
         if not job.save.downloaded:  # a download makes a root record of its own
             update.traces += [NewTrace(None, row) for row in before.traces if row.kind == Kind.ROOT]
-    return _with_traces(update, job, [*inherited, *job.uses], entry.trimmed_body)
+    _plan_traces(update, job, [*inherited, *job.pending], entry.trimmed_body)
+    return update
 
 
 def _put_with_same_traces(store: Store, job: _Job, trimmed: Stored) -> Update:
     """Plan to put a job's copy in the place of a trimmed one of the same page, whose traces hold for it as they are."""
-    update = _put(store, job, trimmed, [])
+    update = _put(store, job, before=trimmed, inherited=[])
     old_body = store.read(trimmed.row)
     if old_body is None:  # its traces were compressed against that
         return update
@@ -246,7 +249,7 @@ def _add_to(store: Store, job: _Job, row: EntryRow) -> Update:
     """Plan to add a job's traces to the entry that has the same page."""
     save = job.save
     entry = save.entry
-    update = Update(row, row._replace(must_refetch=row.must_refetch or save.must_refetch))
+    update = Update(before=row, after=row._replace(must_refetch=row.must_refetch or save.must_refetch))
     if save.downloaded:
         update.after = _row(store, save)._replace(id=row.id)
         update.contents = _contents(entry)
@@ -255,26 +258,39 @@ def _add_to(store: Store, job: _Job, row: EntryRow) -> Update:
         update.after = with_head(
             store, row._replace(fetched=entry.fetched, must_refetch=must_refetch), entry.description
         )
+    # The row may have another body by now. Traces that are compressed against none can be read with any.
     trimmed_body = entry.trimmed_body if row.body == _body_name(entry) else b""
-    return _with_traces(update, job, job.uses, trimmed_body)
+    _plan_traces(update, job, job.pending, trimmed_body)
+    return update
 
 
-def _with_traces(update: Update, job: _Job, uses: Iterable[_Use], trimmed_body: bytes) -> Update:
+def _plan_traces(update: Update, job: _Job, pending: Iterable[_Pending], trimmed_body: bytes) -> None:
+    """Add to a plan the rows of some traces, and a download's root record."""
     if job.save.downloaded:
         update.traces.append(NewTrace(job.download, ROOT_RECORD))
-    for use in uses:
-        row, terms = traces.encode(use.trace, use.kind, use.callback, trimmed_body)
-        update.traces.append(NewTrace(use.transaction, row._replace(ts=use.ts)))
+    for one in pending:
+        row, terms = traces.encode(one.trace, one.kind, one.callback, trimmed_body)
+        update.traces.append(NewTrace(one.transaction, row._replace(ts=one.ts)))
         update.terms.update(terms)
-    return update
 
 
 def _row(store: Store, save: Save) -> EntryRow:
     entry = save.entry
     picture = checksum(entry.screenshot) if entry.screenshot else None
     layout = compress(entry.layout.encode()) if entry.layout else None
-    facts = entry.key, entry.url, b"", entry.fetched, entry.checksum, entry.size, _body_name(entry), picture, layout
-    return with_head(store, EntryRow(*facts, must_refetch=save.must_refetch), entry.description)
+    without_head = EntryRow(
+        key=entry.key,
+        url=entry.url,
+        head=b"",
+        fetched=entry.fetched,
+        checksum=entry.checksum,
+        size=entry.size,
+        body=_body_name(entry),
+        screenshot=picture,
+        layout=layout,
+        must_refetch=save.must_refetch,
+    )
+    return with_head(store, without_head, entry.description)
 
 
 def _body_name(entry: Entry) -> bytes:
@@ -289,20 +305,20 @@ def _contents(entry: Entry) -> dict[bytes, bytes]:
     return contents
 
 
-def _uses(entry: Entry | None) -> list[_Use]:
+def _traces_of(entry: Entry | None) -> list[_Pending]:
     if entry is None:
         return []
-    return [_Use(trace, row.kind, trace.callback, ts=row.ts) for row, trace in entry.decoded]
+    return [_Pending(trace, row.kind, trace.callback, ts=row.ts) for row, trace in entry.decoded]
 
 
-def _carried(uses: list[_Use], whole: Entry) -> list[_Use]:
-    """Return uses of another version of a page as they would have been on this one."""
+def _carried(pending: list[_Pending], whole: Entry) -> list[_Pending]:
+    """Return the traces of another version of a page as they would have been on this one."""
     if whole.head.kind != HTML:
-        return [replace(use, trace=Trace(whole=use.trace.whole)) for use in uses]
+        return [replace(one, trace=Trace(whole=one.trace.whole)) for one in pending]
     document = whole.document()
-    uses = [replace(use, trace=use.trace.with_ids()) for use in uses]
+    pending = [replace(one, trace=one.trace.with_ids()) for one in pending]
     # Ids from different versions of the parsers can't be mixed, so each version has a carrier of its own.
     carriers = {}
-    for versions in {use.trace.versions for use in uses}:
-        carriers[versions] = Carrier(document, merge(use.trace for use in uses if use.trace.versions == versions))
-    return [replace(use, trace=carriers[use.trace.versions].carry(use.trace)) for use in uses]
+    for versions in {one.trace.versions for one in pending}:
+        carriers[versions] = Carrier(document, merge(one.trace for one in pending if one.trace.versions == versions))
+    return [replace(one, trace=carriers[one.trace.versions].carry(one.trace)) for one in pending]

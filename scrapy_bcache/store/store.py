@@ -64,11 +64,12 @@ LEFT JOIN bcache_page_traces t ON t.entry = e.id
 WHERE e.policy = :policy AND e.key BETWEEN :low{{0}} AND :high{{0}}
 """
 # Where each part is in a row of that statement.
-_RANGE_AND_KEY = slice(0, 2)
+_RANGE = 0
 _ENTRY = slice(1, 1 + len(ENTRY_COLUMNS))
 _BLOB = slice(_ENTRY.stop, _ENTRY.stop + len(_READABLE_BLOB_COLUMNS))
 _TRACE = slice(_BLOB.stop, None)
 # And where these are among an entry's columns.
+_KEY = ENTRY_COLUMNS.index("key")
 _CHECKSUM = ENTRY_COLUMNS.index("checksum")
 _BODY = ENTRY_COLUMNS.index("body")
 _TEMPLATE = ENTRY_COLUMNS.index("template")
@@ -171,7 +172,8 @@ class Store(Queries):
             bounds[f"high{number}"] = high
         rows_by_entry: dict[tuple[int, bytes], list[Any]] = {}
         for row in self.quick_rows(_pages_in(len(ranges)), **bounds):
-            rows_by_entry.setdefault(row[_RANGE_AND_KEY], []).append(row)
+            range_and_key = row[_RANGE], row[_ENTRY.start + _KEY]
+            rows_by_entry.setdefault(range_and_key, []).append(row)
 
         pages = []
         for range_and_key in sorted(rows_by_entry):
@@ -302,7 +304,8 @@ class Store(Queries):
 
         # Only the entries have indexes that narrow a scan down and end in the id. With any other index on the policy,
         # the database would sort all its rows anew for every batch. `+ 0` keeps it from using one.
-        has_fitting_index = order[0].name != "id" or (bool(conditions) and "shape" in table.c)
+        is_some_of_the_entries = "shape" in table.c and bool(conditions)
+        has_fitting_index = order[0].name != "id" or is_some_of_the_entries
         policy = table.c.policy if has_fitting_index else table.c.policy + 0
         select = sa.select(*(columns or [table])).where(policy == self.id, *conditions).order_by(*order).limit(BATCH)
 
@@ -318,7 +321,8 @@ class Store(Queries):
     def writing(self, offers: Sequence[Packed] = ()) -> Iterator["WriteTransaction"]:
         """Write files, then run one transaction under the policy's lock, then delete the files that it let go.
 
-        In this order, a kill can leave a file too many, but never one too few.
+        In this order, a kill can leave a file too many, but never one too few. `offers` are blobs that the transaction
+        may need. Each is kept only if a row comes to name it.
         """
         self._refuse_if_read_only()
         with self._failures:

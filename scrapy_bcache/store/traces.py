@@ -29,7 +29,7 @@ from ..tracking.trace import Answer, Callback, Trace, WholeReason
 from .models import Kind, TraceRow, term_name
 from .packing import DAMAGE, MAGIC, compress, decompress
 
-SHAPE_DIGEST_BYTES = 10
+TRACE_DIGEST_BYTES = 10
 CALLBACK_DIGEST_BYTES = 4
 TERMS_REMEMBERED = 256
 
@@ -81,10 +81,10 @@ def encode(trace: Trace, kind: int, callback: Callback | None, trimmed_body: byt
         data = compress(_to_json([nodes, values, *numbered]).encode(), trimmed_body + records.encode())
 
     # A repeat may have other lines, versions and strings, and it may keep more values. So those aren't in the digest.
-    askings = tuple((query, named.asked_at.get(query)) for query in named.answers)
-    queries = _queries_term(kind, named.versions, askings, named.whole)
-    shape = ",".join([_to_json([numbers.parents, numbers.steps, answers, reads]), *map(_to_json, numbered)])
-    digest = _hash(queries.digest + shape.encode(), SHAPE_DIGEST_BYTES)
+    places = tuple((query, named.asked_at.get(query)) for query in named.answers)
+    queries = _queries_term(kind, named.versions, places, named.whole)
+    outline = ",".join([_to_json([numbers.parents, numbers.steps, answers, reads]), *map(_to_json, numbered)])
+    digest = _hash(queries.digest + outline.encode(), TRACE_DIGEST_BYTES)
 
     terms = {queries.name: queries.content}
     callback_name = b""
@@ -101,20 +101,22 @@ def decode(
 ) -> Trace | None:
     """Return the trace in a row, or None if it is damaged. A numbered one gets its ids from `document`."""
     try:
-        versions, queries, asked_at, whole = _queries_in(terms[row.queries])
-        trace = Trace({}, {}, whole, asked_at, versions, callback_of(row, terms))
-        if not row.data and not queries:  # such as that of a JSON answer
+        term = _queries_in(terms[row.queries])
+        callback = callback_of(row, terms)
+        trace = Trace(whole=term.whole, asked_at=term.asked_at, versions=term.versions, callback=callback)
+        if not row.data and not term.queries:  # such as that of a JSON answer
             return trace
 
-        (parents, steps, answers, reads), values, *numbered = json.loads(_data(row, trimmed_body).decode())
-        node = _node_ids(parents, steps).__getitem__
-        for query, (contexts, found) in zip(queries, answers, strict=True):
-            matches = [each if isinstance(each, dict) else list(map(node, accumulate(each))) for each in found]
-            trace.answers[query] = dict(zip(map(node, accumulate(contexts)), matches, strict=True))
+        nodes, values, *numbered = json.loads(_data(row, trimmed_body).decode())
+        parents, steps, answers, reads = nodes
+        node_ids = _node_ids(parents, steps)
+        for query, (contexts, found) in zip(term.queries, answers, strict=True):
+            matches = [each if isinstance(each, dict) else _ids_of(each, node_ids) for each in found]
+            trace.answers[query] = dict(zip(_ids_of(contexts, node_ids), matches, strict=True))
         for (view, read), kept in zip(reads.items(), values, strict=True):
-            trace.reads[view] = dict(zip(map(node, accumulate(read)), kept, strict=True))
+            trace.reads[view] = dict(zip(_ids_of(read, node_ids), kept, strict=True))
         if numbered:
-            return NumberedTrace(trace, _unflatten(queries, *numbered[0]), document)
+            return NumberedTrace(trace, _unflatten(term.queries, *numbered[0]), document)
         return trace
     except DAMAGE:
         return None
@@ -145,7 +147,7 @@ def whole_reason(row: TraceRow, terms: Mapping[bytes, bytes]) -> WholeReason | N
 
 def anonymous(digest: bytes) -> bytes:
     """Return the digest that the same trace has without a callback, as those of scripts and of format 1 do."""
-    return digest[:SHAPE_DIGEST_BYTES]
+    return digest[:TRACE_DIGEST_BYTES]
 
 
 def _hash(data: bytes, size: int) -> bytes:
@@ -193,6 +195,11 @@ def _node_ids(parents: list[int], steps: str | list[str]) -> list[str]:
     return nodes
 
 
+def _ids_of(differences: list[int], node_ids: list[str]) -> list[str]:
+    """Undo `_Numbers.of`."""
+    return [node_ids[number] for number in accumulate(differences)]
+
+
 def _differences(numbers: Collection[int]) -> list[int]:
     """Turn [3, 4, 9] into [3, 1, 5]. `itertools.accumulate` undoes that."""
     return list(map(sub, numbers, [0, *numbers]))
@@ -227,14 +234,14 @@ def _unflatten(queries: list[str], askings: list[Any], reads: list[Any]) -> Numb
 
 @lru_cache(maxsize=TERMS_REMEMBERED)
 def _queries_term(
-    kind: int, versions: str, askings: tuple[tuple[str, tuple[str, int] | None], ...], whole: WholeReason | None
+    kind: int, versions: str, places: tuple[tuple[str, tuple[str, int] | None], ...], whole: WholeReason | None
 ) -> _Term:
-    """`askings` has each query with the file and line that asked it, if those are known."""
+    """`places` has each query with the file and line that asked it, if those are known."""
     cause = causes.code_of(whole.cause) if whole else None
     reason = [cause, whole.file, whole.line] if whole else None
-    asked = [[query, *(place or ())] for query, place in askings]
+    asked = [[query, *(place or ())] for query, place in places]
     content = _to_json([versions, asked, reason]).encode()
-    for_digest = _to_json([kind, [query for query, _ in askings], cause]).encode()
+    for_digest = _to_json([kind, [query for query, _ in places], cause]).encode()
     return _Term(term_name(content), content, for_digest)
 
 

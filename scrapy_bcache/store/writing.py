@@ -96,7 +96,7 @@ class WriteTransaction(Locked, Queries):
 
     def add_entries(self, new: Sequence[EntryRow]) -> dict[bytes, int]:
         """Insert entries, and return their ids by key."""
-        new = self._completed(new)
+        new = self._supply_parts(new)
         self.insert(entries, [row.values() for row in new])
         for row in new:
             self._count(row, +1)
@@ -105,7 +105,7 @@ class WriteTransaction(Locked, Queries):
     def update_entries(self, pairs: Sequence[tuple[EntryRow, EntryRow]]) -> None:
         """Replace the first row of each pair with the second."""
         olds = [old for old, _ in pairs]
-        news = self._completed([new for _, new in pairs])
+        news = self._supply_parts([new for _, new in pairs])
         changes = []
         for old, new in zip(olds, news, strict=True):
             if old != new:
@@ -122,7 +122,7 @@ class WriteTransaction(Locked, Queries):
         for row in old:
             self._count(row, -1)
 
-    def _completed(self, rows: Sequence[EntryRow]) -> list[EntryRow]:
+    def _supply_parts(self, rows: Sequence[EntryRow]) -> list[EntryRow]:
         """Put the bodies that were offered inline into the rows that name them, and offer the rows' templates."""
         self.offer_terms({row.template: row.template_text for row in rows if row.template and row.template_text})
         return [self._inline[row.body].put_in(row) if row.body in self._inline else row for row in rows]

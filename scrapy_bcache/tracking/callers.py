@@ -71,22 +71,21 @@ def blame(cause: str) -> WholeReason:
     so the reason names the loader, and the line of the callback that made it.
     """
     frame: FrameType | None = sys._getframe(1)
-    culprit = None
+    # A CrawlSpider's rules run with none of the user's code on the stack. Then the outermost library is named.
+    outermost_library = None
     while frame is not None:
         if not is_library_file(frame.f_code.co_filename):
-            culprit = frame
-            break
+            return WholeReason(cause, frame.f_code.co_filename, frame.f_lineno)
         module = frame.f_globals.get("__name__", "")
         if module.startswith(_ENGINES):
             break
         cause = _helper_in(module) or cause
-        # A CrawlSpider's rules run with none of the user's code on the stack. Then the outermost library is named.
         if not module.startswith("scrapy_bcache"):
-            culprit = frame
+            outermost_library = frame
         frame = frame.f_back
-    if culprit is None:
+    if outermost_library is None:
         return WholeReason(cause)
-    return WholeReason(cause, culprit.f_code.co_filename, culprit.f_lineno)
+    return WholeReason(cause, outermost_library.f_code.co_filename, outermost_library.f_lineno)
 
 
 def _helper_in(module: str) -> str | None:

@@ -120,12 +120,12 @@ class NumberedTrace(Trace):
         has_been_stored = bool(self.numbered.reads) and self.numbered.hasher is None
         if has_been_stored:  # which forgets what was blank
             return self._with_ids.found()
-        return shares_found(self._chains(), self._is_something)
+        return shares_found(self._chains(), self._has_found_something)
 
-    def _is_something(self, answer: Answer | range) -> bool:
+    def _has_found_something(self, answer: Answer | range) -> bool:
         """Like `Trace`'s: a match that was read counts unless it is blank, and the others only if none was blank."""
         if not isinstance(answer, range):
-            return self._named._is_something(answer)
+            return self._named.is_something(answer)
         read = self.numbered.reads.get((MARKUP, ""), ())
         blank = self.numbered.blank
         if any(number in read and number not in blank for number in answer):

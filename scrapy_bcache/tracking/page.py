@@ -39,6 +39,7 @@ class Page:
     def __init__(self, document: Document, traces: Iterable[Trace] = ()) -> None:
         """`traces` are those stored with this very document."""
         self.document = document
+        # What earlier uses have asked and been told, as opposed to `trace`, which is what this one does.
         self._known = merge(trace.named for trace in traces if trace.fits(document.versions))
         self.trace = Trace()
         self.tracking = True
@@ -51,7 +52,7 @@ class Page:
         self._transactions: dict[Transaction, Trace] = {}  # the reads that were given a `t=`
         self._drained: list[Trace] = []  # the traces already taken, whose handles may still be in use
         self._moves: Moves | None = None  # set by `switch_to`
-        self._numbered = Numbered()  # the numbered part of `trace`
+        self._numbered_part = Numbered()  # of `trace`
         self._gives_numbers = document.layout is None  # until its first trace is taken, or tracking ends
 
         # What has been recorded, in order to keep to the limits.
@@ -66,34 +67,40 @@ class Page:
         return self.document.layout is not None
 
     def select(self, context: Handle, query: str) -> Sequence[Handle] | dict[str, Any]:
-        """Like `ask`, for a CSS or XPath query, whose matches may get numbers instead of ids."""
-        if not self._gives_numbers or self.on_activity or context in self._known.answers.get(query, _NOTHING):
+        """Like `ask`, for a CSS or XPath query. Once a page has very many matches, they get numbers instead of ids."""
+        is_used_late = self.on_activity is not None  # its trace is saved bit by bit, and numbers need one trace
+        is_answer_stored = context in self._known.answers.get(query, _NOTHING)
+        if not self._gives_numbers or is_used_late or is_answer_stored:
             return self.ask(self.id_of(context), query)
+
         tree: Any = self.document.tree(LXML)
-        asked: str | int
-        if isinstance(context, str):
-            asked = context
-            node = tree.node(context)
-        else:
-            asked, node = context
-        result = xpath.run(query, node)
+        if not isinstance(context, str):  # what is found from a numbered node is numbered too
+            number, node = context
+            return self._number_matches(number, query, xpath.run(query, node))
+
+        result = xpath.run(query, tree.node(context))
         count = len(result) if isinstance(result, list) else 0
+        if self._named_matches + count >= numbered.MAX_NAMED:
+            return self._number_matches(context, query, result)
+        try:
+            answer: Answer = tree.named(result)
+        except Untrackable:
+            return self.ask(context, query)  # which meets the same, and ends the tracking
+        self._record_answer(context, query, answer)
+        return answer
 
-        if isinstance(asked, str) and self._named_matches + count < numbered.MAX_NAMED:
-            try:
-                answer: Answer = tree.named(result)
-            except Untrackable:
-                return self.ask(asked, query)
-            self._record_answer(asked, query, answer)
-            return answer
-
-        if not isinstance(result, list):
-            result = tree.named(result)
-        numbers = self._numbered.add_asking(asked, query, result)
-        self._answers_to(query)  # which notes the line that asked
-        self._count_matches(count)
-        if isinstance(numbers, dict):  # a computed result
-            return numbers
+    def _number_matches(self, context: str | int, query: str, result: Any) -> Sequence[Handle] | dict[str, Any]:
+        """Record what `xpath.run` has given in the numbered part of the trace, and return its handles."""
+        self._note_query(query)
+        if not isinstance(result, list):  # a computed result, such as a count, which has no nodes to number
+            tree: Any = self.document.tree(LXML)
+            computed: dict[str, Any] = tree.named(result)
+            self._numbered_part.add_asking(context, query, computed)
+            self._keep_to_limit(more_matches=0)
+            return computed
+        numbers = self._numbered_part.add_asking(context, query, result)
+        assert isinstance(numbers, range)
+        self._keep_to_limit(more_matches=len(result))
         return list(zip(numbers, result, strict=True))
 
     def id_of(self, handle: Handle) -> str:
@@ -133,27 +140,28 @@ class Page:
         return answer if self._moves is None else self._moves.handles(answer)
 
     def _record_answer(self, context: str, query: str, answer: Answer) -> None:
-        self._answers_to(query)[context] = answer
+        self._note_query(query)
+        self.trace.answers[query][context] = answer
         self._named_matches += len(answer) + 1
-        self._count_matches(len(answer))
+        self._keep_to_limit(len(answer))
         if self.on_activity:
             self.on_activity(self)
 
-    def _answers_to(self, query: str) -> dict[str, Answer]:
-        answers = self.trace.answers.get(query)
-        if answers is None:
-            answers = self.trace.answers[query] = {}
+    def _note_query(self, query: str) -> None:
+        """Give a query its place in the trace, with the line that first asks it."""
+        if query not in self.trace.answers:
+            self.trace.answers[query] = {}
             self.trace.asked_at[query] = asking_line()
-        return answers
 
-    def _count_matches(self, count: int) -> None:
-        self._matches += count + 1
+    def _keep_to_limit(self, more_matches: int) -> None:
+        """Count an answer's matches. If there are too many in all, drop the trace, and count the page as read whole."""
+        self._matches += more_matches + 1
         if self._matches <= BASE_MATCHES or self.is_trimmed:
             return
         if self._matches > BASE_MATCHES + len(self.document.content) // 2:
             self.hand_over(causes.TOO_MANY_MATCHES)
             self.trace = Trace(whole=self.trace.whole)
-            self._numbered = Numbered()
+            self._numbered_part = Numbered()
 
     def _can_answer(self, context: str, query: str) -> bool:
         if self.document.can_answer(context, query):
@@ -177,7 +185,7 @@ class Page:
             if self._gives_numbers:
                 number, found = handle
                 value = lxml_tree.value_at(found, view, step)
-                self._numbered.add_read(number, view, step, value)
+                self._numbered_part.add_read(number, view, step, value)
                 return value
             handle = self.id_of(handle)
         handle += step
@@ -186,7 +194,7 @@ class Page:
         if value is None:
             node = self._reach(handle, view, query, t)
             value = self.document.value(node, view)
-            if ids.needs_whole_page(node):
+            if ids.needs_whole_page(node):  # `_reach` has recorded that, which covers this read
                 return value
         if self.tracking:
             self._characters += len(value) if type(value) is str else len(repr(value))
@@ -252,7 +260,7 @@ class Page:
 
     def _stop_tracking(self) -> None:
         if self._known:  # ids that came from a stored trace must be tied to their nodes before the tree can change
-            self.document.pin(self._given())
+            self.document.pin(self._all_given_out())
         self.document.stop_tracking()
         self.tracking = False
         self._gives_numbers = False
@@ -271,10 +279,10 @@ class Page:
         for _, trace in traces:
             self._finish(trace)
         self._finish(own)
-        if self._numbered.askings:
+        if self._numbered_part.askings:
             as_downloaded = partial(Document, self.document.url, self.document.content, self.document.encoding)
-            own = NumberedTrace(own, self._numbered, as_downloaded)
-            self._numbered = Numbered()
+            own = NumberedTrace(own, self._numbered_part, as_downloaded)
+            self._numbered_part = Numbered()
         traces.append((None, own))
         return traces
 
@@ -287,7 +295,7 @@ class Page:
     def switch_to(self, whole: "Page") -> None:
         """Go on with the whole page and the same handles. Raise PageChanged if an earlier answer doesn't hold there."""
         try:
-            moves = Moves(self._given(), self.document, whole.document)
+            moves = Moves(self._all_given_out(), self.document, whole.document)
         except Contradiction:
             url = self.document.url
             raise PageChanged(f"{url} has changed since it was cached, in a part that was already read") from None
@@ -314,29 +322,30 @@ class Page:
         trial = Page(self.document)
         trial._known = self._known
         walk = Walk(trace, MAX_COUNTERPARTS)
-        query = ""
-        try:
-            for place in walk:
-                for query, answer in walk.askings_at(place):
+        # The queries go first, since it is their answers that pair the trace's nodes with this page's.
+        for place in walk:
+            for query, answer in walk.askings_at(place):
+                try:
                     own_answer = trial.ask(place.twin, query)
-                    if isinstance(answer, list) and isinstance(own_answer, list):
-                        walk.follow(place, query, zip(answer, own_answer, strict=False))
-            for place in walk:
-                query = place.found_by
-                for view, step in walk.reads_at(place):
-                    was_kept = trace.reads[view][place.node + step] is not None
-                    read = trial.value if was_kept else trial.read
-                    read(place.twin + step, view, query)
-        except TrimmedPageMiss as miss:
-            file, line = trace.asked_at.get(query, ("", 0))
-            return TrimmedPageMiss(url, miss.question, file, line)
+                except TrimmedPageMiss as miss:
+                    return _at_line_of(query, trace, miss)
+                if isinstance(answer, list) and isinstance(own_answer, list):
+                    walk.follow(place, query, zip(answer, own_answer, strict=False))
+        for place in walk:
+            for view, step in walk.reads_at(place):
+                was_kept = trace.reads[view][place.node + step] is not None
+                read = trial.value if was_kept else trial.read
+                try:
+                    read(place.twin + step, view, place.found_by)
+                except TrimmedPageMiss as miss:
+                    return _at_line_of(place.found_by, trace, miss)
         return None
 
     def _node_of(self, handle: str) -> str:
         """Return the id that a handle's node has in the present document."""
         return handle if self._moves is None else self._moves.node(handle)
 
-    def _given(self) -> Trace:
+    def _all_given_out(self) -> Trace:
         """Return all the answers and values that the page's user has had."""
         return merge([*self._drained, *self._transactions.values(), self.trace])
 
@@ -357,6 +366,12 @@ class Page:
                 raise miss
         finally:
             del miss  # its traceback has this frame, and that cycle would keep every caller's response alive
+
+
+def _at_line_of(query: str, trace: Trace, miss: TrimmedPageMiss) -> TrimmedPageMiss:
+    """Return a miss that names the spider's line which asked a query, and not ours, which has asked it again."""
+    file, line = trace.asked_at.get(query, ("", 0))
+    return TrimmedPageMiss(miss.url, miss.question, file, line)
 
 
 @lru_cache(maxsize=256)

@@ -118,9 +118,10 @@ class Trace:
         Text that was read and is only white space doesn't count, as a value that has moved into a new tag leaves
         that behind. This needs neither the page nor, for a long trace, its nodes' ids.
         """
-        return shares_found(self.chains(), self._is_something)
+        return shares_found(self.chains(), self.is_something)
 
-    def _is_something(self, answer: Answer) -> bool:
+    def is_something(self, answer: Answer) -> bool:
+        """Return whether one of its answers counts as having found something; see `found`."""
         if isinstance(answer, dict):
             return _is_a_result(answer["value"])
         has_blank_text = False
@@ -190,11 +191,12 @@ def shares_found(chains: Mapping[Chain, list[Any]], is_something: Callable[[Any]
     return shares
 
 
-def chains_in(unvisited: dict[Any, list[tuple[str, Any]]]) -> dict[Chain, list[Any]]:
-    """Sort answers by their chains of queries, given what `Trace.by_context` gives, which this uses up.
+def chains_in(by_context: dict[Any, list[tuple[str, Any]]]) -> dict[Chain, list[Any]]:
+    """Sort answers by their chains of queries, given what `Trace.by_context` gives.
 
     It goes down from the top of the page. A node that two queries have matched belongs to the first one's chain.
     """
+    unvisited = dict(by_context)
     chains: dict[Chain, list[Any]] = {}
     queue: list[tuple[Any, Chain]] = [(top, ()) for top in ids.TOPS]
     for context, outer_chain in queue:

@@ -131,8 +131,9 @@ class TrackedSelector(Selector):
 
     def read(self, view: str = MARKUP) -> Selector:
         """Read this node, and give a plain selector on it for use inside this package."""
-        read = self.page.value if self.is_value else self.page.read
-        return self._plain(read(self._handle, view, self.query))
+        if self.is_value:  # a text or an attribute, which a stored trace may have without any parsing
+            return self._plain(self.page.value(self._handle, view, self.query))
+        return self._plain(self.page.read(self._handle, view, self.query))
 
     def as_anchor(self) -> Any:
         """Return an element with as much of this one as a link extractor looks at. A replay needn't parse for that."""
