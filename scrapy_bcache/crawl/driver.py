@@ -24,7 +24,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 from enum import IntEnum, auto
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary, ref
 
 import scrapy
@@ -57,6 +57,7 @@ from ..runtime.scheduling import watch_scheduled
 from ..runtime.waiting import wait_while
 from ..runtime.writer import CrawlCache
 from ..sessions.linking import Branch
+from ..sessions.links import Link
 from ..sessions.member import Member
 from ..sessions.queue import Wait
 from ..sessions.sessions import Later, Sessions
@@ -100,6 +101,21 @@ class _Phase(IntEnum):
     CALLED = auto()  # the callback has been given it
 
 
+class _Linked(NamedTuple):
+    """A route before and after it was given its link in a session."""
+
+    route: Route
+    link: Link
+    route_with_link: Route
+
+
+class _Packed(NamedTuple):
+    """A route, and the same as it travels."""
+
+    route: Route
+    for_meta: dict[str, Any]
+
+
 class Sender:
     """Code that is making requests: the spider's `start()`, or a callback or the pipelines at work on one page."""
 
@@ -111,7 +127,8 @@ class Sender:
     # For the driver alone. Most pages make no request, and never set these.
     _has_waited = False  # `start()` has let the crawl go on before it made a request
     _usual_route: Route | None = None
-    _last_packed: tuple[Route, dict[str, Any]] | None = None
+    _last_linked: _Linked | None = None
+    _last_packed: _Packed | None = None
     _made: Counter[bytes] | None = None  # how often it has made each request
 
     def __init__(self, role: Role, trip: "_Trip | None" = None) -> None:
@@ -390,9 +407,10 @@ class Driver:
     async def _send_off(self, sender: Sender, request: Request) -> bool:
         """Give its route to a request that the spider has yielded. Return False if it is held back for now."""
         route = self._route_for(sender, request, is_scheduled=True)
-        if sender._last_packed is None or sender._last_packed[0] != route:  # most links on a page have the same
-            sender._last_packed = route, route.pack()
-        request.meta[ROUTE_META] = sender._last_packed[1]
+        last = sender._last_packed  # most links on a page have the same
+        if last is None or last.route != route:
+            last = sender._last_packed = _Packed(route, route.pack())
+        request.meta[ROUTE_META] = last.for_meta
 
         wait = await self._race(sender, request, route) if self._sessions.is_awake else None
         if wait is not None:
@@ -444,7 +462,12 @@ class Driver:
         if trip is not None and trip.is_over and trip.member is None:  # a pipeline at work on an anonymous page's item
             return route
         link = self._sessions.link(self._branch_of(sender), sender.role, request, sender._has_waited)
-        return route if link is None else route._replace(link=tuple(link))
+        if link is None:
+            return route
+        last = sender._last_linked  # most links on a page have the same
+        if last is None or last.route is not route or last.link is not link:
+            last = sender._last_linked = _Linked(route, link, route._replace(link=tuple(link)))
+        return last.route_with_link
 
     def _branch_of(self, sender: Sender) -> Branch | None:
         """Return a sender's page, or `start()`, as sessions see it."""
