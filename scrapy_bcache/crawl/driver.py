@@ -772,12 +772,18 @@ class Driver:
 
     async def _explain_cache_miss(self, trip: _Trip) -> None:
         """Tell the summary why a request has missed, if the policy has a page at its URL."""
-        near_miss = await trip.lookup.near_miss(trip.found) if trip.lookup and trip.found else None
+        summary, lookup, found = self.crawl.summary, trip.lookup, trip.found
+        if lookup is None or found is None:
+            return
+        near_miss = await lookup.near_miss(found)
         if near_miss is None:
             return
-        self.crawl.summary.missed_known_url(near_miss.differences)
-        if self.crawl.summary.advice.wants_example(near_miss.differences) and trip.lookup is not None:
-            trip.near_miss = await trip.lookup.entry_with(near_miss.notes)
+        if not near_miss.differences and await lookup.has_damaged_copy(found):
+            summary.missed_damaged_page()
+            return
+        summary.missed_known_url(near_miss.differences)
+        if summary.advice.wants_example(near_miss.differences):
+            trip.near_miss = await lookup.entry_with(near_miss.notes)
         if not near_miss.differences:
             self._sessions.advise(trip.member, near_miss.notes)
 

@@ -94,11 +94,12 @@ class Advice:
                 "If these POSTs only read, and change no page that comes after them, "
                 f"set {_setting('BCACHE_SAFE_POSTS', options.safe_posts, self._post_patterns)}"
             )
-        if self._headers:
-            ignored = sorted(name.decode() for name in options.ignored_headers)
+        ignored = sorted(name.decode() for name in options.ignored_headers)
+        # A page that was stored before a header was ignored differs in that header once more.
+        if headers := self._headers.difference(ignored):
             yield (
                 "If the site shows the same pages whatever these headers say, "
-                f"set {_setting('BCACHE_IGNORE_HEADERS', ignored, self._headers)}"
+                f"set {_setting('BCACHE_IGNORE_HEADERS', ignored, headers)}"
             )
         if self._has_other_proxy:
             yield "If every proxy gets the same pages, as those of one country do, set BCACHE_IGNORE_PROXY = True"

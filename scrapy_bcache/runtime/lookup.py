@@ -264,6 +264,11 @@ class Lookup:
         ]
         return min(near_misses, key=lambda near_miss: len(near_miss.differences), default=None)
 
+    async def has_damaged_copy(self, found: Found) -> bool:
+        """Return whether the request's key has an entry that the lookup couldn't read."""
+        keys = await self.store.read(Cache.keys, found.key[:-1]) or []
+        return any(key not in found.taken_keys for key in keys)
+
     async def entry_with(self, notes: Notes) -> Entry | None:
         """Return the page of a near miss, unless it is one of very many at its URL."""
         entries = await self.store.read(Cache.newest_at, self._crawl.shown(self.request.url)) or []

@@ -38,6 +38,7 @@ class Summary:
         self._refetches: Counter[str] = Counter()
         self._misses: Counter[str] = Counter()
         self._changed_refetches = 0
+        self._damaged_pages = 0
         self._offline_misses: list[str] = []
 
     def count(self, outcome: str, times: int = 1) -> None:
@@ -64,6 +65,10 @@ class Summary:
         self.count("miss_by_key")
         self._misses[", ".join(differences) or "the requests that came before it"] += 1
         self.advice.note_differences(differences)
+
+    def missed_damaged_page(self) -> None:
+        """Note that the policy has a request's page, but can't read it."""
+        self._damaged_pages += 1
 
     def missed_offline(self, url: str) -> None:
         """Note that an offline crawl lacks a page."""
@@ -105,7 +110,8 @@ class Summary:
             )
         if self._offline_misses:
             examples = " ".join(self._offline_misses)
-            logger.error("Offline, %d requests missed the cache. The first: %s", self._get("offline_miss"), examples)
+            requests = pluralize(self._get("offline_miss"), "request")
+            logger.error("Offline, %s missed the cache. The first: %s", requests, examples)
             self._stats.set_value(upstream.FAILED_STAT, True)
 
     def _lines(self) -> Iterator[str]:
@@ -117,6 +123,8 @@ class Summary:
             yield f"{pluralize(sent, 'request was', 'requests were')} sent again to reopen a session"
         for cause, count in self._refetches.most_common(MAX_LINES):
             yield f"{count} refetched for {cause}"
+        if self._damaged_pages:
+            yield f"{self._damaged_pages} missed as the stored copy is damaged; `scrapy bcache check` finds any others"
         for parts, count in self._misses.most_common(MAX_LINES):
             yield f"{count} missed although the policy has the URL; the key differed in {ascii(parts)[1:-1]}"
 

@@ -352,6 +352,19 @@ def test_a_miss_on_a_known_url_is_explained_by_name_and_never_by_value(site, cra
     assert by_header.endswith('set BCACHE_IGNORE_HEADERS = ["x-nonce"]')
     assert not any(value in by_cookie + by_header for value in ("EUR", "USD", "sesame", "barley"))
 
+    once_ignored = summary(crawl(spider(Names.parse, start=starting_with(request)), BCACHE_IGNORE_HEADERS=["X-Nonce"]))
+    assert once_ignored.endswith("the key differed in the header x-nonce")
+
+
+def test_the_summary_doesnt_blame_damage_on_a_session(site, crawl, policy):
+    site["/"] = f"<h1>{random.Random(0).randbytes(10_000).hex()}</h1>"
+    crawl(Names, start_urls=[site.url()])
+    for file in (policy / "data").iterdir():
+        file.write_bytes(b"")
+    lines = "\n".join(crawl(Names, start_urls=[site.url()]).logged(logging.INFO))
+    assert "1 missed as the stored copy is damaged" in lines
+    assert "the key differed" not in lines
+
 
 def agents(site, vary):
     site["/"] = lambda seen: Reply(

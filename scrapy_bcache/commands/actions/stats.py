@@ -67,13 +67,18 @@ def _overview_row(row: Overview) -> list[object]:
     return [row.policy, row.pages, format_size(row.disk_bytes), last_crawl, items, row.broken, row.verdict or ""]
 
 
+def _saving(found: Stats) -> str:
+    if found.saved_bytes <= 0:  # as with no pages, or a few tiny ones beside their rows
+        return "nothing"
+    return f"{format_size(found.saved_bytes)} ({found.saved_bytes / found.original_bytes:.1%})"
+
+
 def _totals(found: Stats) -> list[tuple[str, str]]:
-    share = found.saved_bytes / (found.original_bytes or 1)
     return [
         ("Pages", f"{found.pages} ({found.whole} whole, {found.trimmed} trimmed)"),
         ("As downloaded", format_size(found.original_bytes)),
         ("Against the budget", format_size(found.counted_bytes)),
-        ("Saved", f"{format_size(found.saved_bytes)} ({share:.1%})"),
+        ("Saved", _saving(found)),
         ("In data/", format_size(found.data_bytes)),
         ("In the database", "unknown" if found.database_bytes is None else format_size(found.database_bytes)),
     ]
