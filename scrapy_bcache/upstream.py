@@ -13,11 +13,12 @@ import os
 import sys
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import contextmanager
-from types import FrameType, SimpleNamespace
+from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any, TypeVar
 from urllib.parse import urljoin
 
 import scrapy
+import scrapy.utils.request
 from pydispatch import dispatcher
 from scrapy import Request, Spider
 from scrapy.core.engine import ExecutionEngine
@@ -27,7 +28,7 @@ from scrapy.http import Response, TextResponse
 from scrapy.utils.defer import deferred_from_coro, ensure_awaitable
 from scrapy.utils.response import get_base_url
 from twisted.internet.defer import Deferred
-from w3lib.url import safe_url_string
+from w3lib.url import canonicalize_url, safe_url_string
 
 logger = logging.getLogger("scrapy_bcache")
 
@@ -236,16 +237,21 @@ def fill_in_cookies(crawler: Crawler, request: Request) -> None:
 # Item loaders and link extractors, which have no hook
 
 
-def remember_work_on_urls(join: Callable[[str, str], str], count: int) -> None:
-    """Give Scrapy versions of two pure functions that remember so many results. It calls them for every link."""
+def quicken_work_on_urls(
+    join: Callable[[str, str], str], make_safe: Callable[..., str], make_canonical: Callable[..., str]
+) -> None:
+    """Give Scrapy quicker versions of three pure functions, which it calls for every link or request."""
     from scrapy.linkextractors import lxmlhtml
 
-    remembering = functools.lru_cache(maxsize=count)(safe_url_string)
-    for module in sys.modules[Request.__module__], lxmlhtml:
-        if vars(module).get("safe_url_string") is safe_url_string:
-            vars(module)["safe_url_string"] = remembering
-    if vars(lxmlhtml).get("urljoin") is urljoin:
-        vars(lxmlhtml)["urljoin"] = join
+    places: list[tuple[ModuleType, Callable[..., Any], Callable[..., str]]] = [
+        (sys.modules[Request.__module__], safe_url_string, make_safe),
+        (lxmlhtml, safe_url_string, make_safe),
+        (lxmlhtml, urljoin, join),
+        (scrapy.utils.request, canonicalize_url, make_canonical),
+    ]
+    for module, stock, quicker in places:
+        if vars(module).get(stock.__name__) is stock:  # and not what somebody else has put there
+            vars(module)[stock.__name__] = quicker
 
 
 def patch_item_loader(selector_for: Callable[[Any], Any]) -> None:

@@ -2,7 +2,7 @@
 
 Left alone, a loader parses `response.text` again and a link extractor walks the whole tree, so both read everything.
 Scrapy has no hook for either, so `upstream` replaces two methods. They do as ever unless they are given a tracked page
-and can give exactly the stock result. `install` also has Scrapy remember its work on the URLs of links.
+and can give exactly the stock result. `install` also gives Scrapy the quicker functions of `model.urls`.
 """
 
 import functools
@@ -27,7 +27,7 @@ def install() -> None:
     """Adapt every loader and link extractor of this process, including those that exist already."""
     upstream.patch_item_loader(_loader_selector)
     upstream.patch_link_extractor(_link_candidates)
-    upstream.remember_work_on_urls(urls.join, urls.REMEMBERED_URLS)
+    upstream.quicken_work_on_urls(urls.join, urls.safe_url_string, urls.canonicalize_url)
 
 
 def _loader_selector(response: Any) -> Selector | None:

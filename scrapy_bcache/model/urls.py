@@ -1,9 +1,15 @@
-"""Join a page's links to its URL, and remember the work. Most links of most pages are those of the site's menus."""
+"""Quicker ways to what Scrapy does with every URL. Each gives just what the library's own function does.
+
+Most links of most pages are those of the site's menus, so the work on them is remembered. And most URLs are so plain
+that there is nothing in them to escape.
+"""
 
 import re
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urljoin, urlsplit
+
+import w3lib.url
 
 REMEMBERED_URLS = 2**14
 
@@ -12,12 +18,50 @@ FROM_ROOT = re.compile(r"/(?:\w|\Z)|https?://\w")
 # And these on every page in a folder: `cart.html`, and `../cart`. But `?page=2`, `#top` and `http:` don't.
 FROM_FOLDER = re.compile(r"[\w.][^:]*\Z")
 
+# Such as `https://shop.example/tea/green-1.html?page=2`. It has no user, no fragment, no segment that starts with a
+# dot, no port that could be left out or refused, and no character that anybody would escape or unescape.
+OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
+PLAIN = re.compile(
+    r"https?://"
+    # A host that ends in a number is an address, and `0x7f.1` is rewritten as `127.0.0.1`.
+    rf"(?:(?:[a-z0-9]+[.-])*[a-z][a-z0-9]*|{OCTET}\.{OCTET}\.{OCTET}\.{OCTET})"
+    r"(?::[1-9]\d{3}|:[1-5]\d{4})?"  # the port
+    r"(?:/(?:[\w-][\w.-]*)?)+"  # the path
+    r"(?:\?(?P<query>[\w.-]+=[\w.-]+(?:&[\w.-]+=[\w.-]+)*))?",
+    re.ASCII,
+)
+UTF_8 = ("utf-8", "utf8")
+
 
 class _Bases(NamedTuple):
     """What is left of a page's URL without the parts that some links don't depend on."""
 
     root: str
     folder: str
+
+
+@lru_cache(maxsize=REMEMBERED_URLS)
+def safe_url_string(url: Any, encoding: str = "utf8", *args: Any, **kwargs: Any) -> str:
+    """Return what w3lib's function of this name does, which every new request calls."""
+    # In an encoding such as UTF-16, even the plainest query is escaped.
+    if type(url) is str and encoding in UTF_8 and not (args or kwargs) and PLAIN.fullmatch(url):
+        return url
+    return w3lib.url.safe_url_string(url, encoding, *args, **kwargs)
+
+
+def canonicalize_url(url: Any, *, keep_fragments: bool = False, **options: Any) -> str:
+    """Return what w3lib's function of this name does, which every fingerprint calls."""
+    plain = PLAIN.fullmatch(url) if type(url) is str and not options else None
+    if plain and _is_sorted(plain["query"]):
+        return plain.string
+    return w3lib.url.canonicalize_url(url, keep_fragments=keep_fragments, **options)
+
+
+def _is_sorted(query: str | None) -> bool:
+    if query is None:
+        return True
+    pairs = [pair.split("=") for pair in query.split("&")]
+    return pairs == sorted(pairs)
 
 
 def join(base: str, link: str) -> str:

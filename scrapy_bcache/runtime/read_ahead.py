@@ -1,7 +1,7 @@
 """Look pages up before they are asked for, a block at a time.
 
 A replay tends to ask for pages in the order in which they were stored. Between two hits, Scrapy's own work pushes the
-code of a lookup out of the processor's caches, so thirty lookups in a row take little longer than ten apart.
+code of a lookup out of the processor's caches, so lookups in a row take about half as long as lookups apart.
 
 Nothing is served on a guess. What is kept is the answer to a query, and it is given only for that very query.
 """
@@ -13,7 +13,7 @@ from ..model.head import HTML
 from ..store.cache import Cache
 from ..store.entry import Entry
 
-BLOCK_PAGES = 32
+BLOCK_PAGES = 64
 # With so many answers that nobody has asked for, the crawl isn't going in the stored order. It reads no more of them
 # until those have expired, so that costs it a few milliseconds a second.
 MAX_UNUSED = 2 * BLOCK_PAGES

@@ -180,6 +180,7 @@ def test_scrapys_fingerprint_reads_only_the_meta_that_we_know():
 def test_links_are_made_by_the_functions_that_we_replace():
     assert "safe_url_string" in vars(sys.modules[scrapy.Request.__module__])
     assert {"safe_url_string", "urljoin"} <= vars(lxmlhtml).keys()
+    assert "canonicalize_url" in vars(sys.modules[RequestFingerprinter.__module__])
 
 
 def test_the_handler_that_is_made_late_is_scrapys_own():
