@@ -12,7 +12,6 @@ ASKED_TO_WAIT = Suspicion("", "it came with Retry-After", is_unchecked=True)
 UNLIKE_GOOD_COPY = Suspicion("", "it is nothing like the page", is_unchecked=True, is_foreign=True)
 BLOCK_PAGE = Suspicion("", "it looks like a block page or an error", is_unchecked=True, is_foreign=True)
 FOREIGN_PAGE = Suspicion("", "the spider found little on it", is_foreign=True)
-LONE_PAGE = Suspicion("", "the spider found little on it, and no other page is like it", is_foreign=True)
 BAD_END = Suspicion("", "it redirects to a page that is in doubt", is_unchecked=True)
 
 
@@ -44,10 +43,6 @@ class Facts(NamedTuple):
     # What may confirm that the page is gone.
     last_absence: str = ""  # how the last crawl was told so
     is_exception: bool = False  # the crawl has finished, and most of that callback's pages weren't like it
-
-    # What may confirm that a foreign page is only an odd one of the site's.
-    was_lone_page: bool = False  # the last crawl got the very same bytes, and called them a `LONE_PAGE`
-    has_later_successes: bool = False  # its callback has succeeded on a download that came after it
 
 
 def judge(facts: Facts) -> Suspicion | None:
@@ -119,15 +114,4 @@ def _judge_foreign_page(facts: Facts) -> Suspicion | None:
     # An item with one empty field may be all that there is.
     if facts.output is Output.PARTIAL and facts.urls_with_text < MANY:
         return None
-    is_alone = facts.is_exception and facts.texts_in_template == 1 and facts.urls_with_text == 1
-    return _judge_lone_page(facts) if is_alone else FOREIGN_PAGE
-
-
-def _judge_lone_page(facts: Facts) -> Suspicion | None:
-    """Believe a foreign page with no like, such as "This has moved", if it comes again while the site is answering.
-
-    To come again is not enough. A ban that began on a crawl's last page meets the next crawl too, which asks for that
-    page alone. And a limit on the number of requests hits the same last page every night.
-    """
-    is_confirmed = facts.was_lone_page and facts.has_later_successes
-    return None if is_confirmed else LONE_PAGE
+    return FOREIGN_PAGE

@@ -27,7 +27,7 @@ from ..runtime.writer import CrawlCache
 from ..store.entry import Entry
 from ..tracking.causes import SUSPECT
 from ..tracking.trace import Trace, merge
-from .judging import LONE_PAGE, MANY, Facts, depends_on_other_pages, has_given_nothing, judge
+from .judging import MANY, Facts, depends_on_other_pages, has_given_nothing, judge
 from .likeness import shows_phrases_read, shows_words_read
 from .output import Output, Result, Sample, Tally, Usual, sample_of
 from .pages import Look, Template, asks_to_wait, is_made_from, place_of_target
@@ -104,7 +104,6 @@ class Case(NamedTuple):
     stranger: Stranger | None = None  # if it may be foreign too
     text_id: str = ""
     may_be_acknowledgement: bool = False
-    earlier_successes: int = 0  # those of its callback in this crawl, when it came
     target: str = ""  # the URL to which it redirects
 
 
@@ -242,7 +241,7 @@ class Suspects:
         if text_id in stranger.texts or len(stranger.texts) < MAX_HELD:
             stranger.texts[text_id] += 1
         facts = facts._replace(texts_in_template=len(stranger.texts), urls_with_text=stranger.texts[text_id])
-        return Case(facts, result, stranger, text_id, earlier_successes=history.successes)
+        return Case(facts, result, stranger, text_id)
 
     def note_failure(self, outcome: Outcome) -> None:
         """See a download that can't be stored, such as an error. The new redirects that have led to it go too."""
@@ -373,7 +372,6 @@ class Suspects:
             is_acknowledgement=case.facts.is_acknowledgement or (case.may_be_acknowledgement and has_gone_on),
             texts_in_template=len(case.stranger.texts),
             urls_with_text=case.stranger.texts[case.text_id],
-            has_later_successes=history.successes > case.earlier_successes,
         )
 
     def _take_out(self, held: Held) -> None:
@@ -436,13 +434,11 @@ def _facts_of_answer(outcome: Outcome, entry: Entry) -> Facts:
     """Return the facts that follow from a download's head, and from what the policy has of its page."""
     last_suspect = outcome.found.suspect if outcome.found else None
     last_suspicion = last_suspect.notes.suspicion if last_suspect else None
-    is_same_as_suspect = last_suspect is not None and last_suspect.checksum == entry.checksum
     return Facts(
         asks_to_wait=asks_to_wait(entry.head, entry.fetched),
         absence=f"it gives status {entry.head.status}" if entry.head.status in GONE_CODES else "",
         has_good_copy=_good_copy(outcome) is not None,
         last_absence=last_suspicion.absence if last_suspicion else "",
-        was_lone_page=is_same_as_suspect and last_suspicion == LONE_PAGE,
     )
 
 

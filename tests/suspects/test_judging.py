@@ -13,7 +13,6 @@ EMPTY, GONE = {"output": Output.NONE}, {"absence": "status 404"}
 OWN_AND_EMPTY = GOOD_COPY | EMPTY | {"is_own": True}
 FRAMED = {"output": Output.PARTIAL, "is_own": True, "has_block_sign": True}
 LONG_WITH_CAPTCHA = OWN_AND_EMPTY | {"has_block_sign": True, "is_long": True, "shows_old_values": True}
-LONE_AGAIN = EMPTY | {"is_exception": True, "was_lone_page": True, "has_later_successes": True}
 BELIEVED, DOUBTED, FOREIGN = "believed", "doubted", "foreign"
 
 JUDGEMENTS = {
@@ -56,12 +55,6 @@ JUDGEMENTS = {
     "a bug on three pages": (EMPTY | {"texts_in_template": 3}, BELIEVED),
     "a first item with an empty field": ({"output": Output.PARTIAL}, BELIEVED),
     "the same such item from three URLs": ({"output": Output.PARTIAL, "urls_with_text": 3}, FOREIGN),
-    "a lone stub that comes again among good pages": (LONE_AGAIN, BELIEVED),
-    "the same for the first time": (LONE_AGAIN | {"was_lone_page": False}, FOREIGN),
-    "the same with no good page after it": (LONE_AGAIN | {"has_later_successes": False}, FOREIGN),
-    "the same from two URLs": (LONE_AGAIN | {"urls_with_text": 2}, FOREIGN),
-    "the same with a captcha's widget": (LONE_AGAIN | {"has_block_sign": True}, FOREIGN),
-    "the same in a good page's place": (LONE_AGAIN | GOOD_COPY, FOREIGN),
     "a foreign page that fills only a title": ({"output": Output.THIN}, FOREIGN),
 }
 

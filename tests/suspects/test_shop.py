@@ -163,7 +163,7 @@ class TeasByPattern(Teas):
 LARGE_FRAMES = {
     "the words of each name": (Teas, f"<p>Tea of the day, fine and loose: {', '.join(NAMES)}"),
     "each name in a menu": (Teas, "".join(f"<li>Fine {name} tea, loose</li>" for name in NAMES)),
-    "links that the spider follows": (TeasWithMenu, "".join(f"<a href=/{n}#shelf{n}></a>" for n in range(10))),
+    "links that the spider follows": (TeasWithMenu, "".join(f"<a href=/{n}#top-of-page-{n}></a>" for n in range(10))),
     "most of the text": (TeasByPattern, "<p>We ship to all the world, and take any parcel back within a month."),
 }
 
@@ -298,38 +298,3 @@ def test_a_callback_that_has_never_found_anything_is_no_reason_to_warn(run):
 
     first, second = run(Mistaken), run(Mistaken)
     assert (first.warnings, second.warnings, second.requests) == ([], [], [])
-
-
-def in_order(site, numbers):
-    """Return a spider that asks for these products, each after the one before it."""
-
-    def parse(self, response):
-        yield from Teas().product(response)
-        for number in numbers[numbers.index(int(response.url.rpartition("/")[2])) + 1 :][:1]:
-            self.crawler.engine.crawl(response.follow(f"/{number}"))
-
-    return spider(parse, start_urls=[site.url(f"/{numbers[0]}")])
-
-
-@pytest.mark.parametrize(("numbers", "requests"), [([1, 0, 2], []), ([1, 2, 0], ["/0"])], ids=["among others", "last"])
-def test_a_lone_bare_page_settles_only_when_good_pages_come_after_it(site, run, crawl, numbers, requests):
-    Ordered = in_order(site, numbers)
-    site["/0"] = "<p>This has moved.</p>"
-    crawl(Ordered)
-    for _ in range(2):  # Alone, it may be a ban that goes on.
-        site.take()
-        crawl(Ordered)
-        assert site.take() == ["/0"]
-    crawl(Ordered, **REFRESH)
-    site.take()
-    assert (crawl(Ordered).items, site.take()) == (crawl(Ordered, cache=False).items, requests)
-
-
-def test_a_block_that_meets_only_one_of_its_pages_again_does_not_settle(site, run, crawl):
-    Ordered = in_order(site, [0, 1, 2, 3])
-    replace_products(site, [1, 2], CAPTCHA)
-    crawl(Ordered)
-    site["/2"] = product(2)
-    crawl(Ordered)
-    site["/1"] = product(1)
-    assert [item["name"] for item in crawl(Ordered).items] == NAMES[:4]
