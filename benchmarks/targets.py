@@ -29,7 +29,7 @@ from benchmarks.running import (
 
 STYLES = ROOT / "benchmarks/styles"
 PROCESSES = 2  # of `scrapy bcache replay`
-HEADINGS = ["Row", "What", "Pages", "Peer", "Peer, s", "Ours, s", "Share", "Lowest", "Highest", "Requests", "Target"]
+HEADINGS = ["Row", "What", "Pages", "Peer", "Peer, s", "Ours, s", "Share", "Lowest", "Highest", "Target"]
 
 
 # What is crawled
@@ -62,8 +62,9 @@ def one_page(bench: Bench) -> Job:
 
 
 def catalogue(bench: Bench, kind: str = "catalogue") -> Job:
-    home = f"{bench.server}/{kind}/{bench.count}/0"
-    return Job(bench.server, "follow_all", [home], spider=STYLES / "following.py", page_count=bench.count)
+    count = bench.count // 3  # as each page makes 100 requests
+    home = f"{bench.server}/{kind}/{count}/0"
+    return Job(bench.server, "follow_all", [home], spider=STYLES / "following.py", page_count=count)
 
 
 def catalogue_with_cookie(bench: Bench) -> Job:
@@ -106,6 +107,11 @@ def behind_cookie(make_job: Callable[[Bench], Job]) -> Callable[[Bench], Job]:
     return lambda bench: replace(make_job(bench), session=f"{bench.server}/session/0")
 
 
+def enlarged(make_job: Callable[[Bench], Job]) -> Callable[[Bench], Job]:
+    """The same with 10,000 pages in the place of 3,000, since each process takes as long to start as Scrapy does."""
+    return lambda bench: make_job(replace(bench, count=bench.count * 10 // 3))
+
+
 # How it is raced
 
 
@@ -117,21 +123,16 @@ class Race(NamedTuple):
     ours: Callable[[list[str] | None], Measured]
 
 
-def replay(bench: Bench, job: Job, peer: str = "plain", downloads: int | None = 0, **settings: object) -> Race:
+def replay(bench: Bench, job: Job, peer: str = "plain", **settings: object) -> Race:
     theirs = {**httpcache(peer, bench.folder()), **settings}
     ours = bcache(bench.folder(), **settings)
     job.fill(theirs)
     job.fill(ours)
-    return Race(f"`HTTPCACHE`, {peer}", lambda: job.replay(theirs), lambda python: job.crawl(ours, downloads, python))
+    return Race(f"`HTTPCACHE`, {peer}", lambda: job.replay(theirs), lambda python: job.crawl(ours, 0, python))
 
 
 def replay_against_gzip(bench: Bench, job: Job) -> Race:
     return replay(bench, job, "gzip")
-
-
-def replay_in_any_order(bench: Bench, job: Job) -> Race:
-    """In a session, a page is downloaded if a link wins the way to it that never has before. Those are counted."""
-    return replay(bench, job, downloads=None)
 
 
 def replay_with_debug_log(bench: Bench, job: Job) -> Race:
@@ -189,7 +190,7 @@ ROWS = {
     "small": Row("Replay of the manual's pages under 20 kB", small_pages, target=0.8),
     "news": Row("Replay of news pages", news, target=0.45),
     "follow_all": Row("`follow_all` on 100 links a page, most already seen", catalogue, target=0.8),
-    "follow_all_cookie": Row("The same with a session cookie", catalogue_with_cookie, replay_in_any_order, target=0.9),
+    "follow_all_cookie": Row("The same with a session cookie", catalogue_with_cookie, target=0.9),
     "link_extractor": Row("A `LinkExtractor` over the manual", linked_manual, target=0.8),
     "item_loader": Row("An `ItemLoader` on small pages", loaded_items, target=1.0),
     "xml_feed": Row("An `XMLFeedSpider`", feeds, target=1.0),
@@ -197,9 +198,9 @@ ROWS = {
     "debug": Row("Small pages with `LOG_LEVEL=DEBUG`", small_pages, replay_with_debug_log, target=1.0),
     "first_crawl": Row("A first crawl of small pages", small_pages, first_crawl, target=1.15),
     "refresh": Row("A refresh that gets only 304s", manual_with_etags, refresh, target=1.3),
-    "api_j2": Row("`replay -j 2` of the JSON API", api, processes_against_gzip, target=0.6),
-    "small_j2": Row("`replay -j 2` of small pages", small_pages, replay_in_processes, target=0.5),
-    "news_j2": Row("`replay -j 2` of news pages", news, replay_in_processes, target=0.3),
+    "api_j2": Row("`replay -j 2` of the JSON API", enlarged(api), processes_against_gzip, target=0.6),
+    "small_j2": Row("`replay -j 2` of small pages", enlarged(small_pages), replay_in_processes, target=0.5),
+    "news_j2": Row("`replay -j 2` of news pages", enlarged(news), replay_in_processes, target=0.3),
     "manual": Row("Replay of all the manual's pages", manual),
     "api_cookie": Row("The API with a session cookie", behind_cookie(api), replay_against_gzip),
     "small_cookie": Row("Small pages with a session cookie", behind_cookie(small_pages)),
@@ -215,18 +216,15 @@ def measure_row(bench: Bench, name: str, profiles: Path | None = None) -> list[o
     race = row.race(bench, job)
     theirs = []
     ours = []
-    most_requests = 0
     for _ in range(bench.rounds):
         theirs.append(bench.seconds(race.theirs()))
-        our_run = race.ours(None)
-        ours.append(bench.seconds(our_run))
-        most_requests = max(most_requests, our_run.downloads)
+        ours.append(bench.seconds(race.ours(None)))
     if profiles is not None:
         race.ours(["-m", "cProfile", "-o", str(profiles.absolute() / f"{name}.prof"), "-m", "scrapy"])
 
     shares = [our_time / their_time for our_time, their_time in zip(ours, theirs, strict=True)]
     figures = [median(theirs), median(ours), median(shares), min(shares), max(shares)]
-    return [f"`{name}`", row.what, job.count, race.peer, *figures, most_requests, row.target or ""]
+    return [f"`{name}`", row.what, job.count, race.peer, *figures, row.target or ""]
 
 
 def targets(bench: Bench, figures: dict) -> str:
