@@ -6,6 +6,7 @@ Both sides are whole processes, and they take turns. The share is the median of 
 """
 
 import argparse
+import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -62,7 +63,7 @@ def one_page(bench: Bench) -> Job:
 
 
 def catalogue(bench: Bench, kind: str = "catalogue") -> Job:
-    count = bench.count // 3  # as each page makes 100 requests
+    count = math.ceil(bench.count / 3)  # as each page makes 100 requests
     home = f"{bench.server}/{kind}/{count}/0"
     return Job(bench.server, "follow_all", [home], spider=STYLES / "following.py", page_count=count)
 
