@@ -3,6 +3,7 @@
 from os.path import commonprefix
 
 NO_VALUE = "(none)"
+CUT = "…"
 
 
 def around_difference(old: str | None, new: str | None, width: int) -> tuple[str, str]:
@@ -19,7 +20,7 @@ def around_difference(old: str | None, new: str | None, width: int) -> tuple[str
 def _window(text: str, start: int, width: int) -> str:
     shown = text[start : start + width]
     if start > 0:
-        shown = "…" + shown
+        shown = CUT + shown
     if len(text) > start + width:
-        shown += "…"
+        shown += CUT
     return shown

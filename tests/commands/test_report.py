@@ -104,6 +104,16 @@ def test_no_value_of_a_form_and_no_half_of_a_cookie_is_shared(site, crawl, compa
         assert "<mark>Tea</mark>" in html and "SECR" not in html
 
 
+def test_nor_is_half_of_a_cookie_in_a_changed_value(site, crawl, report):
+    for version in "ab":
+        for padding in range(146, 158, 5):  # The excerpt ends somewhere in the cookie's value.
+            page = f"<h1>{version}{'.' * padding}SECRETcookie{' and more' * 20}</h1>"
+            site[f"/{padding}"] = Reply(page, headers={"Set-Cookie": "sid=SECRETcookie"})
+        crawl(Prices, start_urls=list(map(site.url, site.pages)), COOKIES_ENABLED=False, BCACHE_REFRESH=True)
+    html = report()
+    assert "<ins>b..." in html and "SECR" not in html
+
+
 def test_a_first_crawl_is_not_called_sound_without_a_remark(site, crawl, report):
     crawl(Prices, start_urls=shop(site, 1))
     assert "No earlier crawl with these arguments" in report()

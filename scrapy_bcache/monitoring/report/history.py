@@ -5,14 +5,14 @@ from datetime import datetime, timezone
 from itertools import islice
 from typing import Any
 
-from ...model.excerpts import around_difference
+from ...model.excerpts import CUT, around_difference
 from ...model.secrets import MASK, SECRET_NAME, mask
 from ...store.cache import Cache
 from ..health.alarms import Alarm, alarms_of, remarks_on
 from ..health.spiders import SpiderHealth, spider_states
 from ..history import PageChange, PastCrawl, history, page_changes
 from ..words import Verdict
-from .markup import escaped, place, section, table
+from .markup import WORD_CHARACTERS, escaped, place, section, table
 
 MAX_CHANGES = 200
 MAX_DETAILS = 10  # of each page
@@ -122,9 +122,17 @@ def _detail_cells(detail: dict[str, Any]) -> list[str]:
     old_excerpt, new_excerpt = around_difference(old, new, VALUE_WIDTH)
     return [
         f"<code>{_masked(detail['query'] or detail['id'])}</code>",
-        "" if old is None else f"<del>{escaped(old_excerpt)}</del>",
-        "" if new is None else f"<ins>{escaped(new_excerpt)}</ins>",
+        "" if old is None else f"<del>{escaped(_without_cut_words(old_excerpt))}</del>",
+        "" if new is None else f"<ins>{escaped(_without_cut_words(new_excerpt))}</ins>",
     ]
+
+
+def _without_cut_words(excerpt: str) -> str:
+    if excerpt.startswith(CUT):
+        excerpt = CUT + excerpt.removeprefix(CUT).lstrip(WORD_CHARACTERS)
+    if excerpt.endswith(CUT):
+        excerpt = excerpt.removesuffix(CUT).rstrip(WORD_CHARACTERS) + CUT
+    return excerpt
 
 
 def _masked_value(value: str | None, query: str) -> str | None:

@@ -4,6 +4,10 @@ import re
 from collections.abc import Iterable
 from html import escape
 from pathlib import PurePath
+from string import ascii_letters, digits
+
+# A cookie's value is masked last, and only if it is whole. So a text is never cut in the midst of these.
+WORD_CHARACTERS = ascii_letters + digits + "_-"
 
 # Control characters, those that turn the direction of text round, and halves of characters that UTF-8 can't hold.
 _UNSHOWABLE = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

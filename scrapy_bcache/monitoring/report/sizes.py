@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from statistics import mean
-from string import ascii_letters, digits
 
 from humanfriendly import format_size
 from humanfriendly.text import pluralize
@@ -12,7 +11,7 @@ from humanfriendly.text import pluralize
 from ...management.stats import Reason, Stats
 from ...model.secrets import mask
 from ...store.store import Store
-from .markup import escaped, place, section, table
+from .markup import WORD_CHARACTERS, escaped, place, section, table
 from .samples import Trial, trials
 from .source import Fate, Stretch
 
@@ -23,7 +22,6 @@ MAX_SOURCE_LENGTH = 30_000
 ENDS_OF_DROPPED = 200
 ENDS_OF_KEPT = 2000
 MIN_BAR_PERCENT = 0.3
-WORD_CHARACTERS = ascii_letters + digits + "_-"
 
 
 def tiles(totals: Stats) -> str:
@@ -151,7 +149,7 @@ def _stretch(stretch: Stretch) -> str:
 def _by_its_ends(text: str, length: int) -> str:
     """Return a text as HTML, without its middle if that is longer than each of its ends.
 
-    No word is cut in two. A cookie's value is masked later, and only if it is whole.
+    No word is cut in two.
     """
     if len(text) <= 3 * length:
         return escaped(text)
