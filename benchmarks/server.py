@@ -67,6 +67,8 @@ def answer_to(path: str, sources: site.Sources, origin: str, has_cookie: bool) -
         case ["catalogue" | "club" as kind, count, number]:
             headers = _new_session() if kind == "club" and not has_cookie else {}
             return Answer(site.catalogue_page(sources.words, int(number), int(count)), HTML, headers)
+        case ["hub", links]:
+            return Answer(site.hub_page(int(links)), HTML, _new_session())
         case ["feed", number]:
             return Answer(site.feed(sources.words, int(number)), XML)
         case ["sitemap", count]:

@@ -13,6 +13,7 @@ from pathlib import Path
 TABLE_ROWS, TABLE_COLUMNS = 500, 10
 PRODUCTS_PER_ANSWER, PRODUCTS_PER_SMALL_ANSWER = 25, 6
 LINKS = 50_000
+HUB_TARGETS = 20
 MANUAL = Path("/usr/share/doc/sqlite3")  # from Debian's sqlite3-doc
 SMALL_BYTES = 20_000
 META_REFRESH = re.compile(rb"(?i)http-equiv=.?refresh")
@@ -91,6 +92,12 @@ def table_page(number: int, rows: int = TABLE_ROWS) -> bytes:
 def links_page(number: int) -> bytes:
     links = (f'<li><a href="/item/{number}/{link}">Item {link}</a></li>' for link in range(LINKS))
     return _page("Links", f"<ul>{''.join(links)}</ul>")
+
+
+def hub_page(links: int) -> bytes:
+    """A page whose many links all lead to a few small pages."""
+    anchors = (f'<li><a href="/small/{link % HUB_TARGETS}">Item {link}</a></li>' for link in range(links))
+    return _page("Hub", f"<ul>{''.join(anchors)}</ul>")
 
 
 def catalogue_page(words: list[str], number: int, count: int) -> bytes:

@@ -72,6 +72,12 @@ def catalogue_with_cookie(bench: Bench) -> Job:
     return catalogue(bench, "club")
 
 
+def hub_with_cookie(bench: Bench) -> Job:
+    links = bench.count * 50 // 3  # 50,000 for 3,000
+    hub = f"{bench.server}/hub/{links}"
+    return Job(bench.server, "follow_all", [hub], spider=STYLES / "following.py", page_count=1 + site.HUB_TARGETS)
+
+
 def linked_manual(bench: Bench) -> Job:
     """The manual from its index on, with its own links. A count below its size takes the pages nearest the index."""
     from scrapy.http import HtmlResponse
@@ -134,6 +140,12 @@ def replay(bench: Bench, job: Job, peer: str = "plain", **settings: object) -> R
 
 def replay_against_gzip(bench: Bench, job: Job) -> Race:
     return replay(bench, job, "gzip")
+
+
+def replay_against_no_cache(bench: Bench, job: Job) -> Race:
+    ours = bcache(bench.folder())
+    job.fill(ours)
+    return Race("no cache", lambda: job.fill({}), lambda python: job.crawl(ours, 0, python))
 
 
 def replay_with_debug_log(bench: Bench, job: Job) -> Race:
@@ -206,6 +218,7 @@ ROWS = {
     "api_cookie": Row("The API with a session cookie", behind_cookie(api), replay_against_gzip),
     "small_cookie": Row("Small pages with a session cookie", behind_cookie(small_pages)),
     "news_cookie": Row("News pages with a session cookie", behind_cookie(news)),
+    "hub_cookie": Row("One page of 50,000 links with a session cookie", hub_with_cookie, replay_against_no_cache),
     "one_page": Row("One page, which is nearly all start-up", one_page),
 }
 
