@@ -3,12 +3,16 @@
 A replay tends to ask for pages in the order in which they were stored. Between two hits, Scrapy's own work pushes the
 code of a lookup out of the processor's caches, so lookups in a row take about half as long as lookups apart.
 
-Nothing is served on a guess. What is kept is the answer to a query, and it is given only for that very query.
+Nothing is served on a guess. What a request asks for depends on its route as well as its key, and the routes of the
+pages to come aren't known. So they are asked for as if they had the route of this one. Each answer is filed under the
+exact prefixes that were asked, and a request that turns out to ask for others goes to the storage.
 """
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
+from ..errors import StoreError
 from ..model.head import HTML
 from ..store.cache import Cache
 from ..store.entry import Entry
@@ -48,7 +52,8 @@ class ReadAhead:
         entries = cache.find(prefixes)
         stored = entries[0].stored if entries else None
         if stored is not None:
-            self._read_block(cache, stored.row.id // BLOCK_PAGES, query, but_for=stored.row.key)
+            with suppress(StoreError):  # another page's fault mustn't cost this one; it shows when that is asked for
+                self._read_block(cache, stored.row.id // BLOCK_PAGES, query, but_for=stored.row.key)
         return entries
 
     def _read_block(self, cache: Cache, block: int, query: Query, but_for: bytes) -> None:
@@ -64,6 +69,8 @@ class ReadAhead:
         self._answers.update(answers)
 
 
-def _decode(entry: Entry) -> object:
-    """Decode what a hit will need. The entry keeps it. HTML may never be decompressed, as its traces answer for it."""
-    return entry.traces if entry.head.kind == HTML else (entry.traces, entry.body)
+def _decode(entry: Entry) -> None:
+    """Ask an entry for what a hit will need, so that it decodes that now and keeps it."""
+    _ = entry.decoded
+    if entry.head.kind != HTML:  # HTML may never be decompressed, as its traces answer for it
+        _ = entry.body

@@ -1,5 +1,6 @@
 """Pages that were read ahead are served only to their own requests, and only while they are what the policy has."""
 
+import random
 import time
 
 import pytest
@@ -57,3 +58,20 @@ def test_a_page_that_somebody_has_deleted_meanwhile_is_downloaded(site, crawl, p
 
     crawl(spider(parse, start=start), BCACHE_READ_ONLY=True)
     assert len(site.take()) == 1
+
+
+def test_a_file_that_cant_be_read_costs_only_its_own_page(site, crawl, policy):
+    rng = random.Random(0)
+    for name in "a", "b":
+        site[f"/{name}"] = f"<h1>{name}</h1>{rng.randbytes(20_000).hex()}"
+    urls = [site.url("/a"), site.url("/b")]
+    expected = crawl(Names, start_urls=urls[:1], cache=False).items
+    crawl(Names, start_urls=urls[:1])
+    files_of_first = set((policy / "data").iterdir())
+    crawl(Names, start_urls=urls[1:])
+    (file,) = set((policy / "data").iterdir()) - files_of_first
+    file.unlink()
+    file.mkdir()  # unlike a file with no permissions, this fails for root too
+    site.take()
+    assert crawl(Names, start_urls=urls[:1]).items == expected
+    assert site.take() == []
