@@ -14,7 +14,7 @@ from scrapy.logformatter import LogFormatter
 from scrapy.utils.request import RequestFingerprinter
 
 from .. import upstream
-from ..model.urls import REMEMBERED_URLS
+from ..model.urls import MAX_REMEMBERED_LENGTH, REMEMBERED_URLS
 
 # A crawl makes thousands of short-lived objects for each page. By default Python looks for cycles after every 700.
 ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
@@ -35,7 +35,9 @@ class RememberingFingerprinter(RequestFingerprinter):
         if fingerprint is None:
             if len(self._by_url) >= REMEMBERED_URLS:
                 self._by_url.clear()
-            fingerprint = self._by_url[request.url] = super().fingerprint(request)
+            fingerprint = super().fingerprint(request)
+            if len(request.url) <= MAX_REMEMBERED_LENGTH:
+                self._by_url[request.url] = fingerprint
         return fingerprint
 
 
@@ -77,7 +79,8 @@ class FewerCollections:
         self._crawls += 1
         if self._crawls > 1:
             return
-        self._thresholds = youngest, *older = gc.get_threshold()
+        self._thresholds = gc.get_threshold()
+        youngest, *older = self._thresholds
         if youngest > 0:  # 0 switches the collector off
             gc.set_threshold(max(youngest, ALLOCATIONS_BETWEEN_COLLECTIONS), *older)
         self._has_frozen = gc.get_freeze_count() == 0  # what the project has frozen itself must stay so

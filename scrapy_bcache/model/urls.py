@@ -12,6 +12,8 @@ from urllib.parse import urljoin, urlsplit
 import w3lib.url
 
 REMEMBERED_URLS = 2**14
+# A longer one is no link in a menu. It may be a whole image, as a `data:` URL is.
+MAX_REMEMBERED_LENGTH = 4096
 
 # These mean the same on every page of a site: `/cart`, and `https://shop.example/cart`.
 FROM_ROOT = re.compile(r"/(?:\w|\Z)|https?://\w")
@@ -43,8 +45,12 @@ class _Bases(NamedTuple):
 @lru_cache(maxsize=REMEMBERED_URLS)
 def safe_url_string(url: Any, encoding: str = "utf8", *args: Any, **kwargs: Any) -> str:
     """Return what w3lib's function of this name does, which every new request calls."""
+    if type(url) is not str or len(url) > MAX_REMEMBERED_LENGTH:
+        # It may be large, or be a tag's string, which keeps its page alive. `lru_cache` can't be told to leave it out,
+        # and a test before that would cost every link a call. This way it holds one such URL at most.
+        safe_url_string.cache_clear()
     # In an encoding such as UTF-16, even the plainest query is escaped.
-    if type(url) is str and encoding in UTF_8 and not (args or kwargs) and PLAIN.fullmatch(url):
+    elif encoding in UTF_8 and not (args or kwargs) and PLAIN.fullmatch(url):
         return url
     return w3lib.url.safe_url_string(url, encoding, *args, **kwargs)
 

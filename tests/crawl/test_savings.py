@@ -9,6 +9,7 @@ from scrapy.logformatter import LogFormatter
 from scrapy.utils.request import fingerprint
 
 from scrapy_bcache.crawl.savings import RememberingFingerprinter
+from scrapy_bcache.model import urls
 from tests.support.crawling import ADDON, QUIET, run_scrapy
 from tests.support.pages import Names, shop
 
@@ -56,3 +57,13 @@ def test_the_projects_own_formatter_and_the_collectors_settings_stay(site, crawl
     done = crawl(Names, start_urls=shop(site, 1), LOG_FORMATTER=Own)
     assert type(done.spider.crawler.logformatter) is Own
     assert (gc.get_threshold(), gc.get_freeze_count()) == before
+
+
+def test_the_urls_of_inline_images_dont_pile_up():
+    fingerprinter = RememberingFingerprinter()
+    requests = [Request(f"data:image/png;base64,{number}{'A' * 5000}") for number in range(5)]
+    for request in requests:
+        assert urls.safe_url_string(request.url) == request.url
+        assert fingerprinter.fingerprint(request) == fingerprint(request)
+    assert urls.safe_url_string.cache_info().currsize == 1
+    assert not fingerprinter._by_url

@@ -1,6 +1,8 @@
 """Sparing the work on URLs changes no URL."""
 
+import gc
 import random
+import weakref
 from urllib.parse import urljoin
 
 import w3lib.url
@@ -74,3 +76,16 @@ def test_safe_and_canonical_urls_are_w3libs():
         options = {"keep_fragments": rng.random() < 0.5}
         expected = result_of(w3lib.url.canonicalize_url, url, **options)
         assert result_of(urls.canonicalize_url, url, **options) == expected, url
+
+
+def test_strings_that_know_their_pages_dont_pile_up():
+    class Tracked(str):
+        pass
+
+    text = Tracked("http://shop.example/a b")
+    alive = weakref.ref(text)
+    assert urls.safe_url_string(text) == "http://shop.example/a%20b"
+    del text
+    urls.safe_url_string(Tracked("http://shop.example/c d"))
+    gc.collect()
+    assert alive() is None
