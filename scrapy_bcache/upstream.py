@@ -286,6 +286,7 @@ def patch_link_extractor(elements_of: Callable[[Any, frozenset[Any], frozenset[A
         is_stock = getattr(self._iter_links, "__func__", None) is walk and all(
             isinstance(test, functools.partial) and test.func in set_tests for test in tests
         )
+        # The first argument of each partial is the set of names that it takes.
         elements = elements_of(selector, *(frozenset(test.args[0]) for test in tests)) if is_stock else None
         if elements is not None:
             # All that Scrapy does with the selector is to walk over its root's elements.

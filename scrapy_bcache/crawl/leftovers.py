@@ -50,6 +50,10 @@ def _read(value: Any) -> Any:
 
 
 def _convert(value: Any, convert: Convert, done: dict[int, Any], depth: int) -> Any:
+    """Return a value with `convert` applied to the tags and selectors in it. Dicts and items are changed in place.
+
+    `done` has what each container has become, by its id(), since one may come twice or hold itself.
+    """
     if _is_plain(value):
         return value
     cls = type(value)
@@ -92,12 +96,18 @@ def _convert_dict(value: dict[Any, Any], convert: Convert, done: dict[int, Any],
 def _convert_sequence(value: Any, convert: Convert, done: dict[int, Any], depth: int) -> Any:
     parts = [_convert(part, convert, done, depth) for part in value]
     if all(new is old for new, old in zip(parts, value, strict=True)):
-        # An empty result of a search becomes a plain list when its kind would have.
-        is_emptied = not parts and isinstance(value, list) and convert is not _read
-        return [] if is_emptied and (convert is _string or not isinstance(value, SelectorList)) else value
+        is_empty_result = not parts and isinstance(value, list)
+        return [] if is_empty_result and _changes_parts_of(value, convert) else value
     if isinstance(value, list):
         return parts
     return value._make(parts) if hasattr(value, "_make") else type(value)(parts)
+
+
+def _changes_parts_of(result: list[Any], convert: Convert) -> bool:
+    """Return whether a search's result would have become a plain list if it had matches. An empty one does so too."""
+    if isinstance(result, SelectorList):
+        return convert is _string
+    return convert is not _read
 
 
 def _convert_item(item: Any, convert: Convert, done: dict[int, Any], depth: int) -> None:

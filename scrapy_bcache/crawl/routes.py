@@ -56,6 +56,7 @@ def redirected(outcome: Outcome, route: Route, is_new: bool) -> Route:
         is_below_hit=before.is_below_hit or outcome.source in (Source.HIT, Source.STALE),
         redirects=redirects,
         replayed_redirects=replayed_redirects,
+        # After `POST /order` -> `GET /thanks` -> `GET /receipt`, it is still POST.
         first_method=before.first_method if method == "GET" else method,
     )
 

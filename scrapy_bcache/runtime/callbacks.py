@@ -52,11 +52,14 @@ def strings_of(functions: Iterable[Any], spider: Spider) -> set[str]:
 
     def is_users(module: str) -> bool:
         # A deployed project sits among the libraries, so the spider's own package counts wherever it is.
-        return not is_library_module(module) or module.partition(".")[0] == package != "scrapy"
+        is_in_spiders_package = package != "scrapy" and module.partition(".")[0] == package
+        return is_in_spiders_package or not is_library_module(module)
 
     walk = _Walk(type(spider), is_users)
     walk.visit(functions)
-    return walk.literals | (walk.values & {text for module in walk.modules for text in _module_literals(module)})
+    written_in_modules = {text for module in walk.modules for text in _module_literals(module)}
+    written_constants = walk.values & written_in_modules
+    return walk.literals | written_constants
 
 
 class _Walk:
@@ -89,9 +92,10 @@ class _Walk:
         if isinstance(thing, property):
             return [thing.fget]
         if isinstance(thing, type):
-            is_helper = not issubclass(thing, Spider) and self._is_users(thing.__module__)
-            self.modules.update([thing.__module__] * is_helper)
-            return [*vars(thing).values(), *thing.__bases__] if is_helper else ()
+            if issubclass(thing, Spider) or not self._is_users(thing.__module__):
+                return ()
+            self.modules.add(thing.__module__)
+            return [*vars(thing).values(), *thing.__bases__]
         if isinstance(thing, FunctionType):
             return self._named_by(thing)
         if inspect.ismethod(thing) or isinstance(thing, staticmethod | classmethod):
@@ -144,7 +148,8 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
 def _literals(code: CodeType) -> set[Any]:
     constants = [constant for each in _codes(code) for constant in each.co_consts]
     for constant in constants:
-        constants += constant if isinstance(constant, tuple | frozenset) else ()
+        if isinstance(constant, tuple | frozenset):
+            constants.extend(constant)  # which this loop comes to in turn
     return {constant for constant in constants if isinstance(constant, str)}
 
 

@@ -28,7 +28,7 @@ class Scratch:
             return self._recent.get(name)
         with suppress(sqlite3.Error):
             row = self._db.execute("SELECT value FROM notes WHERE name = ?", [name]).fetchone()
-            return row and row[0]
+            return None if row is None else row[0]
         return None
 
     def put(self, name: bytes, value: int | str) -> None:
@@ -52,6 +52,7 @@ class Scratch:
             if self._db is None:
                 if self._file:
                     self._file.parent.mkdir(parents=True, exist_ok=True)
+                # With no name, SQLite makes a temporary file, and deletes it itself.
                 self._db = sqlite3.connect(self._file or "", check_same_thread=False)
                 # The journal stays on disk. Names are hashes, so one write changes nearly every page of the file.
                 self._db.execute("PRAGMA synchronous = OFF")

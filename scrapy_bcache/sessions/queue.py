@@ -136,8 +136,9 @@ class Queue:
 
     def wake_all_awaiting_steps(self) -> None:
         """Have the requests that wait for steps looked up again, since a new step may have made that pointless."""
-        for awaited in [awaited for awaited in self._held if isinstance(awaited, str)]:
-            self.wake(awaited)
+        steps = [awaited for awaited in self._held if isinstance(awaited, str)]  # a page's fingerprint is bytes
+        for step in steps:
+            self.wake(step)
 
     def _let_go(self, held: list[_Held]) -> None:
         self._woken += [one.request for one in held]

@@ -49,9 +49,13 @@ class Runners:
         A link that has ever won keeps its page, so that is noted for as long as the link is there. Only the last loss
         says anything about the next crawl.
         """
-        won, lost = self.won | self.won_before, self.lost | self.lost_before
         if is_complete:
-            won, lost = won & (self.won | self.lost), self.lost
+            links_on_page = self.won | self.lost
+            won = self.won | (self.won_before & links_on_page)
+            lost = self.lost
+        else:  # the links that haven't come may still be there
+            won = self.won | self.won_before
+            lost = self.lost | self.lost_before
         races = Races(_joined(won), _joined(lost - self.won))
         return races if any(races) else None
 
@@ -72,9 +76,10 @@ class Referee:
         is_in_session = bool(route.link)
         winner = self._crawl.scratch.get(SEEN + fingerprint)
         if winner is not None:
-            is_either_in_session = is_in_session or winner.startswith(IN_SESSION)
-            # Outside sessions, any link gets the same page.
-            return self._lose(runners, fingerprint, link=winner[1:]) if is_either_in_session else None
+            where, link = winner[0], winner[1:]
+            if not is_in_session and where == OUTSIDE_SESSION:  # there, any link gets the same page
+                return None
+            return self._lose(runners, fingerprint, link)
 
         cache = self._crawl.cache(None).cache
         link = (cache.key(fingerprint) if cache else fingerprint).hex()[:HASH_LENGTH]
@@ -99,7 +104,8 @@ class Referee:
         """
         runners.lost.add(link)
         is_winner_on_its_way = self._queue.has(fingerprint)
-        if is_winner_on_its_way and link not in runners.won:
+        is_winner_from_same_page = link in runners.won
+        if is_winner_on_its_way and not is_winner_from_same_page:
             return Wait(fingerprint, Reason.LINK)
         return None
 
