@@ -146,7 +146,12 @@ SENDER: ContextVar[Sender | None] = ContextVar("bcache_sender", default=None)
 
 
 class _Trip:
-    """One request on its way. Its fields are those of `Outcome`, which explains them, and the driver's own."""
+    """One request on its way. Its fields are those of `Outcome`, which explains them, and the driver's own.
+
+    If a trimmed page can't answer its callback, a second trip downloads that page while the first waits. The second
+    has the first as its `original`, and the first has the second as `refetched`. If the miss comes before the callback,
+    nothing can wait. Then the trip ends, and `resend` is the copy of its request that the engine gets.
+    """
 
     # Known after the lookup.
     handlers: Sequence[Handler] = ()
@@ -950,8 +955,8 @@ class Driver:
             return resend
         if isinstance(result, Request):
             return upstream.as_part_of_download(self.crawl.engine, trip.request, self._follow(trip, result))
-        if trip.problem and self._falls_back(trip, is_dropped=isinstance(error, IgnoreRequest)):
-            return self._pass_middlewares(trip)
+        if trip.problem and (good := self._copy_to_fall_back_on(trip, is_dropped=isinstance(error, IgnoreRequest))):
+            return self._fall_back(trip, good)
         if trip.route.question and trip.original is None and (trip.problem or trip.is_rejected):
             result = _failure(self._refetching.report_failure(trip.outcome(), trip.route.question))
         if isinstance(result, Response) and trip.watchers and trip.source not in FROM_CACHE:
@@ -965,23 +970,28 @@ class Driver:
             self._reject(trip)  # a middleware has turned the page down
         trip.compressed = None
 
-    def _falls_back(self, trip: _Trip, is_dropped: bool) -> bool:
-        """Return whether the stored page is to be served after all, as the server has failed. `look_up` then does so.
+    def _copy_to_fall_back_on(self, trip: _Trip, is_dropped: bool) -> Entry | None:
+        """Return the stored page that is to be served after all, as the server has failed, if there is one.
 
         `is_dropped` says that a middleware has turned the request down.
         """
         good = trip.found.good if trip.found and not trip.found.is_superseded else None
         if good is None or trip.is_falling_back or trip.original is not None or self._lacks_content(trip, good):
-            return False
+            return None
         if trip.decision is Decision.REFETCH:  # the trimmed page may do after all
-            self.crawl.summary.count("hit")
-        elif trip.decision is Decision.REVALIDATE and self._may_serve_stale(trip) and not is_dropped:
-            self.crawl.summary.count("stale")
-        else:
-            return False
-        trip.old, trip.phase, trip.is_falling_back = good, _Phase.ASKING, True
+            return good
+        if trip.decision is Decision.REVALIDATE and self._may_serve_stale(trip) and not is_dropped:
+            return good
+        return None
+
+    def _fall_back(self, trip: _Trip, good: Entry) -> "Deferred[Any]":
+        """Send a request through the middlewares once more. This time `look_up` serves the stored page."""
+        self.crawl.summary.count("hit" if trip.decision is Decision.REFETCH else "stale")
+        trip.old = good
+        trip.phase = _Phase.ASKING
+        trip.is_falling_back = True
         trip.handlers = self._handlers.with_those_for_entry(trip.handlers, good)
-        return True
+        return self._pass_middlewares(trip)
 
     def _may_serve_stale(self, trip: _Trip) -> bool:
         is_allowed = self.crawl.options.stale_if_error and Objection.MUST_REVALIDATE not in trip.objections
