@@ -148,6 +148,10 @@ def replay_against_no_cache(bench: Bench, job: Job) -> Race:
     return Race("no cache", lambda: job.fill({}), lambda python: job.crawl(ours, 0, python))
 
 
+def replay_one_at_a_time(bench: Bench, job: Job) -> Race:
+    return replay(bench, job, CONCURRENT_REQUESTS_PER_DOMAIN=1)
+
+
 def replay_with_debug_log(bench: Bench, job: Job) -> Race:
     return replay(bench, job, LOG_LEVEL="DEBUG", LOG_FILE=bench.folder() / "log", LOG_FILE_APPEND=False)
 
@@ -215,6 +219,7 @@ ROWS = {
     "small_j2": Row("`replay -j 2` of small pages", enlarged(small_pages), replay_in_processes, target=0.5),
     "news_j2": Row("`replay -j 2` of news pages", enlarged(news), replay_in_processes, target=0.3),
     "manual": Row("Replay of all the manual's pages", manual),
+    "one_at_a_time": Row("Small pages, one request at a time", small_pages, replay_one_at_a_time),
     "api_cookie": Row("The API with a session cookie", behind_cookie(api), replay_against_gzip),
     "small_cookie": Row("Small pages with a session cookie", behind_cookie(small_pages)),
     "news_cookie": Row("News pages with a session cookie", behind_cookie(news)),

@@ -72,6 +72,7 @@ from .disguise import Disguise
 from .handlers import Handlers
 from .late_reads import LateReads
 from .savings import FEWER_COLLECTIONS
+from .turns import Turns, is_one_at_a_time
 
 if TYPE_CHECKING:  # a plain replay needs none of these, and starts sooner without them
     from ..integrations.commands import Commands
@@ -308,6 +309,7 @@ class Driver:
         self._item_sources: dict[int, list[_Trip]] = {}  # by the id() of each item on its way to the pipelines
         self._start_branch: Branch | None = None
         self._has_downloads = False
+        self._turns = Turns() if is_one_at_a_time(crawler.settings) else None
         self._max_size = getattr(crawler.spider, "download_maxsize", crawler.settings.getint("DOWNLOAD_MAXSIZE"))
 
         if not crawl.tracks:
@@ -396,12 +398,16 @@ class Driver:
             if own_store.cache is not None:
                 await self._open_store(own_store)
             self._start_branch = await self._sessions.branch_of_start()
+        if self._turns is not None:
+            self._turns.follow(is_done=lambda: sender.is_over)
         while True:
             SENDER.set(sender)
             arrivals = crawl.arrivals
             output = await self.in_turns(_next_output(start))
             if output is NO_MORE:
                 break
+            if self._turns is not None:
+                self._turns.note_output()
             if crawl.arrivals > arrivals:  # perhaps for a login
                 sender._has_waited = True
             has_route = crawl.options.enabled and isinstance(output, Request)
@@ -604,6 +610,8 @@ class Driver:
             await self._prepare_download(trip, request)
             return None
         assert trip.old is not None
+        if self._turns is not None and trip.route.is_scheduled:
+            await self._turns.wait(is_done=lambda: trip.is_over)
         if crawl.is_heard(signals.request_looked_up):
             await self._announce_lookup(trip)
         crawl.summary.served(age=now - trip.old.fetched)
@@ -847,6 +855,8 @@ class Driver:
             )
 
         self._take_off_disguise(trip)
+        if self._turns is not None and trip.route.is_scheduled:
+            self._turns.follow(is_done=lambda: trip.is_over)
         if trip.member is not None and trip.original is None and self._sessions.must_try_again(trip.member, response):
             return sent_again(request, routes.again(trip.outcome())._replace(must_reopen=True))
         if trip.old is not None and trip.old.is_trimmed and self.crawl.tracks:
@@ -1129,6 +1139,8 @@ class Driver:
             if output is None:
                 continue
             self._count(trip, output)
+            if self._turns is not None:
+                self._turns.note_output()
             if not isinstance(output, Request) or await self._send_off(sender, output):
                 yield output
 

@@ -60,6 +60,7 @@ class Delivery(Component):
         self.crawler.signals.connect(self._closed, signals.spider_closed)
         for name in EXPORT_LOGGERS:
             logging.getLogger(name).addFilter(self._count_export_error)
+        logging.getLogger("scrapy_bcache").setLevel(logging.WARNING)  # or it would say that the cache gave no hits
         changes = isolation.last_word(self.job, settings, None)
         return {name: value for name, value in changes.items() if name not in KEPT_SETTINGS}
 

@@ -45,11 +45,16 @@ class ShareCrawl(Component):
         logging.root.setLevel(settings["LOG_LEVEL"])
         self.crawler.signals.connect(self._item_scraped, signals.item_scraped)
         self.crawler.signals.connect(self._spider_error, signals.spider_error)
-        return {
+        changes = {
             **isolation.last_word(self.job, settings, None),
             "ITEM_PIPELINES": ours,
             "CLOSESPIDER_TIMEOUT_NO_ITEM": 0,  # Scrapy hears of no item here.
         }
+        if self._plan.share.count > 1:
+            # A share has another order than the whole crawl anyway. If its hits took turns, they would fill the
+            # downloader, and Scrapy would then draw all of `start()` into memory.
+            changes["CONCURRENT_REQUESTS_PER_DOMAIN"] = max(2, settings.getint("CONCURRENT_REQUESTS_PER_DOMAIN"))
+        return changes
 
     @classmethod
     def from_crawler(cls, crawler: Any) -> Component:

@@ -1,0 +1,69 @@
+"""A crawl that downloads one page at a time has an order of its own, and a replay keeps it."""
+
+import asyncio
+import time
+
+import pytest
+import scrapy
+
+from tests.support.crawling import IS_SCRAPY_2_20
+from tests.support.site import Reply
+
+PAGES = 30
+ONE_AT_A_TIME = [
+    {"CONCURRENT_REQUESTS": 1, "CONCURRENT_ITEMS": 1},  # so that four links take as many turns as some hundred would
+    {"CONCURRENT_REQUESTS": 6, "CONCURRENT_REQUESTS_PER_DOMAIN": 1},
+    {"CONCURRENT_REQUESTS": 16, "CONCURRENT_REQUESTS_PER_DOMAIN": 1},
+]
+
+# Earlier versions wait a tenth of a second before each callback, which leaves the order to chance.
+pytestmark = pytest.mark.skipif(not IS_SCRAPY_2_20, reason="no order of its own")
+
+
+def serve_linked(site):
+    def page(seen):
+        time.sleep(0.02)
+        number = int(seen.path.rpartition("?")[2])
+        return Reply("".join(f"<a href=/p?{(number * step + step) % PAGES}>{step}</a>" for step in (1, 3, 7, 11)))
+
+    site["/p"] = page
+
+
+class Following(scrapy.Spider):
+    """Which link has won the way to a page, and when, shows in its item."""
+
+    name = "following"
+    count = 0
+
+    async def start(self):
+        for number in range(3):
+            yield scrapy.Request(f"{self.origin}/p?{number}", cb_kwargs={"by": "start"})
+
+    def parse(self, response, by):
+        self.count += 1
+        yield {"url": response.url, "by": by, "place": self.count}
+        yield from response.follow_all(css="a", cb_kwargs={"by": response.url})
+
+
+@pytest.mark.parametrize("settings", ONE_AT_A_TIME, ids=["in all", "to a site", "as in a new project"])
+def test_a_replay_has_the_order_of_a_crawl_with_no_cache(site, crawl, settings):
+    serve_linked(site)
+    expected = crawl(Following, origin=site.origin, cache=False, **settings).items
+    assert len(expected) == PAGES
+    assert crawl(Following, origin=site.origin, **settings).items == expected
+    site.take()
+    assert (crawl(Following, origin=site.origin, **settings).items, site.take()) == (expected, [])
+
+
+def test_a_callback_that_waits_for_a_later_page_holds_no_hit_up(site, crawl):
+    class Waiting(Following):
+        async def parse(self, response, by):
+            self.count += 1
+            while self.count < 3:
+                await asyncio.sleep(0.005)
+            yield {"url": response.url}
+
+    serve_linked(site)
+    first, replay = (crawl(Waiting, origin=site.origin, CONCURRENT_REQUESTS=1).items for _ in range(2))
+    assert len(first) == len(site.take()) == 3
+    assert replay == first
