@@ -16,11 +16,16 @@ from ..errors import StoreError
 from ..model.head import HTML
 from ..store.cache import Cache
 from ..store.entry import Entry
+from ..store.models import EntryRow
 
 BLOCK_PAGES = 64
-# With so many answers that nobody has asked for, the crawl isn't going in the stored order. It reads no more of them
-# until those have expired, so that costs it a few milliseconds a second.
-MAX_UNUSED = 2 * BLOCK_PAGES
+MAX_WAITING = 2 * BLOCK_PAGES  # answers that nobody has asked for yet
+# A crawl that follows links may take quite another order than last time, and then most guesses are in vain. So each
+# page that is read ahead costs one credit. A right guess earns that back and more, and any lookup earns a little, so
+# that there is another try now and then.
+CREDIT_FOR_RIGHT_GUESS = 1.5
+CREDIT_FOR_LOOKUP = 1 / 50
+MAX_CREDIT = 4 * BLOCK_PAGES
 MAX_PAGE_BYTES = 2**18  # a larger page takes too much memory, and its lookup is the least of its costs
 # Another process's write is seen this much later at most. It has waited as long in that process's own queue.
 MAX_AGE_SECONDS = 0.5
@@ -30,43 +35,62 @@ Prefixes = tuple[bytes, ...]
 Query = Callable[[bytes], Prefixes]
 
 
-class ReadAhead:
-    """The answers of one local policy that have been read ahead since some moment."""
+class _Answers:
+    """What has been read ahead since some moment."""
 
     def __init__(self) -> None:
-        self._expires_at = time.monotonic() + MAX_AGE_SECONDS
-        self._answers: dict[Prefixes, list[Entry]] = {}
-        self._blocks_read: set[int] = set()
+        self.expires_at = time.monotonic() + MAX_AGE_SECONDS
+        self.by_prefixes: dict[Prefixes, list[Entry]] = {}
+        self.last_id = 0  # of the entries that have been read
 
-    @property
-    def has_expired(self) -> bool:
-        return time.monotonic() > self._expires_at
+
+class ReadAhead:
+    """Looks up the pages of one local policy."""
+
+    def __init__(self) -> None:
+        self._answers = _Answers()
+        self._credit = 1.0  # enough for a first try
+
+    def forget(self) -> None:
+        """Drop what has been read. Another thread may call this, and a block that is being read then goes too."""
+        self._answers = _Answers()
 
     def find(self, cache: Cache, key: bytes, query: Query) -> list[Entry]:
-        """Return what `cache.find(query(key))` does. If that has to be read, ask the same for the pages beside it."""
+        """Return what `cache.find(query(key))` does. If that has to be read, ask the same for the pages after it."""
+        if time.monotonic() > self._answers.expires_at:
+            self.forget()
+        answers = self._answers
         prefixes = query(key)
-        entries = self._answers.pop(prefixes, None)
+        entries = answers.by_prefixes.pop(prefixes, None)
         if entries is not None:
+            self._earn(CREDIT_FOR_RIGHT_GUESS)
             return entries
 
+        self._earn(CREDIT_FOR_LOOKUP)
         entries = cache.find(prefixes)
         stored = entries[0].stored if entries else None
-        if stored is not None:
+        if stored is not None and self._credit > 0 and len(answers.by_prefixes) < MAX_WAITING:
             with suppress(StoreError):  # another page's fault mustn't cost this one; it shows when that is asked for
-                self._read_block(cache, stored.row.id // BLOCK_PAGES, query, but_for=stored.row.key)
+                self._read_block(cache, stored.row, query, answers)
         return entries
 
-    def _read_block(self, cache: Cache, block: int, query: Query, but_for: bytes) -> None:
-        if block in self._blocks_read or len(self._answers) >= MAX_UNUSED:
+    def _earn(self, credit: float) -> None:
+        self._credit = min(self._credit + credit, MAX_CREDIT)
+
+    def _read_block(self, cache: Cache, found: EntryRow, query: Query, answers: _Answers) -> None:
+        """Read the pages that were stored next after one that has been found."""
+        if found.id <= answers.last_id:  # it has come late, and those after it have been read
             return
-        self._blocks_read.add(block)
-        ids = range(block * BLOCK_PAGES, (block + 1) * BLOCK_PAGES)
-        queries = [query(key) for key in cache.store.keys_by_id(ids, MAX_PAGE_BYTES) if key != but_for]
-        answers = {prefixes: cache.find(prefixes) for prefixes in queries}
-        for entries in answers.values():
+        answers.last_id = found.id + BLOCK_PAGES
+        ids = range(found.id + 1, answers.last_id + 1)
+        queries = [query(key) for key in cache.store.keys_by_id(ids, MAX_PAGE_BYTES)]
+        self._credit -= len(queries)
+
+        by_prefixes = {prefixes: cache.find(prefixes) for prefixes in queries}
+        for entries in by_prefixes.values():
             for entry in entries:
                 _decode(entry)
-        self._answers.update(answers)
+        answers.by_prefixes.update(by_prefixes)
 
 
 def _decode(entry: Entry) -> None:

@@ -207,8 +207,6 @@ class CrawlCache:
         """Return the entries that a request with this key asks for. There are none while the storage fails."""
         if self._is_remote:  # the wait for the server is the larger part of a lookup, and others go on meanwhile
             return await self.read(Cache.find, query(key)) or []
-        if self._read_ahead.has_expired:
-            self._read_ahead = ReadAhead()
         return await self.read(self._read_ahead.find, key, query) or []
 
     def now(self) -> float:
@@ -302,7 +300,7 @@ class CrawlCache:
             if batch and self.cache is not None:
                 self._writer.note_use(self)
                 self._write_batch(self.cache, batch)
-                self._read_ahead = ReadAhead()  # what it had may have changed
+                self._read_ahead.forget()  # what it had may have changed
 
     def _write_batch(self, cache: Cache, batch: Batch) -> None:
         held = Counter(job.entry.key for job in batch.jobs if isinstance(job, Save))

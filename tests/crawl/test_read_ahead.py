@@ -23,14 +23,14 @@ def urls(site, crawl):
     return urls
 
 
-def test_a_replay_in_any_order_gets_each_page_and_looks_it_up_once(site, crawl, urls, monkeypatch):
+def test_a_replay_gets_each_page_and_looks_it_up_once(site, crawl, urls, monkeypatch):
     expected = crawl(Names, start_urls=urls, cache=False).items
     site.take()
     monkeypatch.setattr(read_ahead, "MAX_AGE_SECONDS", 60)
     queries = []
     find = Cache.find
     monkeypatch.setattr(Cache, "find", lambda cache, prefixes: queries.append(prefixes) or find(cache, prefixes))
-    assert crawl(Names, start_urls=urls[::-1], BCACHE_READ_ONLY=True).items == expected
+    assert crawl(Names, start_urls=urls, BCACHE_READ_ONLY=True).items == expected
     assert (len(queries), len(set(queries)), site.take()) == (PAGES, PAGES, [])
 
 
@@ -75,3 +75,12 @@ def test_a_file_that_cant_be_read_costs_only_its_own_page(site, crawl, policy):
     site.take()
     assert crawl(Names, start_urls=urls[:1]).items == expected
     assert site.take() == []
+
+
+def test_a_crawl_in_another_order_soon_stops_guessing(site, crawl, urls, monkeypatch):
+    monkeypatch.setattr(read_ahead, "MAX_AGE_SECONDS", 0)  # so that no guess is ever of use
+    queries = []
+    find = Cache.find
+    monkeypatch.setattr(Cache, "find", lambda cache, prefixes: queries.append(prefixes) or find(cache, prefixes))
+    assert len(crawl(Names, start_urls=urls).items) == PAGES
+    assert PAGES < len(queries) < 2 * PAGES
