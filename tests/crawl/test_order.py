@@ -16,7 +16,8 @@ ONE_AT_A_TIME = [
     {"CONCURRENT_REQUESTS": 16, "CONCURRENT_REQUESTS_PER_DOMAIN": 1},
 ]
 
-# Earlier versions wait a tenth of a second before each callback, which leaves the order to chance.
+# Before, the oracle isn't steady: 2.19 has another order each time with one request to a site, and 2.15 also sleeps
+# before each callback.
 pytestmark = pytest.mark.skipif(not IS_SCRAPY_2_20, reason="no order of its own")
 
 
