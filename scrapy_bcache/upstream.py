@@ -40,6 +40,8 @@ SCRAPY_READS_BODY = hasattr(TextResponse, "base_url")
 SKIP_FILTER_META = "skip_dupefilter_once"
 # Since 2.20, `scrapy crawl` and `scrapy runspider` exit with 1 if this stat is true.
 FAILED_STAT = "finish_reason_error"
+# How the reasons start with which a crawl is closed for one of the CLOSESPIDER_* settings.
+LIMIT_PREFIX = "closespider_"
 
 # Besides the method, the URL and the body, these keys of a request's meta change its fingerprint.
 FINGERPRINTED_META = frozenset({"verbatim_url", "download_handler"})

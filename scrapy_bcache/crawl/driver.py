@@ -51,7 +51,7 @@ from ..runtime.context import Crawl
 from ..runtime.decide import Objection, Situation, decide
 from ..runtime.handler import Handler
 from ..runtime.lookup import Lookup
-from ..runtime.outcome import Decision, Found, Outcome, Source, Watcher
+from ..runtime.outcome import FROM_CACHE, Decision, Found, Outcome, Source, Watcher
 from ..runtime.response import STATUS_META, BCacheResponse, CompressedResponse, replay, with_searches
 from ..runtime.scheduling import watch_scheduled
 from ..runtime.waiting import wait_while
@@ -86,7 +86,6 @@ T = TypeVar("T")
 Traces = Sequence[tuple[Transaction | None, Trace]]
 
 CACHED_SCHEMES = ("http", "https")
-FROM_CACHE = (Source.HIT, Source.STALE)
 UNTESTED_SCRAPY = "a version of Scrapy that is newer than this package"
 MAX_SAMPLED_ITEMS = 5  # of a download, by which it is judged
 MAX_REDIRECTS = 20

@@ -9,7 +9,7 @@ from .. import upstream
 from ..model.route import MAX_SET_UP, Reference, Role, Route
 from ..runtime.context import Crawl
 from ..runtime.lookup import ID_BYTES
-from ..runtime.outcome import Decision, Outcome, Source
+from ..runtime.outcome import FROM_CACHE, Decision, Outcome, Source
 
 FINGERPRINT_BYTES = 12  # that are enough to count equal requests by
 
@@ -26,7 +26,7 @@ def below(outcome: Outcome) -> Route:
         parent=found.id if found else route.parent,
         parent_name=found.name[:ID_BYTES].hex() if found else "",
         ancestors=[*ancestors, reference(outcome)] if found else ancestors,
-        is_below_hit=outcome.source in (Source.HIT, Source.STALE),
+        is_below_hit=outcome.source in FROM_CACHE,
         is_below_renewal=route.is_below_renewal or is_renewed,
     )
 
@@ -53,7 +53,7 @@ def redirected(outcome: Outcome, route: Route, is_new: bool) -> Route:
     return route._replace(
         is_from_spider=before.is_from_spider,
         ancestors=before.ancestors,
-        is_below_hit=before.is_below_hit or outcome.source in (Source.HIT, Source.STALE),
+        is_below_hit=before.is_below_hit or outcome.source in FROM_CACHE,
         redirects=redirects,
         replayed_redirects=replayed_redirects,
         # After `POST /order` -> `GET /thanks` -> `GET /receipt`, it is still POST.

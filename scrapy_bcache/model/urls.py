@@ -20,9 +20,9 @@ FROM_ROOT = re.compile(r"/(?:\w|\Z)|https?://\w")
 # And these on every page in a folder: `cart.html`, and `../cart`. But `?page=2`, `#top` and `http:` don't.
 FROM_FOLDER = re.compile(r"[\w.][^:]*\Z")
 
+OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 # Such as `https://shop.example/tea/green-1.html?page=2`. It has no user, no fragment, no segment that starts with a
 # dot, no port that could be left out or refused, and no character that anybody would escape or unescape.
-OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 PLAIN = re.compile(
     r"https?://"
     # A host that ends in a number is an address, and `0x7f.1` is rewritten as `127.0.0.1`.

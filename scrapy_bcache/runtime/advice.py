@@ -5,11 +5,11 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..model import timestamps
+from ..model.keys import HEADER_PART
 from ..store.entry import Entry
 from ..tracking.trace import Trace, merge
 from .options import Options
 
-HEADER = "the header "
 PROXY = "the proxy"
 # Ignoring these would give one user another's pages, so nobody is told to.
 CREDENTIAL_HEADERS = {"authorization", "x-api-key", "api-key", "x-auth-token"}
@@ -36,7 +36,7 @@ class Advice:
     def note_differences(self, differences: Sequence[str]) -> None:
         """Note the parts in which a request differed from a stored page at its URL. Only some can be ignored."""
         if _can_be_ignored(differences):
-            self._headers.update(part.removeprefix(HEADER) for part in differences if part.startswith(HEADER))
+            self._headers.update(part.removeprefix(HEADER_PART) for part in differences if part.startswith(HEADER_PART))
             self._has_other_proxy |= PROXY in differences
 
     def note_session(self, cookies: Sequence[str], post_patterns: Sequence[str], new_step: str) -> None:
@@ -108,7 +108,7 @@ class Advice:
 def _can_be_ignored(differences: Sequence[str]) -> bool:
     """Return whether some setting could make a request hit that differs from a stored page in these parts."""
     return all(
-        part == PROXY or (part.startswith(HEADER) and part.removeprefix(HEADER) not in CREDENTIAL_HEADERS)
+        part == PROXY or (part.startswith(HEADER_PART) and part.removeprefix(HEADER_PART) not in CREDENTIAL_HEADERS)
         for part in differences
     )
 

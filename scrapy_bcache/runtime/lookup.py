@@ -11,6 +11,7 @@ from scrapy import Request
 
 from ..model.http import listed
 from ..model.keys import (
+    HEADER_PART,
     LEFT_OUT_HEADERS,
     USER_AGENT,
     Cookies,
@@ -279,7 +280,7 @@ class Lookup:
 
     def _differences(self, identity: Identity, parts: dict[str, str], notes: Notes) -> list[str]:
         names = {name for name in {*parts, *notes.key_parts} if parts.get(name) != notes.key_parts.get(name)}
-        names.update(f"the header {name}" for name in self.differing_headers(notes))
+        names.update(HEADER_PART + name for name in self.differing_headers(notes))
         if not names and notes.tokens != self.tokens(identity) and not notes.older:
             names.add("a token")
         return sorted(names)

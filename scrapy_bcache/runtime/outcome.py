@@ -33,6 +33,9 @@ class Source(Enum):
     DOWNLOAD = auto()
 
 
+FROM_CACHE = (Source.HIT, Source.STALE)  # the server has neither given nor confirmed these
+
+
 class Found(NamedTuple):
     """What a policy has for a request, and where a download of it would be stored."""
 

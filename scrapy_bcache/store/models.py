@@ -21,10 +21,7 @@ SLACK = 1.1  # a database's pages are never quite full
 
 
 class Shape(IntEnum):
-    """How far compaction has got with an entry, so that it needn't look at settled ones again.
-
-    LOOSE, FAT and THIN are compared with `<`: the later has been trimmed further.
-    """
+    """How far compaction has got with an entry, so that it needn't look at settled ones again."""
 
     ROOTED = 0  # its root record and others stand
     LOOSE = 1  # no root record, and it may shrink

@@ -43,13 +43,13 @@ def shows_words_read(old: Look, new: Look) -> bool:
 
 def shows_phrases_read(old: Look, new: Look, still_read: Sequence[Trace], item_strings: Iterable[str]) -> bool:
     """Return whether a page that may have the site's frame shows half of what was read of an old one, frame aside."""
-    phrases_now = _phrases_in(_values_in(still_read))
-    in_items = _count(phrases_now, _words_of(" ".join(item_strings)))
-    beside_items = phrases_now.difference(in_items)
-
     phrases_before = _phrases_read_of(old)
     if not phrases_before:  # Most of all the old text may be the frame's, so that can't stand in here.
         return False
+
+    phrases_now = _phrases_in(_values_in(still_read))
+    in_items = _count(phrases_now, _words_of(" ".join(item_strings)))
+    beside_items = phrases_now.difference(in_items)
     return _shows_half_of(phrases_before - beside_items, old, new)
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from scrapy.settings import Settings
 
 from ...errors import ConfigError
+from ...upstream import LIMIT_PREFIX
 from ..replay.isolation import check_names
 from ..replay.job import Job, NoSuchSpider, Pipelines, Source
 from ..replay.not_run import NotRun, differing
@@ -22,8 +23,6 @@ from .findings import Diff
 from .in_shares import run_in_shares
 from .old_code import NewCodeRun
 from .selection import Chooser, Selected, Selection
-
-LIMIT_PREFIX = "closespider_"  # of the reasons that Scrapy's extension gives for its CLOSESPIDER_* settings
 
 
 class Sides(NamedTuple):

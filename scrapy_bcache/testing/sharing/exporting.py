@@ -7,6 +7,7 @@ from typing import Any
 
 from ...errors import ConfigError
 from ...store.cache import Cache
+from ...upstream import LIMIT_PREFIX
 from ..replay.crawling import settings_for, spider_of, without_spider_loader
 from ..replay.job import CannotStart, Job
 from ..replay.planning import importing, location_of
@@ -106,7 +107,7 @@ class Export:
 
         report.items = delivery.items
         items_left = delivery.count_rest()
-        if not delivery.close_reason.startswith("closespider_"):
+        if not delivery.close_reason.startswith(LIMIT_PREFIX):
             report.undelivered_items = items_left
         report.refused_requests = delivery.refused_requests
         report.missing, report.missing_example = delivery.take_missing()
