@@ -577,6 +577,13 @@ class Driver:
             return None
         if trip.is_falling_back:
             return self._serve(trip, request, Source.STALE)
+        if self._turns is None or not trip.route.is_scheduled:
+            return await self._look_up(trip, request)
+        async with self._turns.line_for(request):
+            return await self._look_up(trip, request)
+
+    async def _look_up(self, trip: _Trip, request: Request) -> Response | Request | None:
+        crawl = self.crawl
         request.meta.pop(STATUS_META, None)  # from the response whose meta was copied
         request.meta.pop("cache_timestamp", None)
         trip.handlers = self._handlers.for_request(request)

@@ -4,13 +4,19 @@ With no cache, each callback of such a crawl has yielded its requests before the
 same in every run. A hit takes no time. Left alone, several would pass before the first one's callback had run, and the
 scheduler would hand out other requests next. Then another link wins its way to a page, or a page overtakes a login.
 
-With several downloads at once the order is chance anyway, and hits don't wait.
+Lookups can get out of order too, even in a first crawl. They may wait for a thread, as when the policy is being opened
+or is on a server, and then the second start request would reach the site before the first.
+
+With several downloads at once the order is chance anyway, and nothing waits here.
 """
 
 from collections.abc import Callable
+from weakref import WeakValueDictionary
 
+from scrapy import Request
 from scrapy.settings import BaseSettings
 from scrapy.utils.defer import maybe_deferred_to_future
+from scrapy.utils.httpobj import urlparse_cached
 from twisted.internet.defer import DeferredLock
 
 from ..runtime.waiting import sleep
@@ -24,13 +30,33 @@ def is_one_at_a_time(settings: BaseSettings) -> bool:
     return 1 in (settings.getint("CONCURRENT_REQUESTS"), settings.getint("CONCURRENT_REQUESTS_PER_DOMAIN"))
 
 
-class Turns:
-    """Lets hits go in the order in which they came, each once the spider is done with the page before it."""
+class Line:
+    """A context that lets one coroutine in at a time, in the order in which they came, under any reactor."""
 
     def __init__(self) -> None:
-        self._line = DeferredLock()
+        self._lock = DeferredLock()
+
+    async def __aenter__(self) -> None:
+        turn = self._lock.acquire()
+        if not turn.called:
+            await maybe_deferred_to_future(turn)
+
+    async def __aexit__(self, *_: object) -> None:
+        self._lock.release()
+
+
+class Turns:
+    """Keeps the scheduler's requests in their order. A hit goes once the spider is done with the page before it."""
+
+    def __init__(self) -> None:
+        self._lookups: WeakValueDictionary[str | None, Line] = WeakValueDictionary()  # by host, while in use
+        self._hits = Line()
         self._is_spider_done: Callable[[], bool] = lambda: True
         self._outputs = 0
+
+    def line_for(self, request: Request) -> Line:
+        """Return the line in which a request is looked up. Each site has its own, as each has its own downloads."""
+        return self._lookups.setdefault(urlparse_cached(request).hostname, Line())
 
     def note_output(self) -> None:
         """Note that the spider has yielded an item or a request."""
@@ -42,12 +68,9 @@ class Turns:
 
     async def wait(self, is_done: Callable[[], bool]) -> None:
         """Wait for a hit's turn, and have the next one wait for it. `is_done` says when its callback has ended."""
-        await maybe_deferred_to_future(self._line.acquire())
-        try:
+        async with self._hits:
             await self._wait_for_spider()
             self.follow(is_done)
-        finally:
-            self._line.release()
 
     async def _wait_for_spider(self) -> None:
         quiet_turns = 0

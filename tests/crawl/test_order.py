@@ -1,11 +1,14 @@
 """A crawl that downloads one page at a time has an order of its own, and a replay keeps it."""
 
 import asyncio
+import random
 import time
 
 import pytest
 import scrapy
 
+from scrapy_bcache.runtime import writer
+from scrapy_bcache.store.cache import Cache
 from tests.support.crawling import IS_SCRAPY_2_20
 from tests.support.site import Reply
 
@@ -54,6 +57,25 @@ def test_a_replay_has_the_order_of_a_crawl_with_no_cache(site, crawl, settings):
     assert crawl(Following, origin=site.origin, **settings).items == expected
     site.take()
     assert (crawl(Following, origin=site.origin, **settings).items, site.take()) == (expected, [])
+
+
+@pytest.mark.parametrize("is_remote", [False, True], ids=["a policy that is slow to open", "a database server"])
+def test_storage_that_answers_out_of_order_changes_no_order(site, crawl, monkeypatch, is_remote):
+    rng = random.Random(0)
+    run_in_thread = writer.run_in_thread
+
+    async def run_after_a_while(*call):
+        await asyncio.sleep(rng.uniform(0, 0.003))
+        return await run_in_thread(*call)
+
+    monkeypatch.setattr(writer, "run_in_thread", run_after_a_while)
+    monkeypatch.setattr(Cache, "is_remote", is_remote)
+    serve_linked(site)
+    settings = ONE_AT_A_TIME[-1]
+    expected = crawl(Following, origin=site.origin, cache=False, **settings).items
+    first, replay = (crawl(Following, origin=site.origin, **settings).items for _ in range(2))
+    assert first == expected
+    assert replay == expected
 
 
 def test_a_callback_that_waits_for_a_later_page_holds_no_hit_up(site, crawl):
