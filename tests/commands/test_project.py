@@ -33,6 +33,15 @@ def test_stats_and_health_cover_every_policy(site, crawl, bcache, policy):
     assert health.code == 1 and ".price::text" in health.out
 
 
+def test_a_damaged_policy_hides_no_other_from_stats(site, crawl, bcache, policy):
+    for name in "damaged", "sound":
+        crawl(Names, start_urls=shop(site, 2), BCACHE_POLICY=name)
+    (policy.parent / "damaged" / "requests.db").write_text("rubbish" * 1000)
+    done = bcache("stats", "--json")
+    assert [(row["policy"], row["pages"]) for row in done.json] == [("sound", 2)]
+    assert done.code == 1 and done.err.startswith("error: damaged is left out")
+
+
 def test_list_tells_posts_apart(site, crawl, bcache):
     site["/"] = "<p>"
     post = scrapy.Request(site.url(), method="POST", body="q=1")

@@ -1,10 +1,13 @@
 """Show sizes, and why pages stay whole. With no POLICY, show a row for each."""
 
 import argparse
+import sys
+from pathlib import Path
 
 from humanfriendly import format_size
 from humanfriendly.text import pluralize
 
+from ...errors import BCacheError
 from ...management.stats import Overview, Reason, Stats
 from ...runtime.options import Options
 from ..printing import add_json_option, local_time, print_json, print_json_list, print_table, printable
@@ -20,11 +23,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: Options, args: argparse.Namespace) -> int:
-    if args.policy is None:
-        _show_project(options, args.json)
-    else:
+    if args.policy is not None:
         _show_policy(options, args.policy, args.json)
-    return 0
+        return 0
+
+    # One policy that is damaged must not hide how the others stand.
+    rows = []
+    problems = []
+    for name in every_policy(options):
+        try:
+            with opened(options, name) as policy:
+                rows.append(policy.overview())
+        except BCacheError as error:
+            problems.append(f"{Path(name).name} is left out: {error}")
+    _show_project(rows, args.json)
+    for problem in problems:
+        print(f"error: {printable(problem)}", file=sys.stderr)
+    return 1 if problems else 0
 
 
 def _show_policy(options: Options, name: str, as_json: bool) -> None:
@@ -41,11 +56,7 @@ def _show_policy(options: Options, name: str, as_json: bool) -> None:
         print(f"  and {len(found.reasons) - TOP_REASONS} more, which --json lists")
 
 
-def _show_project(options: Options, as_json: bool) -> None:
-    rows = []
-    for name in every_policy(options):
-        with opened(options, name) as policy:
-            rows.append(policy.overview())
+def _show_project(rows: list[Overview], as_json: bool) -> None:
     if as_json:
         print_json_list(rows)
         return

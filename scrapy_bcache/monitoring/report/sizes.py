@@ -26,7 +26,8 @@ MIN_BAR_PERCENT = 0.3
 
 def tiles(totals: Stats) -> str:
     """Return the four figures at the top of the report."""
-    share_saved = totals.saved_bytes / (totals.original_bytes or 1)
+    saved_bytes = max(totals.saved_bytes, 0)  # a few tiny pages take more room with their rows than without
+    share_saved = saved_bytes / (totals.original_bytes or 1)
     cells = [
         _tile(f"{totals.pages:,}", f"pages, {totals.trimmed:,} trimmed"),
         _tile(format_size(totals.original_bytes), "as downloaded"),
