@@ -6,7 +6,9 @@ is patched and no page is tracked or trimmed, since any of these facts may have 
 """
 
 import functools
+import hashlib
 import inspect
+import json
 import logging
 import operator
 import os
@@ -105,6 +107,22 @@ def set_body(message: Request | Response, body: Any) -> None:
 def base_url_of(response: TextResponse) -> str:
     """Return the URL to which Scrapy joins a page's links."""
     return response.base_url if SCRAPY_READS_BODY else get_base_url(response)
+
+
+def fingerprint_of_get(url: str) -> bytes:
+    """Return Scrapy's fingerprint of a GET with no body and none of `FINGERPRINTED_META`, in a third of its time.
+
+    Scrapy hashes a dict as JSON, of which only the URL varies here. It keeps that form so that its own cache lasts.
+    """
+    canonical_url = vars(scrapy.utils.request)["canonicalize_url"](url, keep_fragments=False)
+    as_json = f'{{"body": "", "headers": {{}}, "method": "GET", "url": {json.dumps(canonical_url)}}}'
+    return hashlib.sha1(as_json.encode()).digest()
+
+
+def max_size_of(crawler: Crawler) -> int:
+    """Return the size above which Scrapy cancels a download whose meta has no `download_maxsize`. 0 is no limit."""
+    limit: int = getattr(crawler.spider, "download_maxsize", crawler.settings.getint("DOWNLOAD_MAXSIZE"))
+    return limit
 
 
 def default_callback(spider: Spider) -> Any:

@@ -309,7 +309,7 @@ class Driver:
         self._start_branch: Branch | None = None
         self._has_downloads = False
         self._turns = Turns() if is_one_at_a_time(crawler.settings) else None
-        self._max_size = getattr(crawler.spider, "download_maxsize", crawler.settings.getint("DOWNLOAD_MAXSIZE"))
+        self._max_size = upstream.max_size_of(crawler)
 
         if not crawl.tracks:
             upstream.warn_of_untested(scrapy.__version__)

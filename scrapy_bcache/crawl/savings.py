@@ -35,7 +35,7 @@ class RememberingFingerprinter(RequestFingerprinter):
         if fingerprint is None:
             if len(self._by_url) >= REMEMBERED_URLS:
                 self._by_url.clear()
-            fingerprint = super().fingerprint(request)
+            fingerprint = upstream.fingerprint_of_get(request.url)
             if len(request.url) <= MAX_REMEMBERED_LENGTH:
                 self._by_url[request.url] = fingerprint
         return fingerprint
@@ -54,15 +54,18 @@ class SparingLogFormatter(LogFormatter):
         return super().scraped(*args, **kwargs) if _takes_debug(upstream.SCRAPER_LOGGER) else None
 
 
-def _takes_debug(logger: logging.Logger | None) -> bool:
+def _takes_debug(logger: logging.Logger) -> bool:
     """Return whether any filter or handler would look at a debug record of a logger's."""
-    if logger is not None and logger.filters:
+    if not logger.isEnabledFor(logging.DEBUG):
+        return False
+    if logger.filters:
         return True
-    while logger is not None:
-        for handler in logger.handlers:
+    ancestor: logging.Logger | None = logger
+    while ancestor is not None:
+        for handler in ancestor.handlers:
             if handler.level <= logging.DEBUG and type(handler) is not logging.NullHandler:
                 return True
-        logger = logger.parent
+        ancestor = ancestor.parent
     return False
 
 

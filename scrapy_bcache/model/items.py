@@ -77,6 +77,7 @@ CODE_CLASSES = (type, FunctionType, BuiltinFunctionType, MethodType, ModuleType)
 # An object may keep one of these for its own use. They hold the state of the whole crawl, and nothing of an item.
 MACHINERY_CLASSES = (Spider, Crawler, Logger)
 LIST_CLASSES = (list, tuple)
+_PLAIN_SCALAR_CLASSES = {str, int, float, bool, type(None)}
 
 
 # Fields
@@ -110,6 +111,8 @@ def is_filled(value: Any) -> bool:
 def records_in(value: Any) -> list[Mapping[Any, Any]]:
     """Return the fields that are directly inside a value: those of a dict or an item, or of each one in a list."""
     members = value if issubclass(type(value), LIST_CLASSES) else [value]
+    if _PLAIN_SCALAR_CLASSES.issuperset(map(type, members)):  # such as a page's 100 links
+        return []
     return [fields_of(member) for member in members if _has_fields(member)]
 
 

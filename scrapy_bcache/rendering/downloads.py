@@ -65,18 +65,11 @@ class Downloads:
 
     def _response(self, request: Request, page: Rendered) -> Response:
         request.meta["download_latency"] = page.seconds
-        limit = self._max_size(request)
+        limit = request.meta.get("download_maxsize", upstream.max_size_of(self._crawler))
         if limit and len(page.body) > limit:
             self._rendering.release(request)
             raise DownloadCancelledError(f"{request.url} is larger than DOWNLOAD_MAXSIZE ({limit} bytes)")
         return _html_response(request, page)
-
-    def _max_size(self, request: Request) -> int:
-        """Return the limit as Scrapy finds it: the request's, or else the spider's, or else the setting. 0 is none."""
-        setting = self._crawler.settings.getint("DOWNLOAD_MAXSIZE")
-        of_spider = getattr(self._crawler.spider, "download_maxsize", setting)
-        limit: int = request.meta.get("download_maxsize", of_spider)
-        return limit
 
 
 def _html_response(request: Request, page: Rendered) -> HtmlResponse:

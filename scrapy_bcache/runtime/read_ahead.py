@@ -18,7 +18,7 @@ from ..store.cache import Cache
 from ..store.entry import Entry
 from ..store.models import EntryRow
 
-BLOCK_PAGES = 64
+BLOCK_PAGES = 32
 MAX_WAITING = 2 * BLOCK_PAGES  # answers that nobody has asked for yet
 # A crawl that follows links may take quite another order than last time, and then most guesses are in vain. So each
 # page that is read ahead costs one credit. A right guess earns that back and more, and any lookup earns a little, so

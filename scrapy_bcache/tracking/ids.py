@@ -105,18 +105,14 @@ def nest(nodes: Iterable[str]) -> dict[str, Any]:
     """
     top: dict[str, Any] = {}
     branches = {DOCUMENT: top}
-
-    def branch(node: str) -> dict[str, Any]:
-        found = branches.get(node)
-        if found is None:
-            parent, _, step = node.rpartition("/")
-            found = {}
-            branches[node] = found
-            branch(parent)[step] = found
-        return found
-
     for node in nodes:
-        branch(node)[END] = 1
+        # Grow a branch from its tip upwards, until it meets the tree.
+        step = END
+        below: Any = 1
+        while node not in branches:
+            below = branches[node] = {step: below}
+            node, _, step = node.rpartition("/")
+        branches[node][step] = below
     return top
 
 

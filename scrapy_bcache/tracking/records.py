@@ -35,23 +35,39 @@ def record_tree(nodes: Iterable[str], marks: Iterable[str]) -> str:
 
 
 def _members(tree: dict[str, Any]) -> _Members:
+    """Return a nested tree as the members of its folded object."""
     alike: dict[tuple[str, _Members], list[str]] = {}  # the steps, by their name and what is below them
     for step, subtree in tree.items():
-        is_leaf = step == ids.END or subtree == _LEAF
-        below = () if is_leaf else _members(subtree)
+        below = () if step == ids.END else _members_below(subtree)
         alike.setdefault((_without_index(step), below), []).append(step)
 
     members = []
     for (name, below), steps in alike.items():
-        if len(steps) > 1:
+        if len(steps) == 1:
+            members.append(_lone_member(steps[0], below))
+        else:
             indexes = ",".join([step.removeprefix(name + ":") for step in steps])
             members.append((f"{name}/[{indexes}]", _as_json(below)))
-        elif len(below) == 1:
-            ((next_key, value),) = below
-            members.append((f"{steps[0]}/{next_key}", value))
-        else:
-            members.append((steps[0], _as_json(below)))
     return tuple(members)
+
+
+def _members_below(subtree: dict[str, Any]) -> _Members:
+    """Like `_members`, for what is below a step. That is nothing if an id just ends there."""
+    if len(subtree) > 1:
+        return _members(subtree)
+    # Most steps lead to only one other, as in `li:0/a:0/@href`, which has no siblings to be compared with.
+    (step,) = subtree
+    if step == ids.END:
+        return ()
+    return (_lone_member(step, _members_below(subtree[step])),)
+
+
+def _lone_member(step: str, below: _Members) -> tuple[str, str]:
+    """Return the key and the value of a step that no sibling is like."""
+    if len(below) == 1:
+        ((next_key, value),) = below
+        return f"{step}/{next_key}", value
+    return step, _as_json(below)
 
 
 def _without_index(step: str) -> str:

@@ -20,6 +20,9 @@ def test_a_remembered_fingerprint_is_scrapys():
     requests = [
         Request(URL),
         Request(URL),
+        Request('http://Shop.example:80/"thé"/../a\\b?q=é&a'),
+        Request("http://shop.example/?q=é", encoding="latin-1"),
+        Request('data:,"a"\\é'),
         Request(URL, method="HEAD"),
         Request(URL, body="a"),
         Request(URL, meta={"verbatim_url": True}),
