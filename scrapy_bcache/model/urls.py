@@ -21,15 +21,17 @@ FROM_ROOT = re.compile(r"/(?:\w|\Z)|https?://\w")
 FROM_FOLDER = re.compile(r"[\w.][^:]*\Z")
 
 OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
-# Such as `https://shop.example/tea/green-1.html?page=2`. It has no user, no fragment, no segment that starts with a
-# dot, no port that could be left out or refused, and no character that anybody would escape or unescape.
+PLAIN_FRAGMENT = re.compile(r"[\w.-]+", re.ASCII)
+# Such as `https://shop.example/tea/green-1.html?page=2#reviews`. It has no user, no segment that starts with a dot, no
+# port that could be left out or refused, and no character that anybody would escape or unescape.
 PLAIN = re.compile(
     r"https?://"
     # A host that ends in a number is an address, and `0x7f.1` is rewritten as `127.0.0.1`.
     rf"(?:(?:[a-z0-9]+[.-])*[a-z][a-z0-9]*|{OCTET}\.{OCTET}\.{OCTET}\.{OCTET})"
     r"(?::[1-9]\d{3}|:[1-5]\d{4})?"  # the port
     r"(?:/(?:[\w-][\w.-]*)?)+"  # the path
-    r"(?:\?(?P<query>[\w.-]+=[\w.-]+(?:&[\w.-]+=[\w.-]+)*))?",
+    r"(?:\?(?P<query>[\w.-]+=[\w.-]+(?:&[\w.-]+=[\w.-]+)*))?"
+    rf"(?:#{PLAIN_FRAGMENT.pattern})?",
     re.ASCII,
 )
 UTF_8 = ("utf-8", "utf8")
@@ -59,7 +61,8 @@ def canonicalize_url(url: Any, *, keep_fragments: bool = False, **options: Any) 
     """Return what w3lib's function of this name does, which every fingerprint calls."""
     plain = PLAIN.fullmatch(url) if type(url) is str and not options else None
     if plain and _is_sorted(plain["query"]):
-        return plain.string
+        without_fragment, _, _ = plain.string.partition("#")
+        return plain.string if keep_fragments else without_fragment
     return w3lib.url.canonicalize_url(url, keep_fragments=keep_fragments, **options)
 
 
@@ -92,4 +95,8 @@ def _bases_of(url: str) -> _Bases:
 
 @lru_cache(maxsize=REMEMBERED_URLS)
 def _remembered_join(base: str, link: str) -> str:
+    # A manual links to `select.html#where`, `select.html#limit` and so on, which need only one join between them.
+    address, _, fragment = link.partition("#")
+    if PLAIN_FRAGMENT.fullmatch(fragment):
+        return f"{_remembered_join(base, address)}#{fragment}"
     return urljoin(base, link)

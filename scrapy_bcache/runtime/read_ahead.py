@@ -26,6 +26,8 @@ MAX_WAITING = 2 * BLOCK_PAGES  # answers that nobody has asked for yet
 CREDIT_FOR_RIGHT_GUESS = 1.5
 CREDIT_FOR_LOOKUP = 1 / 50
 MAX_CREDIT = 4 * BLOCK_PAGES
+# This is enough for two tries. The first is often in vain, as the pages after a start page have other routes than it.
+FIRST_CREDIT = BLOCK_PAGES + 1
 MAX_PAGE_BYTES = 2**18  # a larger page takes too much memory, and its lookup is the least of its costs
 # Another process's write is seen this much later at most. It has waited as long in that process's own queue.
 MAX_AGE_SECONDS = 0.5
@@ -49,7 +51,7 @@ class ReadAhead:
 
     def __init__(self) -> None:
         self._answers = _Answers()
-        self._credit = 1.0  # enough for a first try
+        self._credit: float = FIRST_CREDIT
 
     def forget(self) -> None:
         """Drop what has been read. Another thread may call this, and a block that is being read then goes too."""

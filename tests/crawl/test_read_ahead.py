@@ -83,4 +83,4 @@ def test_a_crawl_in_another_order_soon_stops_guessing(site, crawl, urls, monkeyp
     find = Cache.find
     monkeypatch.setattr(Cache, "find", lambda cache, prefixes: queries.append(prefixes) or find(cache, prefixes))
     assert len(crawl(Names, start_urls=urls).items) == PAGES
-    assert PAGES < len(queries) < 2 * PAGES
+    assert PAGES < len(queries) < 3 * PAGES  # after two tries, where one for each page would make 210

@@ -20,6 +20,8 @@ PARTS = [
     "..",
     "?q",
     "#f",
+    "#",
+    "?",
     ";p",
     ":",
     "http:",
@@ -62,7 +64,8 @@ def random_url(rng):
     path = "".join("/" + part(words, *odd_words) for _ in range(rng.randrange(4)))
     pairs = [part(words, *odd_words) + part("=", "") + part(words, *odd_words) for _ in range(rng.randrange(4))]
     query = "?" + "&".join(pairs) if pairs else part([""], "?")
-    return f"{part(['http', 'https'], 'HTTP', 'ftp')}://{host}{port}{path}{query}{part([''], '#', '#top')}"
+    fragment = part(["", "#" + part(words, *odd_words)], "#a#b")
+    return f"{part(['http', 'https'], 'HTTP', 'ftp')}://{host}{port}{path}{query}{fragment}"
 
 
 def test_safe_and_canonical_urls_are_w3libs():
