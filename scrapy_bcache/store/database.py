@@ -69,6 +69,9 @@ class Database(Protocol):
     def run_on(self, connection: "sa.Connection") -> Run:
         """Return a way to run plain SQL in a transaction that SQLAlchemy has begun."""
 
+    def insert(self, connection: "sa.Connection", table: "sa.Table", rows: Sequence[Mapping[str, Any]]) -> None:
+        """Insert one or more rows, which all have the same columns."""
+
     def after_commit(self) -> None:
         """Do the upkeep that writing calls for."""
 
@@ -147,6 +150,20 @@ class SQLite:
 
     def run_on(self, connection: "sa.Connection") -> Run:
         return connection.exec_driver_sql  # sqlite3 understands `:name` itself
+
+    def insert(self, connection: "sa.Connection", table: "sa.Table", rows: Sequence[Mapping[str, Any]]) -> None:
+        """Put many rows into each statement.
+
+        `executemany` would hand the interpreter to the crawl's thread and back for every row. And SQLAlchemy would
+        take longer over each row's values than SQLite takes to insert it.
+        """
+        names = list(rows[0])
+        columns = ", ".join(f'"{name}"' for name in names)
+        one_row = "({})".format(", ".join(["?"] * len(names)))
+        for part in batched(rows, MAX_PARAMETERS // len(names)):
+            placeholders = ", ".join([one_row] * len(part))
+            values = tuple([row[name] for row in part for name in names])
+            connection.exec_driver_sql(f"INSERT INTO {table.name} ({columns}) VALUES {placeholders}", values)
 
     def after_commit(self) -> None:
         with suppress(FileNotFoundError, sqlite3.OperationalError):  # if it is busy, the next writer will try

@@ -85,6 +85,9 @@ class Server:
     def run_on(self, connection: sa.Connection) -> Run:
         return lambda sql, parameters: connection.execute(sa.text(sql), parameters)
 
+    def insert(self, connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
+        connection.execute(sa.insert(table), rows)
+
     def after_commit(self) -> None:
         """Do nothing, as servers look after their own logs."""
 

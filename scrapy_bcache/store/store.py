@@ -351,8 +351,7 @@ class Store(Queries):
 
         self._refuse_if_read_only()
         with self.database.engine.begin() as connection:
-            run = self.database.run_on(connection)
-            write = WriteTransaction(connection, run, self.id, self.now(), self.files, self.entry_row)
+            write = WriteTransaction(self.database, connection, self.id, self.now(), self.files, self.entry_row)
             yield write
             write.settle()
         self._known_sweeps = write.sweeps

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from .blobs import Packed, ReferenceCounts
-from .database import MAX_PARAMETERS, batched
+from .database import MAX_PARAMETERS, Database, batched
 from .files import Files
-from .locking import Locked, Run
+from .locking import Locked
 from .models import BlobRow, EntryRow, Kind, TraceRow
 from .packing import pack
 from .queries import Queries
@@ -40,17 +40,18 @@ class WriteTransaction(Locked, Queries):
 
     def __init__(
         self,
+        database: Database,
         connection: sa.Connection,
-        run: Run,
         policy: int,
         now: float,
         files: Files,
         entry_row: Callable[[Sequence[Any]], EntryRow],
     ) -> None:
-        super().__init__(run, policy, now)
+        super().__init__(database.run_on(connection), policy, now)
         self.connection = connection
         self.counts = ReferenceCounts(self.blob_rows)
         self.unused_files: set[str] = set()  # complete after `settle`
+        self._database = database
         self._files = files
         self._entry_row = entry_row
         self._inline: dict[bytes, Packed] = {}  # the offered bodies that go into their entries' rows, by name
@@ -76,12 +77,7 @@ class WriteTransaction(Locked, Queries):
         """Insert rows for this policy. Entries and traces have methods of their own, which keep the counts."""
         if not rows:
             return
-        # SQLAlchemy would take longer over the values of each row than SQLite takes to insert it.
-        own_rows = [{"policy": self.policy, **row} for row in rows]
-        quote = self.connection.dialect.identifier_preparer.quote
-        names = ", ".join(quote(name) for name in own_rows[0])
-        placeholders = ", ".join(f":{name}" for name in own_rows[0])
-        self.run(f"INSERT INTO {table.name} ({names}) VALUES ({placeholders})", own_rows)
+        self._database.insert(self.connection, table, [{"policy": self.policy, **row} for row in rows])
 
     def update(self, table: sa.Table, rows: Sequence[Mapping[str, Any]], by: str) -> None:
         """Set the columns in each of these rows, finding it by its value in the column `by`."""
