@@ -11,7 +11,7 @@ from typing import Any
 
 from itemadapter import is_item
 from scrapy import Request
-from scrapy.exceptions import DropItem
+from scrapy.exceptions import CloseSpider, DropItem
 from scrapy.utils.misc import load_object
 
 from ..model.http import GONE_CODES, is_server_error
@@ -334,7 +334,9 @@ class PageWatcher(UncachedWatcher):
         if outcome.callback is None or recorder.store.cache is None or entry is None or entry.head.status >= 300:
             return
         is_unread = self._output is not None and not outcome.was_called  # as when it has a meta refresh
-        if is_unread or self._crawl.command:
+        # A spider that has had enough raises this on each page that was still on its way. Its crawl is `unfinished`.
+        has_closed_spider = isinstance(outcome.error, CloseSpider)
+        if is_unread or has_closed_spider or self._crawl.command:
             return
 
         is_same = False

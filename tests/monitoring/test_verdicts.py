@@ -7,6 +7,7 @@ from pathlib import Path
 import parsel
 import pytest
 import scrapy
+from scrapy.exceptions import CloseSpider
 
 from scrapy_bcache import Policy
 from scrapy_bcache.monitoring.health.block_pages import reads_like_a_challenge
@@ -15,7 +16,8 @@ from scrapy_bcache.monitoring.storage.crawls import Counts, CrawlRecord
 from tests.monitoring.api import Catalogue, Products, renamed
 from tests.monitoring.shop import REFRESH, Books, Shop
 from tests.support.crawling import ADDON, scrapy_command
-from tests.support.pages import filler
+from tests.support.pages import filler, spider
+from tests.support.pages import shop as products
 from tests.support.site import Reply
 
 CAPTCHA = "<html><title>One more step</title><h1>Please verify that you are human</h1><div class=g-recaptcha></div>"
@@ -319,3 +321,16 @@ def test_fresh_listings_over_products_that_never_expire_get_a_verdict(site, shop
     assert hour() == ["13", "12", "sound"]
     shop.failing["/shelf/0"] = 503
     assert hour() == ["6", "13", "down"]
+
+
+def test_a_spider_that_closes_itself_is_unfinished_and_not_broken(site, crawl):
+    def parse(self, response):
+        self.count += 1
+        if self.count > 3:
+            raise CloseSpider("enough")
+        yield {"name": response.css("h1::text").get()}
+
+    done = crawl(spider(parse, count=0), start_urls=products(site, 12))
+    assert done.stats["bcache/store"] > 6
+    assert (done.stats["bcache/verdict"], done.warnings) == ("unfinished", [])
+    assert not done.stats.get("bcache/broken")
