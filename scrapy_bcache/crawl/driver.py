@@ -383,7 +383,7 @@ class Driver:
         """From now on, run the spider's code so that it can wait for a download in the middle of a call."""
         return self._refetching.runner
 
-    def in_turns(self, awaitable: Awaitable[T]) -> Awaitable[T]:
+    def able_to_wait(self, awaitable: Awaitable[T]) -> Awaitable[T]:
         """Return some of the spider's code to await, such that it can wait for a trimmed page if there are any."""
         return self.runner.drive(awaitable) if self.runner else awaitable
 
@@ -402,7 +402,7 @@ class Driver:
         while True:
             SENDER.set(sender)
             arrivals = crawl.arrivals
-            output = await self.in_turns(_next_output(start))
+            output = await self.able_to_wait(_next_output(start))
             if output is NO_MORE:
                 break
             if self._turns is not None:
@@ -577,12 +577,17 @@ class Driver:
             return None
         if trip.is_falling_back:
             return self._serve(trip, request, Source.STALE)
-        if self._turns is None or not trip.route.is_scheduled:
-            return await self._look_up(trip, request)
+        is_from_scheduler = trip.route.is_scheduled and not trip.route.is_internal  # a refetch has a copy of that route
+        if self._turns is None or not is_from_scheduler:
+            return await self._look_up(trip, request, turns=None)
+        # It keeps its place whatever the lookup waits for: the storage, a probe, a step, or its session to be reopened.
         async with self._turns.line_for(request):
-            return await self._look_up(trip, request)
+            result = await self._look_up(trip, request, self._turns)
+            if result is None:
+                self._turns.note_download(request)
+            return result
 
-    async def _look_up(self, trip: _Trip, request: Request) -> Response | Request | None:
+    async def _look_up(self, trip: _Trip, request: Request, turns: Turns | None) -> Response | Request | None:
         crawl = self.crawl
         request.meta.pop(STATUS_META, None)  # from the response whose meta was copied
         request.meta.pop("cache_timestamp", None)
@@ -616,8 +621,8 @@ class Driver:
             await self._prepare_download(trip, request)
             return None
         assert trip.old is not None
-        if self._turns is not None and trip.route.is_scheduled:
-            await self._turns.wait(is_done=lambda: trip.is_over)
+        if turns is not None:
+            await turns.wait(request, is_done=lambda: trip.is_over)
         if crawl.is_heard(signals.request_looked_up):
             await self._announce_lookup(trip)
         crawl.summary.served(age=now - trip.old.fetched)
@@ -861,8 +866,6 @@ class Driver:
             )
 
         self._take_off_disguise(trip)
-        if self._turns is not None and trip.route.is_scheduled:
-            self._turns.follow(is_done=lambda: trip.is_over)
         if trip.member is not None and trip.original is None and self._sessions.must_try_again(trip.member, response):
             return sent_again(request, routes.again(trip.outcome())._replace(must_reopen=True))
         if trip.old is not None and trip.old.is_trimmed and self.crawl.tracks:
@@ -960,6 +963,8 @@ class Driver:
         """
         # What its sender makes from now on is the spider's doing, and no middleware's.
         trip.sender.role = Role.CALLBACK
+        if self._turns is not None:
+            self._turns.note_answer(trip.request, is_done=lambda: trip.is_over)
         error = result.value if isinstance(result, Failure) else None
         if error is not None:
             self._note_error_in_downloader(trip, error)
@@ -1003,6 +1008,8 @@ class Driver:
     def _fall_back(self, trip: _Trip, good: Entry) -> "Deferred[Any]":
         """Send a request through the middlewares once more. This time `look_up` serves the stored page."""
         self.crawl.summary.count("hit" if trip.decision is Decision.REFETCH else "stale")
+        if good.is_trimmed and self.crawl.tracks:
+            self._refetching.note_download_ended(trip.outcome())
         trip.old = good
         trip.phase = _Phase.ASKING
         trip.is_falling_back = True

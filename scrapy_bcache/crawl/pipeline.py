@@ -60,7 +60,7 @@ class ItemProcessor(ItemPipelineManager):
         sender = self._driver.sender_for_pipelines(item)
         SENDER.set(sender)
         try:
-            item = await self._driver.in_turns(self._process(item))
+            item = await self._driver.able_to_wait(self._process(item))
         finally:
             sender.end()
         if sender.failure:  # a pipeline has swallowed it

@@ -1,80 +1,118 @@
 """Keep the order of a crawl that downloads one page at a time.
 
 With no cache, each callback of such a crawl has yielded its requests before the next answer comes, so its order is the
-same in every run. A hit takes no time. Left alone, several would pass before the first one's callback had run, and the
-scheduler would hand out other requests next. Then another link wins its way to a page, or a page overtakes a login.
+same in every run. In another order, another link may win its way to a page, or a page may overtake a login. Say that
+the scheduler hands out A and then B. The cache could swap them in three ways, and has a rule against each:
 
-Lookups can get out of order too, even in a first crawl. They may wait for a thread, as when the policy is being opened
-or is on a server, and then the second start request would reach the site before the first.
+| Left alone | So |
+|---|---|
+| B's lookup ends first, as A's waits for a thread | a site's lookups stand in a line |
+| B is a hit, and arrives while A is at the server | a hit waits for its site's earlier downloads |
+| both are hits, and B leaves before A's callback has run | a hit waits until the spider is done with the page before |
 
 With several downloads at once the order is chance anyway, and nothing waits here.
 """
 
+import time
 from collections.abc import Callable
 from weakref import WeakValueDictionary
 
 from scrapy import Request
 from scrapy.settings import BaseSettings
+from scrapy.utils.asyncio import is_asyncio_available
 from scrapy.utils.defer import maybe_deferred_to_future
 from scrapy.utils.httpobj import urlparse_cached
 from twisted.internet.defer import DeferredLock
 
-from ..runtime.waiting import sleep
+from ..runtime.waiting import sleep, wait_while
 
-# Code that has yielded nothing in so many turns of the event loop is waiting for something, such as a download.
-MAX_QUIET_TURNS = 20
+# Code that has yielded nothing while the event loop has gone round so often is waiting for something. That may be the
+# very hit that is waiting for it.
+MAX_QUIET_ROUNDS = 20
+# Code may also yield for ever, as a `start()` does that counts up until a callback closes the spider.
+MAX_BUSY_SECONDS = 2.0
+
+IsDone = Callable[[], bool]
 
 
 def is_one_at_a_time(settings: BaseSettings) -> bool:
     """Return whether a crawl makes only one request to a site at a time, as one from `scrapy startproject` does."""
-    return 1 in (settings.getint("CONCURRENT_REQUESTS"), settings.getint("CONCURRENT_REQUESTS_PER_DOMAIN"))
+    if settings.getint("CONCURRENT_REQUESTS") == 1:
+        return True
+    has_wider_slot = any(slot.get("concurrency", 1) > 1 for slot in settings.getdict("DOWNLOAD_SLOTS").values())
+    return settings.getint("CONCURRENT_REQUESTS_PER_DOMAIN") == 1 and not has_wider_slot
 
 
 class Line:
-    """A context that lets one coroutine in at a time, in the order in which they came, under any reactor."""
+    """A context that lets one coroutine in at a time, in the order in which they came."""
 
     def __init__(self) -> None:
         self._lock = DeferredLock()
 
     async def __aenter__(self) -> None:
-        turn = self._lock.acquire()
-        if not turn.called:
-            await maybe_deferred_to_future(turn)
+        admitted = self._lock.acquire()
+        if admitted.called:
+            return
+        await maybe_deferred_to_future(admitted)
+        if not is_asyncio_available():  # Twisted wakes it inside `release`, before the one ahead of it has gone on.
+            await sleep(0)
 
     async def __aexit__(self, *_: object) -> None:
         self._lock.release()
 
 
 class Turns:
-    """Keeps the scheduler's requests in their order. A hit goes once the spider is done with the page before it."""
+    """Keeps the requests that the scheduler hands out in their order.
+
+    Other requests must go round it. A callback may be awaiting one, while the line waits for that callback.
+    """
 
     def __init__(self) -> None:
-        self._lookups: WeakValueDictionary[str | None, Line] = WeakValueDictionary()  # by host, while in use
+        self._lookups: WeakValueDictionary[str, Line] = WeakValueDictionary()  # by site, while anybody stands in it
+        self._downloads: dict[Request, str] = {}  # those that aren't back yet, with their sites
         self._hits = Line()
-        self._is_spider_done: Callable[[], bool] = lambda: True
+        self._is_spider_done: IsDone = lambda: True  # with the last page of any site
         self._outputs = 0
 
     def line_for(self, request: Request) -> Line:
-        """Return the line in which a request is looked up. Each site has its own, as each has its own downloads."""
-        return self._lookups.setdefault(urlparse_cached(request).hostname, Line())
+        """Return the line in which a request stands until it is served, or is ready for the server."""
+        return self._lookups.setdefault(_site_of(request), Line())
+
+    def note_download(self, request: Request) -> None:
+        """Note that a request goes to the server."""
+        self._downloads[request] = _site_of(request)
+
+    def note_answer(self, request: Request, is_done: IsDone) -> None:
+        """Note that a request has left the downloader. `is_done` says when its callback or errback has ended."""
+        if self._downloads.pop(request, None) is not None:
+            self.follow(is_done)
 
     def note_output(self) -> None:
         """Note that the spider has yielded an item or a request."""
         self._outputs += 1
 
-    def follow(self, is_done: Callable[[], bool]) -> None:
-        """Have the next hit wait for `start()`, or for the callback of a response that is on its way to the spider."""
+    def follow(self, is_done: IsDone) -> None:
+        """Have the next hit wait for some of the spider's code, such as `start()`, in the place of any earlier code."""
         self._is_spider_done = is_done
 
-    async def wait(self, is_done: Callable[[], bool]) -> None:
+    async def wait(self, hit: Request, is_done: IsDone) -> None:
         """Wait for a hit's turn, and have the next one wait for it. `is_done` says when its callback has ended."""
+        if self._downloads:
+            site = _site_of(hit)
+            await wait_while(lambda: site in self._downloads.values())
         async with self._hits:
             await self._wait_for_spider()
             self.follow(is_done)
 
     async def _wait_for_spider(self) -> None:
-        quiet_turns = 0
-        while quiet_turns < MAX_QUIET_TURNS and not self._is_spider_done():
+        deadline = time.monotonic() + MAX_BUSY_SECONDS
+        quiet_rounds = 0
+        while not self._is_spider_done() and quiet_rounds < MAX_QUIET_ROUNDS and time.monotonic() < deadline:
             outputs_before = self._outputs
             await sleep(0)
-            quiet_turns = quiet_turns + 1 if self._outputs == outputs_before else 0
+            quiet_rounds = quiet_rounds + 1 if self._outputs == outputs_before else 0
+
+
+def _site_of(request: Request) -> str:
+    """Return the name of the slot in which Scrapy has a request wait for the site's other downloads."""
+    return str(request.meta.get("download_slot") or urlparse_cached(request).hostname)

@@ -85,9 +85,13 @@ class Refetching:
 
     def request_to_try_instead(self, outcome: Outcome, status: int) -> Request | None:
         """See the server's answer for a page that is stored trimmed. Return a request to try in its place, if any."""
+        self.note_download_ended(outcome)
+        return self._addresses.request_for_link(outcome, status)
+
+    def note_download_ended(self, outcome: Outcome) -> None:
+        """Note that a download has come back or has failed. If it is a probe, its callback now has a limited time."""
         if outcome.request in self._prefetched:
             self._prefetch_for(outcome).probe.start_clock(outcome.request)
-        return self._addresses.request_for_link(outcome, status)
 
     # A miss
 

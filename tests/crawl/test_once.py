@@ -328,6 +328,19 @@ def test_a_selector_that_few_pages_need_does_not_refetch_the_others(site, crawl,
     assert done.items == crawl(spider(parse), cache=False, start_urls=urls).items
 
 
+def test_a_probe_that_fails_holds_up_no_callbacks_that_wait_for_each_other(site, crawl, urls, monkeypatch):
+    monkeypatch.setattr("scrapy_bcache.runtime.waiting.PROBE_PATIENCE_SECONDS", 0.05)
+    site.down = True
+
+    async def parse(self, response):
+        self.count += 1
+        while self.count < COUNT:
+            await asyncio.sleep(0.005)
+        yield {"heading": response.css("h1::text").get()}
+
+    assert len(crawl(spider(parse, count=0), start_urls=urls, RETRY_ENABLED=False).items) == COUNT
+
+
 def test_callbacks_that_wait_for_each_other_are_not_held_up_by_the_probe(crawl, urls, monkeypatch):
     monkeypatch.setattr("scrapy_bcache.runtime.waiting.PROBE_PATIENCE_SECONDS", 0.05)
 

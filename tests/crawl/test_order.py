@@ -1,15 +1,20 @@
 """A crawl that downloads one page at a time has an order of its own, and a replay keeps it."""
 
 import asyncio
+import inspect
+import itertools
 import random
 import time
 
 import pytest
 import scrapy
+from scrapy.exceptions import CloseSpider
 
+from scrapy_bcache import Policy
+from scrapy_bcache.crawl import turns
 from scrapy_bcache.runtime import writer
 from scrapy_bcache.store.cache import Cache
-from tests.support.crawling import IS_SCRAPY_2_20
+from tests.support.crawling import ADDON, IS_SCRAPY_2_20, QUIET, run_scrapy
 from tests.support.site import Reply
 
 PAGES = 30
@@ -76,6 +81,52 @@ def test_storage_that_answers_out_of_order_changes_no_order(site, crawl, monkeyp
     first, replay = (crawl(Following, origin=site.origin, **settings).items for _ in range(2))
     assert first == expected
     assert replay == expected
+
+
+@pytest.mark.parametrize("settings", ONE_AT_A_TIME, ids=["in all", "to a site", "as in a new project"])
+def test_hits_dont_overtake_downloads(site, crawl, policy, settings):
+    serve_linked(site)
+    expected = crawl(Following, origin=site.origin, **settings).items
+    deleted = range(0, PAGES, 3)
+    with Policy(policy) as stored:
+        for number in deleted:
+            stored.delete(site.url(f"/p?{number}"))
+    site.take()
+    assert crawl(Following, origin=site.origin, **settings).items == expected
+    assert len(site.take()) == len(deleted)
+
+
+def test_the_order_holds_under_a_reactor_without_asyncio(site, policy, tmp_path):
+    serve_linked(site)
+    (tmp_path / "following.py").write_text(f"import scrapy\n{inspect.getsource(Following)}")
+    settings = {**QUIET, **ONE_AT_A_TIME[-1], "TWISTED_REACTOR": "twisted.internet.selectreactor.SelectReactor"}
+
+    def items(**more):
+        arguments = ["runspider", "following.py", "-a", f"origin={site.origin}", "-o", "-:jsonl"]
+        return run_scrapy(*arguments, settings={**settings, **more}, cwd=tmp_path).stdout.splitlines()
+
+    expected = items()
+    assert len(expected) == PAGES
+    assert [items(**ADDON, BCACHE_POLICY=policy) for _ in range(2)] == [expected, expected]
+
+
+def test_a_start_that_never_ends_holds_no_hit_up_for_good(site, crawl, monkeypatch):
+    class Counting(Following):
+        async def start(self):
+            for number in itertools.count():
+                yield scrapy.Request(f"{self.origin}/p?{number}")
+                await asyncio.sleep(0)
+
+        def parse(self, response):
+            yield {"link": response.css("a::attr(href)").get()}
+            if not response.url.endswith("?0"):
+                raise CloseSpider("enough")
+
+    monkeypatch.setattr(turns, "MAX_BUSY_SECONDS", 0.05)
+    serve_linked(site)
+    for _ in range(2):
+        done = crawl(Counting, origin=site.origin, CONCURRENT_REQUESTS=1)
+    assert done.stats["finish_reason"] == "enough" and done.stats["bcache/hit"]
 
 
 def test_a_callback_that_waits_for_a_later_page_holds_no_hit_up(site, crawl):
