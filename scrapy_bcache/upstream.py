@@ -112,8 +112,10 @@ def base_url_of(response: TextResponse) -> str:
 def fingerprint_of_get(url: str) -> bytes:
     """Return Scrapy's fingerprint of a GET with no body and none of `FINGERPRINTED_META`, in a third of its time.
 
-    Scrapy hashes a dict as JSON, of which only the URL varies here. It keeps that form so that its own cache lasts.
+    Scrapy hashes a dict as JSON, of which only the URL varies here. That form is stable, since the folders of
+    HTTPCACHE are named by it.
     """
+    # This is the function that Scrapy would call, whoever has put it there.
     canonical_url = vars(scrapy.utils.request)["canonicalize_url"](url, keep_fragments=False)
     as_json = f'{{"body": "", "headers": {{}}, "method": "GET", "url": {json.dumps(canonical_url)}}}'
     return hashlib.sha1(as_json.encode()).digest()

@@ -1,7 +1,7 @@
 """Spare Scrapy some work whose result is known, or that nobody will see. None of this changes what a crawl does.
 
-With no download to wait for, a replay spends most of its time in Scrapy itself. Each class here takes the place of
-Scrapy's default, and of nothing that the project has chosen.
+With no download to wait for, a replay spends most of its time in Scrapy itself. The fingerprinter and the log formatter
+take the place of Scrapy's defaults, and of nothing that the project has chosen.
 """
 
 import gc

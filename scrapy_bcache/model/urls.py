@@ -17,7 +17,7 @@ MAX_REMEMBERED_LENGTH = 4096
 
 # These mean the same on every page of a site: `/cart`, and `https://shop.example/cart`.
 FROM_ROOT = re.compile(r"/(?:\w|\Z)|https?://\w")
-# And these on every page in a folder: `cart.html`, and `../cart`. But `?page=2`, `#top` and `http:` don't.
+# These mean the same on every page in a folder: `cart.html`, and `../cart`. Not so `?page=2`, `#top` and `http:`.
 FROM_FOLDER = re.compile(r"[\w.][^:]*\Z")
 
 OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
@@ -49,7 +49,8 @@ def safe_url_string(url: Any, encoding: str = "utf8", *args: Any, **kwargs: Any)
     """Return what w3lib's function of this name does, which every new request calls."""
     if type(url) is not str or len(url) > MAX_REMEMBERED_LENGTH:
         # It may be large, or be a tag's string, which keeps its page alive. `lru_cache` can't be told to leave it out,
-        # and a test before that would cost every link a call. This way it holds one such URL at most.
+        # and a test before that would cost every link a call. So each such URL empties the cache, which then
+        # holds one of them at most.
         safe_url_string.cache_clear()
     # In an encoding such as UTF-16, even the plainest query is escaped.
     elif encoding in UTF_8 and not (args or kwargs) and PLAIN.fullmatch(url):
@@ -75,7 +76,8 @@ def _is_sorted(query: str | None) -> bool:
 
 def join(base: str, link: str) -> str:
     """Return what `urllib.parse.urljoin` does."""
-    if type(link) is not str or not base.startswith(("http://", "https://")):
+    is_usual_link = type(link) is str and len(link) <= MAX_REMEMBERED_LENGTH
+    if not (is_usual_link and base.startswith(("http://", "https://"))):
         return urljoin(base, link)
     if FROM_ROOT.match(link):
         return _remembered_join(_bases_of(base).root, link)

@@ -3,9 +3,10 @@
 A replay tends to ask for pages in the order in which they were stored. Between two hits, Scrapy's own work pushes the
 code of a lookup out of the processor's caches, so lookups in a row take about half as long as lookups apart.
 
-Nothing is served on a guess. What a request asks for depends on its route as well as its key, and the routes of the
-pages to come aren't known. So they are asked for as if they had the route of this one. Each answer is filed under the
-exact prefixes that were asked, and a request that turns out to ask for others goes to the storage.
+Nothing is served on a guess. A request asks for the entries whose keys start with some *prefixes*, such as that of all
+its copies, and that of its repeats below its parent. So the prefixes depend on its route as well as its key, and the
+routes of the pages to come aren't known. They are asked for as if they had the route of this one. Each answer is filed
+under the exact prefixes that were asked, and a request that turns out to ask for others goes to the storage.
 """
 
 import time
@@ -26,7 +27,8 @@ MAX_WAITING = 2 * BLOCK_PAGES  # answers that nobody has asked for yet
 CREDIT_FOR_RIGHT_GUESS = 1.5
 CREDIT_FOR_LOOKUP = 1 / 50
 MAX_CREDIT = 4 * BLOCK_PAGES
-# This is enough for two tries. The first is often in vain, as the pages after a start page have other routes than it.
+# Any credit above 0 buys a whole block, so this is enough for two. The first is often in vain, as the pages after a
+# start page have other routes than it.
 FIRST_CREDIT = BLOCK_PAGES + 1
 MAX_PAGE_BYTES = 2**18  # a larger page takes too much memory, and its lookup is the least of its costs
 # Another process's write is seen this much later at most. It has waited as long in that process's own queue.

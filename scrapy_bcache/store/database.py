@@ -70,7 +70,7 @@ class Database(Protocol):
         """Return a way to run plain SQL in a transaction that SQLAlchemy has begun."""
 
     def insert(self, connection: "sa.Connection", table: "sa.Table", rows: Sequence[Mapping[str, Any]]) -> None:
-        """Insert one or more rows, which all have the same columns."""
+        """Insert one or more rows, which all have the same columns, and values that need no conversion."""
 
     def after_commit(self) -> None:
         """Do the upkeep that writing calls for."""
@@ -154,8 +154,8 @@ class SQLite:
     def insert(self, connection: "sa.Connection", table: "sa.Table", rows: Sequence[Mapping[str, Any]]) -> None:
         """Put many rows into each statement.
 
-        `executemany` would hand the interpreter to the crawl's thread and back for every row. And SQLAlchemy would
-        take longer over each row's values than SQLite takes to insert it.
+        `executemany` would hand the GIL to the crawl's thread and back for every row. And SQLAlchemy would take longer
+        over each row's values than SQLite takes to insert it.
         """
         names = list(rows[0])
         columns = ", ".join(f'"{name}"' for name in names)

@@ -28,7 +28,7 @@ MORE_RECORDS = "*"  # stands in the `requests` view for the reads whose ids have
 ABOVE_ROOT = ".."  # starts the record of a node beside <html>, such as a comment before it
 
 END = ""  # in what `nest` gives, the key at which an id ends
-MAX_DEPTH = 400
+MAX_DEPTH = 400  # steps in an id; nested ids are walked by recursion, so a page with a deeper read stays whole
 _TOO_LONG_FOR_TOP = 20  # no id that needs the whole page is this long, which settles it quickly for nearly all
 
 
@@ -106,11 +106,12 @@ def nest(nodes: Iterable[str]) -> dict[str, Any]:
     top: dict[str, Any] = {}
     branches = {DOCUMENT: top}
     for node in nodes:
-        # Grow a branch from its tip upwards, until it meets the tree.
+        # Grow a branch from its tip upwards, until it meets the tree: `{END: 1}`, then `{"p:1": {END: 1}}`, and so on.
         step = END
         below: Any = 1
         while node not in branches:
-            below = branches[node] = {step: below}
+            below = {step: below}
+            branches[node] = below
             node, _, step = node.rpartition("/")
         branches[node][step] = below
     return top

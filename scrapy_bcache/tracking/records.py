@@ -3,7 +3,7 @@
 A table of 500 rows has thousands of records, which differ only in an index or two. So the ids are nested by their
 steps, and then folded in two ways:
 
-- Siblings with the same ids below them share a key: `{"td/[0,2]": ...}`.
+- Siblings with the same ids below them share a key: `{"td/[0,2]": ...}` stands for `td:0` and `td:2`.
 - So do steps that lead only to one another: `{"div:0/p:1": ...}`.
 
 An id ends at the value 1, or at the key "" if other ids go on below it.

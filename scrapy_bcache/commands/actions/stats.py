@@ -15,6 +15,7 @@ from . import PolicyArgument, every_policy, opened
 
 POLICY = PolicyArgument.OPTIONAL
 TOP_REASONS = 10
+# "Broken" counts the checks that `health` would report.
 HEADINGS = ["Policy", "Pages", "Disk", "Last crawl", "Items", "Broken", "Verdict"]
 
 
