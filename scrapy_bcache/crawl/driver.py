@@ -207,6 +207,7 @@ class _Trip:
         self.driver = driver
         self.route = route
         self.caller = caller
+        self._awaited_by = caller  # unlike `caller`, this outlasts the trip
         self.original = original
         self.phase = _Phase.ASKING
         self.sender = Sender(Role.DOWNLOADER, self)
@@ -230,6 +231,10 @@ class _Trip:
     def keep_page(self, page: Page) -> None:
         self._page = ref(page)
         self._kept_alive.append(page)
+
+    def is_spider_done(self) -> bool:
+        """Return whether the code that gets the answer has ended: the callback, or else the code that awaits it."""
+        return self.is_over and (self._awaited_by is None or self._awaited_by.is_over)
 
     def let_go(self) -> None:
         """Drop whatever would keep the request and the response alive."""
@@ -308,7 +313,7 @@ class Driver:
         self._item_sources: dict[int, list[_Trip]] = {}  # by the id() of each item on its way to the pipelines
         self._start_branch: Branch | None = None
         self._has_downloads = False
-        self._turns = Turns() if is_one_at_a_time(crawler.settings) else None
+        self._turns = Turns(self._is_code_held) if is_one_at_a_time(crawler.settings) else None
         self._max_size = upstream.max_size_of(crawler)
 
         if not crawl.tracks:
@@ -382,6 +387,9 @@ class Driver:
     def let_code_wait(self) -> "Runner":
         """From now on, run the spider's code so that it can wait for a download in the middle of a call."""
         return self._refetching.runner
+
+    def _is_code_held(self) -> bool:
+        return self.runner is not None and self.runner.is_holding
 
     def able_to_wait(self, awaitable: Awaitable[T]) -> Awaitable[T]:
         """Return some of the spider's code to await, such that it can wait for a trimmed page if there are any."""
@@ -577,8 +585,7 @@ class Driver:
             return None
         if trip.is_falling_back:
             return self._serve(trip, request, Source.STALE)
-        is_from_scheduler = trip.route.is_scheduled and not trip.route.is_internal  # a refetch has a copy of that route
-        if self._turns is None or not is_from_scheduler:
+        if self._turns is None or not self._takes_turns(trip):
             return await self._look_up(trip, request, turns=None)
         # It keeps its place whatever the lookup waits for: the storage, a probe, a step, or its session to be reopened.
         async with self._turns.line_for(request):
@@ -586,6 +593,20 @@ class Driver:
             if result is None:
                 self._turns.note_download(request)
             return result
+
+    @staticmethod
+    def _takes_turns(trip: _Trip) -> bool:
+        """Return whether a request may stand in line, in a crawl of one page at a time.
+
+        One that a callback awaits may not if the line could be waiting for that callback. A lookup waits for that of a
+        probe, which is a download, and for those that may be steps of a session.
+        """
+        if trip.route.is_internal:  # such as a refetch, which has a copy of its page's route
+            return False
+        if trip.route.is_scheduled:
+            return True
+        awaiting = trip.caller._trip if trip.caller else None
+        return awaiting is not None and awaiting.source is Source.HIT and awaiting.member is None
 
     async def _look_up(self, trip: _Trip, request: Request, turns: Turns | None) -> Response | Request | None:
         crawl = self.crawl
@@ -622,7 +643,7 @@ class Driver:
             return None
         assert trip.old is not None
         if turns is not None:
-            await turns.wait(request, is_done=lambda: trip.is_over)
+            await turns.wait(request, trip.is_spider_done)
         if crawl.is_heard(signals.request_looked_up):
             await self._announce_lookup(trip)
         crawl.summary.served(age=now - trip.old.fetched)
@@ -964,7 +985,7 @@ class Driver:
         # What its sender makes from now on is the spider's doing, and no middleware's.
         trip.sender.role = Role.CALLBACK
         if self._turns is not None:
-            self._turns.note_answer(trip.request, is_done=lambda: trip.is_over)
+            self._turns.note_answer(trip.request, trip.is_spider_done)
         error = result.value if isinstance(result, Failure) else None
         if error is not None:
             self._note_error_in_downloader(trip, error)

@@ -62,12 +62,11 @@ class Line:
 
 
 class Turns:
-    """Keeps the requests that the scheduler hands out in their order.
+    """Keeps a crawl's requests in their order. The driver says which of them must go round it."""
 
-    Other requests must go round it. A callback may be awaiting one, while the line waits for that callback.
-    """
-
-    def __init__(self) -> None:
+    def __init__(self, is_code_held: Callable[[], bool]) -> None:
+        """`is_code_held` says when the spider is quiet only because a trimmed page is being fetched again."""
+        self._is_code_held = is_code_held
         self._lookups: WeakValueDictionary[str, Line] = WeakValueDictionary()  # by site, while anybody stands in it
         self._downloads: dict[Request, str] = {}  # those that aren't back yet, with their sites
         self._hits = Line()
@@ -110,6 +109,9 @@ class Turns:
         while not self._is_spider_done() and quiet_rounds < MAX_QUIET_ROUNDS and time.monotonic() < deadline:
             outputs_before = self._outputs
             await sleep(0)
+            if self._is_code_held():  # With no cache, that page would have been there.
+                await wait_while(self._is_code_held)
+                deadline = time.monotonic() + MAX_BUSY_SECONDS
             quiet_rounds = quiet_rounds + 1 if self._outputs == outputs_before else 0
 
 

@@ -82,6 +82,11 @@ class Runner:
         """Whether the calling code is in a turn, and not in a signal handler or in a task or thread of its own."""
         return getcurrent() is self._running
 
+    @property
+    def is_holding(self) -> bool:
+        """Whether a turn is waiting for a download, so that none of the user's code runs."""
+        return self._waiting > 0
+
     def wait(self, coroutine: Coroutine[Any, Any, T], seconds: float) -> T:
         """Suspend the running turn for the result of a coroutine. Raise Stalled if that takes over some seconds."""
         return _switch_out(_Report(_Halt.WAITS, (coroutine, seconds))).result()  # type: ignore[no-any-return]

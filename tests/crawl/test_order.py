@@ -33,7 +33,8 @@ def serve_linked(site):
     def page(seen):
         time.sleep(0.02)
         number = int(seen.path.rpartition("?")[2])
-        return Reply("".join(f"<a href=/p?{(number * step + step) % PAGES}>{step}</a>" for step in (1, 3, 7, 11)))
+        links = [f"<a href=/p?{(number * step + step) % PAGES}>{step}</a>" for step in (1, 3, 7, 11)]
+        return Reply("".join(links) + f"<p>{random.Random(number).randbytes(500).hex()}")
 
     site["/p"] = page
 
@@ -94,6 +95,35 @@ def test_hits_dont_overtake_downloads(site, crawl, policy, settings):
     site.take()
     assert crawl(Following, origin=site.origin, **settings).items == expected
     assert len(site.take()) == len(deleted)
+
+
+@pytest.mark.parametrize("settings", ONE_AT_A_TIME[1:], ids=["to a site", "as in a new project"])
+def test_an_awaited_hit_comes_after_the_requests_ahead_of_it(site, crawl, settings):
+    class Awaiting(Following):
+        async def parse(self, response, by):
+            if response.url.endswith("1"):
+                await self.crawler.engine.download_async(scrapy.Request(response.url.replace("/p?", "/p?10")))
+            for output in super().parse(response, by):
+                yield output
+
+    serve_linked(site)
+    expected = crawl(Awaiting, origin=site.origin, cache=False, **settings).items
+    assert [crawl(Awaiting, origin=site.origin, **settings).items for _ in range(2)] == [expected, expected]
+
+
+def test_a_trimmed_page_that_is_fetched_in_place_keeps_its_place(site, crawl, compact):
+    class Asking(Following):
+        def parse(self, response, by):
+            if response.url.endswith("1"):
+                yield {"text": response.css(self.query).get()}
+            yield from super().parse(response, by)
+
+    serve_linked(site)
+    options = {"origin": site.origin, **ONE_AT_A_TIME[1]}
+    crawl(Asking, query="a::attr(href)", **options)
+    assert compact().pages_trimmed == PAGES
+    expected = crawl(Asking, query="a::text", cache=False, **options).items
+    assert crawl(Asking, query="a::text", **options).items == expected
 
 
 def test_the_order_holds_under_a_reactor_without_asyncio(site, policy, tmp_path):

@@ -16,8 +16,9 @@ from scrapy_bcache.monitoring.storage.crawls import Counts, CrawlRecord
 from tests.monitoring.api import Catalogue, Products, renamed
 from tests.monitoring.shop import REFRESH, Books, Shop
 from tests.support.crawling import ADDON, scrapy_command
-from tests.support.pages import filler, spider
+from tests.support.pages import filler
 from tests.support.pages import shop as products
+from tests.support.pages import spider as spider_with
 from tests.support.site import Reply
 
 CAPTCHA = "<html><title>One more step</title><h1>Please verify that you are human</h1><div class=g-recaptcha></div>"
@@ -330,7 +331,7 @@ def test_a_spider_that_closes_itself_is_unfinished_and_not_broken(site, crawl):
             raise CloseSpider("enough")
         yield {"name": response.css("h1::text").get()}
 
-    done = crawl(spider(parse, count=0), start_urls=products(site, 12))
+    done = crawl(spider_with(parse, count=0), start_urls=products(site, 12))
     assert done.stats["bcache/store"] > 6
     assert (done.stats["bcache/verdict"], done.warnings) == ("unfinished", [])
     assert not done.stats.get("bcache/broken")
