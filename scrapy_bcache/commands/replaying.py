@@ -63,7 +63,7 @@ def _lines(report: Report, shard: Share) -> Iterator[str]:
         yield f"Every process ran {shared} of the pages, as they may lead on. -j can't help there."
     if report.spider_changes:
         yield (
-            f"warning: a leaf's callback changes the spider ({', '.join(report.spider_changes)}). Each process has a "
+            f"warning: a callback changes the spider ({', '.join(report.spider_changes)}). Each process has a "
             "spider of its own, so items that depend on this may be wrong, lacking or doubled; use -j 1 if any do."
         )
     if report.exceptions:

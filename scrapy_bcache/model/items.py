@@ -76,6 +76,8 @@ TEXT_CLASSES = {
 CODE_CLASSES = (type, FunctionType, BuiltinFunctionType, MethodType, ModuleType)
 # An object may keep one of these for its own use. They hold the state of the whole crawl, and nothing of an item.
 MACHINERY_CLASSES = (Spider, Crawler, Logger)
+# What Scrapy and the cache put into a request's meta. It comes along when a spider passes `response.meta` on.
+OTHERS_META = ("bcache", "_", "download_", "cache_timestamp", "depth", "retry_", "redirect_", "proxy")
 LIST_CLASSES = (list, tuple)
 _PLAIN_SCALAR_CLASSES = {str, int, float, bool, type(None)}
 
@@ -428,14 +430,15 @@ def text_of(value: Any) -> bytes:
         return _text_of_data(encode(value))
 
 
-def carried_text(value: Any) -> bytes:
-    """Like `text_of`, for what a request carries in `meta` and `cb_kwargs`.
+def carried_by(request: Request) -> bytes:
+    """Like `text_of`, for what the spider has put into a request's `meta` and `cb_kwargs`.
 
     That may be a selector or a response, and to look into one would count as the spider's read. So an object that
     is no plain value is known only by its address.
     """
+    own_meta = {name: value for name, value in request.meta.items() if not str(name).startswith(OTHERS_META)}
     try:
-        return _write_carried(value).encode()
+        return _write_carried([request.cb_kwargs, own_meta]).encode()
     except Exception:
         return _unequalled_text()
 

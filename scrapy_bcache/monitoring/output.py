@@ -19,8 +19,6 @@ SAMPLED_ITEMS = 20
 MAX_VALUES = 20_000
 THE_ITEM = ""  # stands for the holder of an item's own fields
 TYPE_NAMES = {str: "text", bool: "boolean", Number: "number", list: "list", tuple: "list", set: "list", dict: "object"}
-# What Scrapy and the cache put into a request's meta. It comes along when a spider passes `response.meta` on.
-OTHERS_META = ("bcache", "_", "download_", "cache_timestamp", "depth", "retry_", "redirect_", "proxy")
 
 # The first byte of a digest.
 _WITH_ITEMS = b"i"
@@ -68,9 +66,7 @@ class Output:
         """Add a request, given its URL without the ignored parameters' values."""
         self.requests += 1
         self.request_urls.append(request.url)
-        own_meta = {name: value for name, value in request.meta.items() if not str(name).startswith(OTHERS_META)}
-        carried = items.carried_text([request.cb_kwargs, own_meta])
-        self._add_to_digest(f"{request.method} {url} ".encode() + request.body + carried)
+        self._add_to_digest(f"{request.method} {url} ".encode() + request.body + items.carried_by(request))
 
     @property
     def digest(self) -> bytes:

@@ -12,6 +12,7 @@ import bs4
 import pytest
 import scrapy
 from parsel import Selector
+from scrapy import Request
 
 from scrapy_bcache.model import items
 from scrapy_bcache.model.pairing import is_reordered, pair_up
@@ -174,7 +175,10 @@ def test_carried_selector_is_not_read():
             pytest.fail("it was read")
 
     carried = {"row": Watched(text="<b>x</b>"), "page": 2}
-    assert items.carried_text(carried) == items.carried_text(carried) != items.carried_text({**carried, "page": 3})
+    one, same, other = (
+        Request("http://shop.example", meta=meta) for meta in (carried, carried, {**carried, "page": 3})
+    )
+    assert items.carried_by(one) == items.carried_by(same) != items.carried_by(other)
 
 
 @pytest.mark.parametrize(

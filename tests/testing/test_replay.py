@@ -59,6 +59,13 @@ class Numbering:
 """
 FOLLOWS_AUTHOR = "yield from response.follow_all(css='a.author', callback=self.parse_author)"
 
+LINKS_TO_FIRST_BOOKS = """\
+        yield from response.follow_all(css="a.next")
+        self.shelves = getattr(self, "shelves", 0) + 1
+        meta = {"shelf": response.url} if self.label == "shelf" else {}
+        yield from response.follow_all(["/book/2", "/book/4"], self.parse_book, meta=meta)
+        yield response.follow("/book/2", self.parse_book, meta={"is_too_late": True})"""
+
 
 @pytest.fixture
 def library(project, site):
@@ -82,10 +89,10 @@ def in_order(items):
     return sorted(items, key=json.dumps)
 
 
-def oracle(project, **arguments):
+def oracle(project, settings=(), **arguments):
     spider = runpy.run_path(str(project.folder / "project/spiders/shop.py"))["Shop"]
-    settings = {**ADDON, "BCACHE_DIR": str(project.folder / ".scrapy/bcache"), "BCACHE_OFFLINE": True}
-    return in_order(run_crawl(spider, settings, **arguments).items)
+    ours = {**ADDON, "BCACHE_DIR": str(project.folder / ".scrapy/bcache"), "BCACHE_OFFLINE": True}
+    return in_order(run_crawl(spider, ours | dict(settings), **arguments).items)
 
 
 def replay(project, *options, code=0):
@@ -161,6 +168,19 @@ def test_state_that_changes_the_items_of_shared_pages_is_not_shared(library):
     assert "in one process, as the spider keeps state" in replay(library)[1]
 
 
+def test_a_crawl_with_an_order_of_its_own_is_shared_only_if_any_link_may_win(library):
+    one_at_a_time = "-s", "CONCURRENT_REQUESTS_PER_DOMAIN=1"
+    library.edit('css="li a"', """css='li a[href^="/book"]:not([href*="#"])'""")
+    library.edit('        yield from response.follow_all(css="a.next")', LINKS_TO_FIRST_BOOKS)
+    items, said = replay(library, *one_at_a_time, "-a", "label=same")
+    assert "in 2 processes" in said and "warning: a callback changes the spider (shelves)" in said
+
+    items, said = replay(library, *one_at_a_time, "-a", "label=shelf")
+    assert "in different ways" in said and "in 1 process" in said
+    assert items == oracle(library, label="shelf", settings={"CONCURRENT_REQUESTS_PER_DOMAIN": 1})
+    assert "in 2 processes" in replay(library, "-a", "label=shelf")[1]
+
+
 def test_whatever_is_lacking_is_counted(library):
     library.edit('/shelf/0")', '/shelf/0")\n        yield scrapy.Request("ORIGIN/new")')
     library.edit('css="li a"', """css='li a:not([href*="#"])'""")
@@ -171,7 +191,7 @@ def test_whatever_is_lacking_is_counted(library):
     assert len(items) == BOOKS + 5
     assert f"couldn't answer for 1 page, such as {library.site.url('/new')}" in said
     assert f"1 item couldn't be pickled, such as one of {library.site.url('/book/1')}" in said
-    assert "a leaf's callback changes the spider (last)" in said
+    assert "a callback changes the spider (last)" in said
     assert "raised 2 exceptions" in said and "ZeroDivisionError" in said
 
 

@@ -11,6 +11,7 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
+from ...crawl.turns import is_one_at_a_time
 from ...errors import ConfigError
 from ..replay.job import Attachment, Fate, Job, Visit
 from ..replay.not_run import NotRun
@@ -54,7 +55,7 @@ class OneShare(Attachment):
 
     def open(self, crawler: Crawler, log: Log) -> None:
         self._log = log
-        self._sharer = Sharer(self._plan, crawler)
+        self._sharer = Sharer(self._plan, crawler, has_own_order=is_one_at_a_time(crawler.settings))
         if not self._sharer.owns(None):
             log.set_aside(START)
 
@@ -101,7 +102,7 @@ def run_in_shares(workers: Workers, job: Job, processes: int) -> Results | Confi
         if isinstance(part.outcome, ConfigError):
             return part.outcome
         shares.append(part.outcome)
-    if any(seen.changed_by_leaves for seen in seen_by(parts)):  # A warning wouldn't do where we say "the same".
+    if any(seen.unsafe_attributes for seen in seen_by(parts)):  # A warning wouldn't do where we say "the same".
         return workers.run_side_by_side(job)[0]
     return workers.adopt(_merged(shares, Path(mkdtemp(dir=workers.folder)) / "merged.db"))
 

@@ -7,6 +7,7 @@ ended and are known to have seen one and the same crawl. If they haven't, the re
 |---|---|
 | `shares` | gives each request its owner, and skips the leaves of others; start here |
 | `spider_state` | notices that a callback has changed the spider |
+| `rivals` | notices that it matters which link to a page wins |
 | `rounds` | runs the shares, and again until they fit together |
 | `exporting` | `scrapy bcache replay` from end to end, and its report |
 | `worker` | that command's process for one share |

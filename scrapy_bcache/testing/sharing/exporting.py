@@ -141,7 +141,7 @@ class Export:
             leaves=sum(seen.leaves for seen in all_seen),
             checksum=f"{checksum % 16**CHECKSUM_DIGITS:0{CHECKSUM_DIGITS}x}",
             exceptions=sum(seen.exceptions for seen in all_seen),
-            spider_changes=sorted({name for seen in all_seen for name in seen.changed_by_leaves}),
+            spider_changes=sorted({name for seen in all_seen for name in seen.unsafe_attributes}),
             deaths=[_death(part) for part in self._parts if not isinstance(part.outcome, Results)],
             close_reason=all_seen[0].close_reason if all_seen else FINISHED,
         )

@@ -69,6 +69,11 @@ def leads_on_options(callbacks: Iterable[str]) -> str:
 def _reason_not_to_share(all_seen: list[SeenByShare]) -> str | None:
     if any(seen.has_own_filter for seen in all_seen):
         return "the project's dupe filter may take the pages of different shares for one"
+    if pages := [seen.contested_page for seen in all_seen if seen.contested_page]:
+        return (
+            f"pages link to {min(pages)} in different ways, and only one process keeps the order that says which "
+            "link wins (if any will do, raise CONCURRENT_REQUESTS_PER_DOMAIN and CONCURRENT_REQUESTS above 1)"
+        )
     if reasons := {seen.close_reason for seen in all_seen} - {FINISHED}:
         cause = min(reasons - {CALLED_OFF}, default=CALLED_OFF)
         return f"the crawl was closed early ({cause}), and each process would stop at another page"

@@ -23,10 +23,12 @@ from scrapy.utils.defer import deferred_from_coro
 from scrapy.utils.misc import load_object
 
 from ...errors import ConfigError
+from ...runtime.options import Options
 from ..replay.job import Attachment
 from ..replay.leaves import Leaves
-from ..replay.requests import callback_of
+from ..replay.requests import callback_of, shown
 from ..replay.stored import StoredPages
+from .rivals import Rivals
 from .spider_state import SpiderState
 
 CLAIM_META = "_bcache_share"
@@ -85,7 +87,9 @@ class SeenByShare:
     shared_items_checksum: int = 0  # of how many items each page has given that all processes run
     linking_callbacks: set[str] = field(default_factory=set)  # have yielded a request on what was taken for a leaf
     is_spider_changed: bool = False
-    changed_by_leaves: set[str] = field(default_factory=set)  # the names of the spider's attributes
+    # The spider's attributes that may have other values here than in a crawl in one process.
+    unsafe_attributes: set[str] = field(default_factory=set)
+    contested_page: str = ""  # one to which pages link in different ways, if the crawl has an order of its own
     has_own_filter: bool = False
     close_reason: str = ""
 
@@ -102,11 +106,14 @@ class Plan(Attachment):
 class Sharer:
     """Carries out a plan in one crawl. Its caller shows it what the spider yields."""
 
-    def __init__(self, plan: Plan, crawler: Crawler) -> None:
+    def __init__(self, plan: Plan, crawler: Crawler, has_own_order: bool) -> None:
+        """`has_own_order` says that the whole crawl takes one page at a time, in an order that no share can keep."""
         self.seen = SeenByShare()
         self._plan = plan
         self._crawler = crawler
         self._is_alone = plan.share.count == 1
+        self._loses_order = has_own_order and not self._is_alone
+        self._rivals = Rivals(crawler)
         self._stored = StoredPages(crawler)
         self._leaves = Leaves(crawler, self._stored, plan.linking_callbacks)
         assert crawler.spider is not None
@@ -123,6 +130,7 @@ class Sharer:
 
     def close(self) -> None:
         self._stored.close()
+        self._rivals.close()
 
     # Requests
 
@@ -145,7 +153,17 @@ class Sharer:
             is_own=request_hash % share.count == share.place,
             leaf_callback=callback_of(request, self._crawler) if is_leaf else None,
         )
+        if self._loses_order and claim.is_own and not request.dont_filter:
+            self._look_for_rival(request, claim, parent)
         return not claim.is_skipped
+
+    def _look_for_rival(self, link: Request, claim: Claim, parent: Claim | None) -> None:
+        url = self._stored.url_of(link)
+        if self._rivals.is_contested(link, url, target=claim.hash, parent=parent.hash if parent else 0):
+            ignored_params = Options.from_settings(self._crawler.settings).ignored_params
+            self.seen.contested_page = self.seen.contested_page or shown(link, ignored_params)
+            self._plan.stop_file.touch()
+            self._call_off()
 
     def _hash(self, request: Request) -> int:
         if self._is_alone:
@@ -202,17 +220,18 @@ class Sharer:
         self._ended_pages += 1
 
     def _look_at_spider(self) -> None:
-        """Note what has changed in the spider since the last look, and whether leaves have done that.
+        """Note what has changed in the spider since the last look, and whether it would have in one process too.
 
         Every process makes a listing's changes, but only the owner makes a leaf's. Callbacks take turns, so a change
-        is put down to the leaves only if neither `start()` nor another page's callback may have made it.
+        is put down to the leaves only if neither `start()` nor another page's callback may have made it. If the crawl
+        has an order of its own, a listing's changes count too: a counter would number the pages otherwise.
         """
         changed = self._state.changes()
         if changed:
             self.seen.is_spider_changed = True
             are_all_leaves = all(page.leaf_callback for page in self._running.values())
-            if are_all_leaves and not self._has_start_run:
-                self.seen.changed_by_leaves.update(changed)
+            if (are_all_leaves or self._loses_order) and not self._has_start_run:
+                self.seen.unsafe_attributes.update(changed)
         self._has_start_run = False
 
     def _call_off(self) -> None:

@@ -14,6 +14,7 @@ from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
 from ...crawl import leftovers
+from ...crawl.turns import is_one_at_a_time
 from ...errors import BCacheError, ConfigError
 from ..replay import isolation, worker
 from ..replay.crawling import Launcher, in_project, settings_for, spider_of, without_spider_loader
@@ -36,6 +37,7 @@ class ShareCrawl(Component):
         super().__init__(job)
         self._writer = writer
         self._on_page = on_page
+        self._has_own_order = False
         (self._plan,) = [attachment for attachment in job.attachments if isinstance(attachment, Plan)]
 
     def own_settings(self, settings: BaseSettings) -> dict[str, Any]:
@@ -50,6 +52,7 @@ class ShareCrawl(Component):
             "ITEM_PIPELINES": ours,
             "CLOSESPIDER_TIMEOUT_NO_ITEM": 0,  # Scrapy hears of no item here.
         }
+        self._has_own_order = is_one_at_a_time(settings)
         if self._plan.share.count > 1:
             # A share has another order than the whole crawl anyway. If its hits took turns, they would fill the
             # downloader, and Scrapy would then draw all of `start()` into memory.
@@ -61,7 +64,7 @@ class ShareCrawl(Component):
         crawl = super().from_crawler(crawler)
         assert isinstance(crawl, ShareCrawl)
         if crawler.settings.frozen and not hasattr(crawl, "sharer"):  # It is being asked for as a middleware.
-            crawl.sharer = Sharer(crawl._plan, crawler)
+            crawl.sharer = Sharer(crawl._plan, crawler, crawl._has_own_order)
         return crawl
 
     def note_missing(self, page: spool.Missing) -> None:
