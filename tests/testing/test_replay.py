@@ -181,6 +181,15 @@ def test_a_crawl_with_an_order_of_its_own_is_shared_only_if_any_link_may_win(lib
     assert "in 2 processes" in replay(library, "-a", "label=shelf")[1]
 
 
+def test_a_link_that_the_filter_drops_is_missed_by_no_share(library, site):
+    site["/search"] = "<h1>Found</h1>"
+    links = "yield from response.follow_all(['/search?a=1&a=2', '/search?a=2&a=1'], self.parse_book)"
+    library.edit('yield from response.follow_all(css="a.next")', links)
+    library.crawl_here()
+    items, said = replay(library)
+    assert items == oracle(library) and "in 2 processes" in said
+
+
 def test_whatever_is_lacking_is_counted(library):
     library.edit('/shelf/0")', '/shelf/0")\n        yield scrapy.Request("ORIGIN/new")')
     library.edit('css="li a"', """css='li a:not([href*="#"])'""")

@@ -24,6 +24,7 @@ from scrapy.utils.misc import load_object
 
 from ...errors import ConfigError
 from ...runtime.options import Options
+from ...runtime.scratch import Scratch
 from ..replay.job import Attachment
 from ..replay.leaves import Leaves
 from ..replay.requests import callback_of, shown
@@ -114,6 +115,7 @@ class Sharer:
         self._is_alone = plan.share.count == 1
         self._loses_order = has_own_order and not self._is_alone
         self._rivals = Rivals(crawler)
+        self._skipped = Scratch(job_folder=None)  # the hashes of other shares' leaves
         self._stored = StoredPages(crawler)
         self._leaves = Leaves(crawler, self._stored, plan.linking_callbacks)
         assert crawler.spider is not None
@@ -131,6 +133,7 @@ class Sharer:
     def close(self) -> None:
         self._stored.close()
         self._rivals.close()
+        self._skipped.close(is_finished=True)
 
     # Requests
 
@@ -146,16 +149,30 @@ class Sharer:
         request_hash = self._hash(request)
         self.seen.checksum += request_hash
         share = self._plan.share
+        is_own = request_hash % share.count == share.place
         is_leaf = not self._is_alone and self._leaves.is_leaf(request)
+        if not is_own and not request.dont_filter:
+            is_leaf = self._skips_like_filter(request_hash, is_leaf)
         claim = request.meta[CLAIM_META] = Claim(
             _address(request),
             request_hash,
-            is_own=request_hash % share.count == share.place,
+            is_own,
             leaf_callback=callback_of(request, self._crawler) if is_leaf else None,
         )
         if self._loses_order and claim.is_own and not request.dont_filter:
             self._look_for_rival(request, claim, parent)
         return not claim.is_skipped
+
+    def _skips_like_filter(self, request_hash: int, is_leaf: bool) -> bool:
+        """Return whether to skip a link to another share's page: if it is a leaf, or an equal link has been skipped.
+
+        The dupe filter never sees a skipped `/s?a=1&a=2`. So it would let `/s?a=2&a=1` through, which the crawl has
+        dropped as a duplicate, and which the cache therefore lacks.
+        """
+        name = str(request_hash).encode()
+        if is_leaf:
+            self._skipped.put(name, 1)
+        return is_leaf or self._skipped.get(name) is not None
 
     def _look_for_rival(self, link: Request, claim: Claim, parent: Claim | None) -> None:
         url = self._stored.url_of(link)
