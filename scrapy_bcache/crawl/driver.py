@@ -313,7 +313,7 @@ class Driver:
         self._item_sources: dict[int, list[_Trip]] = {}  # by the id() of each item on its way to the pipelines
         self._start_branch: Branch | None = None
         self._has_downloads = False
-        self._turns = Turns(self._is_code_held) if is_one_at_a_time(crawler.settings) else None
+        self._turns = Turns(self._slot_of, self._is_code_held) if is_one_at_a_time(crawler.settings) else None
         self._max_size = upstream.max_size_of(crawler)
 
         if not crawl.tracks:
@@ -388,6 +388,9 @@ class Driver:
         """From now on, run the spider's code so that it can wait for a download in the middle of a call."""
         return self._refetching.runner
 
+    def _slot_of(self, request: Request) -> str:
+        return self.crawl.engine.downloader.get_slot_key(request)
+
     def _is_code_held(self) -> bool:
         return self.runner is not None and self.runner.is_holding
 
@@ -406,7 +409,7 @@ class Driver:
                 await self._open_store(own_store)
             self._start_branch = await self._sessions.branch_of_start()
         if self._turns is not None:
-            self._turns.follow(is_done=lambda: sender.is_over)
+            self._turns.note_code(is_done=lambda: sender.is_over)
         while True:
             SENDER.set(sender)
             arrivals = crawl.arrivals
@@ -596,10 +599,13 @@ class Driver:
 
     @staticmethod
     def _takes_turns(trip: _Trip) -> bool:
-        """Return whether a request may stand in line, in a crawl of one page at a time.
+        """Return whether a request stands in line, in a crawl of one page at a time. These do:
 
-        One that a callback awaits may not if the line could be waiting for that callback. A lookup waits for that of a
-        probe, which is a download, and for those that may be steps of a session.
+        - one from the scheduler;
+        - one that is awaited by code at work on a hit outside any session, such as a callback or a pipeline.
+
+        Any other could keep the line waiting for itself. A lookup may wait for the callback of a download, to see
+        whether an edit needs whole pages, and in a session for the steps that come before it.
         """
         if trip.route.is_internal:  # such as a refetch, which has a copy of its page's route
             return False
@@ -867,6 +873,12 @@ class Driver:
         """Take our own headers off a request whose download has failed, as it may be retried."""
         if trip := _TRIPS.get(request):
             self._take_off_disguise(trip)
+            self._note_slot_free(trip)
+
+    def _note_slot_free(self, trip: _Trip) -> None:
+        """Let the requests behind a download go on. A middleware may hold its answer back until they have come."""
+        if self._turns is not None:
+            self._turns.note_answer(trip.request, trip.is_spider_done)
 
     @staticmethod
     def _take_off_disguise(trip: _Trip) -> None:
@@ -887,6 +899,7 @@ class Driver:
             )
 
         self._take_off_disguise(trip)
+        self._note_slot_free(trip)
         if trip.member is not None and trip.original is None and self._sessions.must_try_again(trip.member, response):
             return sent_again(request, routes.again(trip.outcome())._replace(must_reopen=True))
         if trip.old is not None and trip.old.is_trimmed and self.crawl.tracks:
@@ -984,8 +997,7 @@ class Driver:
         """
         # What its sender makes from now on is the spider's doing, and no middleware's.
         trip.sender.role = Role.CALLBACK
-        if self._turns is not None:
-            self._turns.note_answer(trip.request, trip.is_spider_done)
+        self._note_slot_free(trip)  # It may have been cancelled, which no middleware hears of.
         error = result.value if isinstance(result, Failure) else None
         if error is not None:
             self._note_error_in_downloader(trip, error)

@@ -14,6 +14,7 @@ With several downloads at once the order is chance anyway, and nothing waits her
 """
 
 import time
+from collections import deque
 from collections.abc import Callable
 from weakref import WeakValueDictionary
 
@@ -21,8 +22,7 @@ from scrapy import Request
 from scrapy.settings import BaseSettings
 from scrapy.utils.asyncio import is_asyncio_available
 from scrapy.utils.defer import maybe_deferred_to_future
-from scrapy.utils.httpobj import urlparse_cached
-from twisted.internet.defer import DeferredLock
+from twisted.internet.defer import Deferred
 
 from ..runtime.waiting import sleep, wait_while
 
@@ -47,25 +47,40 @@ class Line:
     """A context that lets one coroutine in at a time, in the order in which they came."""
 
     def __init__(self) -> None:
-        self._lock = DeferredLock()
+        self._places: deque[Deferred[None]] = deque()  # the first is inside, and each fires when it becomes the first
 
     async def __aenter__(self) -> None:
-        admitted = self._lock.acquire()
-        if admitted.called:
+        place: Deferred[None] = Deferred()
+        self._places.append(place)
+        if len(self._places) == 1:
             return
-        await maybe_deferred_to_future(admitted)
-        if not is_asyncio_available():  # Twisted wakes it inside `release`, before the one ahead of it has gone on.
-            await sleep(0)
+        try:
+            await maybe_deferred_to_future(place)
+            if not is_asyncio_available():  # Twisted wakes it at once, before the one ahead of it has gone on.
+                await sleep(0)
+        except BaseException:  # It has been cancelled, as by `asyncio.timeout`.
+            self._leave(place)
+            raise
 
     async def __aexit__(self, *_: object) -> None:
-        self._lock.release()
+        self._leave(self._places[0])
+
+    def _leave(self, place: Deferred[None]) -> None:
+        was_first = place is self._places[0]
+        self._places.remove(place)
+        if was_first and self._places:
+            self._places[0].callback(None)
 
 
 class Turns:
-    """Keeps a crawl's requests in their order. The driver says which of them must go round it."""
+    """Keeps in their order the requests that the driver shows to it."""
 
-    def __init__(self, is_code_held: Callable[[], bool]) -> None:
-        """`is_code_held` says when the spider is quiet only because a trimmed page is being fetched again."""
+    def __init__(self, site_of: Callable[[Request], str], is_code_held: Callable[[], bool]) -> None:
+        """`site_of` names the slot in which Scrapy has a request wait for other downloads, by default its host.
+
+        `is_code_held` says when the spider is quiet only because a trimmed page is being fetched again.
+        """
+        self._site_of = site_of
         self._is_code_held = is_code_held
         self._lookups: WeakValueDictionary[str, Line] = WeakValueDictionary()  # by site, while anybody stands in it
         self._downloads: dict[Request, str] = {}  # those that aren't back yet, with their sites
@@ -75,33 +90,37 @@ class Turns:
 
     def line_for(self, request: Request) -> Line:
         """Return the line in which a request stands until it is served, or is ready for the server."""
-        return self._lookups.setdefault(_site_of(request), Line())
+        return self._lookups.setdefault(self._site_of(request), Line())
 
     def note_download(self, request: Request) -> None:
         """Note that a request goes to the server."""
-        self._downloads[request] = _site_of(request)
+        if not request.meta.get("delay"):  # Scrapy lets the others pass such a request.
+            self._downloads[request] = self._site_of(request)
 
     def note_answer(self, request: Request, is_done: IsDone) -> None:
-        """Note that a request has left the downloader. `is_done` says when its callback or errback has ended."""
+        """Note that a download has come back or has failed. `is_done` says when its callback or errback has ended."""
         if self._downloads.pop(request, None) is not None:
-            self.follow(is_done)
+            self.note_code(is_done)
 
     def note_output(self) -> None:
         """Note that the spider has yielded an item or a request."""
         self._outputs += 1
 
-    def follow(self, is_done: IsDone) -> None:
+    def note_code(self, is_done: IsDone) -> None:
         """Have the next hit wait for some of the spider's code, such as `start()`, in the place of any earlier code."""
         self._is_spider_done = is_done
 
     async def wait(self, hit: Request, is_done: IsDone) -> None:
-        """Wait for a hit's turn, and have the next one wait for it. `is_done` says when its callback has ended."""
+        """Wait for a hit's turn, and have the next one wait for it. `is_done` says when its callback has ended.
+
+        The hit still heads its site's line, so no later download can join those that it waits for.
+        """
         if self._downloads:
-            site = _site_of(hit)
+            site = self._site_of(hit)
             await wait_while(lambda: site in self._downloads.values())
         async with self._hits:
             await self._wait_for_spider()
-            self.follow(is_done)
+            self.note_code(is_done)
 
     async def _wait_for_spider(self) -> None:
         deadline = time.monotonic() + MAX_BUSY_SECONDS
@@ -113,8 +132,3 @@ class Turns:
                 await wait_while(self._is_code_held)
                 deadline = time.monotonic() + MAX_BUSY_SECONDS
             quiet_rounds = quiet_rounds + 1 if self._outputs == outputs_before else 0
-
-
-def _site_of(request: Request) -> str:
-    """Return the name of the slot in which Scrapy has a request wait for the site's other downloads."""
-    return str(request.meta.get("download_slot") or urlparse_cached(request).hostname)

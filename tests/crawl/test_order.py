@@ -14,7 +14,8 @@ from scrapy_bcache import Policy
 from scrapy_bcache.crawl import turns
 from scrapy_bcache.runtime import writer
 from scrapy_bcache.store.cache import Cache
-from tests.support.crawling import ADDON, IS_SCRAPY_2_20, QUIET, run_scrapy
+from tests.support.crawling import ADDON, IS_SCRAPY_2_20, QUIET, reactor_loop, run_scrapy
+from tests.support.pages import Names, shop
 from tests.support.site import Reply
 
 PAGES = 30
@@ -138,6 +139,50 @@ def test_the_order_holds_under_a_reactor_without_asyncio(site, policy, tmp_path)
     expected = items()
     assert len(expected) == PAGES
     assert [items(**ADDON, BCACHE_POLICY=policy) for _ in range(2)] == [expected, expected]
+
+
+class LoggingIn:
+    """Holds a refusal back until the callback of a login has run."""
+
+    def __init__(self, crawler):
+        self.crawler = crawler
+
+    from_crawler = classmethod(lambda cls, crawler: cls(crawler))
+
+    async def process_response(self, request, response):
+        if response.status != 401:
+            return response
+        logged_in = asyncio.Event()
+        self.crawler.engine.crawl(response.follow("/login", lambda _: logged_in.set()))
+        await logged_in.wait()
+        return response
+
+
+def test_a_download_that_a_middleware_holds_back_holds_no_hit_up(site, crawl):
+    urls = shop(site, 3)
+    site["/login"] = "<p>Welcome"
+    site["/locked"] = Reply("Who are you?", 401)
+    crawl(Names, start_urls=urls)
+    settings = {**ONE_AT_A_TIME[-1], "DOWNLOADER_MIDDLEWARES": {LoggingIn: 500}}
+    assert len(crawl(Names, start_urls=[site.url("/locked"), *urls], **settings).items) == 3
+
+
+def test_a_request_that_is_cancelled_in_line_holds_no_other_up():
+    async def pass_through(line, passed, name):
+        async with line:
+            passed.append(name)
+
+    async def cancel_as_it_is_let_in():
+        line, passed = turns.Line(), []
+        async with line:
+            tasks = [asyncio.create_task(pass_through(line, passed, name)) for name in "abcd"]
+            await asyncio.sleep(0)
+            tasks[0].cancel()
+            tasks[2].cancel()
+        await asyncio.wait_for(asyncio.gather(*tasks, return_exceptions=True), 10)
+        return passed
+
+    assert asyncio.run_coroutine_threadsafe(cancel_as_it_is_let_in(), reactor_loop()).result() == ["b", "d"]
 
 
 def test_a_start_that_never_ends_holds_no_hit_up_for_good(site, crawl, monkeypatch):
