@@ -430,13 +430,15 @@ def text_of(value: Any) -> bytes:
         return _text_of_data(encode(value))
 
 
-def carried_by(request: Request) -> bytes:
+def carried_by(request: Request, left_out: tuple[str, ...] = OTHERS_META) -> bytes:
     """Like `text_of`, for what the spider has put into a request's `meta` and `cb_kwargs`.
 
-    That may be a selector or a response, and to look into one would count as the spider's read. So an object that
+    `left_out` are the starts of the keys in `meta` that aren't the spider's.
+
+    A value may be a selector or a response, and to look into one would count as the spider's read. So an object that
     is no plain value is known only by its address.
     """
-    own_meta = {name: value for name, value in request.meta.items() if not str(name).startswith(OTHERS_META)}
+    own_meta = {name: value for name, value in request.meta.items() if not str(name).startswith(left_out)}
     try:
         return _write_carried([request.cb_kwargs, own_meta]).encode()
     except Exception:

@@ -62,7 +62,7 @@ FOLLOWS_AUTHOR = "yield from response.follow_all(css='a.author', callback=self.p
 LINKS_TO_FIRST_BOOKS = """\
         yield from response.follow_all(css="a.next")
         self.shelves = getattr(self, "shelves", 0) + 1
-        meta = {"shelf": response.url} if self.label == "shelf" else {}
+        meta = {"_shelf": response.url} if self.label == "shelf" else {}
         yield from response.follow_all(["/book/2", "/book/4"], self.parse_book, meta=meta)
         yield response.follow("/book/2", self.parse_book, meta={"is_too_late": True})"""
 

@@ -1,13 +1,14 @@
-"""Give each request its owner, and skip the leaves of other shares.
+"""Give each request its owner, and skip the leaves of other shares. `replay/leaves.py` says what a leaf is.
 
 The owner follows from a request's fingerprint. So all the links and redirects that the dupe filter takes for one page
-have one owner, whose own filter lets one of them through. The processes never talk to each other.
+have one owner, whose own filter lets one of them through. A process tells the others nothing, except to stop.
 
 That is right only if they all come upon the same requests. Each adds up the hashes of those that it has seen, and
 `rounds` compares the sums.
 """
 
 import hashlib
+import itertools
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,6 +36,7 @@ from .spider_state import SpiderState
 CLAIM_META = "_bcache_share"
 FINISHED = "finished"  # Scrapy's reason for a crawl that has run out of requests
 CALLED_OFF = "bcache_called_off"
+START = 0  # the number of whatever makes requests with no page, as `start()` does
 PAGES_BETWEEN_LOOKS = 50  # at whether another process has called the round off
 
 
@@ -69,6 +71,7 @@ class Claim(NamedTuple):
 
     address: tuple[str, str, bytes]  # the method, the URL and the body
     hash: int
+    number: int  # in this process, from 1 on; unlike the hash, it tells equal requests apart
     is_own: bool
     leaf_callback: str | None  # None unless it is a leaf
 
@@ -88,7 +91,8 @@ class SeenByShare:
     shared_items_checksum: int = 0  # of how many items each page has given that all processes run
     linking_callbacks: set[str] = field(default_factory=set)  # have yielded a request on what was taken for a leaf
     is_spider_changed: bool = False
-    # The spider's attributes that may have other values here than in a crawl in one process.
+    # The spider's attributes that may have other values here than in a crawl in one process. `replay` warns of
+    # them, and `diff` runs that side again in one process.
     unsafe_attributes: set[str] = field(default_factory=set)
     contested_page: str = ""  # one to which pages link in different ways, if the crawl has an order of its own
     has_own_filter: bool = False
@@ -114,6 +118,7 @@ class Sharer:
         self._crawler = crawler
         self._is_alone = plan.share.count == 1
         self._loses_order = has_own_order and not self._is_alone
+        self._numbers = itertools.count(1)
         self._rivals = Rivals(crawler)
         self._skipped = Scratch(job_folder=None)  # the hashes of other shares' leaves
         self._stored = StoredPages(crawler)
@@ -152,10 +157,11 @@ class Sharer:
         is_own = request_hash % share.count == share.place
         is_leaf = not self._is_alone and self._leaves.is_leaf(request)
         if not is_own and not request.dont_filter:
-            is_leaf = self._skips_like_filter(request_hash, is_leaf)
+            is_leaf = self._is_like_skipped_leaf(request_hash, is_leaf)
         claim = request.meta[CLAIM_META] = Claim(
             _address(request),
             request_hash,
+            next(self._numbers),
             is_own,
             leaf_callback=callback_of(request, self._crawler) if is_leaf else None,
         )
@@ -163,8 +169,8 @@ class Sharer:
             self._look_for_rival(request, claim, parent)
         return not claim.is_skipped
 
-    def _skips_like_filter(self, request_hash: int, is_leaf: bool) -> bool:
-        """Return whether to skip a link to another share's page: if it is a leaf, or an equal link has been skipped.
+    def _is_like_skipped_leaf(self, request_hash: int, is_leaf: bool) -> bool:
+        """Return whether a link to another share's page counts as a leaf: if it is one, or an equal link was.
 
         The dupe filter never sees a skipped `/s?a=1&a=2`. So it would let `/s?a=2&a=1` through, which the crawl has
         dropped as a duplicate, and which the cache therefore lacks.
@@ -176,7 +182,8 @@ class Sharer:
 
     def _look_for_rival(self, link: Request, claim: Claim, parent: Claim | None) -> None:
         url = self._stored.url_of(link)
-        if self._rivals.is_contested(link, url, target=claim.hash, parent=parent.hash if parent else 0):
+        parent_number = parent.number if parent else START
+        if self._rivals.is_contested(link, url, target=claim.hash, parent=parent_number):
             ignored_params = Options.from_settings(self._crawler.settings).ignored_params
             self.seen.contested_page = self.seen.contested_page or shown(link, ignored_params)
             self._plan.stop_file.touch()
