@@ -16,7 +16,8 @@ def pytest_configure():
 @pytest.fixture(scope="session")
 def python():
     """The path of a Python that starts quickly."""
-    with warm_python.started() as program:
+    with warm_python.started() as program, pytest.MonkeyPatch.context() as patch:
+        patch.delenv("PYTHONHASHSEED", raising=False)  # tox sets one, which a fork can't take on
         yield program
 
 
