@@ -15,7 +15,7 @@ from scrapy_bcache.crawl import turns
 from scrapy_bcache.runtime import writer
 from scrapy_bcache.store.cache import Cache
 from tests.support.crawling import ADDON, IS_SCRAPY_2_20, QUIET, reactor_loop, run_scrapy
-from tests.support.pages import Names, shop
+from tests.support.pages import Names, filler, shop
 from tests.support.site import Reply
 
 PAGES = 30
@@ -35,7 +35,7 @@ def serve_linked(site):
         time.sleep(0.02)
         number = int(seen.path.rpartition("?")[2])
         links = [f"<a href=/p?{(number * step + step) % PAGES}>{step}</a>" for step in (1, 3, 7, 11)]
-        return Reply("".join(links) + f"<p>{random.Random(number).randbytes(500).hex()}")
+        return Reply("".join(links) + filler(number, size=1000))
 
     site["/p"] = page
 

@@ -148,8 +148,7 @@ class Sharer:
             self._has_start_run = True
         elif parent.leaf_callback is not None:  # The other processes will never see this request.
             self.seen.linking_callbacks.add(parent.leaf_callback)
-            self._plan.stop_file.touch()
-            self._call_off()
+            self._call_off_everywhere()
 
         request_hash = self._hash(request)
         self.seen.checksum += request_hash
@@ -181,13 +180,14 @@ class Sharer:
         return is_leaf or self._skipped.get(name) is not None
 
     def _look_for_rival(self, link: Request, claim: Claim, parent: Claim | None) -> None:
+        if self.seen.contested_page:  # The round has been called off, and one example is enough.
+            return
         url = self._stored.url_of(link)
         parent_number = parent.number if parent else START
         if self._rivals.is_contested(link, url, target=claim.hash, parent=parent_number):
             ignored_params = Options.from_settings(self._crawler.settings).ignored_params
-            self.seen.contested_page = self.seen.contested_page or shown(link, ignored_params)
-            self._plan.stop_file.touch()
-            self._call_off()
+            self.seen.contested_page = shown(link, ignored_params)
+            self._call_off_everywhere()
 
     def _hash(self, request: Request) -> int:
         if self._is_alone:
@@ -257,6 +257,11 @@ class Sharer:
             if (are_all_leaves or self._loses_order) and not self._has_start_run:
                 self.seen.unsafe_attributes.update(changed)
         self._has_start_run = False
+
+    def _call_off_everywhere(self) -> None:
+        """End this process's crawl, and have the others end theirs at their next look."""
+        self._plan.stop_file.touch()
+        self._call_off()
 
     def _call_off(self) -> None:
         if not self._is_called_off and self._crawler.engine is not None:
